@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.25)
+project(Heddle VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "A graph compiler and runner")
+
+include(scripts/cmake/Settings.cmake)
+include(scripts/cmake/CudaToolkit.cmake)
+
+find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
+
+# Each layer may use only those before it.
+foreach(layer runtime compiler passes codegen cli)
+  add_subdirectory(${layer})
+endforeach()
+
+include(CTest)
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()

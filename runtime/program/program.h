@@ -1,0 +1,106 @@
+// A compiled program: plain data that says which kernels run on which bytes. All memory is planned, so a step
+// allocates nothing.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "runtime/tensor/tensor.h"
+
+namespace heddle {
+
+// Every buffer starts at a multiple of this, as users' kernels may assume. The exception is Input and Constant on the
+// CPU, which are used where they lie and so are aligned only to their element size.
+inline constexpr int64_t kBufferAlignment = 256;
+
+enum class Storage : uint8_t {
+  Input,     // Program::inputs[index]. Never written.
+  Output,    // Program::outputs[index].
+  Constant,  // Program::constants[index]. Never written.
+  Prepared,  // One block that `prepare` fills and steps read.
+  Arena,     // One block of temporaries, reused by lifetime.
+  Status,    // One block of 32-bit words that start as zero; see Program::checks.
+};
+
+struct Slice {
+  Storage storage = Storage::Arena;
+  int32_t index = 0;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+  bool operator==(const Slice&) const = default;
+};
+
+// On a GPU, a PTX module. On the CPU, a relocatable x86-64 ELF object whose entry is a CpuKernelFunction.
+struct KernelImage {
+  std::string entry;
+  std::string code;
+};
+
+// Runs the tasks in [begin, end). Tasks are independent, so results don't depend on how threads share them out.
+// `scratch` is the calling thread's own, and aligned to kBufferAlignment.
+using CpuKernelFunction = void (*)(void* const* arguments, int64_t begin, int64_t end, void* scratch);
+
+// One kernel parameter: bytes, with the addresses of slices written into them when the program is loaded.
+struct Argument {
+  struct Address {
+    int32_t position = 0;  // Of the 8 bytes that take the address.
+    Slice slice;
+    bool written = false;
+  };
+  std::string bytes;
+  std::vector<Address> addresses;
+
+  static Argument pointer(Slice slice, bool written) { return {std::string(8, '\0'), {{0, slice, written}}}; }
+};
+
+struct LaunchSize {
+  std::array<int64_t, 3> grid{1, 1, 1};   // On the CPU, grid[0] is the number of tasks.
+  std::array<int64_t, 3> block{1, 1, 1};  // Unused on the CPU.
+  int64_t shared_bytes = 0;               // Dynamic shared memory; on the CPU, each thread's scratch.
+};
+
+struct Launch {
+  int32_t kernel = 0;
+  LaunchSize size;
+  std::vector<Argument> arguments;  // On the CPU each is one pointer.
+};
+
+struct Copy {
+  Slice from, to;
+};
+
+struct Instruction {
+  std::variant<Launch, Copy> action;
+  // For errors and profiles.
+  std::vector<std::string> nodes;  // The graph's nodes that it came from: "MatMul 'h'".
+  int64_t flops = 0;
+};
+
+struct Port {
+  std::string name;
+  TensorType type;
+};
+
+struct Program {
+  // "sm_80", "sm_90a" and so on, or "cpu".
+  std::string target;
+  // What CPU kernels need beyond x86-64, by LLVM's names: "avx2", "fma".
+  std::vector<std::string> cpu_features;
+
+  std::vector<Port> inputs, outputs;
+  std::vector<Tensor> constants;
+  std::vector<KernelImage> kernels;
+  int64_t prepared_bytes = 0;
+  int64_t arena_bytes = 0;
+  // A kernel sets status word i, rather than trapping, when a subscript is out of range. The run then fails with
+  // checks[i] as its message.
+  std::vector<std::string> checks;
+
+  std::vector<Instruction> prepare;  // Runs once: whatever depends on constants alone.
+  std::vector<Instruction> step;
+};
+
+}  // namespace heddle

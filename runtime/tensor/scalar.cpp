@@ -1,0 +1,124 @@
+#include "runtime/tensor/scalar.h"
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "runtime/support/error.h"
+#include "runtime/tensor/half.h"
+
+namespace heddle {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+template <class T>
+T load_as(const std::byte* address) {
+  T value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
+template <class T>
+void store_as(std::byte* address, T value) {
+  std::memcpy(address, &value, sizeof value);
+}
+
+double round_to(double value, DType dtype) {
+  if (dtype == DType::F32) return static_cast<float>(value);
+  if (dtype == DType::F16) return from_f16(to_f16(value));
+  if (dtype == DType::BF16) return from_bf16(to_bf16(value));
+  return value;
+}
+
+// A 64-bit integer goes straight to f32, since going through f64 would round twice.
+template <class Integer>
+Scalar integer_to_float(Integer value, DType dtype) {
+  return Scalar::from_float(dtype == DType::F32 ? static_cast<float>(value) : static_cast<double>(value), dtype);
+}
+
+}  // namespace
+
+Scalar Scalar::from_int(int64_t value, DType dtype) {
+  if (dtype == DType::I64) return {dtype, static_cast<uint64_t>(value)};
+  if (dtype == DType::Bool) return from_bool(value != 0);
+  if (is_float(dtype)) return integer_to_float(value, dtype);
+  const int spare = 64 - 8 * size_of(dtype);
+  const uint64_t top = static_cast<uint64_t>(value) << spare;
+  return {dtype, is_signed_integer(dtype) ? static_cast<uint64_t>(static_cast<int64_t>(top) >> spare) : top >> spare};
+}
+
+Scalar Scalar::from_float(double value, DType dtype) {
+  if (is_float(dtype)) return {dtype, std::bit_cast<uint64_t>(round_to(value, dtype))};
+  if (dtype == DType::Bool) return from_bool(value != 0);
+  if (std::isnan(value)) return {dtype, 0};
+  if (value <= lowest(dtype).as_float()) return lowest(dtype);
+  if (value >= highest(dtype).as_float()) return highest(dtype);
+  return {dtype, value < 0 ? static_cast<uint64_t>(static_cast<int64_t>(value)) : static_cast<uint64_t>(value)};
+}
+
+Scalar Scalar::lowest(DType dtype) {
+  if (is_float(dtype)) return from_float(-kInfinity, dtype);
+  return {dtype, is_signed_integer(dtype) ? ~highest(dtype).bits_ : 0};
+}
+
+Scalar Scalar::highest(DType dtype) {
+  if (is_float(dtype)) return from_float(kInfinity, dtype);
+  if (dtype == DType::Bool) return from_bool(true);
+  return {dtype, ~uint64_t{0} >> (64 - 8 * size_of(dtype) + (is_signed_integer(dtype) ? 1 : 0))};
+}
+
+Scalar Scalar::load(DType dtype, const std::byte* address) {
+  const auto real = [&](double value) { return Scalar(dtype, std::bit_cast<uint64_t>(value)); };
+  const auto whole = [&](auto value) { return Scalar(dtype, static_cast<uint64_t>(value)); };
+  switch (dtype) {
+    case DType::Bool: return from_bool(load_as<uint8_t>(address) != 0);
+    case DType::I8: return whole(load_as<int8_t>(address));
+    case DType::I16: return whole(load_as<int16_t>(address));
+    case DType::I32: return whole(load_as<int32_t>(address));
+    case DType::U8: return whole(load_as<uint8_t>(address));
+    case DType::U16: return whole(load_as<uint16_t>(address));
+    case DType::U32: return whole(load_as<uint32_t>(address));
+    case DType::I64:
+    case DType::U64: return whole(load_as<uint64_t>(address));
+    case DType::F16: return real(from_f16(load_as<uint16_t>(address)));
+    case DType::BF16: return real(from_bf16(load_as<uint16_t>(address)));
+    case DType::F32: return real(load_as<float>(address));
+    case DType::F64: return real(load_as<double>(address));
+  }
+  HEDDLE_UNREACHABLE();
+}
+
+void Scalar::store(std::byte* address) const {
+  if (dtype_ == DType::F32) return store_as(address, static_cast<float>(as_float()));
+  if (dtype_ == DType::F16) return store_as(address, to_f16(as_float()));
+  if (dtype_ == DType::BF16) return store_as(address, to_bf16(as_float()));
+  static_assert(std::endian::native == std::endian::little);
+  std::memcpy(address, &bits_, size_of(dtype_));
+}
+
+Scalar Scalar::to(DType dtype) const {
+  if (dtype == dtype_) return *this;
+  if (is_float(dtype_)) return from_float(as_float(), dtype);
+  if (dtype_ == DType::U64 && is_float(dtype)) return integer_to_float(bits_, dtype);
+  return from_int(static_cast<int64_t>(bits_), dtype);
+}
+
+double Scalar::as_float() const {
+  if (is_float(dtype_)) return std::bit_cast<double>(bits_);
+  return dtype_ == DType::U64 ? static_cast<double>(bits_) : static_cast<double>(static_cast<int64_t>(bits_));
+}
+
+std::string to_string(Scalar scalar) {
+  const DType dtype = scalar.dtype();
+  if (dtype == DType::Bool) return scalar.as_bool() ? "true" : "false";
+  if (dtype == DType::U64) return std::to_string(scalar.bits());
+  if (!is_float(dtype)) return std::to_string(scalar.as_int());
+  const double value = scalar.as_float();
+  if (std::isnan(value)) return "nan";
+  const std::string text =
+      dtype == DType::F64 ? fmt::format("{}", value) : fmt::format("{}", static_cast<float>(value));
+  return text.find_first_of(".ei") == std::string::npos ? text + ".0" : text;
+}
+
+}  // namespace heddle

@@ -1,0 +1,28 @@
+find_package(doctest REQUIRED)
+
+# Tests are not optimised: they spend their time in the layers, and compile three times as fast.
+add_compile_options(-O0)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support_sources})
+target_link_libraries(test_support PUBLIC heddle_runtime doctest::doctest)
+target_compile_definitions(test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+set_source_files_properties(support/paths.cpp PROPERTIES COMPILE_DEFINITIONS
+  "SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";BUILD_DIR=\"${PROJECT_BINARY_DIR}\";PTXAS=\"${CUDA_PTXAS}\"")
+
+# Declares NAME_tests from the sources in the folder NAME, linked with one layer.
+function(heddle_tests name layer)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  if(sources)
+    add_executable(${name}_tests ${sources})
+    target_link_libraries(${name}_tests PRIVATE test_support heddle_${layer})
+    add_test(NAME ${name} COMMAND ${name}_tests)
+  endif()
+endfunction()
+
+heddle_tests(runtime runtime)
+heddle_tests(emulator runtime)
+heddle_tests(compiler compiler)
+heddle_tests(passes passes)
+heddle_tests(codegen codegen)
+heddle_tests(cli runtime)
