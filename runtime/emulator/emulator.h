@@ -1,0 +1,45 @@
+// A GPU made of software, behind the CUDA driver's own interface. It runs PTX, and knows nothing of the compiler.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "runtime/cuda/driver.h"
+#include "runtime/session.h"
+
+namespace heddle {
+
+namespace emulator {
+class Gpu;
+}
+
+struct EmulatorOptions {
+  std::string architecture = "sm_90a";
+  int threads = 1;  // Host threads that share a launch's blocks. Results and faults don't depend on it.
+  int multiprocessors = 132;
+};
+
+// While it lives, the emulator's driver has one more device, which is used like any other: device_get(ordinal()),
+// primary_ctx_retain, then ctx_set_current on each thread that calls. Emulators share nothing, and each serves one
+// thread at a time.
+//
+// Work is done before its call returns, so launch_kernel itself reports a fault, and `check` gives the details. As on
+// hardware, the context then fails every call that does work. Errors in a module go to the JIT's error log too.
+class Emulator {
+ public:
+  // An unknown architecture is an InputError.
+  explicit Emulator(const EmulatorOptions& options);
+  ~Emulator();
+
+  static const Driver& driver();
+  int ordinal() const { return ordinal_; }
+
+  // What kernels have done since the last call.
+  MemoryCounts take_counts();
+
+ private:
+  std::unique_ptr<emulator::Gpu> gpu_;
+  int ordinal_;
+};
+
+}  // namespace heddle
