@@ -1,0 +1,2 @@
+heddle_layer(compiler)
+target_link_libraries(heddle_compiler PUBLIC heddle_runtime)

@@ -1,0 +1,86 @@
+// A graph file as it was written, before any type is known. The JSON and ONNX readers both make one, and the JSON
+// writer prints one.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "compiler/ir/op.h"
+
+namespace heddle {
+
+struct Expression;
+struct GraphSpec;
+struct OpSpec;
+struct RuleSpec;
+
+// A `$` expression, inside a body or a rule.
+using Computed = std::shared_ptr<const Expression>;
+
+struct OperandSpec {
+  // Absent, a name, numbers, a constant of a stated type, a list, or an expression.
+  std::variant<std::monostate, std::string, Literal, Tensor, std::vector<OperandSpec>, Computed> value;
+  Location location;
+};
+
+struct AttributeSpec {
+  std::string name;
+  std::variant<Attribute, Computed, std::shared_ptr<const GraphSpec>> value;
+  Location location;
+};
+
+struct NodeSpec {
+  std::string op;
+  int opset = kDefaultOpset;
+  std::vector<OperandSpec> inputs;
+  std::vector<OutputName> outputs;
+  std::vector<AttributeSpec> attributes;
+  std::string name, scope;
+  Location location;
+};
+
+struct NameSpec {
+  std::string name;
+  Location location;
+};
+
+// The graph attribute of If, Loop and Scan.
+struct GraphSpec {
+  std::vector<NameSpec> inputs;
+  std::vector<NodeSpec> nodes;
+  std::vector<NameSpec> outputs;
+};
+
+struct DeclaredType {
+  DType dtype = DType::F32;
+  std::vector<std::variant<int64_t, std::string>> dims;
+};
+
+struct InputSpec {
+  std::string name;
+  DeclaredType type;
+  Location location;
+};
+
+struct ConstantSpec {
+  std::string name;
+  Tensor tensor;  // A view of the mapped file, if it has one.
+  Location location;
+};
+
+struct Document {
+  std::string name, doc;
+  int opset = kDefaultOpset;
+  std::vector<InputSpec> inputs;
+  std::vector<ConstantSpec> constants;
+  std::vector<NodeSpec> nodes;
+  std::vector<NameSpec> outputs;
+  // Its own, and those of the files that it includes.
+  std::vector<std::shared_ptr<const OpSpec>> ops;
+  std::vector<std::shared_ptr<const RuleSpec>> rules;
+};
+
+}  // namespace heddle

@@ -1,0 +1,34 @@
+// From a document to a typed graph.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "compiler/frontend/document.h"
+#include "compiler/ops/registry.h"
+
+namespace heddle {
+
+// Reads a JSON or ONNX graph, or standard input for "-", and adds the ops and rules of the files in `includes`.
+Document read_document(const std::string& path, const std::vector<std::string>& includes = {});
+
+struct Bindings {
+  std::map<std::string, int64_t> dims;
+  // Tensors that the run will be given. They bind named dims, must have the inputs' types, and let shapes depend on
+  // them.
+  std::vector<NamedTensor> inputs;
+  // Inputs that become constants.
+  std::vector<NamedTensor> constants;
+};
+
+struct Module {
+  Registry registry;
+  std::vector<std::shared_ptr<const RuleSpec>> rules;
+  Graph graph;  // As written: Calls and Constants.
+};
+
+// `registry` is the built-in ops and any from plugins.
+Module build_module(const Document& document, const Bindings& bindings = {}, Registry registry = Registry::builtins());
+
+}  // namespace heddle

@@ -1,0 +1,96 @@
+// The one way to make nodes. It checks signatures and infers types, so an ill-typed node cannot exist.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "compiler/ir/op.h"
+
+namespace heddle {
+
+// An element of a value, for the body of a statement that is being built. Subscripts must be in range, or wrapped in
+// `checked`, wherever a select doesn't avoid them.
+Term read(const Value* value, const Terms& subscripts);
+// Reads with NumPy's broadcasting: the last subscripts apply, and an axis of size 1 ignores its own.
+Term read_broadcast(const Value* value, const Terms& subscripts);
+// Nothing if the shapes don't broadcast.
+std::optional<Shape> broadcast(const Shape& a, const Shape& b);
+
+class Builder {
+ public:
+  explicit Builder(Graph& graph);
+  ~Builder();
+
+  // Given to the nodes that are made from now on, and to their errors.
+  Origin origin;
+
+  Graph& graph() { return graph_; }
+
+  // The node's outputs are the requested ones that are present, in order. On an error the graph is unchanged.
+  Node* call(Request request);
+  // What `call` would make, without adding it: its definition has the output types.
+  Call resolve(Request request);
+
+  Value* constant(Tensor tensor);
+  // result[i...] = body(i), cast to the type's dtype. The body is not asked for if the result is empty.
+  Value* map(const TensorType& type, const std::function<Term(const Terms& i)>& body);
+  // result[i...] = the reduction of body(i, k) over all k, in the type's dtype, widened.
+  Value* reduce(const TensorType& type, ReduceOp op, const Shape& extents,
+                const std::function<Term(const Terms& i, const Terms& k)>& body);
+  // The same, from a body whose indices are already numbered as a Statement's are.
+  Value* statement(const TensorType& type, Statement statement);
+
+  // A value's contents, computed now. If they depend on an input that wasn't given, the InputError names it.
+  Tensor contents(Value* value);
+
+ protected:
+  // Builds a graph whose inputs stand for `arguments`, which are values of the outer builder's.
+  Builder(Graph& graph, Builder& outer, Values arguments);
+
+ private:
+  struct Cache;
+  struct Bound;
+  Bound bind(Request request);
+  std::shared_ptr<const Graph> define(const Bound& bound);
+
+  Graph& graph_;
+  std::shared_ptr<Cache> cache_;
+  Builder* outer_ = nullptr;
+  Values arguments_;
+  int depth_ = 0;
+  bool saw_contents_ = false;  // Of an argument, so the graph is good for these operands only.
+};
+
+// What an op's definition is written against: the operands and attributes of one node, and a builder for its meaning.
+class Expansion : public Builder {
+ public:
+  const Op& op() const { return *call_.op; }
+
+  // By position in the signature. Null, or empty, if absent.
+  Value* input(size_t parameter) const;
+  const Values& list(size_t parameter) const { return inputs_[parameter]; }
+
+  const Attribute& attribute(std::string_view name) const;
+  bool has(std::string_view name) const { return !std::holds_alternative<std::monostate>(attribute(name)); }
+  template <class T>
+  const T& get(std::string_view name) const {
+    return std::get<T>(attribute(name));
+  }
+
+  // How many values the node wants for an output: 0 if it is absent.
+  int output_count(size_t parameter) const { return call_.output_counts[parameter]; }
+  // An output that is not wanted may be set or not.
+  void set_output(size_t parameter, Value* value) { set_outputs(parameter, {value}); }
+  void set_outputs(size_t parameter, Values values) { outputs_[parameter] = std::move(values); }
+
+ private:
+  friend class Builder;
+  Expansion(Graph& graph, Builder& outer, const Call& call, const Values& arguments);
+  void finish();
+
+  const Call& call_;
+  std::vector<Values> inputs_, outputs_;
+};
+
+}  // namespace heddle

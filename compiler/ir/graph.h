@@ -1,0 +1,155 @@
+// The typed SSA graph that every stage works on. Read its fields freely; change it only through Graph and Builder.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "compiler/ir/attribute.h"
+#include "compiler/ir/term.h"
+#include "runtime/support/error.h"
+
+namespace heddle {
+
+class Graph;
+struct Kernel;
+struct Node;
+struct Op;
+
+struct Use {
+  Node* node;
+  int position;  // In the node's inputs.
+};
+
+struct Value {
+  TensorType type;
+  std::string name;          // For people: it may be empty or repeated.
+  int id = 0;                // Unique in its graph, and below Graph::value_limit().
+  Node* producer = nullptr;  // Null for a graph input.
+  int position = 0;          // In the producer's outputs, or the graph's inputs.
+  bool is_const = false;     // It depends on constants alone.
+  // Its contents, where inference had to compute them, or where the caller gave an input for shapes to depend on.
+  std::optional<Tensor> known;
+  std::vector<Use> uses;  // In no particular order.
+  int output_uses = 0;    // How many of the graph's outputs it is.
+
+  DType dtype() const { return type.dtype; }
+  const Shape& shape() const { return type.shape; }
+  int rank() const { return type.rank(); }
+  bool is_used() const { return output_uses > 0 || !uses.empty(); }
+};
+
+using Values = std::vector<Value*>;
+
+// Where a node came from. Every pass hands it on to the nodes that it makes.
+struct Origin {
+  Location location;
+  std::string label;  // "MatMul 'h'"
+  std::string scope;
+  int order = 0;  // The node's position in its file.
+};
+
+// An op of the registry, built-in or custom.
+struct Call {
+  std::shared_ptr<const Op> op;
+  // These three run parallel to the op's signature. A count of 0 is an absent operand.
+  std::vector<Attribute> attributes;
+  std::vector<int> input_counts, output_counts;
+  // What the op means for these types and attributes, in simpler nodes. It has the node's inputs and outputs.
+  std::shared_ptr<const Graph> definition;
+};
+
+struct Constant {
+  Tensor tensor;
+};
+
+// An index statement: output[i...] = body, or a reduction of the body. The output's axes are indices 0 to rank - 1 and
+// the reduced ones follow. Read id n is the node's input n. The body has the output's dtype, widened. No extent is
+// zero.
+struct Statement {
+  Term body;
+  std::optional<ReduceOp> reduction;
+  Shape reduced;
+  bool operator==(const Statement&) const = default;
+};
+
+// Fused statements, ready for a schedule.
+struct KernelCall {
+  std::shared_ptr<const Kernel> kernel;
+  std::vector<std::string> sources;  // The labels of the nodes that it came from.
+  std::vector<Origin> sites;         // Whom each Checked term blames, by id.
+};
+
+using Operation = std::variant<Call, Constant, Statement, KernelCall>;
+
+struct Node {
+  Operation operation;
+  Values inputs, outputs;  // None is null.
+  Origin origin;
+  int id = 0;  // Unique in its graph, below Graph::node_limit(), and larger for a later node.
+  bool erased = false;
+
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&operation);
+  }
+  // For a Call: the values of one parameter of its signature.
+  std::span<Value* const> operand(size_t parameter) const;
+  std::span<Value* const> result(size_t parameter) const;
+
+  bool has_side_effect() const;
+  bool is_random() const;
+
+ private:
+  friend class Graph;
+  std::vector<int> use_positions_;  // Where each input lists this node, so that it can be unlisted at once.
+};
+
+struct Output {
+  std::string name;
+  Value* value;
+};
+
+class Graph {
+ public:
+  Value* add_input(std::string name, TensorType type);
+  void add_output(std::string name, Value* value);
+  // Checks nothing: nodes come from Builder, or from a pass that keeps types right.
+  Node* add_node(Operation operation, Values inputs, std::vector<TensorType> types, Origin origin);
+
+  void set_input(Node* node, int position, Value* value);
+  // Points every use, outputs included, at another value of the same type.
+  void replace_uses(Value* from, Value* to);
+  // Its outputs must be unused. The node stays addressable, marked `erased`, while the graph lives.
+  void erase(Node* node);
+
+  const Values& inputs() const { return inputs_; }
+  const std::vector<Output>& outputs() const { return outputs_; }
+  // The live nodes, each after its producers and otherwise in file order. It sorts anew on each call.
+  std::vector<Node*> nodes() const;
+
+  Value* value(int id) const { return values_[id].get(); }
+  int value_limit() const { return static_cast<int>(values_.size()); }
+  int node_limit() const { return static_cast<int>(nodes_.size()); }
+
+ private:
+  Value* add_value(TensorType type);
+  static void link(Node* node, int position);
+  static void unlink(Node* node, int position);
+
+  std::vector<std::unique_ptr<Node>> nodes_;
+  std::vector<std::unique_ptr<Value>> values_;
+  Values inputs_;
+  std::vector<Output> outputs_;
+};
+
+// The tensor of a value that a Constant node makes, else null.
+const Tensor* constant_of(const Value* value);
+
+// Removes the nodes that no output or side effect needs.
+void remove_dead_nodes(Graph& graph);
+
+}  // namespace heddle

@@ -1,0 +1,93 @@
+// An op, built-in or custom, is described once: a signature, traits, and a definition in simpler nodes. Its output
+// types, its evaluation and its kernels all follow from the definition.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+
+namespace heddle {
+
+class Expansion;
+
+inline constexpr int kDefaultOpset = 24;
+inline constexpr int kLatestOpset = 26;
+
+enum class Arity : uint8_t { One, Optional, List };
+
+struct Parameter {
+  std::string name;
+  Arity arity = Arity::One;
+  std::vector<DType> dtypes;  // Empty takes any.
+  // Operands of one group agree in dtype, as do the entries of a list in a group. -1 is none.
+  int group = -1;
+};
+
+// Parses "A:number B:=A C?:=A axes?:i64". After a name, `?` is optional and `*` is a list. After the colon come dtypes
+// and classes of them joined by `|` (any, number, float, int, signed, unsigned, index), or `=` and the operand to agree
+// with. Without a colon, anything goes.
+std::vector<Parameter> parameters(std::string_view text);
+
+struct AttributeParameter {
+  std::string name;
+  AttributeType type;
+  Attribute fallback;  // The default, if it has one.
+  bool required = false;
+};
+
+// Numbers written in place of an operand. They are bools, i64s, u64s or f64s until the signature gives them a dtype.
+struct Literal {
+  Shape shape;
+  std::vector<Scalar> values;
+};
+
+// Throws an InputError, with no location, for an overflow or for a fraction in an integer.
+Tensor to_tensor(const Literal& literal, DType dtype);
+
+// Monostate is an absent operand.
+struct Operand : std::variant<std::monostate, Value*, Literal, Tensor, std::vector<Operand>> {
+  using variant::variant;
+};
+
+// The name of an output, "" for an absent one, or the names of a list.
+using OutputName = std::variant<std::string, std::vector<std::string>>;
+
+struct NamedAttribute {
+  std::string name;
+  Attribute value;
+  Location location;
+};
+
+// A node as it was asked for, before its signature is checked.
+struct Request {
+  std::shared_ptr<const Op> op;
+  std::vector<Operand> operands;
+  std::vector<NamedAttribute> attributes;
+  std::vector<OutputName> outputs;
+  int opset = kLatestOpset;
+};
+
+struct Traits {
+  bool commutative = false;
+  bool side_effect = false;
+  bool random = false;
+};
+
+struct Op {
+  std::string name;
+  std::string doc;
+  std::vector<Parameter> inputs, outputs;
+  std::vector<AttributeParameter> attributes;
+  Traits traits;
+  // Builds the outputs from the operands. It throws an InputError for those it can't take; the builder adds the node.
+  std::function<void(Expansion&)> define;
+  // Respells a request of an older opset as the latest. It may choose another op.
+  std::function<void(Request&)> upgrade;
+  Location location;  // Of a custom op's definition.
+};
+
+}  // namespace heddle

@@ -1,0 +1,80 @@
+// The kinds of kernel that fusion makes and schedules take.
+//
+// Buffers are flat here: a Read has one subscript, an element offset into input id(). One whose range is not within its
+// buffer is safe only where the Selects around it choose it, and a Checked term may fail only there. No extent is zero,
+// no two buffers overlap unless both are inputs, and every element of every output is stored exactly once.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "compiler/ir/term.h"
+#include "compiler/target.h"
+
+namespace heddle {
+
+// outputs[output][offset] = value, narrowed if the output is f16 or bf16.
+struct Store {
+  int output;
+  Term offset;
+  Term value;
+};
+
+// Maps and views. The indices are the domain's axes, with neighbours merged where that needs no division. There is at
+// least one, and stores are usually contiguous along the last.
+struct PointwiseKernel {
+  Shape domain;
+  std::vector<Store> stores;
+};
+
+struct Reduction {
+  ReduceOp op;
+  Term body;  // It may use the Locals of earlier reductions. The accumulator has its dtype.
+};
+
+// A chain of reductions over the same columns, and maps of their results. The indices are the axes of `rows` and then
+// of `columns`, each merged as a pointwise domain is. In memory it may be the rows that are contiguous, as in a column
+// sum. Terms that recur between stages are the same Term, so a schedule can keep them.
+struct RowKernel {
+  Shape rows, columns;
+  std::vector<Reduction> reductions;  // Local n is the result of reductions[n] for this row.
+  std::vector<Store> row_stores;      // Once a row: they use no column index.
+  std::vector<Store> element_stores;  // Once for each row and column.
+};
+
+// Local 0 = the sum over k of a(batch, m, k) * b(batch, k, n), then an epilogue. An index may stand for several axes,
+// so terms may divide it: substitute an aligned tile's `start + lane`, and what divides evenly falls away.
+struct ContractionKernel {
+  enum Axis : uint8_t { kBatch, kM, kN, kK };  // The ids of the indices.
+  int64_t batch, m, n, k;
+  // Both have the accumulator's dtype. Usually each is a Read, or a half-float Read widened, but any term may come.
+  Term a, b;
+  // With an f32 accumulator: what a and b may be rounded to. F16 or Bf16 also where they are exactly that already.
+  Precision precision = Precision::F32;
+  // On a CPU: b is a Read of panels [n / w][k][w], w being Target::panel_width, the last one padded with zeros.
+  bool b_is_packed = false;
+  std::vector<Store> stores;  // Once for each (batch, m, n).
+};
+
+struct Buffer {
+  DType dtype;
+  int64_t size;
+};
+
+struct Kernel {
+  std::vector<Buffer> inputs, outputs;
+  int site_count = 0;  // Checked terms have ids below this.
+  std::variant<PointwiseKernel, RowKernel, ContractionKernel> form;
+};
+
+// "pointwise", "row" or "contraction".
+std::string_view kind_of(const Kernel& kernel);
+// Every term that the kernel computes: offsets, values, bodies and operands.
+Terms roots_of(const Kernel& kernel);
+// Arithmetic on floats, for profiles.
+int64_t flops_of(const Kernel& kernel);
+// Says everything about the kernel, so equal text means equal kernels.
+std::string to_string(const Kernel& kernel);
+
+}  // namespace heddle

@@ -1,0 +1,34 @@
+// What a graph is compiled for.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/tensor/dtype.h"
+
+namespace heddle {
+
+// What the operands of an f32 matrix product may be rounded to. Sums stay f32.
+enum class Precision : uint8_t { F32, Tf32, F16, Bf16 };
+
+std::string_view name_of(Precision precision);
+Precision parse_precision(std::string_view name);
+
+struct Target {
+  enum class Kind : uint8_t { Gpu, Cpu };
+  Kind kind = Kind::Gpu;
+  std::string name;                       // Program::target.
+  std::vector<std::string> cpu_features;  // Program::cpu_features.
+  int vector_bytes = 16;                  // Of the widest load.
+
+  bool is_gpu() const { return kind == Kind::Gpu; }
+  // On a CPU, how many columns of a product one register tile covers, and so the width of packed panels.
+  int panel_width(DType dtype) const { return 2 * vector_bytes / size_of(dtype); }
+};
+
+// "sm_80" and later, "cpu" (this one), "cpu:avx2" or "cpu:avx512".
+Target parse_target(std::string_view name);
+
+}  // namespace heddle

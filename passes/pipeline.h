@@ -1,0 +1,33 @@
+// From a graph of ops to a graph of kernels.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+#include "compiler/target.h"
+
+namespace heddle {
+
+// Why a value goes through memory between two kernels.
+struct FusionRefusal {
+  Origin producer, consumer;
+  std::string reason;
+};
+
+struct PassOptions {
+  Target target;
+  Precision precision = Precision::F32;
+  bool fuse = true;
+  // Called after each pass, when the graph has been verified.
+  std::function<void(std::string_view pass, double milliseconds, const Graph& graph)> after_pass;
+  std::function<void(const FusionRefusal&)> on_refusal;
+};
+
+// Takes a graph whose users' rules have run, and leaves only Constants and KernelCalls. A kernel whose inputs are all
+// constant has `is_const` outputs; an output of the graph may be an input, a constant, or another output.
+void lower_to_kernels(Graph& graph, const PassOptions& options);
+
+}  // namespace heddle
