@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace heddle {
 
@@ -20,10 +21,30 @@ struct Bytes {
 };
 
 // Maps a regular file, so that only the pages in use are read. Reads a pipe, or standard input for "-", whole.
+// A Git LFS pointer is refused by that name.
 Bytes read_file(const std::string& path);
 
-// Writes beside the path and renames, so the old file stays whole on any failure. "-" is standard output.
+// Writes beside the path and renames, so the old file stays whole on any failure. "-" is standard output. A symbolic
+// link is followed, and a device or a pipe is written in place.
 void write_file(const std::string& path, std::span<const std::string_view> pieces);
 inline void write_file(const std::string& path, std::string_view text) { write_file(path, {&text, 1}); }
+
+// Makes a folder and its missing parents.
+void make_directories(const std::string& path);
+
+// Collects the paths that read_file opens, on any thread, for as long as it lives.
+class ReadLog {
+ public:
+  ReadLog();
+  ~ReadLog();
+  ReadLog(const ReadLog&) = delete;
+  ReadLog& operator=(const ReadLog&) = delete;
+
+  // Regular files only, spelled as they were given, sorted, each once.
+  std::vector<std::string> paths() const;
+
+ private:
+  size_t first_;
+};
 
 }  // namespace heddle

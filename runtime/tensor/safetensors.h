@@ -1,0 +1,29 @@
+// The .safetensors format: named tensors, and text about them.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/tensor/tensor.h"
+
+namespace heddle {
+
+using Metadata = std::map<std::string, std::string>;
+
+struct Safetensors {
+  std::vector<NamedTensor> tensors;  // Sorted by name.
+  Metadata metadata;
+
+  // Null if there is none.
+  const Tensor* find(std::string_view name) const;
+};
+
+// Reads the header alone. The tensors are views of the bytes, so a weight that nobody uses never leaves the disk.
+Safetensors parse_safetensors(const Bytes& bytes);
+Safetensors read_safetensors(const std::string& path);
+// The names must differ.
+void write_safetensors(const std::string& path, const std::vector<NamedTensor>& tensors, const Metadata& metadata = {});
+
+}  // namespace heddle
