@@ -1,0 +1,44 @@
+// The one way into code generation: from a graph of Constants and KernelCalls to a program, or to a stage's text.
+// The result depends on the graph, the target and `schedule` alone, never on the threads or the cache.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "compiler/ir/graph.h"
+#include "compiler/target.h"
+#include "runtime/program/program.h"
+
+namespace heddle {
+
+struct CodegenOptions {
+  int threads = 0;           // Zero means default_thread_count().
+  std::string cache_folder;  // Empty for no cache.
+  // Forces schedule configs, written as the `loops` stage prints them. Kernels that it doesn't name choose their own.
+  std::string schedule;
+  // Called when a distinct kernel is ready, from one thread at a time.
+  std::function<void(int done, int total)> on_progress;
+  // Called at the end, for each stage and each kernel: "row_2 (cached)", "memory plan".
+  std::function<void(std::string_view what, double milliseconds)> on_timing;
+};
+
+// $HEDDLE_CACHE_DIR, else heddle under $XDG_CACHE_HOME or ~/.cache. Empty if there is no home.
+std::string default_cache_folder();
+
+Program generate(const Graph& graph, const Target& target, const CodegenOptions& options = {});
+
+enum class CodeStage : uint8_t {
+  Loops,
+  Llvm,      // After optimisation.
+  Assembly,  // PTX that ptxas takes as one file, or x86 assembly.
+};
+
+// Every distinct kernel at one stage, as one text.
+std::string generate_text(const Graph& graph, const Target& target, CodeStage stage,
+                          const CodegenOptions& options = {});
+
+// The program's memory and instructions, for people.
+std::string describe_plan(const Program& program);
+
+}  // namespace heddle
