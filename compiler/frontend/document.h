@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "compiler/frontend/scopes.h"
 #include "compiler/ir/op.h"
 
 namespace heddle {
@@ -15,7 +16,6 @@ namespace heddle {
 struct Expression;
 struct GraphSpec;
 struct OpSpec;
-struct RuleSpec;
 
 // A `$` expression, inside a body or a rule.
 using Computed = std::shared_ptr<const Expression>;
@@ -71,6 +71,16 @@ struct ConstantSpec {
   Location location;
 };
 
+// In `match`, names keep their `?` and `*`, and the attribute "$name" is an expression that is just that name.
+struct RuleSpec {
+  std::string name, doc;
+  std::vector<NodeSpec> match;
+  std::vector<Computed> where;
+  std::vector<NodeSpec> replace;
+  std::optional<int64_t> benefit;
+  Location location;
+};
+
 struct Document {
   std::string name, doc;
   int opset = kDefaultOpset;
@@ -78,9 +88,11 @@ struct Document {
   std::vector<ConstantSpec> constants;
   std::vector<NodeSpec> nodes;
   std::vector<NameSpec> outputs;
-  // Its own, and those of the files that it includes.
+  Scopes scopes;
+  // Those of the files that it includes, then its own. An op may be there twice; a rule's name is unique.
   std::vector<std::shared_ptr<const OpSpec>> ops;
   std::vector<std::shared_ptr<const RuleSpec>> rules;
+  std::vector<std::string> files;  // Whose ops and rules it has, by canonical path.
 };
 
 }  // namespace heddle

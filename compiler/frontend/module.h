@@ -25,6 +25,7 @@ struct Bindings {
 struct Module {
   Registry registry;
   std::vector<std::shared_ptr<const RuleSpec>> rules;
+  Scopes scopes;
   Graph graph;  // As written: Calls and Constants.
 };
 

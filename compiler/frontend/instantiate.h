@@ -1,0 +1,30 @@
+// Adds nodes, as a file wrote them, to a typed graph. They may come in any order; a cycle is an InputError that names
+// its values.
+#pragma once
+
+#include <span>
+#include <string>
+#include <unordered_map>
+
+#include "compiler/expr/evaluate.h"
+#include "compiler/frontend/document.h"
+#include "compiler/ir/builder.h"
+#include "compiler/ops/registry.h"
+
+namespace heddle {
+
+// Each is a Value, a list of them, or absent.
+using Definitions = std::unordered_map<std::string, Datum>;
+
+// For the nodes of a graph file, which may read `defined`. Each node is its own origin. Returns every definition.
+Definitions instantiate_graph(Builder& builder, const Registry& registry, std::span<const NodeSpec> nodes,
+                              Definitions defined);
+
+// For a `body` or a `replace`, whose operands and `$` expressions may read `given`: values, lists, absent operands and
+// attributes. Where a node defines a given name again, operands mean the new value and `$` expressions the given one.
+// The nodes take the scope, order and location of builder.origin, but errors point to where they are written.
+// Returns what the nodes define. After an error, some of the nodes may have been added.
+Definitions instantiate(Builder& builder, const Registry& registry, std::span<const NodeSpec> nodes,
+                        const Environment& given);
+
+}  // namespace heddle

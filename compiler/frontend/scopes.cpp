@@ -1,0 +1,24 @@
+#include "compiler/frontend/scopes.h"
+
+#include <algorithm>
+
+namespace heddle {
+
+bool ScopeSettings::excludes(std::string_view rule) const {
+  return exclude_rules && std::ranges::find(*exclude_rules, rule) != exclude_rules->end();
+}
+
+ScopeSettings Scopes::resolve(std::string_view scope) const {
+  ScopeSettings settings;
+  while (true) {
+    if (const auto found = declared.find(scope); found != declared.end()) {
+      if (!settings.precision) settings.precision = found->second.precision;
+      if (!settings.exclude_rules) settings.exclude_rules = found->second.exclude_rules;
+    }
+    if (scope.empty()) return settings;
+    const size_t slash = scope.rfind('/');
+    scope = scope.substr(0, slash == std::string_view::npos ? 0 : slash);
+  }
+}
+
+}  // namespace heddle
