@@ -1,0 +1,2 @@
+heddle_layer(passes)
+target_link_libraries(heddle_passes PUBLIC heddle_compiler)
