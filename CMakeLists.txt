@@ -5,7 +5,10 @@ include(scripts/cmake/Settings.cmake)
 include(scripts/cmake/CudaToolkit.cmake)
 
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
+set(ZLIB_USE_STATIC_LIBS ON)
+find_package(ZLIB REQUIRED)
 
 # Each layer may use only those before it.
 foreach(layer runtime compiler passes codegen cli)
