@@ -1,0 +1,147 @@
+// The expressions of the loop IR: typed trees over scalars and short vectors.
+//
+// An expression is evaluated where the statement that holds it stands, so name a value with Builder::let to share it or
+// to fix when it is read. The functions here check their operands' types, and broadcast a scalar that meets a vector.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "compiler/ir/scalar_op.h"
+
+namespace heddle::loop {
+
+struct Type {
+  DType dtype = DType::I32;
+  int lanes = 1;
+
+  int bytes() const { return lanes * size_of(dtype); }
+  bool operator==(const Type&) const = default;
+};
+
+enum class Space : uint8_t {
+  Global,  // A parameter.
+  Shared,  // Part of LaunchSize::shared_bytes: a block's shared memory, or a CPU thread's scratch.
+  Stack,
+};
+
+// A flat run of elements. A bool takes a byte; any but zero is true.
+struct Array {
+  int id = -1;  // Its place in Function::arrays.
+  DType dtype = DType::F32;
+  Space space = Space::Global;
+  int64_t size = 0;
+  int alignment = 1;  // Of its start, in bytes.
+  bool read_only = false;
+  int64_t start = 0;  // For Shared: its first byte.
+};
+
+// What only one kind of target can do. Operands in capitals are constants.
+enum class Intrinsic : uint8_t {
+  TaskBegin,  // () -> i64. With TaskEnd, CpuKernelFunction's range of tasks.
+  TaskEnd,
+  Prefetch,                // (address), which may be out of range.
+  ThreadIndex,             // () -> i32. Blocks have one axis.
+  BlockIndex,              // (AXIS) -> i32.
+  Barrier,                 // ()
+  ShuffleXor,              // (value, MASK) -> the value in the warp's thread `own ^ MASK`. All 32 take part.
+  CopyAsync,               // (shared address, global address, bool): 16 bytes, or 16 zeros if false.
+  CommitCopies,            // (): closes a group of this thread's copies.
+  WaitCopies,              // (COUNT): until at most that many groups are in flight.
+  LoadMatrices,            // (shared address) -> u32x4: ldmatrix.x4.
+  LoadMatricesTransposed,  // The same with .trans.
+  MmaF16,                  // (u32x4 a, u32x2 b, f32x4 c) -> f32x4: mma.sync.m16n8k16.
+  MmaBf16,
+  MmaTf32,      // The same, m16n8k8.
+  RoundToTf32,  // (f32) -> f32, in each lane.
+};
+
+std::string_view name_of(Intrinsic intrinsic);
+
+enum class ExprKind : uint8_t {
+  Constant,   // `value` in every lane.
+  Variable,   // `id`.
+  Cast,       // Converts as Scalar::to does. Only Cast, Bitcast and moves take f16 and bf16.
+  Bitcast,    // The same bytes. No bools.
+  Apply,      // `op` on each lane. Here Select evaluates both sides, and its condition may be a scalar.
+  Fma,        // a * b + c, rounded once. Nothing else is ever fused.
+  Broadcast,  // A scalar in every lane.
+  Ramp,       // (base, stride): lane i is base + i * stride.
+  Shuffle,    // Lane i is lane picks[i] of the operands laid end to end.
+  Reduce,     // Combines the lanes with `op`: the upper half into the lower, until one is left.
+  Address,    // (offset) into `array`, in elements. Only a Load, a Write or a Call takes one.
+  Load,       // (address, mask?). A scalar offset loads consecutive lanes, a vector gathers. Masked lanes give zero.
+  Call,       // `intrinsic`.
+};
+
+struct ExprNode;
+
+class Expr {
+ public:
+  Expr() = default;
+  explicit Expr(ExprNode node);
+
+  const ExprNode* operator->() const { return node_.get(); }
+  const ExprNode& operator*() const { return *node_; }
+  explicit operator bool() const { return node_ != nullptr; }
+
+  Type type() const;
+  DType dtype() const { return type().dtype; }
+  int lanes() const { return type().lanes; }
+
+ private:
+  std::shared_ptr<const ExprNode> node_;
+};
+
+using Exprs = std::vector<Expr>;
+
+struct ExprNode {
+  ExprKind kind;
+  Type type;
+  Exprs operands;
+  Scalar value;
+  int id = 0;
+  ScalarOp op = ScalarOp::Add;
+  bool no_overflow = false;  // For Apply: the signed result is known to fit.
+  Intrinsic intrinsic = Intrinsic::Barrier;
+  std::vector<int> picks;
+  Array array;
+  int alignment = 1;  // For Address: in bytes, of each address that it gives.
+};
+
+inline Type Expr::type() const { return node_->type; }
+
+Expr constant(Scalar value, int lanes = 1);
+Expr constant(double value, Type type);
+Expr i32(int64_t value);
+Expr i64(int64_t value);
+
+Expr cast(const Expr& value, DType dtype);
+Expr bitcast(const Expr& value, DType dtype);  // The lanes follow from the sizes.
+Expr apply(ScalarOp op, Exprs operands);
+Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);
+Expr fma(const Expr& a, const Expr& b, const Expr& c);
+
+Expr broadcast(const Expr& value, int lanes);  // A vector that has those lanes already is kept.
+Expr ramp(const Expr& base, int64_t stride, int lanes);
+Expr shuffle(Exprs sources, std::vector<int> picks);
+Expr slice(const Expr& value, int first, int lanes = 1);
+Expr concat(Exprs parts);
+Expr reduce(ReduceOp op, const Expr& value);  // The lanes are a power of two. On bools, Max is "any".
+
+// The offset is an i32 or an i64, and always a multiple of `multiple`.
+Expr address(const Array& array, const Expr& offset, int64_t multiple = 1);
+// A mask is null, one bool for all lanes, or a bool for each.
+Expr load(const Expr& address, int lanes = 1, const Expr& mask = {});
+Expr call(Intrinsic intrinsic, Exprs operands = {});
+
+// On signed integers these are for index arithmetic, and promise not to overflow; `apply` wraps.
+Expr operator+(const Expr& a, const Expr& b);
+Expr operator-(const Expr& a, const Expr& b);
+Expr operator*(const Expr& a, const Expr& b);
+Expr operator+(const Expr& a, int64_t b);
+Expr operator*(const Expr& a, int64_t b);
+
+}  // namespace heddle::loop

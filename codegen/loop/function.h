@@ -1,0 +1,87 @@
+// The statements and functions of the loop IR, which schedules build and LLVM emission reads.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "codegen/loop/expr.h"
+#include "runtime/program/program.h"
+
+namespace heddle::loop {
+
+struct Stmt;
+using Block = std::vector<Stmt>;
+
+// Defines a variable for the rest of its block.
+struct Let {
+  Expr variable, value;
+};
+
+struct Assign {
+  Expr variable, value;
+};
+
+// The address and the mask are as in a Load.
+struct Write {
+  Expr address, value, mask;
+};
+
+// If `failed`, sets the status word at the address to 1. Any number of threads may do so at once.
+struct Check {
+  Expr address, failed;
+};
+
+// A Call, for its effect.
+struct Evaluate {
+  Expr call;
+};
+
+struct If {
+  Expr condition;
+  Block then, otherwise;
+};
+
+// From `begin` while less than `end`, which is evaluated once. Schedules unroll for themselves.
+struct For {
+  Expr variable, begin, end;
+  int64_t step = 1;
+  Block body;
+};
+
+struct Stmt {
+  std::variant<Let, Assign, Write, Check, Evaluate, If, For> form;
+};
+
+struct Variable {
+  std::string name;  // A hint for the reader.
+  bool is_mutable = false;
+};
+
+// One kernel. Its parameters are its Global arrays, in order: a pointer for each input, one for each output, and, if
+// it has check sites, one to their status words.
+struct Function {
+  std::string name;    // The entry's.
+  std::string config;  // Which schedule made it, and how it was set.
+  LaunchSize size;
+  std::vector<Array> arrays;
+  std::vector<Variable> variables;
+  Block body;
+};
+
+std::string to_string(const Function& function);
+
+// Checks what the constructors of expressions cannot: scopes, assignments, writes and the launch size. A fault is an
+// InternalError.
+void verify(const Function& function);
+
+// Calls `see` on every expression in the block, operands first.
+void visit(const Block& block, const std::function<void(const Expr&)>& see);
+
+class Builder;
+// Rebuilds every expression, operands first. `change` returns it or a replacement of the same type, and what it adds
+// through the builder goes just before the statement.
+Function mutate(Function function, const std::function<Expr(Builder&, const Expr&)>& change);
+
+}  // namespace heddle::loop
