@@ -1,0 +1,19 @@
+// What an ONNX file says about one input or one attribute.
+#pragma once
+
+#include "compiler/frontend/document.h"
+#include "compiler/frontend/onnx/tensors.h"
+
+namespace heddle::onnx {
+
+// From a ValueInfoProto.
+DeclaredType declared_type(const Message& input);
+
+// Both take an AttributeProto. A graph is not an Attribute, so ask first.
+bool holds_graph(const Message& attribute);
+Attribute attribute_value(const Message& attribute, TensorReader& tensors);
+
+// What a Constant node with this attribute makes.
+Tensor constant_value(std::string_view name, const Attribute& value);
+
+}  // namespace heddle::onnx
