@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,15 @@ struct Device {
 // Zero threads means as many as the affinity mask and the cgroup allow.
 Device find_device(std::string_view name, int threads = 0);
 
+struct DeviceListing {
+  std::string name;  // As find_device takes it.
+  std::string description;
+  bool usable = true;
+};
+
+// Each GPU, or one unusable "cuda" that says why there is none; then "emu", "cpu" and "ref".
+std::vector<DeviceListing> list_devices();
+
 // What the emulator counted in one step.
 struct MemoryCounts {
   int64_t global_bytes_read = 0;
@@ -42,6 +52,7 @@ class Session {
   ~Session();
 
   const Program& program() const;
+  // The CPU reads the tensor where it lies, so its bytes must not change during a step.
   void set_input(std::string_view name, const Tensor& tensor);
   // Returns when the step has finished.
   void step();
@@ -49,6 +60,8 @@ class Session {
   std::vector<Span> profile_step();
   // A copy of each output of the last step.
   std::vector<NamedTensor> outputs() const;
+  // Copies Program::outputs[index] into a buffer of exactly its size.
+  void read_output(size_t index, std::span<std::byte> buffer) const;
   std::optional<MemoryCounts> memory_counts() const;
 
  private:

@@ -1,8 +1,10 @@
 #include "runtime/support/limits.h"
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 
+#include <fmt/core.h>
 #include <sys/sysinfo.h>
 
 #include "runtime/support/arithmetic.h"
@@ -57,6 +59,13 @@ int64_t host_memory_bytes() {
   const auto memory = static_cast<int64_t>(machine.totalram * machine.mem_unit);
   const auto swap = static_cast<int64_t>(machine.totalswap * machine.mem_unit);
   return std::min(memory, read_cgroup_limits().memory_bytes.value_or(memory)) + swap;
+}
+
+std::string format_size(double bytes) {
+  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
+  size_t unit = 0;
+  for (; bytes >= 1024 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
+  return fmt::format("{:.{}f} {}", bytes, unit == 0 ? 0 : 1, kUnits[unit]);
 }
 
 }  // namespace heddle

@@ -19,4 +19,7 @@ CgroupLimits read_cgroup_limits(const std::string& root = "");
 // The machine's memory, or the cgroup's limit if that is less, plus swap.
 int64_t host_memory_bytes();
 
+// "512 B", "1.5 GiB".
+std::string format_size(double bytes);
+
 }  // namespace heddle

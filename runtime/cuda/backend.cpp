@@ -1,0 +1,230 @@
+// GPUs and the emulator, which differ only in the table of driver functions.
+#include "runtime/backend.h"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/cuda/gpus.h"
+#include "runtime/emulator/emulator.h"
+#include "runtime/support/error.h"
+#include "runtime/support/parallel.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+// A GPU's primary context, which is the one that other libraries in the process use too.
+class Context {
+ public:
+  Context(const Driver& driver, CUdevice gpu) : driver_(driver), gpu_(gpu) {
+    check(driver, driver.primary_ctx_retain(&handle_, gpu), "opening the GPU");
+  }
+  ~Context() { driver_.primary_ctx_release(gpu_); }
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+
+  // Calls a driver function. The context is set each time, as the thread may have used another since.
+  template <class Function, class... Arguments>
+  CUresult call(Function Driver::* function, Arguments... arguments) const {
+    const CUresult result = driver_.ctx_set_current(handle_);
+    return result == CUDA_SUCCESS ? (driver_.*function)(arguments...) : result;
+  }
+
+  // Destroys a handle along with its last owner. That can fail only after a fault, which has been reported.
+  template <class Handle>
+  std::shared_ptr<Handle> own(Handle* handle, CUresult (*Driver::*destroy)(Handle*)) const {
+    return {handle, [this, destroy](Handle* dead) { call(destroy, dead); }};
+  }
+
+ private:
+  const Driver& driver_;
+  CUdevice gpu_;
+  CUcontext handle_ = nullptr;
+};
+
+struct LoadedKernel {
+  std::string name;
+  std::shared_ptr<CUmod_st> module;
+  CUfunction function = nullptr;
+  int64_t shared_bytes = 0;  // The most dynamic shared memory that it has been allowed.
+};
+
+bool is_kernel_fault(CUresult result) {
+  constexpr std::array kFaults = {
+      CUDA_ERROR_ILLEGAL_ADDRESS,       CUDA_ERROR_LAUNCH_TIMEOUT,      CUDA_ERROR_ASSERT,
+      CUDA_ERROR_HARDWARE_STACK_ERROR,  CUDA_ERROR_ILLEGAL_INSTRUCTION, CUDA_ERROR_MISALIGNED_ADDRESS,
+      CUDA_ERROR_INVALID_ADDRESS_SPACE, CUDA_ERROR_INVALID_PC,          CUDA_ERROR_LAUNCH_FAILED};
+  return std::ranges::find(kFaults, result) != kFaults.end();
+}
+
+void check_extent(const std::array<int64_t, 3>& extent, const int64_t (&limit)[3], std::string_view what) {
+  if (std::ranges::equal(extent, limit, std::less_equal())) return;
+  fail_run("the {} is {}, and a GPU allows at most {}", what, to_string(Shape(extent.begin(), extent.end())),
+           to_string(Shape(limit, limit + 3)));
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(std::unique_ptr<Emulator> emulator, const Device& device)
+      : emulator_(std::move(emulator)),
+        driver_(emulator_ ? Emulator::driver() : cuda_driver()),
+        gpu_(find_gpu(driver_, emulator_ ? emulator_->ordinal() : device.ordinal)),
+        context_(driver_, gpu_.handle),
+        loading_threads_(emulator_ ? 1 : device.threads) {
+    CUstream stream = nullptr;
+    require("making a stream", &Driver::stream_create, &stream, CU_STREAM_NON_BLOCKING);
+    stream_ = context_.own(stream, &Driver::stream_destroy);
+  }
+
+  void load_kernels(const Program& program) override {
+    if (!runs_on(program.target, target_of(gpu_))) {
+      fail_run("the program was compiled for {}, which doesn't run on sm_{}; compile it with --target {}",
+               quote(program.target), gpu_.capability, target_of(gpu_).name);
+    }
+    kernels_.resize(program.kernels.size());
+    // The driver takes up to a second to assemble one kernel.
+    parallel_for(std::ssize(kernels_), loading_threads_, [&](int64_t i) { kernels_[i] = load(program.kernels[i]); });
+  }
+
+  void admit(const Launch& launch) override {
+    const auto& [grid, block, shared_bytes] = launch.size;
+    LoadedKernel& kernel = kernels_[launch.kernel];
+    check_extent(grid, kMaxGridSize, "grid");
+    check_extent(block, kMaxBlockSize, "block");
+    if (const int64_t limit = target_of(gpu_).max_shared_bytes; shared_bytes > limit) {
+      fail_run("the kernel {} needs {} bytes of shared memory, and sm_{} has {}", quote(kernel.name), shared_bytes,
+               gpu_.capability, limit);
+    }
+    // Static shared memory counts towards the default limit too, so any amount may need this.
+    if (shared_bytes > kernel.shared_bytes) {
+      require("reserving shared memory", &Driver::func_set_attribute, kernel.function,
+              CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, static_cast<int>(shared_bytes));
+      kernel.shared_bytes = shared_bytes;
+    }
+  }
+
+  int64_t available_bytes() override {
+    size_t available = 0, total = 0;
+    require("asking for free memory", &Driver::mem_get_info, &available, &total);
+    return static_cast<int64_t>(available);
+  }
+
+  std::optional<DeviceBuffer> allocate(int64_t bytes) override {
+    CUdeviceptr address = 0;
+    const CUresult result = context_.call(&Driver::mem_alloc, &address, std::max<size_t>(bytes, 1));
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) return std::nullopt;
+    require(result, "allocating memory");
+    const auto release = [address](const Context* context) { context->call(&Driver::mem_free, address); };
+    return DeviceBuffer{std::shared_ptr<const Context>(&context_, release), address};
+  }
+
+  bool reads_host_memory() const override { return false; }
+
+  void upload(DeviceAddress to, std::span<const std::byte> from) override {
+    if (from.empty()) return;
+    require("copying to the GPU", &Driver::memcpy_htod_async, to, from.data(), from.size(), stream_.get());
+    synchronize();
+  }
+
+  void download(std::span<std::byte> to, DeviceAddress from) override {
+    if (to.empty()) return;
+    require("copying from the GPU", &Driver::memcpy_dtoh_async, to.data(), from, to.size(), stream_.get());
+    synchronize();
+  }
+
+  void synchronize() override { require("waiting for the GPU", &Driver::stream_synchronize, stream_.get()); }
+
+  void launch(const Launch& launch, Parameters& parameters) override {
+    const auto& [grid, block, shared_bytes] = launch.size;
+    require("the launch", &Driver::launch_kernel, kernels_[launch.kernel].function, grid[0], grid[1], grid[2], block[0],
+            block[1], block[2], shared_bytes, stream_.get(), parameters.starts.data(), nullptr);
+  }
+
+  void copy(DeviceAddress to, DeviceAddress from, int64_t bytes) override {
+    require("the copy", &Driver::memcpy_dtod_async, to, from, bytes, stream_.get());
+  }
+
+  void reserve_marks(size_t count) override {
+    while (marks_.size() < count) {
+      CUevent event = nullptr;
+      require("making an event", &Driver::event_create, &event, CU_EVENT_DEFAULT);
+      marks_.push_back(context_.own(event, &Driver::event_destroy));
+    }
+  }
+
+  void mark(size_t index) override {
+    require("recording an event", &Driver::event_record, marks_[index].get(), stream_.get());
+  }
+
+  double milliseconds_between(size_t first_mark, size_t second_mark) override {
+    float milliseconds = 0;
+    require("reading an event", &Driver::event_elapsed_time, &milliseconds, marks_[first_mark].get(),
+            marks_[second_mark].get());
+    return milliseconds;
+  }
+
+  std::optional<MemoryCounts> take_counts() override {
+    return emulator_ ? std::optional(emulator_->take_counts()) : std::nullopt;
+  }
+
+ private:
+  void require(CUresult result, std::string_view what) const {
+    try {
+      check(driver_, result, what);
+    } catch (RunError& error) {
+      if (!emulator_ && is_kernel_fault(result)) {
+        error.notes.push_back({.message = "a GPU reports faults late, so the cause may be an earlier kernel; "
+                                          "CUDA_LAUNCH_BLOCKING=1 or --device emu finds it"});
+      }
+      throw;
+    }
+  }
+
+  template <class Function, class... Arguments>
+  void require(std::string_view what, Function Driver::* function, Arguments... arguments) const {
+    require(context_.call(function, arguments...), what);
+  }
+
+  LoadedKernel load(const KernelImage& image) const {
+    std::array<char, 1 << 14> log{};
+    std::array options = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes a size in the place of a pointer.
+    std::array<void*, 2> values = {log.data(), reinterpret_cast<void*>(log.size() - 1)};
+    const std::string what = "loading the kernel " + quote(image.entry);
+    CUmodule module = nullptr;
+    try {
+      require(what, &Driver::module_load_data_ex, &module, image.code.c_str(), options.size(), options.data(),
+              values.data());
+    } catch (RunError& error) {
+      std::string text = log.data();
+      text.erase(text.find_last_not_of('\n') + 1);
+      if (error.message.find(text) == std::string::npos) error.message += "\n" + text;
+      throw;
+    }
+    LoadedKernel kernel{.name = image.entry, .module = context_.own(module, &Driver::module_unload)};
+    require(what, &Driver::module_get_function, &kernel.function, module, image.entry.c_str());
+    return kernel;
+  }
+
+  std::unique_ptr<Emulator> emulator_;  // Null for a GPU.
+  const Driver& driver_;
+  GpuFacts gpu_;
+  Context context_;
+  int loading_threads_;
+  std::shared_ptr<CUstream_st> stream_;
+  std::vector<LoadedKernel> kernels_;
+  std::vector<std::shared_ptr<CUevent_st>> marks_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cuda_backend(const Device& device) {
+  std::unique_ptr<Emulator> emulator;
+  if (device.kind == DeviceKind::Emulator) {
+    emulator =
+        std::make_unique<Emulator>(EmulatorOptions{.architecture = device.architecture, .threads = device.threads});
+  }
+  return std::make_unique<CudaBackend>(std::move(emulator), device);
+}
+
+}  // namespace heddle

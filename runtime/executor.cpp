@@ -1,0 +1,97 @@
+#include "runtime/executor.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "runtime/support/arithmetic.h"
+#include "runtime/support/error.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+bool is_empty(const Launch& launch) { return std::ranges::count(launch.size.grid, 0) > 0; }
+
+int64_t words_in(const Argument& argument) { return ceil_div(std::ssize(argument.bytes), sizeof(uint64_t)); }
+
+Parameters lay_out(const std::vector<Argument>& arguments) {
+  int64_t words = 0;
+  for (const Argument& argument : arguments) words += words_in(argument);
+  Parameters parameters{.words = std::vector<uint64_t>(words)};
+  uint64_t* next = parameters.words.data();
+  for (const Argument& argument : arguments) {
+    std::memcpy(next, argument.bytes.data(), argument.bytes.size());
+    parameters.starts.push_back(next);
+    next += words_in(argument);
+  }
+  return parameters;
+}
+
+std::string list_nodes(const std::vector<std::string>& nodes) {
+  constexpr size_t kShown = 6;
+  if (nodes.size() <= kShown) return join(nodes, ", ");
+  return fmt::format("{} and {} more", join({nodes.begin(), nodes.begin() + kShown}, ", "), nodes.size() - kShown);
+}
+
+}  // namespace
+
+template <class Visitor>
+void Executor::visit(size_t index, Visitor visitor) {
+  const Instruction& instruction = instructions_[index];
+  try {
+    std::visit([&](const auto& action) { visitor(action, parameters_[index]); }, instruction.action);
+  } catch (RunError& error) {
+    if (!instruction.nodes.empty()) error.message = fmt::format("{}: {}", list_nodes(instruction.nodes), error.message);
+    throw;
+  }
+}
+
+Executor::Executor(const std::vector<Instruction>& instructions, Backend& backend, const ProgramMemory& memory)
+    : instructions_(instructions), backend_(backend), memory_(memory), parameters_(instructions.size()) {
+  rebind();
+}
+
+void Executor::rebind() {
+  for (size_t i = 0; i < instructions_.size(); ++i) {
+    visit(i, [&](const auto& action, Parameters& parameters) { bind(action, parameters); });
+  }
+}
+
+void Executor::run() {
+  for (size_t i = 0; i < instructions_.size(); ++i) {
+    visit(i, [&](const auto& action, Parameters& parameters) { run(action, parameters); });
+  }
+}
+
+void Executor::run_with_marks() {
+  backend_.reserve_marks(instructions_.size() + 1);
+  backend_.mark(0);
+  for (size_t i = 0; i < instructions_.size(); ++i) {
+    visit(i, [&](const auto& action, Parameters& parameters) { run(action, parameters); });
+    backend_.mark(i + 1);
+  }
+}
+
+void Executor::bind(const Launch& launch, Parameters& parameters) const {
+  if (is_empty(launch)) return;
+  if (parameters.starts.empty()) {
+    backend_.admit(launch);
+    parameters = lay_out(launch.arguments);
+  }
+  for (size_t i = 0; i < launch.arguments.size(); ++i) {
+    for (const auto& [position, slice, written] : launch.arguments[i].addresses) {
+      const DeviceAddress address = memory_.address_of(slice);
+      std::memcpy(static_cast<std::byte*>(parameters.starts[i]) + position, &address, sizeof address);
+    }
+  }
+}
+
+void Executor::run(const Launch& launch, Parameters& parameters) {
+  if (!is_empty(launch)) backend_.launch(launch, parameters);
+}
+
+void Executor::run(const Copy& copy, Parameters& /*parameters*/) {
+  if (copy.to.bytes > 0) backend_.copy(memory_.address_of(copy.to), memory_.address_of(copy.from), copy.to.bytes);
+}
+
+}  // namespace heddle

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/backend.h"
+#include "runtime/memory.h"
+
+namespace heddle {
+
+// A list of instructions, ready to be queued on a device without allocating. Errors name the nodes that the
+// instruction came from. A new kind of instruction is one more overload of `bind` and of `run`.
+class Executor {
+ public:
+  Executor(const std::vector<Instruction>& instructions, Backend& backend, const ProgramMemory& memory);
+
+  // Call this when a buffer has moved.
+  void rebind();
+  void run();
+  // Also sets mark i before instruction i, and one more after the last.
+  void run_with_marks();
+
+ private:
+  void bind(const Launch& launch, Parameters& parameters) const;
+  void bind(const Copy& /*copy*/, Parameters& /*parameters*/) const {}
+  void run(const Launch& launch, Parameters& parameters);
+  void run(const Copy& copy, Parameters& parameters);
+  template <class Visitor>
+  void visit(size_t index, Visitor visitor);
+
+  const std::vector<Instruction>& instructions_;
+  Backend& backend_;
+  const ProgramMemory& memory_;
+  std::vector<Parameters> parameters_;  // For each instruction.
+};
+
+}  // namespace heddle

@@ -1,0 +1,128 @@
+#include "runtime/program/inspect.h"
+
+#include <algorithm>
+#include <set>
+
+#include "runtime/support/error.h"
+#include "runtime/support/overloaded.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+using Flaw = std::optional<std::string>;
+
+// Far above any device's memory, and low enough that sums of sizes can't overflow.
+constexpr int64_t kMaxSize = int64_t{1} << 56;
+constexpr int64_t kAddressBytes = 8;
+
+bool is_size(int64_t value) { return value >= 0 && value <= kMaxSize; }
+
+std::string buffer_name(const Slice& slice) {
+  constexpr std::array kNames = {"input", "output", "constant", "prepared block", "arena", "status block"};
+  return fmt::format("{} {}", kNames.at(static_cast<size_t>(slice.storage)), slice.index);
+}
+
+Flaw find_flaw(const Program& program, const SliceUse& use, bool preparing) {
+  const Slice& slice = use.slice;
+  const std::optional<int64_t> size = buffer_bytes(program, slice.storage, slice.index);
+  if (!size) return fmt::format("there is no {}", buffer_name(slice));
+  if (!is_size(slice.offset) || !is_size(slice.bytes) || slice.offset + slice.bytes > *size) {
+    return fmt::format("it uses {} bytes at offset {} of {}, which has {}", slice.bytes, slice.offset,
+                       buffer_name(slice), *size);
+  }
+  if (use.written && (slice.storage == Storage::Input || slice.storage == Storage::Constant)) {
+    return fmt::format("it writes {}", buffer_name(slice));
+  }
+  if (preparing && slice.storage == Storage::Input) return fmt::format("it reads {}", buffer_name(slice));
+  return std::nullopt;
+}
+
+Flaw find_flaw(const Program& program, const Launch& launch) {
+  if (launch.kernel < 0 || launch.kernel >= std::ssize(program.kernels)) {
+    return fmt::format("there is no kernel {}", launch.kernel);
+  }
+  const auto& [grid, block, shared_bytes] = launch.size;
+  if (!std::ranges::all_of(grid, is_size) || !std::ranges::all_of(block, is_size) || !is_size(shared_bytes)) {
+    return "its launch size is out of range";
+  }
+  for (const Argument& argument : launch.arguments) {
+    const int64_t size = std::ssize(argument.bytes);
+    if (size == 0 || (program.target == "cpu" && size != kAddressBytes)) {
+      return fmt::format("it has an argument of {}", plural(size, "byte"));
+    }
+    for (const Argument::Address& address : argument.addresses) {
+      if (address.position < 0 || address.position > size - kAddressBytes) {
+        return fmt::format("it puts an address at byte {} of an argument of {}", address.position, size);
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+Flaw find_flaw(const Program& /*program*/, const Copy& copy) {
+  if (copy.from.bytes == copy.to.bytes) return std::nullopt;
+  return fmt::format("it copies {} bytes into {}", copy.from.bytes, copy.to.bytes);
+}
+
+Flaw find_flaw(const Program& program, const std::vector<Instruction>& list, bool preparing) {
+  for (size_t i = 0; i < list.size(); ++i) {
+    Flaw flaw = std::visit([&](const auto& action) { return find_flaw(program, action); }, list[i].action);
+    for (const SliceUse& use : slices_of(list[i])) {
+      if (!flaw) flaw = find_flaw(program, use, preparing);
+    }
+    if (flaw) return fmt::format("instruction {} of {}: {}", i, preparing ? "prepare" : "step", *flaw);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<SliceUse> slices_of(const Instruction& instruction) {
+  std::vector<SliceUse> uses;
+  std::visit(Overloaded{[&](const Launch& launch) {
+                          for (const Argument& argument : launch.arguments) {
+                            for (const auto& each : argument.addresses) uses.push_back({each.slice, each.written});
+                          }
+                        },
+                        [&](const Copy& copy) { uses = {{copy.from, false}, {copy.to, true}}; }},
+             instruction.action);
+  return uses;
+}
+
+std::optional<int64_t> buffer_bytes(const Program& program, Storage storage, int32_t index) {
+  const auto below = [&](size_t count) { return index >= 0 && static_cast<size_t>(index) < count; };
+  const auto block = [&](int64_t bytes) { return below(1) ? std::optional(bytes) : std::nullopt; };
+  const auto port = [&](const std::vector<Port>& ports) {
+    return below(ports.size()) ? std::optional(ports[index].type.bytes()) : std::nullopt;
+  };
+  switch (storage) {
+    case Storage::Input: return port(program.inputs);
+    case Storage::Output: return port(program.outputs);
+    case Storage::Constant:
+      return below(program.constants.size()) ? std::optional(program.constants[index].type().bytes()) : std::nullopt;
+    case Storage::Prepared: return block(program.prepared_bytes);
+    case Storage::Arena: return block(program.arena_bytes);
+    case Storage::Status: return block(std::ssize(program.checks) * int64_t{sizeof(uint32_t)});
+  }
+  HEDDLE_UNREACHABLE();
+}
+
+size_t find_port(const std::vector<Port>& ports, std::string_view name, std::string_view noun) {
+  if (const auto port = std::ranges::find(ports, name, &Port::name); port != ports.end()) return port - ports.begin();
+  std::vector<std::string> names;
+  for (const Port& port : ports) names.push_back(port.name);
+  fail_input("the program has no {} {}{}", noun, quote(name), suggestion(name, names));
+}
+
+std::optional<std::string> find_flaw(const Program& program) {
+  if (!is_size(program.prepared_bytes) || !is_size(program.arena_bytes)) return "a block's size is out of range";
+  std::set<std::string_view> names;
+  for (const Port& input : program.inputs) {
+    if (!names.insert(input.name).second) return fmt::format("two inputs are named {}", quote(input.name));
+  }
+  const Flaw flaw = find_flaw(program, program.prepare, true);
+  return flaw ? flaw : find_flaw(program, program.step, false);
+}
+
+}  // namespace heddle

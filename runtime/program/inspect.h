@@ -1,0 +1,29 @@
+// Questions about a program.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/program/program.h"
+
+namespace heddle {
+
+struct SliceUse {
+  Slice slice;
+  bool written = false;
+};
+
+// Everything that an instruction reads or writes.
+std::vector<SliceUse> slices_of(const Instruction& instruction);
+
+// The size of one of a program's buffers, or nothing if it has no such buffer.
+std::optional<int64_t> buffer_bytes(const Program& program, Storage storage, int32_t index);
+
+// The position of the port with this name, or an InputError that calls it a `noun`: "input" or "output".
+size_t find_port(const std::vector<Port>& ports, std::string_view name, std::string_view noun);
+
+// The first index, slice or size that is out of range, or write to what must not be written.
+std::optional<std::string> find_flaw(const Program& program);
+
+}  // namespace heddle

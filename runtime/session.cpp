@@ -1,0 +1,124 @@
+#include "runtime/session.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/executor.h"
+#include "runtime/program/inspect.h"
+#include "runtime/support/error.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+std::unique_ptr<Backend> load_on(const Device& device, const Program& program) {
+  HEDDLE_ASSERT(device.kind != DeviceKind::Reference);
+  if (const auto flaw = find_flaw(program)) fail_internal("the compiled program is invalid: {}", *flaw);
+  if ((program.target == "cpu") != (device.kind == DeviceKind::Cpu)) {
+    fail_input("the program was compiled for {}, so it runs on {}", quote(program.target),
+               program.target == "cpu" ? "the device 'cpu' alone" : "the devices 'cuda' and 'emu' alone");
+  }
+  auto backend = device.kind == DeviceKind::Cpu ? make_cpu_backend(device) : make_cuda_backend(device);
+  backend->load_kernels(program);
+  return backend;
+}
+
+}  // namespace
+
+struct Session::State {
+  State(Program compiled, const Device& device)
+      : program(std::move(compiled)),
+        backend(load_on(device, program)),
+        memory(program, *backend),
+        step(program.step, *backend, memory),
+        status(program.checks.size()),
+        inputs_set(program.inputs.size()) {
+    clear_status();
+    Executor(program.prepare, *backend, memory).run();
+    finish();
+    memory.finish_preparing();
+  }
+
+  void clear_status() {
+    std::ranges::fill(status, 0);
+    backend->upload(memory.address_of({Storage::Status}), std::as_bytes(std::span(status)));
+  }
+
+  // Waits for the queue, and reports the first check that failed.
+  void finish() {
+    backend->synchronize();
+    backend->download(std::as_writable_bytes(std::span(status)), memory.address_of({Storage::Status}));
+    const auto failed = std::ranges::find_if(status, [](uint32_t word) { return word != 0; });
+    if (failed == status.end()) return;
+    clear_status();
+    throw RunError(program.checks[failed - status.begin()]);
+  }
+
+  void run_step(void (Executor::*run)()) {
+    for (size_t i = 0; i < inputs_set.size(); ++i) {
+      if (!inputs_set[i]) fail_input("the input {} has no value", quote(program.inputs[i].name));
+    }
+    if (std::exchange(inputs_moved, false)) step.rebind();
+    has_outputs = false;
+    backend->take_counts();
+    (step.*run)();
+    finish();
+    counts = backend->take_counts();
+    has_outputs = true;
+  }
+
+  const Program program;
+  std::unique_ptr<Backend> backend;
+  ProgramMemory memory;
+  Executor step;
+  std::vector<uint32_t> status;
+  std::vector<bool> inputs_set;
+  bool inputs_moved = false;
+  bool has_outputs = false;
+  std::optional<MemoryCounts> counts;
+};
+
+Session::Session(Program program, const Device& device) : state_(std::make_unique<State>(std::move(program), device)) {}
+Session::~Session() = default;
+
+const Program& Session::program() const { return state_->program; }
+
+void Session::set_input(std::string_view name, const Tensor& tensor) {
+  const size_t index = find_port(program().inputs, name, "input");
+  if (const TensorType& type = program().inputs[index].type; type != tensor.type()) {
+    fail_input("the input {}: expected {}, found {}", quote(name), to_string(type), to_string(tensor.type()));
+  }
+  state_->inputs_moved |= state_->memory.set_input(static_cast<int32_t>(index), tensor);
+  state_->inputs_set[index] = true;
+}
+
+void Session::step() { state_->run_step(&Executor::run); }
+
+std::vector<Span> Session::profile_step() {
+  state_->run_step(&Executor::run_with_marks);
+  std::vector<Span> spans;
+  for (size_t i = 0; i < program().step.size(); ++i) {
+    spans.push_back({state_->backend->milliseconds_between(0, i), state_->backend->milliseconds_between(i, i + 1)});
+  }
+  return spans;
+}
+
+std::vector<NamedTensor> Session::outputs() const {
+  std::vector<NamedTensor> outputs;
+  for (const auto& [name, type] : program().outputs) {
+    Tensor tensor(type);
+    read_output(outputs.size(), {tensor.mutable_data(), static_cast<size_t>(type.bytes())});
+    outputs.push_back({name, std::move(tensor)});
+  }
+  return outputs;
+}
+
+void Session::read_output(size_t index, std::span<std::byte> buffer) const {
+  HEDDLE_ASSERT(index < program().outputs.size() && buffer.size() == program().outputs[index].type.bytes());
+  if (!state_->has_outputs) fail_input("there are no outputs until a step has succeeded");
+  state_->backend->download(buffer, state_->memory.address_of({Storage::Output, static_cast<int32_t>(index)}));
+}
+
+std::optional<MemoryCounts> Session::memory_counts() const { return state_->counts; }
+
+}  // namespace heddle
