@@ -9,6 +9,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(Threads REQUIRED)
 set(ZLIB_USE_STATIC_LIBS ON)
 find_package(ZLIB REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # Each layer may use only those before it.
 foreach(layer runtime compiler passes codegen cli)

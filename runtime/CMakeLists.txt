@@ -1,5 +1,5 @@
 heddle_layer(runtime)
-target_include_directories(heddle_runtime SYSTEM PUBLIC ${CUDA_INCLUDE_DIR})
+target_include_directories(heddle_runtime SYSTEM PUBLIC ${CUDA_INCLUDE_DIR} PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(heddle_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS} PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
 
 # See support/fmt.cpp.
@@ -8,3 +8,13 @@ if(fmt_VERSION_MAJOR EQUAL 9)
 else()
   target_link_libraries(heddle_runtime PUBLIC fmt::fmt)
 endif()
+
+# libheddle.so, which applications link as Heddle::runtime.
+add_library(heddle_c_api SHARED c_api/c_api.cpp)
+target_include_directories(heddle_c_api INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_compile_definitions(heddle_c_api PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(heddle_c_api PRIVATE heddle_runtime)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)
+target_link_options(heddle_c_api PRIVATE "LINKER:--version-script=${exports}")
+set_target_properties(heddle_c_api PROPERTIES OUTPUT_NAME heddle EXPORT_NAME runtime LINK_DEPENDS ${exports}
+                      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

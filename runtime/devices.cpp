@@ -61,6 +61,13 @@ Device find_device(std::string_view name, int threads) {
   fail_input("unknown device {}; expected auto, cuda[:N], emu[:ARCH], cpu or ref", quote(name));
 }
 
+Device find_device_for(const Program& program, std::string_view name, int threads) {
+  if (name == "ref") fail_input("the device 'ref' evaluates graphs, and can't run a compiled program");
+  if (name == "auto") return find_device(program.target == "cpu" ? "cpu" : "cuda", threads);
+  if (name == "emu" && find_architecture(program.target)) return find_device("emu:" + program.target, threads);
+  return find_device(name, threads);
+}
+
 std::vector<DeviceListing> list_devices() {
   std::vector<DeviceListing> devices;
   try {

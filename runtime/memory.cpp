@@ -1,6 +1,5 @@
 #include "runtime/memory.h"
 
-#include "runtime/program/inspect.h"
 #include "runtime/support/error.h"
 #include "runtime/support/limits.h"
 

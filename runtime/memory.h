@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/backend.h"
+#include "runtime/program/inspect.h"
 
 namespace heddle {
 
@@ -32,7 +33,7 @@ class ProgramMemory {
 
   const Program& program_;
   Backend& backend_;
-  std::array<std::vector<DeviceBuffer>, static_cast<size_t>(Storage::Status) + 1> buffers_;
+  std::array<std::vector<DeviceBuffer>, kStorageKinds> buffers_;
   // The inputs' own allocations. A device that borrows tensors makes one only when it has to copy.
   std::vector<DeviceBuffer> input_copies_;
   double weight_bytes_ = 0, port_bytes_ = 0, temporary_bytes_ = 0;  // Doubles, as their sums may pass 2^63.

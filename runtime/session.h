@@ -24,6 +24,9 @@ struct Device {
 // Resolves "auto", "cuda[:N]", "emu[:ARCH]", "cpu" or "ref". A bad name is an InputError, a missing GPU a RunError.
 // Zero threads means as many as the affinity mask and the cgroup allow.
 Device find_device(std::string_view name, int threads = 0);
+// The same for a program that is already compiled: "auto" is the device that it was compiled for, the emulator takes
+// its target unless told another, and "ref" is refused.
+Device find_device_for(const Program& program, std::string_view name, int threads = 0);
 
 struct DeviceListing {
   std::string name;  // As find_device takes it.

@@ -9,6 +9,8 @@
 
 namespace heddle {
 
+inline constexpr size_t kStorageKinds = static_cast<size_t>(Storage::Status) + 1;
+
 struct SliceUse {
   Slice slice;
   bool written = false;

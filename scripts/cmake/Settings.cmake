@@ -24,6 +24,9 @@ if(HEDDLE_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -gline-tables-only")
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
+else()
+  # What we build then needs only the C library, and starts sooner.
+  add_link_options(-static-libstdc++ -static-libgcc -Wl,--as-needed)
 endif()
 
 find_program(CCACHE ccache)
@@ -35,10 +38,10 @@ if(LLD AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   add_link_options(--ld-path=${LLD})
 endif()
 
-# Declares heddle_NAME, a static library of every source under the current folder but main.cpp.
+# Declares heddle_NAME, a static library of every source under the current folder but main.cpp and the C API.
 function(heddle_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "/(main|c_api)\\.cpp$")
   add_library(heddle_${name} STATIC ${sources})
   target_include_directories(heddle_${name} PUBLIC ${PROJECT_SOURCE_DIR})
 endfunction()

@@ -1,0 +1,82 @@
+/* Heddle's C API: runs programs that `heddle compile` made. A session serves one thread at a time, and different
+ * sessions may run at once. */
+#ifndef HEDDLE_HEDDLE_H
+#define HEDDLE_HEDDLE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define HEDDLE_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The numbers are the command line's exit codes. After a failure, heddle_last_error says more. */
+typedef enum heddle_status {
+  HEDDLE_OK = 0,
+  HEDDLE_BAD_INPUT = 2,  /* A bad argument or a damaged file. */
+  HEDDLE_RUN_FAILED = 3, /* No such device, out of memory, an index out of range, a fault in a kernel. */
+  HEDDLE_BUG = 4
+} heddle_status;
+
+typedef enum heddle_dtype {
+  HEDDLE_BOOL, /* One byte, 0 or 1. */
+  HEDDLE_I8,
+  HEDDLE_I16,
+  HEDDLE_I32,
+  HEDDLE_I64,
+  HEDDLE_U8,
+  HEDDLE_U16,
+  HEDDLE_U32,
+  HEDDLE_U64,
+  HEDDLE_F16,
+  HEDDLE_BF16,
+  HEDDLE_F32,
+  HEDDLE_F64
+} heddle_dtype;
+
+/* An input or an output: a dense, row-major tensor. It and what it points to live as long as the session. */
+typedef struct heddle_port {
+  const char* name;
+  heddle_dtype dtype;
+  size_t rank;
+  const int64_t* shape;
+  size_t bytes;
+} heddle_port;
+
+typedef struct heddle_session heddle_session;
+
+/* "0.1.0". */
+HEDDLE_API const char* heddle_version(void);
+
+/* The message of this thread's last failure, or "". It is valid until the next one. */
+HEDDLE_API const char* heddle_last_error(void);
+
+/* Loads a program and allocates all its memory. `device` is "cpu", "cuda[:N]" or "emu[:ARCH]"; NULL and "auto" mean the
+ * one that the program was compiled for. Zero threads means as many as the process may use. On failure *session is
+ * NULL. */
+HEDDLE_API heddle_status heddle_load(const char* path, const char* device, int threads, heddle_session** session);
+
+/* Takes NULL too. */
+HEDDLE_API void heddle_free(heddle_session* session);
+
+/* The ports in the graph's order. An index past the last gives NULL. */
+HEDDLE_API const heddle_port* heddle_input(const heddle_session* session, size_t index);
+HEDDLE_API const heddle_port* heddle_output(const heddle_session* session, size_t index);
+
+/* Gives an input its value for the steps that follow. `bytes` must be the port's. A device may read `data` now or
+ * during those steps, so keep it alive, and bind it again after changing it. */
+HEDDLE_API heddle_status heddle_bind_input(heddle_session* session, const char* name, const void* data, size_t bytes);
+
+/* Runs the program once, and returns when it has finished. */
+HEDDLE_API heddle_status heddle_step(heddle_session* session);
+
+/* Copies an output of the last step. `bytes` must be the port's. */
+HEDDLE_API heddle_status heddle_read_output(const heddle_session* session, const char* name, void* data, size_t bytes);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,217 @@
+#include "runtime/program/file.h"
+
+#include <type_traits>
+
+#include "runtime/program/inspect.h"
+#include "runtime/support/arithmetic.h"
+#include "runtime/support/binary.h"
+#include "runtime/support/checksum.h"
+
+namespace heddle {
+namespace {
+
+// The first byte is not text, and the last shows up a changed line ending.
+constexpr std::string_view kMagic = "\x89HEDDLE\n";
+
+// It follows the magic, and is the same in every version.
+struct Header {
+  uint64_t version;
+  uint64_t file_bytes;
+  uint64_t checksum;  // Of all that follows, seeded with the version.
+};
+
+constexpr int64_t kHeaderBytes = kMagic.size() + sizeof(Header);
+
+// Each structure's fields, in the file's order, for both writing and reading. A change here needs a new version.
+template <class Archive, class Record>
+void transfer_fields(Archive& archive, Record& it) {
+  using T = std::remove_const_t<Record>;
+  if constexpr (std::is_same_v<T, TensorType>) {
+    archive(it.dtype, it.shape);
+  } else if constexpr (std::is_same_v<T, Port>) {
+    archive(it.name, it.type);
+  } else if constexpr (std::is_same_v<T, KernelImage>) {
+    archive(it.entry, it.code);
+  } else if constexpr (std::is_same_v<T, Slice>) {
+    archive(it.storage, it.index, it.offset, it.bytes);
+  } else if constexpr (std::is_same_v<T, Argument::Address>) {
+    archive(it.position, it.slice, it.written);
+  } else if constexpr (std::is_same_v<T, Argument>) {
+    archive(it.bytes, it.addresses);
+  } else if constexpr (std::is_same_v<T, Launch>) {
+    archive(it.kernel, it.size.grid, it.size.block, it.size.shared_bytes, it.arguments);
+  } else if constexpr (std::is_same_v<T, Copy>) {
+    archive(it.from, it.to);
+  } else if constexpr (std::is_same_v<T, Instruction>) {
+    archive(it.action, it.nodes, it.flops);
+  } else {
+    static_assert(std::is_same_v<T, Program>);
+    archive(it.target, it.cpu_features, it.inputs, it.outputs, it.kernels, it.prepared_bytes, it.arena_bytes, it.checks,
+            it.prepare, it.step, it.constants);
+  }
+}
+
+template <class T>
+constexpr bool kIsPlain = std::is_integral_v<T> || std::is_enum_v<T> || std::is_same_v<T, std::array<int64_t, 3>>;
+
+// Gathers the file's pieces, so that weights go from where they lie to the disk.
+class Writer {
+ public:
+  template <class... Fields>
+  void operator()(const Fields&... fields) {
+    (write(fields), ...);
+  }
+
+  std::vector<std::string_view> pieces() const {
+    static constexpr std::array<char, kBufferAlignment> kZeros{};
+    std::vector<std::string_view> pieces = {description_};
+    int64_t position = kHeaderBytes + std::ssize(description_);
+    for (const std::string_view weight : weights_) {
+      const int64_t start = round_up(position, kBufferAlignment);
+      pieces.emplace_back(kZeros.data(), start - position);
+      pieces.push_back(weight);
+      position = start + std::ssize(weight);
+    }
+    return pieces;
+  }
+
+ private:
+  template <class T>
+  void write(const T& value) {
+    if constexpr (kIsPlain<T>) {
+      append_bytes(description_, value);
+    } else {
+      transfer_fields(*this, value);
+    }
+  }
+  void write(const std::string& text) {
+    write(uint64_t{text.size()});
+    description_ += text;
+  }
+  template <class T>
+  void write(const std::vector<T>& items) {
+    write(uint64_t{items.size()});
+    for (const T& item : items) write(item);
+  }
+  template <class... Kinds>
+  void write(const std::variant<Kinds...>& choice) {
+    write(static_cast<uint8_t>(choice.index()));
+    std::visit(*this, choice);
+  }
+  void write(const Tensor& tensor) {
+    write(tensor.type());
+    weights_.push_back(tensor.bytes().text());
+  }
+
+  std::string description_;
+  std::vector<std::string_view> weights_;
+};
+
+class Reader {
+ public:
+  explicit Reader(const Bytes& bytes) : reader_(bytes, "the program") { reader_.seek(kHeaderBytes); }
+
+  template <class... Fields>
+  void operator()(Fields&... fields) {
+    (read(fields), ...);
+  }
+
+  uint64_t remaining() const { return reader_.remaining(); }
+
+ private:
+  uint8_t read_below(size_t limit, std::string_view what) {
+    const auto value = reader_.read<uint8_t>();
+    if (value >= limit) fail_input("the program is invalid: there is no {} {}", what, value);
+    return value;
+  }
+
+  template <class T>
+  void read(T& value) {
+    if constexpr (kIsPlain<T>) {
+      static_assert(!std::is_enum_v<T>, "an enum needs its range checked");
+      value = reader_.read<T>();
+    } else {
+      transfer_fields(*this, value);
+    }
+  }
+  void read(bool& flag) { flag = read_below(2, "truth value") != 0; }
+  void read(DType& dtype) { dtype = kDTypes[read_below(kDTypes.size(), "dtype")]; }
+  void read(Storage& storage) { storage = static_cast<Storage>(read_below(kStorageKinds, "kind of buffer")); }
+  void read(std::string& text) { text = reader_.take(reader_.read<uint64_t>()).text(); }
+  void read(TensorType& type) {
+    transfer_fields(*this, type);
+    check_shape(type.shape);
+  }
+  // The count isn't trusted: the list grows only as items are found.
+  template <class T>
+  void read(std::vector<T>& items) {
+    for (auto count = reader_.read<uint64_t>(); count > 0; --count) read(items.emplace_back());
+  }
+  template <class... Kinds>
+  void read(std::variant<Kinds...>& choice) {
+    const int index = read_below(sizeof...(Kinds), "kind of instruction");
+    int kind = 0;
+    ((kind++ == index ? read(choice.template emplace<Kinds>()) : void()), ...);
+  }
+  // The constants' types end the description, and their bytes follow.
+  void read(std::vector<Tensor>& tensors) {
+    std::vector<TensorType> types;
+    read(types);
+    for (const TensorType& type : types) {
+      reader_.seek(round_up(static_cast<int64_t>(reader_.position()), kBufferAlignment));
+      tensors.emplace_back(type, reader_.take(type.bytes()));
+    }
+  }
+
+  ByteReader reader_;
+};
+
+}  // namespace
+
+bool is_program(const Bytes& bytes) {
+  return !bytes.span.empty() && kMagic.starts_with(bytes.text().substr(0, kMagic.size() - 1));
+}
+
+Program parse_program(const Bytes& bytes) {
+  if (!is_program(bytes)) fail_input("not a compiled program; 'heddle compile' makes one");
+  ByteReader reader(bytes, "the program");
+  if (reader.take(kMagic.size()).text() != kMagic) fail_input("the program is damaged: it was copied as text");
+  const auto header = reader.read<Header>();
+  if (header.file_bytes != bytes.span.size()) {
+    fail_input("the program is {}: expected {} bytes, found {}",
+               header.file_bytes > bytes.span.size() ? "truncated" : "damaged", header.file_bytes, bytes.span.size());
+  }
+  if (checksum(bytes.text().substr(kHeaderBytes), header.version) != header.checksum) {
+    fail_input("the program is damaged: its checksum doesn't match");
+  }
+  if (header.version != kProgramVersion) {
+    fail_input("the program has format version {}, and this Heddle reads version {}; compile it again", header.version,
+               kProgramVersion);
+  }
+  return parse_program_body(bytes);
+}
+
+Program parse_program_body(const Bytes& bytes) {
+  Program program;
+  Reader reader(bytes);
+  reader(program);
+  if (reader.remaining() > 0) fail_input("the program is invalid: the file goes on after its end");
+  if (const auto flaw = find_flaw(program)) fail_input("the program is invalid: {}", *flaw);
+  return program;
+}
+
+Program read_program(const std::string& path) { return parse_file(path, parse_program); }
+
+void write_program(const std::string& path, const Program& program) {
+  Writer writer;
+  writer(program);
+  std::vector<std::string_view> pieces = writer.pieces();
+  Header header{.version = kProgramVersion, .file_bytes = kHeaderBytes, .checksum = checksum(pieces, kProgramVersion)};
+  for (const std::string_view piece : pieces) header.file_bytes += piece.size();
+  std::string start(kMagic);
+  append_bytes(start, header);
+  pieces.insert(pieces.begin(), start);
+  write_file(path, pieces);
+}
+
+}  // namespace heddle

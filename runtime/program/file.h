@@ -1,0 +1,23 @@
+// A compiled program as a file; docs/files.md gives the layout. Equal programs give equal bytes.
+#pragma once
+
+#include <string>
+
+#include "runtime/program/program.h"
+
+namespace heddle {
+
+inline constexpr uint32_t kProgramVersion = 1;
+
+// Whether bytes start as a program does. They may still be damaged.
+bool is_program(const Bytes& bytes);
+
+// Checks the size, the checksum and the version, and then every index and slice. The constants are views of the bytes.
+Program parse_program(const Bytes& bytes);
+// The same, but skips the header unread, since a fuzzer would never get past a checksum.
+Program parse_program_body(const Bytes& bytes);
+Program read_program(const std::string& path);
+
+void write_program(const std::string& path, const Program& program);
+
+}  // namespace heddle
