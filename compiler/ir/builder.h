@@ -50,16 +50,16 @@ class Builder {
 
  private:
   struct Cache;
-  struct Bound;
-  Bound bind(Request request);
-  std::shared_ptr<const Graph> define(const Bound& bound);
+  struct Resolved;
+  Resolved resolve_operands(Request request);
+  std::shared_ptr<const Graph> define(const Call& call, const Values& arguments);
 
   Graph& graph_;
   std::shared_ptr<Cache> cache_;
   Builder* outer_ = nullptr;
   Values arguments_;
   int depth_ = 0;
-  bool saw_contents_ = false;  // Of an argument, so the graph is good for these operands only.
+  std::vector<int> seen_;  // The arguments whose contents the graph depends on.
 };
 
 // What an op's definition is written against: the operands and attributes of one node, and a builder for its meaning.

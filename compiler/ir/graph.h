@@ -131,6 +131,10 @@ class Graph {
   // The live nodes, each after its producers and otherwise in file order. It sorts anew on each call.
   std::vector<Node*> nodes() const;
 
+  // Whether any node has, or is.
+  bool has_side_effect() const { return side_effects_ > 0; }
+  bool is_random() const { return random_nodes_ > 0; }
+
   Value* value(int id) const { return values_[id].get(); }
   int value_limit() const { return static_cast<int>(values_.size()); }
   int node_limit() const { return static_cast<int>(nodes_.size()); }
@@ -144,6 +148,7 @@ class Graph {
   std::vector<std::unique_ptr<Value>> values_;
   Values inputs_;
   std::vector<Output> outputs_;
+  int side_effects_ = 0, random_nodes_ = 0;
 };
 
 // The tensor of a value that a Constant node makes, else null.

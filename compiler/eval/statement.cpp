@@ -1,0 +1,128 @@
+#include "compiler/eval/statement.h"
+
+#include <algorithm>
+#include <array>
+#include <unordered_map>
+
+namespace heddle {
+namespace {
+
+// Evaluates a term at one point after another. A subterm is computed when it is first wanted, so a select skips its
+// other side, and is kept until an index that it uses moves.
+class Interpreter {
+ public:
+  Interpreter(Term body, const Shape& extents, const std::vector<Tensor>& inputs)
+      : extents_(extents), inputs_(inputs), point_(extents.size()), moved_(extents.size() + 1, 1) {
+    const Terms terms = subterms(body);
+    std::unordered_map<Term, Step*> steps;
+    steps_.reserve(terms.size());
+    for (const Term term : terms) {
+      Step& step = steps_.emplace_back(Step{term, term.kind(), term.op(), term.id()});
+      if (term.kind() == TermKind::Index) step.level = term.id() + 1;
+      for (const Term operand : term.operands()) {
+        step.operands.push_back(steps.at(operand));
+        step.level = std::max(step.level, step.operands.back()->level);
+      }
+      steps.emplace(term, &step);
+    }
+  }
+
+  // The term's value here. Then moves to the next point, in row-major order.
+  Scalar next() {
+    const Scalar value = get(steps_.back());
+    ++clock_;
+    for (size_t axis = point_.size(); axis-- > 0;) {
+      moved_[axis + 1] = clock_;
+      if (++point_[axis] < extents_[axis]) break;
+      point_[axis] = 0;
+    }
+    return value;
+  }
+
+ private:
+  struct Step {
+    Term term;
+    TermKind kind;
+    ScalarOp op;
+    int id;
+    int level = 0;  // One more than the innermost index that it uses.
+    std::vector<Step*> operands;
+    Scalar value;
+    int64_t computed = 0;
+  };
+
+  Scalar get(Step& step) {
+    if (step.computed < moved_[step.level]) {
+      step.value = compute(step);
+      step.computed = clock_;
+    }
+    return step.value;
+  }
+
+  Scalar compute(const Step& step) {
+    switch (step.kind) {
+      case TermKind::Constant: return step.term.value();
+      case TermKind::Index: return Scalar::from_int(point_[step.id]);
+      case TermKind::Read: return load(step);
+      case TermKind::Cast: return get(*step.operands[0]).to(step.term.dtype());
+      case TermKind::Checked: return check(get(*step.operands[0]), step.term.extent());
+      case TermKind::Apply: return apply(step);
+      case TermKind::Local: break;
+    }
+    HEDDLE_UNREACHABLE();
+  }
+
+  Scalar apply(const Step& step) {
+    const Scalar first = get(*step.operands[0]);
+    if (step.op == ScalarOp::Select) return get(*step.operands[first.as_bool() ? 1 : 2]);
+    const std::array operands = {first, get(*step.operands.back())};
+    return evaluate(step.op, std::span(operands).first(step.operands.size()));
+  }
+
+  Scalar load(const Step& step) {
+    const Tensor& tensor = inputs_[step.id];
+    int64_t offset = 0;
+    for (size_t axis = 0; axis < step.operands.size(); ++axis) {
+      const int64_t subscript = get(*step.operands[axis]).as_int();
+      HEDDLE_ASSERT(subscript >= 0 && subscript < tensor.shape()[axis]);
+      offset = offset * tensor.shape()[axis] + subscript;
+    }
+    return tensor.at(offset);
+  }
+
+  static Scalar check(Scalar subscript, int64_t extent) {
+    if (subscript.as_int() >= 0 && subscript.as_int() < extent) return subscript;
+    throw IndexError(fmt::format("an index is out of range: {} is not in [0, {})", subscript.as_int(), extent));
+  }
+
+  const Shape& extents_;
+  const std::vector<Tensor>& inputs_;
+  std::vector<Step> steps_;
+  Shape point_;
+  std::vector<int64_t> moved_;  // By level: when that index or one outside it last moved.
+  int64_t clock_ = 1;
+};
+
+Scalar reduce(Interpreter& body, ReduceOp op, int64_t steps, DType dtype) {
+  const DType wide = is_float(dtype) ? DType::F64 : dtype;
+  const ScalarOp combine = combiner(op);
+  Scalar total = identity(op, wide);
+  for (int64_t step = 0; step < steps; ++step) total = evaluate(combine, std::array{total, body.next().to(wide)});
+  return total;
+}
+
+}  // namespace
+
+Tensor evaluate(const Statement& statement, const TensorType& type, const std::vector<Tensor>& inputs) {
+  Shape extents = type.shape;
+  extents.insert(extents.end(), statement.reduced.begin(), statement.reduced.end());
+  Interpreter body(statement.body, extents, inputs);
+  Tensor result(type);
+  const int64_t size = type.size(), steps = element_count(statement.reduced);
+  for (int64_t i = 0; i < size; ++i) {
+    result.set(i, statement.reduction ? reduce(body, *statement.reduction, steps, type.dtype) : body.next());
+  }
+  return result;
+}
+
+}  // namespace heddle

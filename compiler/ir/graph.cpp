@@ -1,0 +1,159 @@
+#include "compiler/ir/graph.h"
+
+#include <algorithm>
+#include <numeric>
+#include <ranges>
+
+#include "compiler/ir/op.h"
+
+namespace heddle {
+namespace {
+
+std::span<Value* const> group(const Values& values, const std::vector<int>& counts, size_t parameter) {
+  return std::span(values).subspan(std::accumulate(counts.begin(), counts.begin() + parameter, 0), counts[parameter]);
+}
+
+bool is_const_output(const Node& node, int position) {
+  if (node.has_side_effect() || node.is_random()) return false;
+  // A definition may need less than all of its operands: Shape needs none.
+  if (const auto* call = node.as<Call>(); call && call->definition->outputs()[position].value->is_const) return true;
+  return std::ranges::all_of(node.inputs, &Value::is_const);
+}
+
+}  // namespace
+
+std::span<Value* const> Node::operand(size_t parameter) const {
+  return group(inputs, std::get<Call>(operation).input_counts, parameter);
+}
+
+std::span<Value* const> Node::result(size_t parameter) const {
+  return group(outputs, std::get<Call>(operation).output_counts, parameter);
+}
+
+bool Node::has_side_effect() const {
+  const auto* call = as<Call>();
+  return call && (call->op->traits.side_effect || call->definition->has_side_effect());
+}
+
+bool Node::is_random() const {
+  const auto* call = as<Call>();
+  return call && (call->op->traits.random || call->definition->is_random());
+}
+
+Value* Graph::add_value(TensorType type) {
+  return values_.emplace_back(new Value{.type = std::move(type), .id = value_limit()}).get();
+}
+
+Value* Graph::add_input(std::string name, TensorType type) {
+  Value* value = add_value(std::move(type));
+  value->name = std::move(name);
+  value->position = static_cast<int>(inputs_.size());
+  return inputs_.emplace_back(value);
+}
+
+void Graph::add_output(std::string name, Value* value) {
+  ++value->output_uses;
+  outputs_.push_back({std::move(name), value});
+}
+
+Node* Graph::add_node(Operation operation, Values inputs, std::vector<TensorType> types, Origin origin) {
+  Node* node = nodes_.emplace_back(new Node).get();
+  node->operation = std::move(operation);
+  node->inputs = std::move(inputs);
+  node->origin = std::move(origin);
+  node->id = node_limit() - 1;
+  node->use_positions_.resize(node->inputs.size());
+  for (int i = 0; i < std::ssize(node->inputs); ++i) link(node, i);
+  for (int i = 0; i < std::ssize(types); ++i) {
+    Value* value = node->outputs.emplace_back(add_value(std::move(types[i])));
+    value->producer = node;
+    value->position = i;
+    value->is_const = is_const_output(*node, i);
+  }
+  side_effects_ += node->has_side_effect() ? 1 : 0;
+  random_nodes_ += node->is_random() ? 1 : 0;
+  return node;
+}
+
+void Graph::link(Node* node, int position) {
+  std::vector<Use>& uses = node->inputs[position]->uses;
+  node->use_positions_[position] = static_cast<int>(uses.size());
+  uses.push_back({node, position});
+}
+
+void Graph::unlink(Node* node, int position) {
+  std::vector<Use>& uses = node->inputs[position]->uses;
+  const int hole = node->use_positions_[position];
+  const Use last = uses.back();
+  uses[hole] = last;
+  last.node->use_positions_[last.position] = hole;
+  uses.pop_back();
+}
+
+void Graph::set_input(Node* node, int position, Value* value) {
+  unlink(node, position);
+  node->inputs[position] = value;
+  link(node, position);
+}
+
+void Graph::replace_uses(Value* from, Value* to) {
+  HEDDLE_ASSERT(from->type == to->type);
+  if (from == to) return;
+  while (!from->uses.empty()) set_input(from->uses.back().node, from->uses.back().position, to);
+  for (auto output = outputs_.begin(); from->output_uses > 0; ++output) {
+    if (output->value != from) continue;
+    output->value = to;
+    --from->output_uses;
+    ++to->output_uses;
+  }
+}
+
+void Graph::erase(Node* node) {
+  HEDDLE_ASSERT(!node->erased && std::ranges::none_of(node->outputs, &Value::is_used));
+  side_effects_ -= node->has_side_effect() ? 1 : 0;
+  random_nodes_ -= node->is_random() ? 1 : 0;
+  for (int i = 0; i < std::ssize(node->inputs); ++i) unlink(node, i);
+  node->erased = true;
+}
+
+std::vector<Node*> Graph::nodes() const {
+  std::vector<Node*> roots;
+  for (const auto& node : nodes_) {
+    if (!node->erased) roots.push_back(node.get());
+  }
+  std::ranges::sort(roots, {}, [](const Node* node) { return std::pair(node->origin.order, node->id); });
+
+  std::vector<Node*> order;
+  std::vector<bool> seen(nodes_.size());
+  std::vector<std::pair<Node*, size_t>> stack;
+  const auto visit = [&](Node* node) {
+    if (!node || seen[node->id]) return;
+    seen[node->id] = true;
+    stack.emplace_back(node, 0);
+  };
+  for (Node* root : roots) {
+    for (visit(root); !stack.empty();) {
+      auto& [node, next] = stack.back();
+      if (next < node->inputs.size()) {
+        visit(node->inputs[next++]->producer);
+      } else {
+        order.push_back(node);
+        stack.pop_back();
+      }
+    }
+  }
+  return order;
+}
+
+const Tensor* constant_of(const Value* value) {
+  const auto* constant = value->producer ? value->producer->as<Constant>() : nullptr;
+  return constant ? &constant->tensor : nullptr;
+}
+
+void remove_dead_nodes(Graph& graph) {
+  for (const std::vector<Node*> nodes = graph.nodes(); Node* node : std::views::reverse(nodes)) {
+    if (!node->has_side_effect() && std::ranges::none_of(node->outputs, &Value::is_used)) graph.erase(node);
+  }
+}
+
+}  // namespace heddle

@@ -1,0 +1,109 @@
+#include "compiler/ir/printer.h"
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+#include <unordered_set>
+
+#include "compiler/ir/op.h"
+#include "compiler/ir/term_printer.h"
+#include "compiler/kernel.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+std::string spelled(std::string_view name) {
+  const auto is_plain = [](unsigned char c) { return std::isalnum(c) || c == '_' || c == '.' || c == '/'; };
+  return std::ranges::all_of(name, is_plain) ? std::string(name) : quote(name);
+}
+
+class Printer {
+ public:
+  explicit Printer(const Graph& graph) : graph_(graph), names_(graph.value_limit()) {}
+
+  std::string print() {
+    std::string text = fmt::format("graph({}) {{\n", declare(graph_.inputs()));
+    for (const Node* node : graph_.nodes()) {
+      const std::string outputs = declare(node->outputs);
+      const std::string operation = std::visit([&](const auto& kind) { return show(kind, *node); }, node->operation);
+      const std::string scope = node->origin.scope.empty() ? "" : " in " + quote(node->origin.scope);
+      text += fmt::format("  {}{}{}{}\n", outputs, outputs.empty() ? "" : " = ", operation, scope);
+    }
+    const std::string outputs = join(graph_.outputs(), ", ", [&](const Output& output) {
+      const std::string& value = names_[output.value->id];
+      return value == "%" + spelled(output.name) ? value : fmt::format("{} as {}", value, spelled(output.name));
+    });
+    return fmt::format("{}{}  return {}\n}}\n", kernel_texts_, text, outputs);
+  }
+
+ private:
+  std::string declare(const Values& values) {
+    return join(values, ", ", [&](const Value* value) {
+      std::string name = value->name;
+      while (name.empty() || !taken_.insert(name).second) {
+        name = fmt::format("{}{}{}", value->name, value->name.empty() ? "" : ".", counters_[value->name]++);
+      }
+      names_[value->id] = "%" + spelled(name);
+      return fmt::format("{}: {}", names_[value->id], to_string(value->type));
+    });
+  }
+
+  std::string refer(std::span<Value* const> values) const {
+    return join(values, ", ", [&](const Value* value) { return names_[value->id]; });
+  }
+
+  std::string show(const Call& call, const Node& node) const {
+    const Op& op = *call.op;
+    std::vector<std::string> parts;
+    for (size_t i = 0; i < op.inputs.size(); ++i) {
+      const std::string values = refer(node.operand(i));
+      parts.push_back(op.inputs[i].arity == Arity::List ? "[" + values + "]" : values.empty() ? "_" : values);
+    }
+    while (!parts.empty() && parts.back() == "_") parts.pop_back();
+    for (size_t i = 0; i < op.attributes.size(); ++i) {
+      const auto& [name, type, fallback, required] = op.attributes[i];
+      const bool has_default = !std::holds_alternative<std::monostate>(fallback);
+      if (same_attribute(call.attributes[i], has_default ? convert(fallback, type) : fallback)) continue;
+      parts.push_back(fmt::format("{}={}", spelled(name), to_string(call.attributes[i])));
+    }
+    return fmt::format("{}({})", spelled(op.name), join(parts, ", "));
+  }
+
+  static std::string show(const Constant& constant, const Node&) {
+    const std::string text = to_string(Attribute(constant.tensor));
+    return "constant " + text.substr(text.find('{'));
+  }
+
+  std::string show(const Statement& statement, const Node& node) const {
+    TermPrinter terms({&statement.body, 1}, [&](int id) { return names_[node.inputs[id]->id]; });
+    std::string text = terms.print(statement.body);
+    if (statement.reduction) {
+      int id = node.outputs[0]->rank();
+      const std::string bounds =
+          join(statement.reduced, ", ", [&](int64_t extent) { return fmt::format("i{} < {}", id++, extent); });
+      text = fmt::format("{}({}: {})", name_of(*statement.reduction), bounds, text);
+    }
+    const std::vector<std::string> definitions = terms.take_definitions();
+    return definitions.empty() ? text : fmt::format("{} where {}", text, join(definitions, "; "));
+  }
+
+  std::string show(const KernelCall& call, const Node& node) {
+    const auto [entry, is_new] = kernels_.try_emplace(to_string(*call.kernel), kernels_.size());
+    if (is_new) kernel_texts_ += fmt::format("kernel @{} = {}\n", entry->second, entry->first);
+    return fmt::format("@{}({})", entry->second, refer(node.inputs));
+  }
+
+  const Graph& graph_;
+  std::vector<std::string> names_;
+  std::unordered_set<std::string> taken_;
+  std::map<std::string, int> counters_;
+  std::map<std::string, size_t> kernels_;
+  std::string kernel_texts_;
+};
+
+}  // namespace
+
+std::string to_string(const Graph& graph) { return Printer(graph).print(); }
+
+}  // namespace heddle

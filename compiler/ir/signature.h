@@ -1,0 +1,18 @@
+// Matching a request against its op's signature.
+#pragma once
+
+#include "compiler/ir/op.h"
+
+namespace heddle {
+
+struct BoundRequest {
+  Call call;  // With no definition yet.
+  std::vector<std::variant<Value*, Tensor>> inputs;
+  std::vector<std::string> output_names;
+};
+
+// Upgrades the request, fills in defaults and gives literals their dtypes. An error has a location only if it is about
+// an attribute that has one.
+BoundRequest bind_signature(Request request);
+
+}  // namespace heddle

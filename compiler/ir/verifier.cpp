@@ -1,0 +1,92 @@
+#include "compiler/ir/verifier.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "compiler/ir/op.h"
+#include "compiler/kernel.h"
+
+namespace heddle {
+namespace {
+
+void require(bool condition, const Node& node, std::string_view fault) {
+  if (!condition) fail_internal("invalid IR at node {} ({}): {}", node.id, node.origin.label, fault);
+}
+
+void check(const Call& call, const Node& node) {
+  const auto total = [](const std::vector<int>& counts) { return std::accumulate(counts.begin(), counts.end(), 0); };
+  require(call.attributes.size() == call.op->attributes.size() && total(call.input_counts) == std::ssize(node.inputs) &&
+              total(call.output_counts) == std::ssize(node.outputs),
+          node, "it does not fit its signature");
+  const Graph& definition = *call.definition;
+  const auto type_of = [](const Output& output) -> const TensorType& { return output.value->type; };
+  require(std::ranges::equal(node.inputs, definition.inputs(), {}, &Value::type, &Value::type) &&
+              std::ranges::equal(node.outputs, definition.outputs(), {}, &Value::type, type_of),
+          node, "its types are not its definition's");
+}
+
+void check(const Constant& constant, const Node& node) {
+  require(node.inputs.empty() && node.outputs.size() == 1 && node.outputs[0]->type == constant.tensor.type(), node,
+          "its type is not its tensor's");
+}
+
+void check(const Statement& statement, const Node& node) {
+  require(node.outputs.size() == 1 && statement.body.dtype() == widened(node.outputs[0]->dtype()), node,
+          "its body has the wrong dtype");
+  require(statement.reduction.has_value() != statement.reduced.empty(), node, "its reduction has no axes");
+  Shape extents = node.outputs[0]->shape();
+  extents.insert(extents.end(), statement.reduced.begin(), statement.reduced.end());
+  require(element_count(extents) > 0, node, "it is empty");
+  for (const Term term : subterms(statement.body)) {
+    require(term.kind() != TermKind::Local, node, "it uses a local");
+    if (term.kind() == TermKind::Index) {
+      require(term.id() < std::ssize(extents) && term.extent() == extents[term.id()], node, "an index is not its own");
+    } else if (term.kind() == TermKind::Read) {
+      require(term.id() < std::ssize(node.inputs) && node.inputs[term.id()]->dtype() == term.dtype() &&
+                  node.inputs[term.id()]->rank() == std::ssize(term.operands()),
+              node, "a read does not fit its input");
+    }
+  }
+}
+
+void check(const KernelCall& call, const Node& node) {
+  const Kernel& kernel = *call.kernel;
+  const auto holds = [](const Buffer& buffer, const Value* value) {
+    return buffer.dtype == value->dtype() && buffer.size == value->type.size();
+  };
+  require(std::ranges::equal(kernel.inputs, node.inputs, holds) &&
+              std::ranges::equal(kernel.outputs, node.outputs, holds) && kernel.site_count == std::ssize(call.sites),
+          node, "its values are not its kernel's buffers");
+  for (const Term term : subterms(roots_of(kernel))) {
+    if (term.kind() == TermKind::Checked) require(term.id() < kernel.site_count, node, "a check has no site");
+    if (term.kind() != TermKind::Read) continue;
+    require(term.id() < std::ssize(kernel.inputs) && kernel.inputs[term.id()].dtype == term.dtype() &&
+                term.operands().size() == 1,
+            node, "a read does not fit its buffer");
+  }
+}
+
+}  // namespace
+
+void verify(const Graph& graph) {
+  std::vector<bool> defined(graph.value_limit());
+  const auto is_defined = [&](const Value* value) {
+    return value->id < graph.value_limit() && graph.value(value->id) == value && defined[value->id];
+  };
+  for (const Value* input : graph.inputs()) defined[input->id] = true;
+  for (const Node* node : graph.nodes()) {
+    require(!node->erased, *node, "it is erased but still used");
+    require(std::ranges::all_of(node->inputs, is_defined), *node, "an input is foreign, or on a cycle");
+    for (const Value* output : node->outputs) {
+      const auto is_real = [&](Use use) { return !use.node->erased && use.node->inputs[use.position] == output; };
+      require(output->producer == node && std::ranges::all_of(output->uses, is_real), *node, "its uses are wrong");
+      defined[output->id] = true;
+    }
+    std::visit([&](const auto& operation) { check(operation, *node); }, node->operation);
+  }
+  for (const Output& output : graph.outputs()) {
+    if (!is_defined(output.value)) fail_internal("invalid IR: the output {} is not defined", output.name);
+  }
+}
+
+}  // namespace heddle
