@@ -1,0 +1,114 @@
+// Ops that read at subscripts which other tensors hold.
+
+#include "compiler/ops/builtin/definition.h"
+#include "compiler/ops/builtin/families.h"
+#include "compiler/ops/builtin/statements.h"
+
+namespace heddle::builtin {
+namespace {
+
+void gather(Expansion& e) {
+  const Value *x = e.input(0), *indices = e.input(1);
+  const int axis = axis_of(e), after = axis + indices->rank();
+  const Shape shape = joined(joined(part(x->shape(), 0, axis), indices->shape()), from(x->shape(), axis + 1));
+  e.set_output(0, e.map({x->dtype(), shape}, [&](const Terms& i) {
+    const Term chosen = user_index(read(indices, part(i, axis, after)), x->shape()[axis]);
+    return read(x, joined(joined(part(i, 0, axis), {chosen}), from(i, after)));
+  }));
+}
+
+// The indices of GatherElements and ScatterElements cover at most the data, but for the axis.
+const Value* element_indices(const Expansion& e, int axis) {
+  const Value *x = e.input(0), *indices = of_rank(e, 1, x->rank());
+  for (int other = 0; other < x->rank(); ++other) {
+    if (other == axis || indices->shape()[other] <= x->shape()[other]) continue;
+    fail_input("expected axis {} of 'indices' to have size at most {}, found {}", other, x->shape()[other],
+               indices->shape()[other]);
+  }
+  return indices;
+}
+
+void gather_elements(Expansion& e) {
+  const int axis = axis_of(e);
+  const Value *x = e.input(0), *indices = element_indices(e, axis);
+  e.set_output(0, e.map({x->dtype(), indices->shape()}, [&](const Terms& i) {
+    return read(x, with(i, axis, user_index(read(indices, i), x->shape()[axis])));
+  }));
+}
+
+// The addressing of GatherND and ScatterND: the last axis of the indices holds the subscripts of a slice of the data.
+struct Slices {
+  const Value *data, *indices;
+  int batch;
+
+  Slices(const Expansion& e, int64_t batch_dims) : data(of_rank_at_least(e, 0, 1)), indices(of_rank_at_least(e, 1, 1)) {
+    batch = in_range("'batch_dims'", batch_dims, 0, std::min(data->rank(), indices->rank()) - 1);
+    in_range("the last dim of 'indices'", indices->shape().back(), 0, data->rank() - batch);
+    of_shape(e, 1, joined(part(data->shape(), 0, batch), from(indices->shape(), batch)));
+  }
+
+  Shape shape() const {
+    return joined(part(indices->shape(), 0, indices->rank() - 1), from(data->shape(), batch + indices->shape().back()));
+  }
+
+  Terms subscripts(const Terms& i) const {
+    const Terms slice = part(i, 0, indices->rank() - 1);
+    Terms at = part(i, 0, batch);
+    for (int n = 0; n < indices->shape().back(); ++n) {
+      at.push_back(user_index(read(indices, joined(slice, {n})), data->shape()[batch + n]));
+    }
+    return joined(at, from(i, slice.size()));
+  }
+};
+
+void gather_nd(Expansion& e) {
+  const Slices slices(e, integer(e, "batch_dims"));
+  e.set_output(0, e.map({slices.data->dtype(), slices.shape()},
+                        [&](const Terms& i) { return read(slices.data, slices.subscripts(i)); }));
+}
+
+void reverse_sequence(Expansion& e) {
+  const Value* x = of_rank_at_least(e, 0, 2);
+  const Axes axes = resolve_axes({integer(e, "batch_axis"), integer(e, "time_axis")}, x->rank());
+  const int batch = axes[0], time = axes[1];
+  const Value* lengths = of_shape(e, 1, {x->shape()[batch]});
+  e.set_output(0, e.map(x->type, [&](const Terms& i) {
+    const Term length = checked(read(lengths, {i[batch]}), x->shape()[time] + 1);
+    return read(x, with(i, time, select(lt(i[time], length), maximum(length - 1 - i[time], 0), i[time])));
+  }));
+}
+
+// Each element of the cache looks for the update that lands on it, so this needs no scatter.
+void tensor_scatter(Expansion& e) {
+  const Value *cache = of_rank_at_least(e, 0, 2), *update = of_rank(e, 1, cache->rank());
+  const int axis = in_range("'axis'", axis_of(e), 1);
+  const int64_t capacity = cache->shape()[axis];
+  const int64_t length = in_range("the length of 'update'", update->shape()[axis], 0, capacity);
+  of_shape(e, 1, with(cache->shape(), axis, length));
+  const Value* starts = of_shape(e, 2, {cache->shape()[0]});
+  const bool circular = option(e, "mode", {"linear", "circular"}) == 1;
+  e.set_output(0, e.map(cache->type, [&](const Terms& i) {
+    if (length == 0) return read(cache, i);
+    const Term start = starts != nullptr ? read(starts, {i[0]}) : Term(0);
+    const Term offset = circular ? floor_mod(i[axis] - floor_mod(start, capacity), capacity)
+                                 : i[axis] - checked(start, capacity - length + 1);
+    return select(inside(offset, length), read(update, with(i, axis, offset)), read(cache, i));
+  }));
+}
+
+constexpr Definition kOps[] = {
+    {"Gather", "data indices:index -> output; axis=0", "The slices along an axis that the indices name.", gather},
+    {"GatherElements", "data indices:index -> output; axis=0", "One element along an axis for each index.",
+     gather_elements},
+    {"GatherND", "data indices:index -> output; batch_dims=0", "One slice for each tuple of indices.", gather_nd},
+    {"ReverseSequence", "input sequence_lens:i64 -> Y; batch_axis=1 time_axis=0",
+     "Reverses the start of each sequence in a batch.", reverse_sequence},
+    {"TensorScatter", "past_cache:any update:=past_cache write_indices?:i64 -> present_cache; axis=-2 mode=linear",
+     "Writes an update into a cache, from one position for each batch entry.", tensor_scatter},
+};
+
+}  // namespace
+
+void add_gathers(Registry& registry) { add_all(registry, kOps); }
+
+}  // namespace heddle::builtin

@@ -1,0 +1,67 @@
+// Matrix products. Each is one sum of a product of two reads, which is how fusion knows a contraction.
+
+#include "compiler/ops/builtin/products.h"
+
+#include "compiler/ops/builtin/definition.h"
+#include "compiler/ops/builtin/families.h"
+#include "compiler/ops/builtin/statements.h"
+
+namespace heddle::builtin {
+namespace {
+
+void check_inner_dims(int64_t columns, int64_t rows) {
+  if (columns != rows) fail_input("expected the inner dims to agree, found {} and {}", columns, rows);
+}
+
+void matmul(Expansion& e) { e.set_output(0, matrix_product(e, e.input(0), e.input(1), e.input(0)->dtype())); }
+
+void gemm(Expansion& e) {
+  const Value *a = of_rank(e, 0, 2), *b = of_rank(e, 1, 2);
+  const int flip_a = flag(e, "transA") ? 1 : 0, flip_b = flag(e, "transB") ? 1 : 0;
+  check_inner_dims(a->shape()[1 - flip_a], b->shape()[flip_b]);
+  const Shape shape = {a->shape()[flip_a], b->shape()[1 - flip_b]};
+  const double alpha = e.get<double>("alpha"), beta = e.get<double>("beta");
+  const Value* c = broadcasting_to(e, 2, shape);
+  const bool adds = c != nullptr && beta != 0, is_plain = alpha == 1 && !adds;
+  Value* product =
+      e.reduce({is_plain ? a->dtype() : widened(a->dtype()), shape}, ReduceOp::Sum, {b->shape()[flip_b]},
+               [&](const Terms& i, const Terms& k) {
+                 return read(a, with(Terms{k[0], k[0]}, flip_a, i[0])) * read(b, with(Terms{i[1], i[1]}, flip_b, k[0]));
+               });
+  if (is_plain) return e.set_output(0, product);
+  const DType dtype = alpha == 1 && beta == 1 ? product->dtype() : real_dtype(a->dtype());
+  const auto scaled = [&](Term x, double factor) {
+    return factor == 1 ? cast(x, dtype) : cast(x, dtype) * real(factor, dtype);
+  };
+  e.set_output(0, e.map({a->dtype(), shape}, [&](const Terms& i) {
+    const Term y = scaled(read(product, i), alpha);
+    return adds ? y + scaled(read_broadcast(c, i), beta) : y;
+  }));
+}
+
+constexpr Definition kOps[] = {
+    {"MatMul", "A:number B:=A -> Y", "The matrix product, with NumPy's rules for vectors and batches.", matmul},
+    {"Gemm", "A:number B:=A C?:=A -> Y; alpha=1.0 beta=1.0 transA=0 transB=0", "alpha * A B + beta * C.", gemm},
+};
+
+}  // namespace
+
+Value* matrix_product(Builder& builder, const Value* a, const Value* b, DType dtype) {
+  if (a->rank() == 0 || b->rank() == 0) fail_input("expected operands of rank 1 or more, found a scalar");
+  const auto batch_of = [](const Value* x) { return part(x->shape(), 0, std::max(x->rank() - 2, 0)); };
+  const bool has_rows = a->rank() > 1, has_columns = b->rank() > 1;
+  const int64_t inner = a->shape().back();
+  check_inner_dims(inner, b->shape()[has_columns ? b->rank() - 2 : 0]);
+  Shape shape = common_shape(batch_of(a), batch_of(b));
+  const size_t batch = shape.size();
+  if (has_rows) shape.push_back(a->shape()[a->rank() - 2]);
+  if (has_columns) shape.push_back(b->shape().back());
+  return builder.reduce({dtype, shape}, ReduceOp::Sum, {inner}, [&](const Terms& i, const Terms& k) {
+    const Term left = read_broadcast(a, joined(part(i, 0, has_rows ? batch + 1 : batch), k));
+    return left * read_broadcast(b, has_columns ? joined(part(i, 0, batch), {k[0], i.back()}) : k);
+  });
+}
+
+void add_products(Registry& registry) { add_all(registry, kOps); }
+
+}  // namespace heddle::builtin

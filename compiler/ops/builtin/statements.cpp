@@ -1,0 +1,136 @@
+#include "compiler/ops/builtin/statements.h"
+
+#include <algorithm>
+#include <span>
+
+namespace heddle::builtin {
+namespace {
+
+struct Piece {
+  const Value* value;
+  int64_t start;
+};
+
+// A binary search, so that a long list makes a shallow term.
+Term read_pieces(std::span<const Piece> pieces, int axis, const Terms& i) {
+  if (pieces.size() == 1) return read(pieces[0].value, with(i, axis, i[axis] - pieces[0].start));
+  const size_t half = pieces.size() / 2;
+  const Term low = read_pieces(pieces.first(half), axis, i);
+  return select(lt(i[axis], pieces[half].start), low, read_pieces(pieces.subspan(half), axis, i));
+}
+
+}  // namespace
+
+Shape joined(Shape a, const Shape& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+Terms joined(Terms a, const Terms& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+Shape with(Shape shape, int axis, int64_t dim) {
+  shape[axis] = dim;
+  return shape;
+}
+
+Terms with(Terms subscripts, int axis, Term subscript) {
+  subscripts[axis] = subscript;
+  return subscripts;
+}
+
+Element elements_of(const Value* value) {
+  return [value](const Terms& i) { return read(value, i); };
+}
+
+Value* reshaped(Builder& b, Value* value, const Shape& shape) {
+  if (shape == value->shape()) return value;
+  return b.map({value->dtype(), shape},
+               [&](const Terms& i) { return read(value, unflatten(flatten(i, shape), value->shape())); });
+}
+
+Value* converted(Builder& b, Value* value, DType dtype) {
+  return dtype == value->dtype() ? value : b.map({dtype, value->shape()}, elements_of(value));
+}
+
+Value* filled(Builder& b, const Shape& shape, Scalar value) {
+  return b.map({value.dtype(), shape}, [&](const Terms&) { return Term(value); });
+}
+
+Value* concatenated(Builder& b, const Values& pieces, int axis) {
+  if (pieces.size() == 1) return pieces[0];
+  std::vector<Piece> present;
+  int64_t length = 0;
+  for (const Value* piece : pieces) {
+    if (piece->shape()[axis] != 0) present.push_back({piece, length});
+    length = in_range("the joined axis", length + piece->shape()[axis], 0);
+  }
+  return b.map({pieces[0]->dtype(), with(pieces[0]->shape(), axis, length)},
+               [&](const Terms& i) { return read_pieces(present, axis, i); });
+}
+
+Value* reduce_axes(Builder& b, ReduceOp op, const TensorType& type, const Axes& axes, const Element& element,
+                   bool keep_dims) {
+  const auto is_reduced = [&](int axis) { return std::ranges::count(axes, axis) != 0; };
+  Shape shape, extents;
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    (is_reduced(axis) ? extents : shape).push_back(type.shape[axis]);
+    if (is_reduced(axis) && keep_dims) shape.push_back(1);
+  }
+  if (axes.empty()) return b.map(type, element);
+  return b.reduce({type.dtype, shape}, op, extents, [&](const Terms& i, const Terms& k) {
+    Terms whole;
+    size_t reduced = 0;
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      whole.push_back(is_reduced(axis) ? k[reduced++] : i[keep_dims ? axis : axis - reduced]);
+    }
+    return element(whole);
+  });
+}
+
+int64_t reduced_count(const Shape& shape, const Axes& axes) {
+  int64_t total = 1;
+  for (const int axis : axes) total *= shape[axis];
+  return total;
+}
+
+Value* extreme_position(Builder& b, ReduceOp op, const Value* value, int axis, bool last, bool keep_dims) {
+  const int64_t extent = value->shape()[axis];
+  const Value* best = reduce_axes(b, op, value->type, {axis}, elements_of(value));
+  const auto position = [&](const Terms& i) {
+    const Term x = read(value, i);
+    return select(eq(x, read_broadcast(best, i)) | is_nan(x), i[axis], last ? Term(0) : Term(extent - 1));
+  };
+  return reduce_axes(b, last ? ReduceOp::Max : ReduceOp::Min, {DType::I64, value->shape()}, {axis}, position,
+                     keep_dims);
+}
+
+Exponentials exponentials(Builder& b, const Value* x, const Axes& axes) {
+  const TensorType wide{widened(x->dtype()), x->shape()};
+  Value* max = reduce_axes(b, ReduceOp::Max, wide, axes, elements_of(x));
+  Value* values =
+      b.map(wide, [&](const Terms& i) { return apply(ScalarOp::Exp, read(x, i) - read_broadcast(max, i)); });
+  return {max, values, reduce_axes(b, ReduceOp::Sum, wide, axes, elements_of(values))};
+}
+
+Value* softmax(Builder& b, const Value* x, const Axes& axes, DType dtype) {
+  const Exponentials exp = exponentials(b, x, axes);
+  return b.map({dtype, x->shape()}, [&](const Terms& i) { return read(exp.values, i) / read_broadcast(exp.sum, i); });
+}
+
+Value* log_softmax(Builder& b, const Value* x, const Axes& axes, DType dtype) {
+  const Exponentials exp = exponentials(b, x, axes);
+  const Value* log_sum = b.map(exp.sum->type, [&](const Terms& i) { return apply(ScalarOp::Log, read(exp.sum, i)); });
+  return b.map({dtype, x->shape()},
+               [&](const Terms& i) { return read(x, i) - read_broadcast(exp.max, i) - read_broadcast(log_sum, i); });
+}
+
+Term user_index(Term index, int64_t extent) {
+  if (extent == 0) fail_input("an empty axis can't be indexed");
+  const Term wide = cast(index, DType::I64);
+  return checked(select(lt(wide, 0), wide + extent, wide), extent);
+}
+
+}  // namespace heddle::builtin

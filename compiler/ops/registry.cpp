@@ -1,0 +1,35 @@
+#include "compiler/ops/registry.h"
+
+#include "compiler/ops/builtin/families.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+
+const Registry& Registry::builtins() {
+  static const Registry registry = [] {
+    Registry ops;
+    for (const builtin::Family& family : builtin::kFamilies) family.add(ops);
+    return ops;
+  }();
+  return registry;
+}
+
+void Registry::add(Op op) {
+  std::string name = op.name;
+  const bool is_new = ops_.emplace(std::move(name), std::make_shared<const Op>(std::move(op))).second;
+  HEDDLE_ASSERT(is_new);
+}
+
+std::shared_ptr<const Op> Registry::find(std::string_view name) const {
+  const auto found = ops_.find(name);
+  return found == ops_.end() ? nullptr : found->second;
+}
+
+std::shared_ptr<const Op> Registry::get(std::string_view name, const Location& location) const {
+  if (auto op = find(name)) return op;
+  std::vector<std::string> names;
+  for (const auto& entry : ops_) names.push_back(entry.first);
+  fail_input(location, "unknown op {}{}", quote(name), suggestion(name, names));
+}
+
+}  // namespace heddle
