@@ -1,4 +1,5 @@
 find_package(doctest REQUIRED)
+include(${PROJECT_SOURCE_DIR}/scripts/cmake/Python.cmake)
 
 # Tests are not optimised: they spend their time in the layers, and compile three times as fast.
 add_compile_options(-O0)
@@ -8,7 +9,8 @@ add_library(test_support STATIC ${support_sources})
 target_link_libraries(test_support PUBLIC heddle_runtime doctest::doctest)
 target_compile_definitions(test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 set_source_files_properties(support/paths.cpp PROPERTIES COMPILE_DEFINITIONS
-  "SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";BUILD_DIR=\"${PROJECT_BINARY_DIR}\";PTXAS=\"${CUDA_PTXAS}\"")
+  "SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";BUILD_DIR=\"${PROJECT_BINARY_DIR}\";PTXAS=\"${CUDA_PTXAS}\";\
+PYTHON=\"${HEDDLE_PYTHON}\";C_COMPILER=\"${CMAKE_C_COMPILER}\"")
 
 # Declares NAME_tests from the sources in the folder NAME, linked with one layer.
 function(heddle_tests name layer)
@@ -20,6 +22,12 @@ function(heddle_tests name layer)
   endif()
 endfunction()
 
+# Declares a test from a Python script and its arguments. Label it `models` if it downloads one.
+function(heddle_python_test name script)
+  add_test(NAME ${name} COMMAND ${HEDDLE_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+endfunction()
+
+heddle_python_test(layers layers_test.py)
 heddle_tests(runtime runtime)
 heddle_tests(emulator runtime)
 heddle_tests(compiler compiler)
