@@ -101,7 +101,7 @@ constexpr bool is_comparison(Operator op) { return op >= Operator::Equal && op <
 
 struct Expression;
 
-// An index that a statement or a reduction declares: `i`, `i < n` or, on the left of a statement, `...`.
+// An index that a statement or a reduction declares: `i`, `i < n` or `...`.
 struct IndexSpec {
   std::string name;
   std::vector<Expression> bound;  // None or one.

@@ -222,11 +222,11 @@ class Parser {
     return tree;
   }
 
-  // A statement's indices end with ']' and may hold `...`; a reduction's end with ':'.
+  // A statement's indices end with ']', and a reduction's with ':'.
   void indices(Tree& owner, std::string_view closer) {
     do {
       IndexSpec index{.name = peek().text, .location = peek().location};
-      if (peek().kind != Token::Kind::Name && !(peek().is("...") && closer == "]")) expected("the name of an index");
+      if (peek().kind != Token::Kind::Name && !peek().is("...")) expected("the name of an index");
       ++at_;
       if (std::ranges::count(owner.root.indices, index.name, &IndexSpec::name) > 0) {
         fail_input(index.location, "{} appears twice among these indices", quote(index.name));

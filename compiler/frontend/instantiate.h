@@ -23,8 +23,21 @@ Definitions instantiate_graph(Builder& builder, const Registry& registry, std::s
 // For a `body` or a `replace`, whose operands and `$` expressions may read `given`: values, lists, absent operands and
 // attributes. Where a node defines a given name again, operands mean the new value and `$` expressions the given one.
 // The nodes take the scope, order and location of builder.origin, but errors point to where they are written.
-// Returns what the nodes define. After an error, some of the nodes may have been added.
+// A name may be written with the `?` or `*` that it has in a signature. Returns what the nodes define. After an error,
+// some of the nodes may have been added.
 Definitions instantiate(Builder& builder, const Registry& registry, std::span<const NodeSpec> nodes,
                         const Environment& given);
+
+// The names that a node defines, in order.
+std::vector<std::string_view> outputs_of(const NodeSpec& node);
+// "xs" for "xs*" and "b" for "b?".
+std::string_view without_suffix(std::string_view name);
+
+// The nodes that the named values or a side effect depend on.
+std::vector<NodeSpec> needed_nodes(const Registry& registry, std::span<const NodeSpec> nodes,
+                                   std::vector<std::string> names);
+
+// Throws an InputError unless the name stands for one value.
+Value* value_named(const Definitions& defined, const NameSpec& name);
 
 }  // namespace heddle

@@ -12,7 +12,6 @@
 namespace heddle {
 namespace {
 
-constexpr int kMaxNesting = 64;
 constexpr int64_t kMaxExpansion = 200'000;
 
 uint64_t hash_of(const Call& call, const Values& arguments) {
@@ -156,7 +155,7 @@ Builder::Resolved Builder::resolve_operands(Request request) {
 }
 
 std::shared_ptr<const Graph> Builder::define(const Call& call, const Values& arguments) {
-  if (depth_ >= kMaxNesting) fail_input("ops nest more than {} deep", kMaxNesting);
+  if (depth_ >= kMaxOpNesting) fail_input("ops nest more than {} deep", kMaxOpNesting);
   if (!outer_) cache_->expanded = 0;
   const int64_t start = cache_->expanded;
   const uint64_t hash = hash_of(call, arguments);

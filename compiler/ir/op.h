@@ -16,6 +16,7 @@ class Expansion;
 
 inline constexpr int kDefaultOpset = 24;
 inline constexpr int kLatestOpset = 26;
+inline constexpr int kMaxOpNesting = 64;
 
 enum class Arity : uint8_t { One, Optional, List };
 
@@ -25,6 +26,8 @@ struct Parameter {
   std::vector<DType> dtypes;  // Empty takes any.
   // Operands of one group agree in dtype, as do the entries of a list in a group. -1 is none.
   int group = -1;
+  // For an output: the position of the input whose place it takes. It is absent if that is, or as long a list.
+  std::optional<size_t> in_place;
 };
 
 // Parses "A:number B:=A C?:=A axes?:i64". After a name, `?` is optional and `*` is a list. After the colon come dtypes

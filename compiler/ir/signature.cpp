@@ -189,8 +189,14 @@ void bind_outputs(const Op& op, std::vector<OutputName> given, BoundRequest& bou
         names.push_back(std::get<std::string>(entry));
       }
     }
+    // One name stands for all that an in-place output has, which may be nothing.
+    const bool follows_input =
+        parameter.in_place && (names.size() == before + 1 || !bound.call.input_counts[*parameter.in_place]);
+    if (follows_input)
+      names.resize(before + bound.call.input_counts[*parameter.in_place],
+                   names.empty() ? "" : std::string(names.back()));
     bound.call.output_counts.push_back(static_cast<int>(names.size() - before));
-    if (parameter.arity != Arity::One || names.size() > before) continue;
+    if (parameter.arity != Arity::One || names.size() > before || follows_input) continue;
     if (i >= given.size()) fail_count(op.outputs, "output", given.size());
     fail_input("the output {} is not optional", quote(parameter.name));
   }

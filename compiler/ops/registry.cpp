@@ -14,9 +14,11 @@ const Registry& Registry::builtins() {
   return registry;
 }
 
-void Registry::add(Op op) {
-  std::string name = op.name;
-  const bool is_new = ops_.emplace(std::move(name), std::make_shared<const Op>(std::move(op))).second;
+void Registry::add(Op op) { add(std::make_shared<const Op>(std::move(op))); }
+
+void Registry::add(std::shared_ptr<const Op> op) {
+  std::string name = op->name;
+  const bool is_new = ops_.emplace(std::move(name), std::move(op)).second;
   HEDDLE_ASSERT(is_new);
 }
 

@@ -19,6 +19,7 @@ class Registry {
 
   // The name must be new.
   void add(Op op);
+  void add(std::shared_ptr<const Op> op);
   std::shared_ptr<const Op> find(std::string_view name) const;
   // Throws an InputError, with a spelling suggestion, if there is none.
   std::shared_ptr<const Op> get(std::string_view name, const Location& location = {}) const;

@@ -21,10 +21,9 @@ struct KernelSpec {
   Location location;
 };
 
-// What `infer` and `inplace` say about one output.
+// What `infer` says about one output.
 struct OutputSpec {
   std::optional<Expression> shape, dtype;
-  std::optional<size_t> in_place;  // The position of an input.
   Location location;
 };
 

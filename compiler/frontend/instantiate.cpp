@@ -1,0 +1,321 @@
+#include "compiler/frontend/instantiate.h"
+
+#include <algorithm>
+#include <queue>
+#include <set>
+
+#include "runtime/support/overloaded.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+// A name that a node reads.
+struct Mention {
+  std::string_view name;
+  const Location* location;
+  bool is_operand;  // Else it is in an expression.
+};
+
+void add_mentions(const Computed& expression, std::vector<Mention>& mentions) {
+  for (const Expression* name : free_names(*expression)) mentions.push_back({name->text, &name->location, false});
+}
+
+void add_mentions(const OperandSpec& operand, std::vector<Mention>& mentions) {
+  if (const auto* name = std::get_if<std::string>(&operand.value)) mentions.push_back({*name, &operand.location, true});
+  if (const auto* expression = std::get_if<Computed>(&operand.value)) add_mentions(*expression, mentions);
+  if (const auto* list = std::get_if<std::vector<OperandSpec>>(&operand.value)) {
+    for (const OperandSpec& item : *list) add_mentions(item, mentions);
+  }
+}
+
+std::vector<Mention> mentions_of(const NodeSpec& node) {
+  std::vector<Mention> mentions;
+  for (const OperandSpec& operand : node.inputs) add_mentions(operand, mentions);
+  for (const AttributeSpec& attribute : node.attributes) {
+    if (const auto* expression = std::get_if<Computed>(&attribute.value)) add_mentions(*expression, mentions);
+  }
+  return mentions;
+}
+
+std::string label_of(const NodeSpec& node) {
+  if (!node.name.empty()) return fmt::format("{} {}", node.op, quote(node.name));
+  const std::vector<std::string_view> outputs = outputs_of(node);
+  return outputs.empty() ? node.op : fmt::format("{} {}", node.op, quote(outputs.front()));
+}
+
+[[noreturn]] void fail_undefined(std::string_view name, const Location& location, const Definitions& defined,
+                                 std::vector<std::string> others = {}) {
+  for (const auto& definition : defined) others.push_back(definition.first);
+  std::ranges::sort(others);
+  fail_input(location, "nothing defines {}{}", quote(name), suggestion(name, others));
+}
+
+// A model may lack several ops, and its user wants to hear of them all at once.
+std::vector<std::shared_ptr<const Op>> find_ops(const Registry& registry, std::span<const NodeSpec> nodes) {
+  constexpr size_t kMostNotes = 100;
+  std::vector<std::shared_ptr<const Op>> ops;
+  std::optional<InputError> failure;
+  std::set<std::string_view> missing;
+  for (const NodeSpec& node : nodes) {
+    if (missing.size() > kMostNotes || missing.contains(node.op)) continue;
+    try {
+      ops.push_back(registry.get(node.op, node.location));
+    } catch (const InputError& error) {
+      missing.insert(node.op);
+      if (failure) failure->notes.push_back({error.location, "also, " + error.message});
+      if (!failure) failure = error;
+    }
+  }
+  if (failure) throw InputError(*failure);
+  return ops;
+}
+
+class Instantiator {
+ public:
+  // `given` is null for the nodes of a graph file.
+  Instantiator(Builder& builder, std::span<const NodeSpec> nodes, Definitions defined, const Environment* given)
+      : builder_(builder), inherited_(builder.origin), nodes_(nodes), defined_(std::move(defined)), given_(given) {}
+  ~Instantiator() { builder_.origin = inherited_; }
+
+  Definitions run(const Registry& registry) {
+    const auto ops = find_ops(registry, nodes_);
+    find_producers();
+    for (const size_t position : sorted(ops)) add(position, ops[position]);
+    return std::move(defined_);
+  }
+
+ private:
+  struct Edge {
+    size_t producer;
+    std::string_view name;  // Empty if it only keeps two side effects in order.
+  };
+  using Edges = std::vector<std::vector<Edge>>;  // What each node waits for.
+
+  std::string_view plain(std::string_view name) const { return given_ ? without_suffix(name) : name; }
+
+  void find_producers() {
+    producers_.reserve(nodes_.size());
+    for (size_t position = 0; position < nodes_.size(); ++position) {
+      for (const std::string_view name : outputs_of(nodes_[position])) {
+        const auto [first, is_new] = producers_.emplace(plain(name), position);
+        if (is_new && !defined_.contains(std::string(name))) continue;
+        InputError error(fmt::format("{} is defined twice", quote(name)), nodes_[position].location);
+        if (is_new) error.message += ": it is also an input or a constant";
+        if (!is_new) error.notes.push_back({nodes_[first->second].location, "it is first defined here"});
+        throw InputError(std::move(error));
+      }
+    }
+  }
+
+  const Datum* find(std::string_view name, bool is_operand) const {
+    const Datum* outer = given_ ? given_->find(name) : nullptr;
+    if (outer && !is_operand) return outer;
+    const auto own = defined_.find(std::string(name));
+    return own == defined_.end() ? outer : &own->second;
+  }
+
+  std::vector<Edge> dependencies(const NodeSpec& node) const {
+    std::vector<Edge> edges;
+    for (const auto& [written, location, is_operand] : mentions_of(node)) {
+      const std::string_view name = plain(written);
+      const auto producer = producers_.find(name);
+      if (producer != producers_.end() && (is_operand || !given_ || !given_->find(name))) {
+        edges.push_back({producer->second, name});
+      } else if (!find(name, is_operand) && (is_operand || !parse_dtype(name))) {
+        std::vector<std::string> others = given_ ? given_->names() : std::vector<std::string>();
+        for (const auto& other : producers_) others.emplace_back(other.first);
+        fail_undefined(name, *location, defined_, std::move(others));
+      }
+    }
+    return edges;
+  }
+
+  // File order, as far as the values allow.
+  std::vector<size_t> sorted(std::span<const std::shared_ptr<const Op>> ops) const {
+    Edges edges(nodes_.size());
+    std::vector<std::vector<size_t>> waiting(nodes_.size());
+    std::vector<size_t> unmet(nodes_.size()), order;
+    std::priority_queue<size_t, std::vector<size_t>, std::greater<>> ready;
+    std::optional<size_t> last_effect;
+    for (size_t position = 0; position < nodes_.size(); ++position) {
+      edges[position] = dependencies(nodes_[position]);
+      if (ops[position]->traits.side_effect) {
+        if (last_effect) edges[position].push_back({*last_effect});
+        last_effect = position;
+      }
+      for (const Edge& edge : edges[position]) waiting[edge.producer].push_back(position);
+      unmet[position] = edges[position].size();
+      if (unmet[position] == 0) ready.push(position);
+    }
+    while (!ready.empty()) {
+      order.push_back(ready.top());
+      ready.pop();
+      for (const size_t next : waiting[order.back()]) {
+        if (--unmet[next] == 0) ready.push(next);
+      }
+    }
+    if (order.size() < nodes_.size()) fail_cycle(edges, unmet);
+    return order;
+  }
+
+  // Every node that is left waits for another that is left, so following those edges comes round.
+  [[noreturn]] void fail_cycle(const Edges& edges, const std::vector<size_t>& unmet) const {
+    constexpr size_t kMostNames = 12;
+    const auto next = [&](size_t node) -> const Edge& {
+      return *std::ranges::find_if(edges[node], [&](const Edge& edge) { return unmet[edge.producer] > 0; });
+    };
+    size_t start = std::ranges::find_if(unmet, [](size_t count) { return count > 0; }) - unmet.begin();
+    for (std::vector<bool> seen(nodes_.size()); !seen[start]; start = next(start).producer) seen[start] = true;
+    std::vector<std::string> names;
+    size_t node = start;
+    do {
+      const Edge& edge = next(node);
+      if (edge.name.empty()) {
+        fail_input(nodes_[edge.producer].location, "side effects run in file order, but {} depends on the later {}",
+                   label_of(nodes_[edge.producer]), label_of(nodes_[node]));
+      }
+      names.push_back(quote(edge.name));
+      node = edge.producer;
+    } while (node != start);
+    std::ranges::reverse(names);
+    if (names.size() > kMostNames) {
+      names[kMostNames - 1] = fmt::format("{} more", names.size() - kMostNames + 1);
+      names.resize(kMostNames);
+    }
+    fail_input(nodes_[start].location, "the nodes form a cycle: {} -> {}", join(names, " -> "), names.front());
+  }
+
+  Datum compute(const Expression& expression) const {
+    Environment environment;
+    environment.contents = [&](Value* value) { return builder_.contents(value); };
+    for (const Expression* name : free_names(expression)) {
+      const Datum* datum = environment.find(name->text) ? nullptr : find(name->text, false);
+      if (datum) environment.bind(name->text, *datum);
+    }
+    return evaluate(expression, environment);
+  }
+
+  Operand operand(const OperandSpec& spec) const {
+    const auto list = [&](const std::vector<OperandSpec>& items) {
+      std::vector<Operand> operands;
+      for (const OperandSpec& item : items) {
+        Operand entry = operand(item);
+        const auto* inner = std::get_if<std::vector<Operand>>(&entry);
+        const auto* literal = std::get_if<Literal>(&entry);
+        if (inner) operands.insert(operands.end(), inner->begin(), inner->end());
+        if (!inner && !(literal && literal->shape == Shape{0})) operands.push_back(std::move(entry));
+      }
+      return Operand(std::move(operands));
+    };
+    return std::visit(
+        Overloaded{[&](const std::string& name) { return to_operand(*find(plain(name), true), spec.location); },
+                   [&](const Computed& computed) { return to_operand(compute(*computed), spec.location); }, list,
+                   [](const auto& same) { return Operand(same); }},
+        spec.value);
+  }
+
+  NamedAttribute attribute(const AttributeSpec& spec) const {
+    if (const auto* value = std::get_if<Attribute>(&spec.value)) return {spec.name, *value, spec.location};
+    const auto* computed = std::get_if<Computed>(&spec.value);
+    if (!computed)
+      fail_input(spec.location, "the attribute {} is a graph, which is not supported yet", quote(spec.name));
+    return {spec.name, to_attribute(compute(**computed), (*computed)->location), spec.location};
+  }
+
+  void add(size_t position, std::shared_ptr<const Op> op) {
+    const NodeSpec& spec = nodes_[position];
+    builder_.origin = {.location = spec.location,
+                       .label = label_of(spec),
+                       .scope = given_ ? inherited_.scope : spec.scope,
+                       .order = given_ ? inherited_.order : static_cast<int>(position)};
+    Request request{.op = std::move(op), .outputs = spec.outputs, .opset = spec.opset};
+    for (const OperandSpec& input : spec.inputs) request.operands.push_back(operand(input));
+    for (const AttributeSpec& given : spec.attributes) request.attributes.push_back(attribute(given));
+    Node* node = builder_.call(std::move(request));
+    if (given_) node->origin.location = inherited_.location;
+    define_outputs(spec, *node);
+  }
+
+  // An in-place output follows its input, so one name may come to stand for a whole list, or for nothing.
+  void define_outputs(const NodeSpec& spec, const Node& node) {
+    auto next = node.outputs.begin();
+    for (const std::string_view name : outputs_of(spec)) {
+      Data values;
+      for (; next != node.outputs.end() && (*next)->name == name; ++next) {
+        (*next)->name = plain(name);
+        values.emplace_back(*next);
+      }
+      const bool is_list = values.size() > 1 || (given_ && name.ends_with('*'));
+      defined_.emplace(plain(name), is_list ? Datum(std::move(values)) : values.empty() ? Datum() : values[0]);
+    }
+  }
+
+  Builder& builder_;
+  Origin inherited_;
+  std::span<const NodeSpec> nodes_;
+  Definitions defined_;
+  const Environment* given_;
+  std::unordered_map<std::string_view, size_t> producers_;
+};
+
+}  // namespace
+
+std::string_view without_suffix(std::string_view name) {
+  return name.size() > 1 && (name.ends_with('?') || name.ends_with('*')) ? name.substr(0, name.size() - 1) : name;
+}
+
+std::vector<std::string_view> outputs_of(const NodeSpec& node) {
+  std::vector<std::string_view> names;
+  for (const OutputName& output : node.outputs) {
+    if (const auto* list = std::get_if<std::vector<std::string>>(&output)) {
+      names.insert(names.end(), list->begin(), list->end());
+    } else {
+      names.emplace_back(std::get<std::string>(output));
+    }
+  }
+  std::erase(names, "");
+  return names;
+}
+
+Definitions instantiate_graph(Builder& builder, const Registry& registry, std::span<const NodeSpec> nodes,
+                              Definitions defined) {
+  return Instantiator(builder, nodes, std::move(defined), nullptr).run(registry);
+}
+
+Definitions instantiate(Builder& builder, const Registry& registry, std::span<const NodeSpec> nodes,
+                        const Environment& given) {
+  return Instantiator(builder, nodes, {}, &given).run(registry);
+}
+
+std::vector<NodeSpec> needed_nodes(const Registry& registry, std::span<const NodeSpec> nodes,
+                                   std::vector<std::string> names) {
+  std::unordered_map<std::string_view, size_t> producers;
+  std::set<size_t> needed;
+  const auto need = [&](size_t position) {
+    if (!needed.insert(position).second) return;
+    for (const Mention& mention : mentions_of(nodes[position])) names.emplace_back(without_suffix(mention.name));
+  };
+  for (size_t position = 0; position < nodes.size(); ++position) {
+    for (const std::string_view name : outputs_of(nodes[position])) producers.emplace(without_suffix(name), position);
+    if (registry.get(nodes[position].op)->traits.side_effect) need(position);
+  }
+  while (!names.empty()) {
+    const auto producer = producers.find(names.back());
+    names.pop_back();
+    if (producer != producers.end()) need(producer->second);
+  }
+  std::vector<NodeSpec> kept;
+  for (const size_t position : needed) kept.push_back(nodes[position]);
+  return kept;
+}
+
+Value* value_named(const Definitions& defined, const NameSpec& name) {
+  const auto found = defined.find(name.name);
+  if (found == defined.end()) fail_undefined(name.name, name.location, defined);
+  if (const auto* value = found->second.as<Value*>()) return *value;
+  fail_input(name.location, "{} is {}", quote(name.name),
+             found->second.is_absent() ? "absent" : "a list, not one value");
+}
+
+}  // namespace heddle

@@ -1,0 +1,63 @@
+// The readers of the parts of a graph file. Each throws an InputError at the value that is wrong.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/frontend/json.h"
+#include "compiler/ops/custom/op_spec.h"
+#include "runtime/tensor/safetensors.h"
+
+namespace heddle::json {
+
+// Values written in a file may fill this many elements; real weights belong in files of their own.
+inline constexpr int64_t kMaxInlineElements = int64_t{1} << 28;
+
+// The file that is being read.
+struct File {
+  std::string path;
+  int opset = kDefaultOpset;
+  std::map<std::string, Safetensors> archives;  // By path, so that each is opened once.
+
+  // The path of a file that this one names.
+  std::string resolve(const Json& name) const;
+};
+
+// Calls `read`, and gives its InputErrors this place, or a note of it if they point into another file.
+template <class Read>
+auto located(const Location& location, Read read) {
+  try {
+    return read();
+  } catch (InputError& error) {
+    if (!error.location) error.location = location;
+    if (error.location.source != location.source) error.notes.push_back({location, "the file is named here"});
+    throw;
+  }
+}
+
+// "nan", "inf" and "-inf".
+std::optional<double> special_float(const Json& json);
+DeclaredType read_type(const Json& json);
+// A number, or nested lists of them.
+Literal read_literal(const Json& json);
+// {"type", "values"}
+Tensor read_inline_tensor(const Json& json);
+// That, or {"file", "key"}, where the key defaults to `name`.
+Tensor read_tensor(const Json& json, const std::string& name, File& file);
+
+// A string, a number, or a list of these.
+Expression read_expression(const Json& json);
+Attribute read_attribute(const Json& json, const std::string& name, File& file);
+NameSpec read_name(const Json& json);
+// "" if the object doesn't have the key.
+std::string read_optional_text(const Json& object, std::string_view key);
+
+// Whether a leading `$` starts an expression.
+enum class Dollar : uint8_t { Plain, Computes };
+std::vector<NodeSpec> read_nodes(const Json& json, Dollar dollar, File& file);
+
+OpSpec read_op(const Json::Member& member, File& file);
+
+}  // namespace heddle::json

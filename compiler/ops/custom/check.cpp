@@ -1,0 +1,100 @@
+#include "compiler/ops/custom/check.h"
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/expr/evaluate.h"
+#include "compiler/frontend/instantiate.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+using Names = std::vector<std::string>;
+
+bool contains(const Names& names, std::string_view name) { return std::ranges::find(names, name) != names.end(); }
+
+void check_compute(const OpSpec& spec, Names names) {
+  for (const ComputeStatement& statement : spec.compute) {
+    if (contains(names, statement.name)) fail_input(statement.location, "{} is already defined", quote(statement.name));
+    const size_t outer = names.size();
+    for (const IndexSpec& index : statement.indices) {
+      for (const Expression& bound : index.bound) check_names(bound, names);
+      names.push_back(index.name);
+    }
+    check_names(statement.value, names);
+    names.resize(outer);
+    names.push_back(statement.name);
+  }
+  for (size_t i = 0; i < spec.outputs.size(); ++i) {
+    const std::string& name = spec.outputs[i].name;
+    const Location& location = spec.output_specs[i].location;
+    if (spec.outputs[i].arity == Arity::List) {
+      fail_input(location, "a statement defines one tensor, so 'compute' can't define the list {}", quote(name));
+    }
+    const auto statement = std::ranges::find(spec.compute, name, &ComputeStatement::name);
+    if (statement == spec.compute.end()) fail_input(location, "no statement defines the output {}", quote(name));
+    if (!statement->is_tensor) {
+      fail_input(statement->location, "the output {} is a tensor; one of rank 0 is written {}[]", quote(name), name);
+    }
+  }
+}
+
+void check_body(const OpSpec& spec, const Names& given) {
+  std::set<std::string_view> defined;
+  for (const NodeSpec& node : *spec.body) {
+    for (const std::string_view name : outputs_of(node)) {
+      defined.insert(without_suffix(name));
+      if (contains(given, without_suffix(name))) fail_input(node.location, "{} is already defined", quote(name));
+    }
+  }
+  for (size_t i = 0; i < spec.outputs.size(); ++i) {
+    if (defined.contains(spec.outputs[i].name)) continue;
+    fail_input(spec.output_specs[i].location, "no node of the body defines the output {}", quote(spec.outputs[i].name));
+  }
+}
+
+void check_kernel(const OpSpec& spec, Names names) {
+  for (const Parameter& output : spec.outputs) names.push_back(output.name);
+  for (const auto* list : {&spec.kernel->grid, &spec.kernel->block, &spec.kernel->arguments}) {
+    for (const Expression& expression : *list) check_names(expression, names);
+  }
+  if (spec.kernel->shared) check_names(*spec.kernel->shared, names);
+}
+
+void check_output(const OpSpec& spec, size_t position, const Names& given) {
+  const Parameter& output = spec.outputs[position];
+  const auto& [shape, dtype, location] = spec.output_specs[position];
+  if (shape) check_names(*shape, given);
+  if (dtype) check_names(*dtype, given);
+  const bool is_list = output.arity == Arity::List;
+  if (is_list && !output.in_place) fail_input(location, "the list output {} must be in-place", quote(output.name));
+  if (output.in_place && is_list != (spec.inputs[*output.in_place].arity == Arity::List)) {
+    fail_input(location, "{} is in-place with {}, so both must be lists or neither", quote(output.name),
+               quote(spec.inputs[*output.in_place].name));
+  }
+  if (!spec.compute.empty() || spec.body || (shape && dtype) || default_source(spec, position)) return;
+  fail_input(location, "nothing gives the {} of the output {}; state it in 'infer'", shape ? "dtype" : "shape",
+             quote(output.name));
+}
+
+}  // namespace
+
+std::optional<size_t> default_source(const OpSpec& spec, size_t output) {
+  if (spec.outputs[output].in_place) return spec.outputs[output].in_place;
+  const bool is_sole = spec.inputs.size() == 1 && spec.outputs.size() == 1 && spec.inputs[0].arity != Arity::List;
+  return is_sole ? std::optional<size_t>(0) : std::nullopt;
+}
+
+void check_definition(const OpSpec& spec) {
+  Names given;
+  for (const Parameter& input : spec.inputs) given.push_back(input.name);
+  for (const AttributeParameter& attribute : spec.attributes) given.push_back(attribute.name);
+  for (const Expression& requirement : spec.requirements) check_names(requirement, given);
+  for (size_t i = 0; i < spec.outputs.size(); ++i) check_output(spec, i, given);
+  if (!spec.compute.empty()) check_compute(spec, given);
+  if (spec.body) check_body(spec, given);
+  if (spec.kernel) check_kernel(spec, given);
+}
+
+}  // namespace heddle

@@ -1,0 +1,272 @@
+#include "compiler/ops/custom/compute/emit.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "compiler/ops/custom/compute/arithmetic.h"
+#include "compiler/ops/custom/compute/bounds.h"
+#include "runtime/support/text.h"
+
+namespace heddle::compute {
+namespace {
+
+using Kind = Formula::Kind;
+
+Term never() { return Scalar::from_bool(false); }
+
+ReduceOp reduce_op(Reducer reducer) {
+  switch (reducer) {
+    case Reducer::Sum:
+    case Reducer::Mean: return ReduceOp::Sum;
+    case Reducer::Prod: return ReduceOp::Prod;
+    case Reducer::Max:
+    case Reducer::ArgMax: return ReduceOp::Max;
+    case Reducer::Min:
+    case Reducer::ArgMin: return ReduceOp::Min;
+  }
+  HEDDLE_UNREACHABLE();
+}
+
+Term constant(Scalar value, DType real) { return as_computed(is_float(value.dtype()) ? value.to(real) : value); }
+
+// As in NumPy, a NaN is both the largest and the smallest.
+Term beats(Term value, Term best, ReduceOp op) {
+  return (op == ReduceOp::Max ? gt(value, best) : lt(value, best)) | (is_nan(value) & ~is_nan(best));
+}
+
+class Emitter {
+ public:
+  Emitter(Builder& builder, const Equation& equation)
+      : builder_(builder), equation_(equation), indices_(equation.extents.size()) {}
+
+  Value* tensor(const Storage& storage) {
+    const Shape shape = open(equation_.variables);
+    rank_ = shape.size();
+    const Term body = term(equation_.value, storage.dtype.value_or(storage.if_float.value_or(DType::F32)));
+    const DType unstated = is_float(body.dtype()) ? storage.if_float.value_or(body.dtype()) : body.dtype();
+    const TensorType type{storage.dtype.value_or(unstated), shape};
+    if (last_ && last_->type == type && body == read(last_, axes_)) return last_;
+    return builder_.statement(type, {.body = body});
+  }
+
+ private:
+  // Runs `make` for the points where a condition holds.
+  template <class Make>
+  Term guarded(Term condition, Make make) {
+    guards_.push_back(condition);
+    const Term result = make();
+    guards_.pop_back();
+    return result;
+  }
+
+  // Code that no point reaches is still built, for its dtype, but it reads nothing.
+  bool is_dead() const { return std::ranges::count(guards_, never()) > 0 || std::ranges::count(extents_, 0) > 0; }
+
+  // Brings variables into scope as the next indices, and returns their extents.
+  Shape open(std::span<const int> variables) {
+    Shape extents;
+    for (const int variable : variables) {
+      indices_[variable].clear();
+      for (const int64_t extent : equation_.extents[variable]) {
+        extents.push_back(extent);
+        check_shape(extents);
+        axes_.push_back(index(static_cast<int>(axes_.size()), std::max<int64_t>(extent, 1)));
+        extents_.push_back(extent);
+        indices_[variable].push_back(axes_.back());
+      }
+    }
+    return extents;
+  }
+
+  void close(size_t count) {
+    axes_.resize(axes_.size() - count);
+    extents_.resize(axes_.size());
+  }
+
+  // `around` is the dtype of the floats that this one will meet.
+  Term term(const Formula& formula, DType around) {
+    const DType real = formula.real.value_or(around == DType::F64 ? DType::F64 : DType::F32);
+    switch (formula.kind) {
+      case Kind::Known: return constant(*formula.known.as<Scalar>(), real);
+      case Kind::Index: return indices_[formula.variables[0]][0];
+      case Kind::Read: return element(formula, real);
+      case Kind::Operation: return operation(formula, real);
+      case Kind::Call:
+        if (formula.source->function == Function::Select) return choice(formula, real);
+        return call(formula.source->function, operands(formula, real), real_among(formula, real));
+      case Kind::Cast: return as_computed(cast(term(formula.operands[0], real), formula.source->dtype));
+      case Kind::Reduction: return reduction(formula, real_among(formula, real));
+      case Kind::Loop: break;
+    }
+    HEDDLE_UNREACHABLE();
+  }
+
+  // It differs from the formula's own where its result is not a float, as a comparison's is not.
+  static DType real_among(const Formula& formula, DType real) {
+    std::optional<DType> widest;
+    for (const Formula& operand : formula.operands) widest = std::max(widest, operand.real);
+    return widest.value_or(real);
+  }
+
+  Terms operands(const Formula& formula, DType real) {
+    Terms terms;
+    const DType among = real_among(formula, real);
+    for (const Formula& operand : formula.operands) terms.push_back(term(operand, among));
+    return terms;
+  }
+
+  Term operation(const Formula& formula, DType real) {
+    const Operator op = formula.source->op;
+    if (op != Operator::And && op != Operator::Or) {
+      return operate(*formula.source, operands(formula, real), real_among(formula, real));
+    }
+    const Term left = truth(term(formula.operands[0], real));
+    const Term right =
+        guarded(op == Operator::And ? left : ~left, [&] { return truth(term(formula.operands[1], real)); });
+    if (!right.has(TermKind::Read)) return op == Operator::And ? left & right : left | right;
+    return op == Operator::And ? select(left, right, never()) : select(left, ~never(), right);
+  }
+
+  Term choice(const Formula& formula, DType real) {
+    const Term condition = truth(term(formula.operands[0], real));
+    std::array sides = {guarded(condition, [&] { return term(formula.operands[1], real); }),
+                        guarded(~condition, [&] { return term(formula.operands[2], real); })};
+    unify(sides, real);
+    return select(condition, sides[0], sides[1]);
+  }
+
+  Term subscript(const Formula& formula, const Formula& owner, size_t axis) {
+    Term position = term(formula, DType::F32);
+    const bool is_whole = position.kind() == TermKind::Constant &&
+                          position.value().to(DType::I64).to(position.dtype()) == position.value();
+    if (is_float(position.dtype()) && !is_whole) {
+      fail_input(formula.source->location, "a subscript must be an integer; // divides to one, and i64() casts to one");
+    }
+    position = cast(position, DType::I64);
+    const int64_t extent = shape_read(owner)[axis];
+    if (is_dead() || position.range().within(extent)) return position;
+    ++guarded_subscripts_;
+    const Verdict verdict = judge_subscript(position, extent, guards_);
+    if (verdict.bad_value) {
+      fail_input(formula.source->location, "the subscript {} reaches {}, but axis {} of {} has size {}",
+                 to_string(*formula.source), *verdict.bad_value, axis, to_string(owner.source->operands[0]), extent);
+    }
+    return verdict.is_safe ? position : checked(position, extent);
+  }
+
+  Value* table(const Data& list, DType real) {
+    const bool has_float =
+        std::ranges::any_of(list, [](const Datum& item) { return is_float(item.as<Scalar>()->dtype()); });
+    Tensor tensor(TensorType{has_float ? real : DType::I64, {std::ssize(list)}});
+    for (int64_t i = 0; i < tensor.size(); ++i) tensor.set(i, *list[i].as<Scalar>());
+    return builder_.constant(std::move(tensor));
+  }
+
+  Term element(const Formula& formula, DType real) {
+    const auto* list = formula.known.as<Data>();
+    const Value* tensor = list ? table(*list, real) : *formula.known.as<Value*>();
+    Terms subscripts;
+    for (const Formula& operand : formula.operands) {
+      if (operand.source->kind != Expression::Kind::Ellipsis) {
+        subscripts.push_back(subscript(operand, formula, subscripts.size()));
+        continue;
+      }
+      for (size_t left = tensor->rank() + 1 - formula.operands.size(); left > 0; --left) {
+        const bool broadcasts = tensor->shape()[subscripts.size()] == 1;
+        subscripts.push_back(broadcasts ? Term(0) : indices_[operand.variables[0]].end()[-static_cast<int>(left)]);
+      }
+    }
+    return as_computed(is_dead() ? Term(Scalar::from_int(0, tensor->dtype())) : read(tensor, subscripts));
+  }
+
+  // Makes a statement that reduces over the last `count` indices, and reads it at the others that it depends on.
+  Term materialise(Term body, ReduceOp op, size_t count, bool keeps_guards) {
+    const Term nothing = identity(op, body.dtype());
+    if (is_dead()) return nothing;
+    if (count == 0) return body;
+    for (size_t i = guards_.size(); keeps_guards && i-- > 0;) body = select(guards_[i], body, nothing);
+    const size_t outer = axes_.size() - count;
+    TensorType type{body.dtype()};
+    Terms subscripts, renumbered(axes_.size());
+    for (size_t id = 0; id < outer; ++id) {
+      // Keeping the tensor's own axes of size 1 lets a statement that is one reduction be just that.
+      if (!uses_index(body, static_cast<int>(id)) && (id >= rank_ || extents_[id] != 1)) continue;
+      renumbered[id] = index(type.rank(), extents_[id]);
+      type.shape.push_back(extents_[id]);
+      subscripts.push_back(axes_[id]);
+    }
+    const Shape reduced(extents_.end() - static_cast<int>(count), extents_.end());
+    std::ranges::copy(indices(reduced, type.rank()), renumbered.end() - static_cast<int>(count));
+    last_ = builder_.statement(type, {substitute(body, renumbered), op, reduced});
+    return read(last_, subscripts);
+  }
+
+  // The first position that holds the extreme. It is in range even if nothing compares equal.
+  Term position_of_extreme(Term body, ReduceOp op, const Shape& extents, bool keeps_guards) {
+    const Term best = materialise(body, op, extents.size(), keeps_guards);
+    if (is_dead()) return 0;
+    const Term position = flatten(Terms(axes_.end() - std::ssize(extents), axes_.end()), extents);
+    const Term is_best = (op == ReduceOp::Max ? ge(body, best) : le(body, best)) | is_nan(body);
+    return materialise(select(is_best, position, element_count(extents) - 1), ReduceOp::Min, extents.size(),
+                       keeps_guards);
+  }
+
+  static Term position_among(const Terms& values, ReduceOp op) {
+    const Term best = fold(combiner(op), values);
+    Terms positions;
+    for (const Term value : values) {
+      positions.push_back(select(beats(best, value, op), std::ssize(values) - 1, std::ssize(positions)));
+    }
+    return fold(ScalarOp::Min, positions);
+  }
+
+  Term reduction(const Formula& formula, DType real) {
+    const Reducer reducer = formula.source->reducer;
+    const ReduceOp op = reduce_op(reducer);
+    const bool gives_position = reducer == Reducer::ArgMax || reducer == Reducer::ArgMin;
+    const bool keeps_bools = reducer == Reducer::Max || reducer == Reducer::Min;
+    Terms parts;
+    double count = 0;
+    for (const Formula& loop : formula.operands) {
+      const int64_t guarded_before = guarded_subscripts_;
+      const Shape extents = open(loop.variables);
+      Term body = term(loop.operands[0], real);
+      if (body.dtype() == DType::Bool && !keeps_bools) body = cast(body, DType::I64);
+      const bool keeps_guards = guarded_subscripts_ > guarded_before;
+      parts.push_back(gives_position && !loop.variables.empty() ? position_of_extreme(body, op, extents, keeps_guards)
+                                                                : materialise(body, op, extents.size(), keeps_guards));
+      close(extents.size());
+      count += static_cast<double>(element_count(extents));
+    }
+    if (gives_position && count == 0 && !is_dead()) {
+      fail_input(formula.source->location, "{} of nothing has no value", name_of(reducer));
+    }
+    if (parts.empty()) parts.emplace_back(identity(op, keeps_bools ? real : DType::I64));
+    unify(parts, real);
+    if (gives_position)
+      return formula.operands.size() == 1 && !formula.operands[0].variables.empty() ? parts[0]
+                                                                                    : position_among(parts, op);
+    const Term total = fold(combiner(op), parts);
+    return reducer == Reducer::Mean ? cast(total, real) / Scalar::from_float(count, real) : total;
+  }
+
+  Builder& builder_;
+  const Equation& equation_;
+  std::vector<Terms> indices_;  // Of each variable.
+  // The indices in scope by id, the first `rank_` being the tensor's own.
+  Terms axes_;
+  Shape extents_;
+  size_t rank_ = 0;
+  Terms guards_;                    // The conditions of the selects around, outermost first.
+  int64_t guarded_subscripts_ = 0;  // So far: those that may rely on the guards.
+  Value* last_ = nullptr;           // The latest reduction.
+};
+
+}  // namespace
+
+Value* emit(Builder& builder, const Equation& equation, const Storage& storage) {
+  return Emitter(builder, equation).tensor(storage);
+}
+
+}  // namespace heddle::compute

@@ -1,0 +1,365 @@
+#include "compiler/ops/custom/compute/formula.h"
+
+#include <algorithm>
+
+#include "compiler/expr/numbers.h"
+#include "compiler/ir/builder.h"
+#include "runtime/support/text.h"
+
+namespace heddle::compute {
+namespace {
+
+using Syntax = Expression::Kind;
+using Kind = Formula::Kind;
+
+constexpr std::string_view kEllipsis = "...";
+
+bool is_known(const Formula& formula) { return formula.kind == Kind::Known; }
+bool is_number(const Datum& datum) { return datum.as<Scalar>() != nullptr; }
+
+bool mentions(const Expression& expression, std::string_view name) {
+  return std::ranges::count(free_names(expression), name, &Expression::text) > 0;
+}
+
+bool is_in_bounds(std::span<const IndexSpec> indices, std::string_view name) {
+  return std::ranges::any_of(
+      indices, [&](const IndexSpec& index) { return !index.bound.empty() && mentions(index.bound[0], name); });
+}
+
+// Whether an index is used where only a value known when compiling will do, as n is in xs[n][i] and dim(x, n).
+bool must_unroll(const Expression& expression, std::string_view name) {
+  if (expression.kind == Syntax::Slice || (expression.kind == Syntax::Call && is_query(expression.function))) {
+    return mentions(expression, name);
+  }
+  if (expression.kind == Syntax::Subscript && mentions(expression.operands[0], name)) return true;
+  if (is_in_bounds(expression.indices, name)) return true;
+  if (std::ranges::count(expression.indices, name, &IndexSpec::name) > 0) return false;
+  return std::ranges::any_of(expression.operands,
+                             [&](const Expression& operand) { return must_unroll(operand, name); });
+}
+
+std::optional<DType> widest_real(std::span<const Formula> formulas) {
+  std::optional<DType> real;
+  for (const Formula& formula : formulas) real = std::max(real, formula.real);
+  return real;
+}
+
+std::optional<DType> real_of(DType dtype) { return is_float(dtype) ? std::optional(widened(dtype)) : std::nullopt; }
+
+class Resolver {
+ public:
+  explicit Resolver(Scope& scope) : scope_(scope) {}
+  ~Resolver() {
+    while (!bindings_.empty()) pop();
+  }
+
+  Equation equation(const ComputeStatement& statement) {
+    Equation equation;
+    for (const IndexSpec& index : statement.indices) equation.variables.push_back(declare(index));
+    equation.value = number(statement.value);
+    for (const Variable& variable : variables_) {
+      if (!variable.extents) {
+        fail_input(variable.spec->location, "nothing gives {} a range; use it alone as a subscript, or write {} < N",
+                   quote(variable.spec->name), variable.spec->name);
+      }
+      equation.extents.push_back(*variable.extents);
+    }
+    return equation;
+  }
+
+  // For what must be known when compiling.
+  Formula known(const Expression& expression) {
+    check_known(expression);
+    const bool is_double = expression.kind == Syntax::Name && scope_.doubles.contains(expression.text);
+    return {.source = &expression,
+            .known = evaluate(expression, scope_.environment),
+            .real = is_double ? std::optional(DType::F64) : std::nullopt};
+  }
+
+  Formula formula(const Expression& expression) {
+    if (++size_ > kMaxFormulaSize)
+      fail_input(expression.location, "this unrolls to more than {} terms", kMaxFormulaSize);
+    switch (expression.kind) {
+      case Syntax::Name: return name(expression);
+      case Syntax::Operation: return operation(expression);
+      case Syntax::Call: return call(expression);
+      case Syntax::Cast: return cast(expression);
+      case Syntax::Subscript: return subscript(expression);
+      case Syntax::Reduction: return reduction(expression);
+      case Syntax::Number:
+      case Syntax::Text:
+      case Syntax::List:
+      case Syntax::Ellipsis:
+      case Syntax::Slice:
+      case Syntax::Omitted: return known(expression);
+    }
+    HEDDLE_UNREACHABLE();
+  }
+
+ private:
+  struct Variable {
+    const IndexSpec* spec;
+    std::optional<Shape> extents;
+    Location source;  // The subscript that gave them.
+  };
+  // An index in scope. One that is unrolled has no variable, and its value is in the environment.
+  struct Binding {
+    std::string_view name;
+    std::optional<int> variable;
+  };
+
+  std::optional<int> variable_named(std::string_view name) const {
+    const auto found = std::ranges::find(bindings_.rbegin(), bindings_.rend(), name, &Binding::name);
+    return found == bindings_.rend() ? std::nullopt : found->variable;
+  }
+
+  void pop() {
+    if (!bindings_.back().variable) scope_.environment.unbind();
+    bindings_.pop_back();
+  }
+
+  void check_known(const Expression& expression) const {
+    for (const Expression* name : free_names(expression)) {
+      if (!variable_named(name->text)) continue;
+      fail_input(name->location, "the index {} isn't known when compiling, which it must be here", quote(name->text));
+    }
+  }
+
+  int64_t bound_of(const IndexSpec& index) const {
+    check_known(index.bound[0]);
+    const int64_t bound = evaluate_integer(index.bound[0], scope_.environment);
+    if (bound < 0) fail_input(index.location, "the bound of {} is {}, which is negative", quote(index.name), bound);
+    return bound;
+  }
+
+  int declare(const IndexSpec& index) {
+    Variable variable{.spec = &index};
+    if (index.is_ellipsis()) variable.extents = Shape();
+    if (!index.bound.empty()) variable.extents = Shape{bound_of(index)};
+    variables_.push_back(std::move(variable));
+    bindings_.push_back({index.name, static_cast<int>(variables_.size()) - 1});
+    return *bindings_.back().variable;
+  }
+
+  [[noreturn]] void fail_kind(const Formula& formula, std::string_view expected) const {
+    const Expression& source = *formula.source;
+    if (!is_known(formula)) fail_input(source.location, "expected {}, found a number", expected);
+    if (source.kind == Syntax::Name && formula.known.is_absent()) {
+      if (const auto failure = scope_.failures.find(source.text); failure != scope_.failures.end()) {
+        throw InputError(failure->second);
+      }
+      fail_input(source.location, "{} is absent; write select(present({}), ...) around its use", quote(source.text),
+                 source.text);
+    }
+    fail_input(source.location, "expected {}, found {}{}", expected, describe(formula.known),
+               formula.known.as<Value*>() ? fmt::format("; read it as {}[...]", to_string(source)) : "");
+  }
+
+  Formula checked_number(Formula formula) const {
+    if (is_known(formula) && !is_number(formula.known)) fail_kind(formula, "a number");
+    return formula;
+  }
+  Formula number(const Expression& expression) { return checked_number(formula(expression)); }
+
+  static Formula folded(const Expression& source, Scalar value, std::optional<DType> real = {}) {
+    return {.source = &source, .known = value, .real = is_float(value.dtype()) ? real : std::nullopt};
+  }
+
+  Formula name(const Expression& expression) {
+    const std::optional<int> variable = variable_named(expression.text);
+    return variable ? Formula{.kind = Kind::Index, .source = &expression, .variables = {*variable}} : known(expression);
+  }
+
+  // `and` and `or` look no further than a known left side that decides them.
+  Formula logical(const Expression& expression) {
+    const auto truth = [](const Formula& side) { return side.known.as<Scalar>()->as_bool(); };
+    const bool decisive = expression.op == Operator::Or;
+    Formula result{.kind = Kind::Operation, .source = &expression};
+    for (const Expression& side : expression.operands) {
+      result.operands.push_back(number(side));
+      const bool all_known = std::ranges::all_of(result.operands, is_known);
+      if (all_known && truth(result.operands.back()) == decisive)
+        return folded(expression, Scalar::from_bool(decisive));
+    }
+    return std::ranges::all_of(result.operands, is_known) ? folded(expression, Scalar::from_bool(!decisive)) : result;
+  }
+
+  Formula operation(const Expression& expression) {
+    const Operator op = expression.op;
+    if (op == Operator::And || op == Operator::Or) return logical(expression);
+    Formula result{.kind = Kind::Operation, .source = &expression};
+    for (const Expression& operand : expression.operands) result.operands.push_back(formula(operand));
+    std::vector<Formula>& operands = result.operands;
+    if (!is_comparison(op) && op != Operator::Not) result.real = widest_real(operands);
+    const Scalar *a = operands.front().known.as<Scalar>(), *b = operands.back().known.as<Scalar>();
+    if (a && b && op != Operator::In) {
+      const Location& at = expression.location;
+      return folded(expression, operands.size() == 1 ? expr::compute(op, *a, at) : expr::compute(op, *a, *b, at),
+                    result.real);
+    }
+    const auto is_tensor = [](const Formula& operand) { return operand.known.as<Value*>() != nullptr; };
+    if (std::ranges::all_of(operands, is_known) && std::ranges::none_of(operands, is_tensor)) return known(expression);
+    if (op == Operator::In) {
+      const Formula list = std::move(operands.back());
+      if (!is_known(list) || !list.known.as<Data>()) fail_kind(list, "a list");
+      operands.pop_back();
+      for (const Datum& item : *list.known.as<Data>()) operands.push_back({.source = list.source, .known = item});
+    }
+    for (Formula& operand : operands) operand = checked_number(std::move(operand));
+    return result;
+  }
+
+  Formula call(const Expression& expression) {
+    const Function function = expression.function;
+    if (is_query(function) || function == Function::Scratch || function == Function::TensorMap)
+      return known(expression);
+    Formula result{.kind = Kind::Call, .source = &expression};
+    result.operands.push_back(number(expression.operands[0]));
+    if (function == Function::Select && is_known(result.operands[0])) {
+      return formula(expression.operands[result.operands[0].known.as<Scalar>()->as_bool() ? 1 : 2]);
+    }
+    for (const Expression& operand : std::span(expression.operands).subspan(1))
+      result.operands.push_back(number(operand));
+    const auto values = std::span(result.operands).subspan(function == Function::Select ? 1 : 0);
+    if (function != Function::IsNan) result.real = widest_real(values);
+    if (!std::ranges::all_of(result.operands, is_known)) return result;
+    std::vector<Scalar> numbers;
+    for (const Formula& operand : result.operands) numbers.push_back(*operand.known.as<Scalar>());
+    return folded(expression, expr::compute(function, numbers, expression.location), result.real);
+  }
+
+  Formula cast(const Expression& expression) {
+    Formula result{.kind = Kind::Cast, .source = &expression, .real = real_of(expression.dtype)};
+    result.operands.push_back(number(expression.operands[0]));
+    if (!is_known(result.operands[0])) return result;
+    return folded(expression, result.operands[0].known.as<Scalar>()->to(expression.dtype), result.real);
+  }
+
+  // An index, or `...`, is the whole subscript of these axes.
+  void constrain(int id, const Shape& extents, const Location& location) {
+    Variable& variable = variables_[id];
+    if (!variable.spec->bound.empty()) return;
+    const bool is_ellipsis = variable.spec->is_ellipsis();
+    const std::optional<Shape> both = is_ellipsis ? broadcast(*variable.extents, extents) : extents;
+    if (!both || (!is_ellipsis && variable.extents && extents != variable.extents)) {
+      InputError error(is_ellipsis ? fmt::format("'...' is {} here, which doesn't broadcast with {}",
+                                                 to_string(extents), to_string(*variable.extents))
+                                   : fmt::format("the index {} runs over {} here, but over {} before",
+                                                 quote(variable.spec->name), extents[0], variable.extents->front()),
+                       location);
+      error.notes.push_back({variable.source, "it takes its range here"});
+      throw InputError(std::move(error));
+    }
+    if (both != variable.extents) variable.source = location;
+    variable.extents = both;
+  }
+
+  Formula ellipsis(const Expression& expression, const Shape& extents) {
+    Formula result{.kind = Kind::Index, .source = &expression};
+    if (const std::optional<int> variable = variable_named(kEllipsis)) {
+      result.variables = {*variable};
+      constrain(*variable, extents, expression.location);
+    } else if (!extents.empty()) {
+      fail_input(expression.location, "'...' stands for {} here, so it must also be on the left or be reduced",
+                 to_string(extents));
+    }
+    return result;
+  }
+
+  Formula subscript(const Expression& expression) {
+    const Formula base = formula(expression.operands[0]);
+    const auto* list = base.known.as<Data>();
+    const auto* tensor = base.known.as<Value*>();
+    if (!is_known(base) || (!list && !tensor)) fail_kind(base, "a tensor or a list");
+    const std::span<const Expression> subscripts = std::span(expression.operands).subspan(1);
+    if (list && (subscripts.size() != 1 || !std::ranges::all_of(*list, is_number))) return known(expression);
+
+    Formula read{.kind = Kind::Read, .source = &expression, .known = base.known};
+    if (tensor) read.real = real_of((*tensor)->dtype());
+    const Shape shape = shape_read(read);
+    const bool has_ellipsis = std::ranges::count(subscripts, Syntax::Ellipsis, &Expression::kind) > 0;
+    const size_t named = subscripts.size() - (has_ellipsis ? 1 : 0);
+    if (named > shape.size() || (named < shape.size() && !has_ellipsis)) {
+      fail_input(base.source->location, "{} is {}, so it takes {}; found {}", to_string(*base.source),
+                 to_string(base.known), plural(shape.size(), "subscript"), named);
+    }
+    for (auto axis = shape.begin(); const Expression& written : subscripts) {
+      const bool is_ellipsis = written.kind == Syntax::Ellipsis;
+      const Shape extents(axis, axis + (is_ellipsis ? std::ssize(shape) - named : 1));
+      axis += std::ssize(extents);
+      const Formula& subscript = read.operands.emplace_back(is_ellipsis ? ellipsis(written, extents) : number(written));
+      if (!is_ellipsis && subscript.kind == Kind::Index) constrain(subscript.variables[0], extents, written.location);
+    }
+    return list && is_known(read.operands[0]) ? known(expression) : read;
+  }
+
+  // Adds a Loop to the reduction for each point of the unrolled indices from `position` on.
+  void sweep(Formula& reduction, size_t position, std::vector<const IndexSpec*>& kept) {
+    const Expression& source = *reduction.source;
+    if (position == source.indices.size()) {
+      Formula loop{.kind = Kind::Loop, .source = &source};
+      for (const IndexSpec* index : kept) loop.variables.push_back(declare(*index));
+      loop.real = loop.operands.emplace_back(number(source.operands[0])).real;
+      for (size_t i = 0; i < kept.size(); ++i) pop();
+      return reduction.operands.push_back(std::move(loop));
+    }
+    const IndexSpec& index = source.indices[position];
+    const auto later = std::span(source.indices).subspan(position + 1);
+    if (!must_unroll(source.operands[0], index.name) && !is_in_bounds(later, index.name)) {
+      kept.push_back(&index);
+      sweep(reduction, position + 1, kept);
+      return kept.pop_back();
+    }
+    if (index.bound.empty()) {
+      fail_input(index.location, "{0} must be known when compiling, so it needs a bound: {1} < N", quote(index.name),
+                 index.name);
+    }
+    for (int64_t step = 0, bound = bound_of(index); step < bound; ++step) {
+      if (++size_ > kMaxFormulaSize) fail_input(index.location, "this unrolls to more than {} terms", kMaxFormulaSize);
+      scope_.environment.bind(index.name, Scalar::from_int(step));
+      bindings_.push_back({index.name});
+      sweep(reduction, position + 1, kept);
+      pop();
+    }
+  }
+
+  Formula reduction(const Expression& expression) {
+    const bool gives_position = expression.reducer == Reducer::ArgMax || expression.reducer == Reducer::ArgMin;
+    if (gives_position && expression.indices.size() != 1) {
+      fail_input(expression.location, "{} takes one index, found {}", name_of(expression.reducer),
+                 expression.indices.size());
+    }
+    Formula result{.kind = Kind::Reduction, .source = &expression};
+    std::vector<const IndexSpec*> kept;
+    sweep(result, 0, kept);
+    if (!gives_position) result.real = widest_real(result.operands);
+    return result;
+  }
+
+  Scope& scope_;
+  std::vector<Variable> variables_;
+  std::vector<Binding> bindings_;
+  int64_t size_ = 0;
+};
+
+}  // namespace
+
+Equation resolve(const ComputeStatement& statement, Scope& scope) { return Resolver(scope).equation(statement); }
+
+Datum resolve_known(const ComputeStatement& statement, Scope& scope) {
+  Datum datum = evaluate(statement.value, scope.environment);
+  if (is_number(datum) && Resolver(scope).formula(statement.value).real == DType::F64)
+    scope.doubles.insert(statement.name);
+  return datum;
+}
+
+std::optional<DType> outermost_cast(const Formula& formula) {
+  return formula.source->kind == Syntax::Cast ? std::optional(formula.source->dtype) : std::nullopt;
+}
+
+Shape shape_read(const Formula& read) {
+  const auto* tensor = read.known.as<Value*>();
+  return tensor ? (*tensor)->shape() : Shape{std::ssize(*read.known.as<Data>())};
+}
+
+}  // namespace heddle::compute

@@ -1,0 +1,60 @@
+// A statement for one node's operands: whatever is known when compiling is folded, reductions over lists are unrolled,
+// and every index has its range.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "compiler/expr/evaluate.h"
+
+namespace heddle::compute {
+
+// Terms in one statement, with its reductions unrolled.
+inline constexpr int64_t kMaxFormulaSize = 200'000;
+
+struct Formula {
+  enum class Kind : uint8_t {
+    Known,      // `known`
+    Index,      // variables[0], which may be `...` in a subscript.
+    Read,       // `known`, a tensor or a list of numbers, at the operands.
+    Operation,  // These three apply what `source` says to the operands. For `in`, those after the first are the list.
+    Call,
+    Cast,
+    Reduction,  // Of all its operands, which are Loops: one, or one for each step that was unrolled.
+    Loop,       // operands[0] at each point of `variables`, of which there may be none.
+  };
+
+  Kind kind = Kind::Known;
+  const Expression* source = nullptr;
+  Datum known;
+  std::vector<Formula> operands;
+  std::vector<int> variables;
+  // F32 or F64, if a tensor or a cast decides how its floats are computed. Else they follow their neighbours.
+  std::optional<DType> real;
+};
+
+struct Equation {
+  std::vector<Shape> extents;  // Of each variable. An index has one, and `...` any number.
+  std::vector<int> variables;  // Those on the left.
+  Formula value;
+};
+
+// What earlier statements leave for later ones.
+struct Scope {
+  Environment environment;
+  std::set<std::string> doubles;               // The names of known numbers that are f64s in their own right.
+  std::map<std::string, InputError> failures;  // Why a name is absent.
+};
+
+Equation resolve(const ComputeStatement& statement, Scope& scope);
+// For a statement with no subscript.
+Datum resolve_known(const ComputeStatement& statement, Scope& scope);
+
+std::optional<DType> outermost_cast(const Formula& formula);
+// The shape of what a Read reads.
+Shape shape_read(const Formula& read);
+
+}  // namespace heddle::compute

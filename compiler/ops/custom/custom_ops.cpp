@@ -1,0 +1,84 @@
+#include "compiler/ops/custom/custom_ops.h"
+
+#include <algorithm>
+#include <map>
+
+#include "compiler/ops/custom/check.h"
+#include "compiler/ops/custom/define.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+using Spec = std::shared_ptr<const OpSpec>;
+
+bool is_same(const OpSpec& a, const OpSpec& b) {
+  const auto opset = [](const OpSpec& spec) { return spec.body && !spec.body->empty() ? spec.body->front().opset : 0; };
+  return a.text == b.text && opset(a) == opset(b) && (!a.kernel || a.kernel->ptx->text == b.kernel->ptx->text);
+}
+
+class Definer {
+ public:
+  Definer(Registry& registry, std::span<const Spec> specs) : registry_(registry) {
+    for (const Spec& spec : specs) {
+      if (const auto other = registry.find(spec->name)) {
+        fail_input(spec->location, "{} is already defined, {}", quote(spec->name),
+                   other->location ? "by " + to_string(other->location) : "as a built-in op");
+      }
+      const Spec& first = specs_.emplace(spec->name, spec).first->second;
+      if (is_same(*first, *spec)) continue;
+      InputError error(fmt::format("{} is defined again, differently", quote(spec->name)), spec->location);
+      error.notes.push_back({first->location, "it is first defined here"});
+      throw InputError(std::move(error));
+    }
+  }
+
+  // Adds an op after those that its body uses. `location` is where it is wanted.
+  void define(const std::string& name, const Location& location) {
+    const auto found = specs_.find(name);
+    if (found == specs_.end() || registry_.find(name)) return;
+    if (const auto first = std::ranges::find(open_, name); first != open_.end()) {
+      fail_input(location, "a body can't be recursive: {} -> {}", join(std::span(first, open_.end()), " -> ", quote),
+                 quote(name));
+    }
+    if (std::ssize(open_) >= kMaxOpNesting) fail_input(location, "ops nest more than {} deep", kMaxOpNesting);
+    open_.push_back(name);
+    registry_.add(make_op(found->second));
+    open_.pop_back();
+  }
+
+ private:
+  Op make_op(const Spec& spec) {
+    check_definition(*spec);
+    Op op{.name = spec->name,
+          .doc = spec->doc,
+          .inputs = spec->inputs,
+          .outputs = spec->outputs,
+          .attributes = spec->attributes,
+          .traits = {.side_effect = spec->side_effect},
+          .location = spec->location};
+    Registry callees;
+    for (const NodeSpec& node : spec->body ? *spec->body : std::span<const NodeSpec>()) {
+      define(node.op, node.location);
+      const std::shared_ptr<const Op> callee = registry_.get(node.op, node.location);
+      op.traits.side_effect |= callee->traits.side_effect;
+      op.traits.random |= callee->traits.random;
+      if (!callees.find(node.op)) callees.add(callee);
+    }
+    op.define = [spec, callees = std::move(callees)](Expansion& node) { define_custom(node, *spec, callees); };
+    return op;
+  }
+
+  Registry& registry_;
+  std::map<std::string, Spec> specs_;
+  std::vector<std::string> open_;
+};
+
+}  // namespace
+
+void add_custom_ops(Registry& registry, std::span<const Spec> specs) {
+  Definer definer(registry, specs);
+  for (const Spec& spec : specs) definer.define(spec->name, spec->location);
+}
+
+}  // namespace heddle
