@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "compiler/frontend/scopes.h"
 #include "compiler/ir/graph.h"
 #include "compiler/target.h"
 
@@ -20,10 +21,13 @@ struct FusionRefusal {
 struct PassOptions {
   Target target;
   Precision precision = Precision::F32;
+  Scopes scopes;  // A scope's precision wins.
   bool fuse = true;
   // Called after each pass, when the graph has been verified.
   std::function<void(std::string_view pass, double milliseconds, const Graph& graph)> after_pass;
   std::function<void(const FusionRefusal&)> on_refusal;
+
+  Precision precision_of(const Origin& origin) const;
 };
 
 // Takes a graph whose users' rules have run, and leaves only Constants and KernelCalls. A kernel whose inputs are all

@@ -193,19 +193,6 @@ std::optional<Linear> combine(Term a, int64_t a_scale, Term b, int64_t b_scale) 
   return form;
 }
 
-// One digit of an index: (index // below) % extent.
-struct Digit {
-  Term index;
-  int64_t below = 1, extent = 0;
-};
-
-std::optional<Digit> as_digit(Term atom) {
-  Digit digit{atom, 1, atom.range().high + 1};
-  if (divisor_of(digit.index, FloorMod)) digit.index = digit.index.operand(0);
-  if (const auto below = divisor_of(digit.index, FloorDiv)) digit = {digit.index.operand(0), *below, digit.extent};
-  return digit.index.kind() == TermKind::Index ? std::optional(digit) : std::nullopt;
-}
-
 }  // namespace
 
 bool is_bounded(Term term) {
@@ -243,29 +230,45 @@ int64_t known_divisor(Term term) {
   return divisor;
 }
 
-bool is_permutation(Term offset, int64_t size) {
+std::optional<Digit> as_digit(Term atom) {
+  Digit digit{.index = atom};
+  if (divisor_of(digit.index, FloorMod)) digit.index = digit.index.operand(0);
+  if (const auto below = divisor_of(digit.index, FloorDiv)) digit = {digit.index.operand(0), *below};
+  if (digit.index.kind() != TermKind::Index) return std::nullopt;
+  digit.extent = atom.range().high + 1;
+  return digit;
+}
+
+std::optional<Terms> invert_permutation(Term offset, int64_t size, Term position) {
   const Linear form = to_linear(offset);
-  if (form.constant != 0) return false;
+  if (form.constant != 0) return std::nullopt;
   // The parts must be the digits of the offset...
-  std::vector<Digit> digits;
+  std::vector<std::pair<Digit, Term>> digits;
   int64_t covered = 1;
   for (auto part = form.parts.rbegin(); part != form.parts.rend(); ++part) {
     const auto digit = as_digit(part->atom);
-    if (!digit || part->coefficient != covered) return false;
+    if (!digit || part->coefficient != covered) return std::nullopt;
+    digits.emplace_back(*digit, floor_mod(floor_div(position, covered), digit->extent));
     covered *= digit->extent;
-    digits.push_back(*digit);
   }
+  if (covered != size) return std::nullopt;
   // ...and between them, each digit of each index once.
-  std::ranges::sort(digits, {}, [](const Digit& digit) { return std::pair(digit.index.id(), digit.below); });
+  std::ranges::sort(digits, {}, [](const auto& entry) { return std::pair(entry.first.index.id(), entry.first.below); });
+  Terms result;
   int64_t reached = 1;
   for (size_t i = 0; i < digits.size(); ++i) {
-    if (digits[i].below != reached) return false;
-    reached *= digits[i].extent;
-    if (i + 1 < digits.size() && digits[i + 1].index == digits[i].index) continue;
-    if (std::exchange(reached, 1) != digits[i].index.extent()) return false;
+    const auto& [digit, value] = digits[i];
+    if (digit.below != reached) return std::nullopt;
+    result.resize(digit.index.id() + 1);
+    result.back() = reached == 1 ? value : result.back() + value * reached;
+    reached *= digit.extent;
+    if (i + 1 < digits.size() && digits[i + 1].first.index == digit.index) continue;
+    if (std::exchange(reached, 1) != digit.index.extent()) return std::nullopt;
   }
-  return covered == size;
+  return result;
 }
+
+bool is_permutation(Term offset, int64_t size) { return invert_permutation(offset, size, 0).has_value(); }
 
 std::optional<Term> simplify_index_arithmetic(ScalarOp op, std::span<const Term> operands) {
   const Term a = operands.front(), b = operands.back();

@@ -29,6 +29,15 @@ int64_t known_divisor(Term term);
 // Whether the offset takes each value in [0, size) once, as the indices in it run over their extents, which multiply to
 // `size`. It may say no to an unusual one that does.
 bool is_permutation(Term offset, int64_t size);
+// For such an offset: the indices, by id, at which it equals `position`.
+std::optional<Terms> invert_permutation(Term offset, int64_t size, Term position);
+
+// A run of an index's digits: (index // below) % extent.
+struct Digit {
+  Term index;
+  int64_t below = 1, extent = 0;
+};
+std::optional<Digit> as_digit(Term atom);
 
 // The canonical form of `op` on bounded operands, if it has one. For `apply`.
 std::optional<Term> simplify_index_arithmetic(ScalarOp op, std::span<const Term> operands);

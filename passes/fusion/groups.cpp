@@ -1,0 +1,264 @@
+#include "passes/fusion/groups.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "compiler/ir/linear.h"
+#include "passes/lowering/contractions.h"
+#include "passes/lowering/statements.h"
+
+namespace heddle {
+namespace {
+
+using Form = Group::Form;
+
+// Bounds on a kernel's code and on its parameters. An epilogue is unrolled over a tile, so it gets less.
+constexpr size_t kMostMembers = 96;
+constexpr size_t kMostInEpilogue = 32;
+constexpr size_t kMostOperands = 256;
+
+// A group as it grows, or a node that is not a statement.
+struct Cluster {
+  std::optional<Group> group;
+  bool is_const = false;
+  // A cluster's level is above that of each one it reads, so no cluster depends on one of its own level or above.
+  int level = 0;
+  bool is_read = false;  // By another cluster. Until then its level is free to rise.
+  Terms layouts;         // In a row group: offsets at which whole tensors are read, one element a step.
+};
+
+struct Access {
+  const Value* value;
+  Term offset;
+};
+
+std::vector<Access> accesses(const Node& node, const Terms& at) {
+  std::vector<Access> result;
+  for (const Term read : reads_of(node.as<Statement>()->body)) {
+    const Value* value = node.inputs[read.id()];
+    result.push_back({value, substitute(flatten(subscripts_of(read), value->shape()), at)});
+  }
+  return result;
+}
+
+Term flat_position(const Shape& domain) { return flatten(indices(domain), domain); }
+
+bool has_room(const Group& group, std::span<const Member> added) {
+  size_t operands = 0;
+  for (const Member& member : group.members) operands += member.node->inputs.size();
+  for (const Member& member : added) operands += member.node->inputs.size();
+  const size_t most = group.form == Form::Contraction ? kMostInEpilogue : kMostMembers;
+  return group.members.size() + added.size() <= most && operands <= kMostOperands;
+}
+
+class Grouper {
+ public:
+  Grouper(const Graph& graph, const PassOptions& options)
+      : graph_(graph), options_(options), homes_(graph.node_limit()), ranks_(graph.node_limit()) {}
+
+  std::vector<Group> run() {
+    for (int rank = 0; Node* node : graph_.nodes()) {
+      ranks_[node->id] = rank++;
+      if (!node->as<Constant>()) place(node);
+    }
+    std::vector<Group> groups;
+    for (Cluster& cluster : clusters_) {
+      if (!cluster.group) continue;
+      std::ranges::sort(cluster.group->members, {}, [&](const Member& member) { return ranks_[member.node->id]; });
+      groups.push_back(std::move(*cluster.group));
+    }
+    return groups;
+  }
+
+ private:
+  struct Home {
+    Cluster* cluster = nullptr;
+    Term position;
+  };
+
+  Home home_of(const Value* value) const { return value->producer ? homes_[value->producer->id] : Home(); }
+
+  // The clusters that a node reads, the most promising to join first.
+  std::vector<Cluster*> sources_of(const Node& node) const {
+    const auto promise = [](const Cluster* cluster) {
+      return std::pair(cluster->group && cluster->group->form != Form::Pointwise, cluster->level);
+    };
+    std::vector<Cluster*> sources;
+    for (const Value* input : node.inputs) {
+      Cluster* cluster = home_of(input).cluster;
+      if (!cluster || std::ranges::count(sources, cluster) > 0) continue;
+      sources.insert(std::ranges::upper_bound(sources, promise(cluster), std::greater(), promise), cluster);
+    }
+    return sources;
+  }
+
+  void place(Node* node) {
+    const std::vector<Cluster*> sources = sources_of(*node);
+    const bool fuses = options_.fuse && node->as<Statement>();
+    const bool is_product = as_contraction(graph_, *node).has_value();
+    std::vector<std::string_view> reasons(sources.size(), "the consumer had joined another kernel");
+    Cluster* home = nullptr;
+    for (size_t i = 0; fuses && !home && i < sources.size(); ++i) {
+      reasons[i] = is_product ? "a matrix product reads each element many times" : join(*sources[i], node, sources);
+      if (reasons[i].empty()) home = sources[i];
+    }
+    if (!home) home = &start(node, is_product);
+
+    for (size_t i = 0; i < sources.size(); ++i) {
+      Cluster& source = *sources[i];
+      if (&source == home) continue;
+      const bool absorbed = fuses && !is_product && absorb(*home, source, *node);
+      home->level = std::max(home->level, source.level + (absorbed ? 0 : 1));
+      source.is_read = true;
+      if (!absorbed && fuses && source.group && source.is_const == home->is_const) report(source, *node, reasons[i]);
+    }
+  }
+
+  void report(const Cluster& source, const Node& consumer, std::string_view reason) const {
+    if (!options_.on_refusal) return;
+    const auto is_source = [&](const Value* input) { return home_of(input).cluster == &source; };
+    const Node* producer = (*std::ranges::find_if(consumer.inputs, is_source))->producer;
+    options_.on_refusal({producer->origin, consumer.origin, std::string(reason)});
+  }
+
+  Cluster& start(Node* node, bool is_product) {
+    Cluster& cluster = clusters_.emplace_back();
+    homes_[node->id].cluster = &cluster;
+    const auto* statement = node->as<Statement>();
+    if (!statement) return cluster;
+    const TensorType& type = node->outputs[0]->type;
+    cluster.is_const = node->outputs[0]->is_const;
+    if (is_product) {
+      cluster.group = {Form::Contraction, type.shape};
+      add(cluster, {node, flat_position(type.shape)});
+    } else if (statement->reduction) {
+      cluster.group = {Form::Row, {type.size(), element_count(statement->reduced)}};
+      add(cluster, {node, index(0, type.size()), true});
+      const int64_t steps = element_count(cluster.group->domain);
+      for (const auto& [value, offset] : accesses(*node, coordinates(*cluster.group, cluster.group->members[0]))) {
+        if (value->type.size() == steps && is_permutation(offset, steps)) cluster.layouts.push_back(offset);
+      }
+    } else {
+      cluster.group = {Form::Pointwise, {type.size()}};
+      add(cluster, {node, index(0, type.size())});
+    }
+    return cluster;
+  }
+
+  void add(Cluster& cluster, const Member& member) {
+    cluster.group->members.push_back(member);
+    homes_[member.node->id] = {&cluster, member.position};
+  }
+
+  // Positions at which a statement might fit a cluster.
+  std::vector<Member> candidates(const Cluster& cluster, Node* node) const {
+    const Group& group = *cluster.group;
+    const Statement& statement = *node->as<Statement>();
+    const TensorType& type = node->outputs[0]->type;
+    const bool per_row = group.form == Form::Row && type.size() == group.domain[0];
+    if (statement.reduction) {
+      if (!per_row || element_count(statement.reduced) != group.domain[1]) return {};
+      return {{node, index(0, type.size()), true}};
+    }
+    if (!per_row && type.size() != element_count(group.domain)) return {};
+
+    std::vector<Member> members;
+    for (const auto& [value, offset] : accesses(*node, {})) {
+      const Home home = home_of(value);
+      if (home.cluster != &cluster || value->type.size() != type.size()) continue;
+      if (const auto at = invert_permutation(offset, type.size(), home.position)) {
+        members.push_back({node, substitute(flat_position(type.shape), *at), per_row});
+      }
+    }
+    if (per_row) return members;
+    for (const Term layout : cluster.layouts) members.push_back({node, layout});
+    members.push_back({node, flat_position(group.domain)});
+    return members;
+  }
+
+  // Whether the member, placed in `group`, reads each member of `source` at that member's position.
+  bool is_aligned(const Group& group, const Member& member, const Cluster& source) const {
+    return std::ranges::all_of(accesses(*member.node, coordinates(group, member)), [&](const Access& access) {
+      const Home home = home_of(access.value);
+      return home.cluster != &source || home.position == access.offset;
+    });
+  }
+
+  // Adds the statement to a cluster that it reads, or says why not.
+  std::string_view join(Cluster& cluster, Node* node, const std::vector<Cluster*>& sources) {
+    if (!cluster.group || cluster.is_const != node->outputs[0]->is_const) return "the producer runs apart";
+    const Group& group = *cluster.group;
+    if (node->as<Statement>()->reduction && group.form == Form::Contraction) {
+      return "a reduction needs whole rows, and a matrix product makes tiles";
+    }
+    const auto comes_later = [&](const Cluster* other) { return other != &cluster && other->level >= cluster.level; };
+    if (cluster.is_read && std::ranges::any_of(sources, comes_later)) {
+      return "the consumer also needs a kernel that may have to run after the producer";
+    }
+    const std::vector<Member> members = candidates(cluster, node);
+    if (members.empty()) return "the two run over different numbers of elements";
+    const auto fit =
+        std::ranges::find_if(members, [&](const Member& each) { return is_aligned(group, each, cluster); });
+    if (fit == members.end()) return "the consumer reads elements that other threads compute";
+    if (!has_room(group, {&*fit, 1})) return "the kernel would be too large";
+    add(cluster, *fit);
+    return "";
+  }
+
+  // The members of `source` as they would stand in `group`, which `consumer` has just joined.
+  std::optional<std::vector<Member>> transplant(const Group& group, const Member& consumer,
+                                                const Cluster& source) const {
+    std::vector<Member> members = source.group->members;
+    if (source.group->form == Form::Row) {
+      const bool fits = group.form == Form::Row && group.domain == source.group->domain;
+      return fits && is_aligned(group, consumer, source) ? std::optional(members) : std::nullopt;
+    }
+    const int64_t size = source.group->domain[0];
+    const bool per_row = group.form == Form::Row && size == group.domain[0];
+    if (!per_row && size != element_count(group.domain)) return std::nullopt;
+    std::optional<Terms> at;
+    for (const auto& [value, offset] : accesses(*consumer.node, coordinates(group, consumer))) {
+      if (home_of(value).cluster != &source) continue;
+      if (!is_permutation(offset, size) || (per_row && uses_index(offset, 1))) return std::nullopt;
+      const auto here = invert_permutation(home_of(value).position, size, offset);
+      if (!here || (at && at != here)) return std::nullopt;
+      at = here;
+    }
+    if (!at) return std::nullopt;
+    for (Member& member : members) member = {member.node, substitute(member.position, *at), per_row};
+    return members;
+  }
+
+  // Moves the whole of a cluster that `consumer` reads into the consumer's, if it can.
+  bool absorb(Cluster& home, Cluster& source, const Node& consumer) {
+    if (!source.group || source.group->form == Form::Contraction || source.is_const != home.is_const) return false;
+    if (source.is_read || (home.is_read && source.level > home.level)) return false;
+    if (!has_room(*home.group, source.group->members)) return false;
+    const Member member = *std::ranges::find(home.group->members, &consumer, &Member::node);
+    const auto members = transplant(*home.group, member, source);
+    if (!members) return false;
+    for (const Member& each : *members) add(home, each);
+    source.group.reset();
+    return true;
+  }
+
+  const Graph& graph_;
+  const PassOptions& options_;
+  std::deque<Cluster> clusters_;
+  std::vector<Home> homes_;  // By node.
+  std::vector<int> ranks_;   // By node: its place in topological order.
+};
+
+}  // namespace
+
+Terms coordinates(const Group& group, const Member& member) {
+  const Statement& statement = *member.node->as<Statement>();
+  Terms at = unflatten(member.position, member.node->outputs[0]->shape());
+  const Term step = index(group.form == Form::Row ? 1 : 3, element_count(statement.reduced));
+  for (const Term digit : unflatten(step, statement.reduced)) at.push_back(digit);
+  return at;
+}
+
+std::vector<Group> form_groups(const Graph& graph, const PassOptions& options) { return Grouper(graph, options).run(); }
+
+}  // namespace heddle

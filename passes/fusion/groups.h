@@ -1,0 +1,35 @@
+// Decides which statements share a kernel.
+//
+// A group has a few flat indices, and each member a position: the element of its own result that it computes at those
+// indices. A statement may join if it reads every member at exactly that member's position, so each value is computed
+// once, in registers, and views between members don't matter.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+#include "passes/pipeline.h"
+
+namespace heddle {
+
+struct Member {
+  Node* node;
+  Term position;
+  bool per_row = false;  // In a row group: it has one element a row, not one a row and column.
+};
+
+struct Group {
+  enum class Form : uint8_t { Pointwise, Row, Contraction };
+  Form form;
+  Shape domain;                 // {elements}, {rows, columns} or {batch, m, n}.
+  std::vector<Member> members;  // Each after those that it reads.
+};
+
+// A member's own indices, reduced ones included, in terms of its group's.
+Terms coordinates(const Group& group, const Member& member);
+
+// Every statement is in one group, and the groups form no cycle. Without `options.fuse` each is alone.
+std::vector<Group> form_groups(const Graph& graph, const PassOptions& options);
+
+}  // namespace heddle

@@ -1,0 +1,143 @@
+#include "passes/fusion/inline.h"
+
+#include <algorithm>
+
+#include "compiler/ir/linear.h"
+#include "passes/lowering/contractions.h"
+#include "passes/lowering/statements.h"
+
+namespace heddle {
+namespace {
+
+// A larger body stays where it is, which keeps kernels, and this pass's time, bounded.
+constexpr size_t kLargestInlined = 200;
+// What writing an element and reading it again costs, in additions.
+constexpr int64_t kRoundTripCost = 8;
+
+const Statement* map_of(const Value* value) {
+  const auto* statement = value->producer ? value->producer->as<Statement>() : nullptr;
+  return statement && !statement->reduction && subterms(statement->body).size() <= kLargestInlined ? statement
+                                                                                                   : nullptr;
+}
+
+bool has_one_consumer(const Value* value) { return value->uses.size() == 1 && value->output_uses == 0; }
+
+// The arithmetic on data, and the reads, for one element.
+int64_t cost_of(Term body) {
+  int64_t cost = 0;
+  for (const Term term : subterms(body)) {
+    if (term.kind() == TermKind::Read) cost += 1;
+    if (term.kind() == TermKind::Apply && !is_bounded(term)) cost += info(term.op()).cost;
+  }
+  return cost;
+}
+
+// Replaces the reads of the maps that `chosen` accepts. A half float stays wide unless `round` is set.
+Term inline_reads(const Graph& graph, Term body, bool round, const std::function<bool(const Value*)>& chosen) {
+  return transform(body, [&](Term term) {
+    const Value* value = term.kind() == TermKind::Read ? graph.value(term.id()) : nullptr;
+    if (!value || !map_of(value) || !chosen(value)) return term;
+    const Term inlined = substitute(body_of(*value->producer), subscripts_of(term));
+    // A map that ignores a subscript would drop its check.
+    const Terms kept = term.has(TermKind::Checked) ? subterms(inlined) : Terms();
+    for (const Term part : kept.empty() ? Terms() : subterms(term)) {
+      if (part.kind() == TermKind::Checked && std::ranges::count(kept, part) == 0) return term;
+    }
+    return round ? cast(inlined, value->dtype()) : inlined;
+  });
+}
+
+// Gives each statement, in order, the body that `change` returns.
+void change_bodies(Graph& graph, const std::function<Term(const Node&, Term)>& change) {
+  for (Node* node : graph.nodes()) {
+    const auto* statement = node->as<Statement>();
+    if (!statement) continue;
+    const Term body = body_of(*node), changed = change(*node, body);
+    if (changed == body) continue;
+    const Values inputs = node->inputs;
+    replace_statement(graph, node, {changed, statement->reduction, statement->reduced});
+    // Later choices count uses, so a producer that was absorbed must go now.
+    for (const Value* input : inputs) {
+      if (!input->is_used() && map_of(input) && !input->producer->erased) graph.erase(input->producer);
+    }
+  }
+  remove_dead_nodes(graph);
+}
+
+bool is_view(const Value* value) {
+  const Term body = map_of(value)->body;
+  if (!body.has(TermKind::Read)) return cost_of(body) < kRoundTripCost;
+  return as_read(body) && as_read(body).dtype() == value->dtype() && reads_of(body).size() == 1;
+}
+
+bool is_worth_inlining(const Graph& graph, const Value* value, const Node& consumer, Term body) {
+  // What depends on constants alone is computed once, before any step.
+  if (!has_one_consumer(value) || value->is_const != consumer.outputs[0]->is_const) return false;
+  Terms reads = reads_of(body);
+  std::erase_if(reads, [&](Term read) { return read.id() != value->id; });
+  const int64_t size = value->type.size();
+  const int64_t steps = consumer.outputs[0]->type.size() * element_count(consumer.as<Statement>()->reduced);
+  const Term offset = flatten(subscripts_of(reads[0]), graph.value(value->id)->shape());
+  if (reads.size() == 1 && steps == size && is_permutation(offset, size)) return false;
+  // A map of a larger tensor that is not constant is better off beside whatever makes that tensor.
+  const auto follows_work = [&](const Value* input) {
+    return input->producer && !input->is_const && input->type.size() >= size;
+  };
+  const double repeats = static_cast<double>(steps) * static_cast<double>(reads.size()) / static_cast<double>(size);
+  if (repeats <= 1) return true;
+  if (std::ranges::any_of(value->producer->inputs, follows_work)) return false;
+  constexpr double kLaunchCost = 4096;  // Tiny tensors aren't worth a kernel of their own.
+  const double repeated_work = (repeats - 1) * static_cast<double>(cost_of(map_of(value)->body) - 1);
+  return repeated_work <= kRoundTripCost + kLaunchCost / static_cast<double>(size);
+}
+
+// The operand with as many maps inlined as leaves it reading the fewest bytes, if that is far fewer.
+Term unpack_in_place(const Graph& graph, Term operand) {
+  constexpr int kLongestChain = 16;
+  Term best = operand, expanded = operand;
+  int64_t fewest = bytes_read(graph, operand) * 3 / 4;
+  for (int step = 0; step < kLongestChain && subterms(expanded).size() <= kLargestInlined; ++step) {
+    const Term next = inline_reads(graph, expanded, true, [](const Value* value) { return value->output_uses == 0; });
+    if (next == expanded) break;
+    expanded = next;
+    const auto is_stored = [&](Term read) {
+      return !graph.value(read.id())->producer || constant_of(graph.value(read.id()));
+    };
+    const auto is_narrow = [&](Term read) { return size_of(read.dtype()) < size_of(operand.dtype()); };
+    const Terms reads = reads_of(expanded);
+    if (!std::ranges::all_of(reads, is_stored) || std::ranges::none_of(reads, is_narrow)) continue;
+    if (const int64_t bytes = bytes_read(graph, expanded); bytes <= fewest) {
+      best = expanded;
+      fewest = bytes;
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+void inline_scalars(Graph& graph) {
+  change_bodies(graph, [&](const Node&, Term body) {
+    return transform(body, [&](Term term) {
+      if (term.kind() != TermKind::Read || term.has(TermKind::Checked)) return term;
+      const Tensor* tensor = constant_of(graph.value(term.id()));
+      return tensor && tensor->size() == 1 ? Term(tensor->at(0)) : term;
+    });
+  });
+}
+
+void inline_views(Graph& graph) {
+  change_bodies(graph, [&](const Node&, Term body) { return inline_reads(graph, body, true, is_view); });
+}
+
+void inline_maps(Graph& graph) {
+  change_bodies(graph, [&](const Node& node, Term body) {
+    if (const auto product = as_contraction(graph, node)) {
+      return unpack_in_place(graph, product->a) * unpack_in_place(graph, product->b);
+    }
+    return inline_reads(graph, body, false,
+                        [&](const Value* value) { return is_worth_inlining(graph, value, node, body); });
+  });
+}
+
+}  // namespace heddle

@@ -1,0 +1,19 @@
+// Fusion by substitution: a read of a map becomes the map's body at those subscripts. It suits producers that are not
+// read one to one; those that are join their consumer's kernel in grouping, where they are computed once.
+#pragma once
+
+#include "compiler/ir/graph.h"
+
+namespace heddle {
+
+// Constants of one element become part of the terms that read them.
+void inline_scalars(Graph& graph);
+
+// Reshapes, transposes, slices, broadcasts and fills become their consumers' index arithmetic.
+void inline_views(Graph& graph);
+
+// Maps with one consumer that would repeat little work there, and chains that unpack a product's operand from fewer
+// bytes than they make.
+void inline_maps(Graph& graph);
+
+}  // namespace heddle

@@ -1,0 +1,147 @@
+#include "passes/fusion/kernels.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "compiler/kernel.h"
+#include "passes/fusion/axes.h"
+#include "passes/fusion/groups.h"
+#include "passes/layout/operands.h"
+#include "passes/lowering/contractions.h"
+#include "passes/lowering/statements.h"
+
+namespace heddle {
+namespace {
+
+// The position of an item in a list that grows as items are met.
+template <class T>
+int number(std::vector<T>& list, const T& item) {
+  const auto position = std::ranges::find(list, item) - list.begin();
+  if (position == std::ssize(list)) list.push_back(item);
+  return static_cast<int>(position);
+}
+
+// Writes one group's members as terms over the group's indices.
+class KernelMaker {
+ public:
+  KernelMaker(Graph& graph, const Group& group, const PassOptions& options)
+      : graph_(graph), group_(group), options_(options) {
+    for (const Member& member : group.members) results_[member.node->id] = Term();
+  }
+
+  void replace(const Sites& sites) {
+    for (const Member& member : group_.members) add(member);
+    auto kernel = std::make_shared<Kernel>(Kernel{.site_count = static_cast<int>(sites_.size())});
+    switch (group_.form) {
+      case Group::Form::Pointwise: kernel->form = PointwiseKernel{split()[0], element_stores_}; break;
+      case Group::Form::Row: kernel->form = row(); break;
+      case Group::Form::Contraction: kernel->form = contraction(); break;
+    }
+    std::vector<TensorType> types;
+    for (const Value* input : inputs_) kernel->inputs.push_back({input->dtype(), input->type.size()});
+    for (const Value* output : outputs_) {
+      kernel->outputs.push_back({output->dtype(), output->type.size()});
+      types.push_back(output->type);
+    }
+    KernelCall call{.kernel = kernel};
+    for (const Member& member : group_.members) number(call.sources, member.node->origin.label);
+    for (const int site : sites_) call.sites.push_back(sites[site]);
+    install(graph_.add_node(std::move(call), inputs_, types, group_.members.back().node->origin));
+  }
+
+ private:
+  bool is_member(const Node* node) const { return node && results_.contains(node->id); }
+
+  // A member's term, with reads of other members replaced by their terms, and other reads made flat.
+  Term translate(const Member& member, Term term) {
+    return transform(substitute(term, coordinates(group_, member)), [&](Term part) {
+      if (part.kind() == TermKind::Checked) return checked(part.operand(0), part.extent(), number(sites_, part.id()));
+      if (part.kind() != TermKind::Read) return part;
+      Value* value = member.node->inputs[part.id()];
+      if (is_member(value->producer)) return results_.at(value->producer->id);
+      return read(number(inputs_, value), value->dtype(), {flatten(subscripts_of(part), value->shape())});
+    });
+  }
+
+  void add(const Member& member) {
+    const Statement& statement = *member.node->as<Statement>();
+    Term result;
+    if (!statement.reduction) {
+      result = translate(member, statement.body);
+    } else if (group_.form == Group::Form::Contraction) {
+      product_ = &member;
+      a_ = translate(member, statement.body.operand(0));
+      b_ = translate(member, statement.body.operand(1));
+      result = local(0, statement.body.dtype());
+    } else {
+      result = local(static_cast<int>(reductions_.size()), statement.body.dtype());
+      reductions_.push_back({*statement.reduction, translate(member, statement.body)});
+    }
+    Value* value = member.node->outputs[0];
+    if (value->output_uses > 0 || std::ranges::any_of(value->uses, [&](Use use) { return !is_member(use.node); })) {
+      // Readers inside the kernel see the same rounding as those outside.
+      result = cast(result, value->dtype());
+      (member.per_row ? row_stores_ : element_stores_).push_back({number(outputs_, value), member.position, result});
+    }
+    results_[member.node->id] = result;
+  }
+
+  std::vector<Shape> split() {
+    std::vector<Term*> terms;
+    for (Reduction& reduction : reductions_) terms.push_back(&reduction.body);
+    for (std::vector<Store>* stores : {&row_stores_, &element_stores_}) {
+      for (Store& store : *stores) terms.insert(terms.end(), {&store.offset, &store.value});
+    }
+    Terms roots;
+    for (const Term* term : terms) roots.push_back(*term);
+    Axes axes = split_axes(group_.domain, roots);
+    for (Term* term : terms) *term = substitute(*term, axes.replacements);
+    return std::move(axes.shapes);
+  }
+
+  RowKernel row() {
+    const std::vector<Shape> shapes = split();
+    return {shapes[0], shapes[1], reductions_, row_stores_, element_stores_};
+  }
+
+  ContractionKernel contraction() const {
+    const Contraction product = *as_contraction(graph_, *product_->node);
+    ContractionKernel kernel{product.batch, product.m, product.n, product.k, a_, b_};
+    if (const auto half = half_dtype_of(a_); half && half == half_dtype_of(b_)) {
+      kernel.precision = half == DType::F16 ? Precision::F16 : Precision::Bf16;
+    } else if (a_.dtype() == DType::F32 && options_.target.is_gpu()) {
+      kernel.precision = options_.precision_of(product_->node->origin);
+    }
+    kernel.b_is_packed = is_packed(graph_, product, options_.target);
+    kernel.stores = element_stores_;
+    return kernel;
+  }
+
+  void install(const Node* node) {
+    for (Value* output : node->outputs) {
+      output->name = outputs_[output->position]->name;
+      graph_.replace_uses(outputs_[output->position], output);
+    }
+    for (const Member& member : std::views::reverse(group_.members)) graph_.erase(member.node);
+  }
+
+  Graph& graph_;
+  const Group& group_;
+  const PassOptions& options_;
+  std::map<int, Term> results_;  // By member node.
+  Values inputs_, outputs_;
+  std::vector<int> sites_;
+  std::vector<Reduction> reductions_;
+  std::vector<Store> row_stores_, element_stores_;
+  const Member* product_ = nullptr;
+  Term a_, b_;
+};
+
+}  // namespace
+
+void form_kernels(Graph& graph, const Sites& sites, const PassOptions& options) {
+  for (const Group& group : form_groups(graph, options)) KernelMaker(graph, group, options).replace(sites);
+}
+
+}  // namespace heddle

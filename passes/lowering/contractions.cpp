@@ -1,0 +1,152 @@
+#include "passes/lowering/contractions.h"
+
+#include <algorithm>
+#include <array>
+
+#include "compiler/ir/builder.h"
+#include "compiler/kernel.h"
+#include "passes/lowering/statements.h"
+
+namespace heddle {
+namespace {
+
+using Axis = ContractionKernel::Axis;
+using enum ContractionKernel::Axis;
+
+// A set of indices. A statement has at most kMaxRank output axes and as many reduced ones.
+using IndexSet = uint64_t;
+
+IndexSet indices_in(Term term) {
+  IndexSet set = 0;
+  for (const Term each : subterms(term)) set |= each.kind() == TermKind::Index ? IndexSet{1} << each.id() : 0;
+  return set;
+}
+
+// Splits a product into the factors that use an index and those that don't. Either may be null.
+std::pair<Term, Term> split_product(Term term, int id, int depth = 0) {
+  constexpr int kDeepest = 4;
+  if (!uses_index(term, id)) return {term, {}};
+  if (!term.is(ScalarOp::Mul) || depth == kDeepest) return {{}, term};
+  const auto [a0, b0] = split_product(term.operand(0), id, depth + 1);
+  const auto [a1, b1] = split_product(term.operand(1), id, depth + 1);
+  const auto times = [](Term x, Term y) { return x && y ? x * y : x ? x : y; };
+  return {times(a0, a1), times(b0, b1)};
+}
+
+bool reads_only_constants(const Graph& graph, Term term) {
+  return std::ranges::all_of(reads_of(term), [&](Term read) { return graph.value(read.id())->is_const; });
+}
+
+// With one row there is no reuse for tiles to win, and a row kernel fuses more. Only weights gain, by being packed.
+bool pays(const Graph& graph, const Contraction& product) {
+  return product.n > 1 && (product.m > 1 || reads_only_constants(graph, product.b));
+}
+
+// How a statement's axes fall into batch, m and n.
+struct Classification {
+  Contraction product;
+  std::vector<Axis> roles;
+};
+
+std::optional<Classification> classify(const Graph& graph, const Node& node) {
+  const Shape& shape = node.outputs[0]->shape();
+  const int rank = node.outputs[0]->rank();
+  const Term body = body_of(node);
+  std::optional<Classification> best;
+  // The last axis is tried first and wins ties, so that n is contiguous in the result.
+  for (int column = rank - 1; column >= 0; --column) {
+    const auto [a, b] = split_product(body, column);
+    if (!a || !b) continue;
+    const IndexSet in_a = indices_in(a), in_b = indices_in(b);
+    if ((in_a & in_b) >> rank == 0) continue;
+    std::vector<Axis> roles;
+    std::array<int64_t, 3> extents = {1, 1, 1};
+    for (int axis = 0; axis < rank; ++axis) {
+      roles.push_back((in_a >> axis & 1) == 0 ? kN : (in_b >> axis & 1) == 0 ? kM : kBatch);
+      extents[roles.back()] *= shape[axis];
+    }
+    const int64_t k = element_count(node.as<Statement>()->reduced);
+    const Contraction product{extents[kBatch], extents[kM], extents[kN], k, a, b};
+    if (pays(graph, product) && (!best || product.batch < best->product.batch)) best = {product, roles};
+  }
+  return best;
+}
+
+// The entries of a list that go with the axes of one role.
+template <class List>
+List of_role(const List& list, const std::vector<Axis>& roles, Axis role) {
+  List chosen;
+  for (size_t axis = 0; axis < roles.size(); ++axis) {
+    if (roles[axis] == role) chosen.push_back(list[axis]);
+  }
+  return chosen;
+}
+
+void rewrite(Graph& graph, Node* node, const Classification& found) {
+  const auto& [product, roles] = found;
+  const TensorType type = node->outputs[0]->type;
+  const Shape extents = {product.batch, product.m, product.n};
+
+  Terms old_indices(roles.size());
+  for (const Axis role : {kBatch, kM, kN}) {
+    const Terms digits = unflatten(index(role, extents[role]), of_role(type.shape, roles, role));
+    for (size_t axis = 0, next = 0; axis < roles.size(); ++axis) {
+      if (roles[axis] == role) old_indices[axis] = digits[next++];
+    }
+  }
+  const Terms reduced = unflatten(index(kK, product.k), node->as<Statement>()->reduced);
+  old_indices.insert(old_indices.end(), reduced.begin(), reduced.end());
+
+  Builder builder(graph);
+  builder.origin = node->origin;
+  const Term body = substitute(product.a, old_indices) * substitute(product.b, old_indices);
+  const Value* result = builder.statement({type.dtype, extents}, {body, ReduceOp::Sum, {product.k}});
+  replace_node(graph, node, builder.map(type, [&](const Terms& i) {
+    const auto along = [&](Axis role) { return flatten(of_role(i, roles, role), of_role(type.shape, roles, role)); };
+    return read(result, {along(kBatch), along(kM), along(kN)});
+  }));
+}
+
+bool is_sum_of_products(const Node& node) {
+  const auto* statement = node.as<Statement>();
+  return statement && statement->reduction == ReduceOp::Sum && statement->body.is(ScalarOp::Mul);
+}
+
+}  // namespace
+
+void find_contractions(Graph& graph) {
+  for (Node* node : graph.nodes()) {
+    if (!is_sum_of_products(*node)) continue;
+    if (const auto found = classify(graph, *node)) rewrite(graph, node, *found);
+  }
+}
+
+std::optional<Contraction> as_contraction(const Graph& graph, const Node& node) {
+  if (!is_sum_of_products(node)) return std::nullopt;
+  const Shape &shape = node.outputs[0]->shape(), &reduced = node.as<Statement>()->reduced;
+  if (shape.size() != 3 || reduced.size() != 1) return std::nullopt;
+  const Term body = body_of(node);
+  const Contraction product{shape[kBatch], shape[kM], shape[kN], reduced[0], body.operand(0), body.operand(1)};
+  const bool separates = !uses_index(product.a, kN) && !uses_index(product.b, kM);
+  return separates && pays(graph, product) ? std::optional(product) : std::nullopt;
+}
+
+void set_operands(Graph& graph, Node* node, const Contraction& contraction) {
+  const Term body = contraction.a * contraction.b;
+  if (body != body_of(*node)) replace_statement(graph, node, {body, ReduceOp::Sum, {contraction.k}});
+}
+
+std::optional<DType> half_dtype_of(Term term) {
+  if (term.dtype() != DType::F32) return std::nullopt;
+  if (term.kind() == TermKind::Cast && is_half(term.operand(0).dtype())) return term.operand(0).dtype();
+  if (!term.is(ScalarOp::Select)) return std::nullopt;
+  // Padding.
+  for (const int side : {1, 2}) {
+    const Term other = term.operand(3 - side);
+    const auto dtype = other.kind() == TermKind::Constant ? half_dtype_of(term.operand(side)) : std::nullopt;
+    if (dtype && cast(other, *dtype) == other) return dtype;
+  }
+  return std::nullopt;
+}
+
+}  // namespace heddle

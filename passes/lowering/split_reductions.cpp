@@ -1,0 +1,77 @@
+#include "passes/lowering/split_reductions.h"
+
+#include <algorithm>
+
+#include "compiler/ir/builder.h"
+#include "compiler/ir/linear.h"
+#include "passes/lowering/contractions.h"
+#include "passes/lowering/statements.h"
+#include "runtime/support/arithmetic.h"
+
+namespace heddle {
+namespace {
+
+// Below this many elements a second launch costs more than it saves.
+constexpr int64_t kLeastWork = int64_t{1} << 17;
+
+struct Policy {
+  int64_t enough_rows;  // To fill the device without splitting.
+  int64_t piece;
+};
+
+// Where the reduced axis is contiguous, many lanes share a row. Where the rows are, each has one lane.
+Policy policy_for(const Target& target, bool along_memory) {
+  if (along_memory) return target.is_gpu() ? Policy{128, 8192} : Policy{16, 16384};
+  return target.is_gpu() ? Policy{32768, 128} : Policy{512, 512};
+}
+
+// Whether the largest tensor that the body reads is contiguous along the reduced axes.
+bool runs_along_memory(const Graph& graph, const Node& node, Term body) {
+  const Terms reads = reads_of(body);
+  if (reads.empty()) return true;
+  const Term largest = std::ranges::max(reads, {}, [&](Term read) { return graph.value(read.id())->type.size(); });
+  const Linear offset = to_linear(flatten(subscripts_of(largest), graph.value(largest.id())->shape()));
+  const auto finest = offset.parts.empty() ? std::nullopt : as_digit(offset.parts.back().atom);
+  return !finest || finest->index.id() >= node.outputs[0]->rank();
+}
+
+void split(Graph& graph, Node* node, Term body, int64_t piece, bool along_memory) {
+  const Statement& statement = *node->as<Statement>();
+  const TensorType& type = node->outputs[0]->type;
+  const ReduceOp op = *statement.reduction;
+  const int64_t length = element_count(statement.reduced), pieces = ceil_div(length, piece);
+  // The partial results keep the same axis contiguous as the operand does.
+  const auto ordered = [&](auto row, auto part) {
+    return along_memory ? std::vector{row, part} : std::vector{part, row};
+  };
+
+  Builder builder(graph);
+  builder.origin = node->origin;
+  const TensorType partial_type{body.dtype(), ordered(type.size(), pieces)};
+  const Value* partial = builder.reduce(partial_type, op, {piece}, [&](const Terms& i, const Terms& k) {
+    const Term step = i[along_memory ? 1 : 0] * piece + k[0];
+    Terms at = unflatten(i[along_memory ? 0 : 1], type.shape);
+    for (const Term digit : unflatten(step, statement.reduced)) at.push_back(digit);
+    return select(lt(step, length), substitute(body, at), identity(op, body.dtype()));
+  });
+  replace_node(graph, node, builder.reduce(type, op, {pieces}, [&](const Terms& i, const Terms& k) {
+    return read(partial, ordered(flatten(i, type.shape), k[0]));
+  }));
+}
+
+}  // namespace
+
+void split_reductions(Graph& graph, const Target& target) {
+  for (Node* node : graph.nodes()) {
+    const auto* statement = node->as<Statement>();
+    if (!statement || !statement->reduction) continue;
+    const int64_t rows = node->outputs[0]->type.size(), length = element_count(statement->reduced);
+    if (rows * length < kLeastWork || as_contraction(graph, *node)) continue;
+    const Term body = body_of(*node);
+    const bool along_memory = runs_along_memory(graph, *node, body);
+    const Policy policy = policy_for(target, along_memory);
+    if (rows < policy.enough_rows && length >= 8 * policy.piece) split(graph, node, body, policy.piece, along_memory);
+  }
+}
+
+}  // namespace heddle

@@ -1,0 +1,49 @@
+#include "passes/lowering/statements.h"
+
+#include <set>
+
+#include "compiler/ir/builder.h"
+
+namespace heddle {
+
+Term body_of(const Node& statement) {
+  return transform(statement.as<Statement>()->body, [&](Term term) {
+    return term.kind() == TermKind::Read ? read(statement.inputs[term.id()], subscripts_of(term)) : term;
+  });
+}
+
+void replace_statement(Graph& graph, Node* node, Statement statement) {
+  Builder builder(graph);
+  builder.origin = node->origin;
+  replace_node(graph, node, builder.statement(node->outputs[0]->type, std::move(statement)));
+}
+
+void replace_node(Graph& graph, Node* node, Value* value) {
+  value->name = node->outputs[0]->name;
+  graph.replace_uses(node->outputs[0], value);
+  graph.erase(node);
+}
+
+Terms reads_of(Term term) {
+  Terms reads = subterms(term);
+  std::erase_if(reads, [](Term each) { return each.kind() != TermKind::Read; });
+  return reads;
+}
+
+Terms subscripts_of(Term read) { return {read.operands().begin(), read.operands().end()}; }
+
+Term as_read(Term term) {
+  if (term.kind() == TermKind::Cast && is_half(term.operand(0).dtype())) term = term.operand(0);
+  return term.kind() == TermKind::Read ? term : Term();
+}
+
+int64_t bytes_read(const Graph& graph, Term term) {
+  std::set<int> seen;
+  int64_t bytes = 0;
+  for (const Term read : reads_of(term)) {
+    if (seen.insert(read.id()).second) bytes += graph.value(read.id())->type.bytes();
+  }
+  return bytes;
+}
+
+}  // namespace heddle

@@ -1,0 +1,70 @@
+#include "passes/pipeline.h"
+
+#include <chrono>
+
+#include "compiler/ir/verifier.h"
+#include "passes/fusion/inline.h"
+#include "passes/fusion/kernels.h"
+#include "passes/layout/operands.h"
+#include "passes/lowering/contractions.h"
+#include "passes/lowering/lower.h"
+#include "passes/lowering/split_reductions.h"
+#include "passes/rewrite/duplicates.h"
+#include "passes/rewrite/fold.h"
+
+namespace heddle {
+namespace {
+
+// Times a pass, verifies what it leaves, and names it if that is broken.
+void run_pass(std::string_view name, Graph& graph, const PassOptions& options,
+              const std::function<void(Graph&)>& pass) {
+  const auto start = std::chrono::steady_clock::now();
+  try {
+    pass(graph);
+    verify(graph);
+  } catch (InternalError& error) {
+    error.message += fmt::format(" (in the pass {})", name);
+    throw;
+  }
+  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+  if (options.after_pass) options.after_pass(name, time.count(), graph);
+}
+
+}  // namespace
+
+Precision PassOptions::precision_of(const Origin& origin) const {
+  return scopes.resolve(origin.scope).precision.value_or(precision);
+}
+
+void lower_to_kernels(Graph& graph, const PassOptions& options) {
+  const auto run = [&](std::string_view name, const std::function<void(Graph&)>& pass) {
+    run_pass(name, graph, options, pass);
+  };
+  Sites sites;
+
+  run("lower", [&](Graph& each) { lower_calls(each, sites); });
+  // From here on there are only primitives.
+  run("fold", fold_constants);
+  run("inline-scalars", inline_scalars);
+  // Before views are inlined, or the products' axes drown in division.
+  run("find-contractions", find_contractions);
+  if (options.fuse) {
+    run("inline-views", inline_views);
+    // Equal values that were read through different views are now spelled alike, and inlining counts consumers.
+    run("merge-duplicates", merge_duplicates);
+    run("inline-maps", inline_maps);
+  }
+  // After inlining, which would undo these copies.
+  if (options.target.is_gpu()) {
+    run("narrow-operands", [&](Graph& each) {
+      narrow_operands(each, [&](const Origin& origin) { return options.precision_of(origin); });
+    });
+  } else {
+    run("pack-weights", [&](Graph& each) { pack_weights(each, options.target); });
+  }
+  run("split-reductions", [&](Graph& each) { split_reductions(each, options.target); });
+  run("merge-duplicates", merge_duplicates);
+  run("form-kernels", [&](Graph& each) { form_kernels(each, sites, options); });
+}
+
+}  // namespace heddle
