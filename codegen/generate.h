@@ -15,7 +15,7 @@ namespace heddle {
 struct CodegenOptions {
   int threads = 0;           // Zero means default_thread_count().
   std::string cache_folder;  // Empty for no cache.
-  // Forces schedule configs, written as the `loops` stage prints them. Kernels that it doesn't name choose their own.
+  // Forces a config, by the name that the Loops stage prints, on every kernel that it can take.
   std::string schedule;
   // Called when a distinct kernel is ready, from one thread at a time.
   std::function<void(int done, int total)> on_progress;

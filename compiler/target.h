@@ -28,7 +28,7 @@ struct Target {
   int panel_width(DType dtype) const { return 2 * vector_bytes / size_of(dtype); }
 };
 
-// "sm_80" and later, "cpu" (this one), "cpu:avx2" or "cpu:avx512".
+// "sm_80" and later, "cpu:avx512", "cpu:avx2", "cpu:sse2", or "cpu" for the best of those three that this CPU runs.
 Target parse_target(std::string_view name);
 
 }  // namespace heddle

@@ -1,0 +1,103 @@
+#include "codegen/cpu/cost.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <unordered_set>
+
+#include "compiler/ir/linear.h"
+#include "runtime/support/arithmetic.h"
+
+namespace heddle::cpu {
+namespace {
+
+constexpr int kAccessWork = 2;
+
+bool is_index_arithmetic(Term term) { return is_bounded(term) && !term.has(TermKind::Read); }
+
+int lanes_per_register(const Body& body, const Target& target) {
+  int widest = size_of(DType::F32);
+  for (const Term value : body.values) widest = std::max(widest, size_of(value.dtype()));
+  return target.vector_bytes / widest;
+}
+
+// A long body has chains enough of its own, and no registers to spare.
+int registers_per_vector(int64_t work) { return work <= 16 ? 4 : work <= 100 ? 2 : 1; }
+
+}  // namespace
+
+void Body::add(const std::vector<Store>& stores) {
+  for (const Store& store : stores) {
+    values.push_back(store.value);
+    store_offsets.push_back(store.offset);
+  }
+}
+
+int64_t work_of(const Body& body) {
+  int64_t work = 1 + kAccessWork * std::ssize(body.store_offsets);
+  for (const Term term : subterms(body.values)) {
+    if (term.kind() == TermKind::Read) work += kAccessWork;
+    if (term.kind() == TermKind::Apply && !is_index_arithmetic(term)) work += info(term.op()).cost;
+  }
+  return work;
+}
+
+int64_t points_per_task(int64_t points, int64_t work_per_point) {
+  // A few microseconds.
+  constexpr int64_t kTaskWork = int64_t{1} << 17;
+  constexpr int64_t kFewestTasks = 3;
+  const int64_t each = ceil_div(kTaskWork, work_per_point);
+  return points < kFewestTasks * each ? points : each;
+}
+
+int count_gathers(const Body& body, int axis, int64_t extent, int lanes) {
+  constexpr int kLaneId = std::numeric_limits<int>::max();
+  Terms offsets = body.store_offsets;
+  for (const Term term : subterms(body.values)) {
+    if (term.kind() == TermKind::Read) offsets.push_back(term.operand(0));
+  }
+  Terms aligned(axis + 1);
+  aligned[axis] =
+      index(axis, std::max<int64_t>(1, extent / lanes)) * lanes + index(kLaneId, std::min<int64_t>(lanes, extent));
+  return static_cast<int>(std::ranges::count_if(offsets, [&](Term offset) {
+    const std::optional<int64_t> stride = stride_along(substitute(offset, aligned), kLaneId);
+    return stride != 0 && stride != 1;
+  }));
+}
+
+Vectors choose_vectors(const Body& body, const Shape& domain, int first_axis, const Target& target) {
+  constexpr double kGatherWork = 3;
+  const int64_t work = work_of(body);
+  const int narrowest = lanes_per_register(body, target);
+  Vectors best{.cost = std::numeric_limits<double>::infinity()};
+  for (int axis = static_cast<int>(domain.size()) - 1; axis >= first_axis; --axis) {
+    const int64_t extent = domain[axis];
+    for (int lanes = narrowest * registers_per_vector(work); lanes >= narrowest; lanes /= 2) {
+      const double cost = static_cast<double>(work) / std::min<int64_t>(extent, narrowest) +
+                          kGatherWork * count_gathers(body, axis, extent, lanes);
+      if (cost < best.cost)
+        best = {axis, static_cast<int>(std::min<uint64_t>(lanes, std::bit_ceil<uint64_t>(extent))), cost};
+    }
+  }
+  return best;
+}
+
+Terms find_unconditional(const Terms& roots, const std::function<bool(Term)>& take) {
+  Terms found;
+  std::unordered_set<Term> reached(roots.begin(), roots.end());
+  Terms order = subterms(roots);
+  std::ranges::reverse(order);
+  for (const Term term : order) {
+    if (!reached.contains(term)) continue;
+    if (take(term)) {
+      found.push_back(term);
+    } else {
+      for (const Term operand : term.operands().first(term.is(ScalarOp::Select) ? 1 : term.operands().size())) {
+        reached.insert(operand);
+      }
+    }
+  }
+  return found;
+}
+
+}  // namespace heddle::cpu

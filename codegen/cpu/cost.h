@@ -1,0 +1,39 @@
+// What CPU schedules know of a kernel's terms when they choose vectors and tasks. Work is counted in additions.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "compiler/kernel.h"
+
+namespace heddle::cpu {
+
+// What a schedule computes at each point of its innermost loops.
+struct Body {
+  Terms values;
+  Terms store_offsets;
+
+  void add(const std::vector<Store>& stores);
+};
+
+int64_t work_of(const Body& body);
+// How many points make a task. A kernel that is too small to repay waking other threads is one task.
+int64_t points_per_task(int64_t points, int64_t work_per_point);
+
+// How many of the body's reads and stores are neither contiguous nor uniform in aligned vectors along the axis.
+int count_gathers(const Body& body, int axis, int64_t extent, int lanes);
+
+struct Vectors {
+  int axis;
+  int lanes;    // A power of two: several registers, whose chains of instructions overlap.
+  double cost;  // For each point.
+};
+
+// The cheapest vectors along one of the axes from `first_axis` on. A tie goes to the later axis.
+Vectors choose_vectors(const Body& body, const Shape& domain, int first_axis, const Target& target);
+
+// The subterms that are evaluated whatever the Selects choose, users first. It doesn't look inside those that `take`
+// accepts, and returns them.
+Terms find_unconditional(const Terms& roots, const std::function<bool(Term)>& take);
+
+}  // namespace heddle::cpu

@@ -1,0 +1,146 @@
+// The polynomials are minimax fits of the functions' relative errors, with their coefficients rounded to f32.
+#include "codegen/cpu/math.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <numbers>
+
+#include "codegen/loop/builder.h"
+
+namespace heddle::cpu {
+namespace {
+
+using loop::Expr;
+
+// (expm1(r) - r) / r^2 for |r| <= ln(2) / 2.
+constexpr std::array kExp = {0.49999997, 0.166665465, 0.0416674353, 0.00836625881, 0.00138706458};
+// (log1p(f) - f) / f^2 for 1 + f in [sqrt(1/2), sqrt(2)].
+constexpr std::array kLog = {-0.499999911, 0.333339483, -0.250017852, 0.199621573,
+                             -0.165700302, 0.149167627, -0.143098682, 0.0874053761};
+// log(erfc(x)) / x + 1 for x in [0, 4].
+constexpr std::array kErf = {-0.128379211,    -0.636615992,   -0.102820516,   0.0193466246,
+                             -0.000251105055, -0.00121138664, 0.000363962667, -3.7989681e-05};
+
+// The first part has so few bits that its multiples are exact.
+constexpr double kLn2High = 0.693359375, kLn2Low = std::numbers::ln2 - kLn2High;
+constexpr int kFractionBits = 23, kBias = 127;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+class Functions {
+ public:
+  Functions(loop::Builder& builder, const Target& target, int lanes)
+      : builder_(builder), target_(target), lanes_(lanes) {}
+
+  // 2^n is applied in two halves, so that results overflow and become subnormal as they should. At the lower clamp a
+  // half is exactly zero, which spares masked scores the slow path that some CPUs take on underflow.
+  Expr exp(const Expr& x) {
+    const auto [rest, exponent] = reduce(at_most(at_least(x, -176), 89), 2 * kBias);
+    const Expr half = let(shift_left(shift_right(exponent, 1)));
+    const Expr first = let(as_float(half)), second = as_float(loop::apply(ScalarOp::Sub, {shift_left(exponent), half}));
+    return mad(rest, first, first) * second;
+  }
+
+  Expr tanh(const Expr& x) {
+    const Expr grown = let(expm1(at_most(abs(x), 10) * number(2)));
+    return with_sign_of(x, loop::apply(ScalarOp::Div, {grown, grown + number(2)}));
+  }
+
+  // erf is -expm1(log(erfc)), which is as exact near 0 as near 1.
+  Expr erf(const Expr& x) {
+    const Expr size = at_most(abs(x), 4);
+    return with_sign_of(x, abs(expm1(mad(size, polynomial(size, kErf), loop::apply(ScalarOp::Neg, {size})))));
+  }
+
+  Expr log(const Expr& x) {
+    constexpr int64_t kRootOfHalf = 0x3F3504F3;
+    const Expr tiny = let(less(x, number(std::numeric_limits<float>::min())));
+    const Expr bits = let(as_bits(loop::select(tiny, x * number(1 << kFractionBits), x)));
+    const Expr power = let(shift_right(loop::apply(ScalarOp::Sub, {bits, integer(kRootOfHalf)}), kFractionBits));
+    const Expr f = let(as_float(loop::apply(ScalarOp::Sub, {bits, shift_left(power)})) - number(1));
+    const Expr n = let(loop::cast(power, DType::F32) - loop::select(tiny, number(kFractionBits), number(0)));
+    const Expr small = mad(f * f, polynomial(f, kLog), n * number(kLn2Low)) + f;
+    const Expr finite = loop::select(less(x, number(kInfinity)), mad(n, number(kLn2High), small), x);
+    const Expr special = loop::select(loop::apply(ScalarOp::Eq, {x, number(0)}), number(-kInfinity),
+                                      number(std::numeric_limits<double>::quiet_NaN()));
+    return loop::select(less(number(0), x), finite, special);
+  }
+
+ private:
+  // exp(x) = (1 + rest) * 2^n, and the low bits of `exponent` hold n + bias.
+  struct Reduced {
+    Expr rest, exponent;
+  };
+
+  Reduced reduce(const Expr& x, int bias) {
+    // Adding this rounds to an integer.
+    const Expr rounder = number(0x1.8p23 + bias);
+    const Expr shifted = let(mad(x, number(std::numbers::log2e), rounder));
+    const Expr n = let(shifted - rounder);
+    const Expr r = let(mad(n, number(-kLn2Low), mad(n, number(-kLn2High), x)));
+    return {let(mad(r * r, polynomial(r, kExp), r)), let(as_bits(shifted))};
+  }
+
+  // For |x| < 80.
+  Expr expm1(const Expr& x) {
+    const auto [rest, exponent] = reduce(let(x), kBias);
+    const Expr scale = let(as_float(shift_left(exponent)));
+    return mad(rest, scale, scale - number(1));
+  }
+
+  Expr polynomial(const Expr& x, std::span<const double> coefficients) const {
+    Expr sum = number(coefficients.back());
+    for (size_t i = coefficients.size() - 1; i-- > 0;) sum = mad(sum, x, number(coefficients[i]));
+    return sum;
+  }
+
+  // These two keep a NaN, and are one instruction each.
+  Expr at_most(const Expr& x, double high) { return let(loop::select(less(number(high), x), number(high), x)); }
+  Expr at_least(const Expr& x, double low) { return let(loop::select(less(x, number(low)), number(low), x)); }
+
+  Expr with_sign_of(const Expr& x, const Expr& size) const {
+    const Expr sign = loop::apply(ScalarOp::And, {as_bits(x), integer(std::numeric_limits<int32_t>::min())});
+    return as_float(loop::apply(ScalarOp::Or, {as_bits(size), sign}));
+  }
+
+  Expr let(const Expr& value) { return builder_.let(value); }
+  Expr number(double value) const { return loop::constant(value, {DType::F32, lanes_}); }
+  Expr integer(int64_t value) const { return loop::constant(Scalar::from_int(value, DType::I32), lanes_); }
+  Expr mad(const Expr& a, const Expr& b, const Expr& c) const { return multiply_add(target_, a, b, c); }
+  Expr shift_left(const Expr& bits) const { return loop::apply(ScalarOp::Shl, {bits, integer(kFractionBits)}); }
+  Expr shift_right(const Expr& bits, int count) const { return loop::apply(ScalarOp::Shr, {bits, integer(count)}); }
+  static Expr less(const Expr& a, const Expr& b) { return loop::apply(ScalarOp::Lt, {a, b}); }
+  static Expr abs(const Expr& x) { return loop::apply(ScalarOp::Abs, {x}); }
+  static Expr as_bits(const Expr& x) { return loop::bitcast(x, DType::I32); }
+  static Expr as_float(const Expr& bits) { return loop::bitcast(bits, DType::F32); }
+
+  loop::Builder& builder_;
+  const Target& target_;
+  int lanes_;
+};
+
+constexpr std::pair<ScalarOp, Expr (Functions::*)(const Expr&)> kFunctions[] = {
+    {ScalarOp::Exp, &Functions::exp},
+    {ScalarOp::Log, &Functions::log},
+    {ScalarOp::Tanh, &Functions::tanh},
+    {ScalarOp::Erf, &Functions::erf},
+};
+
+}  // namespace
+
+Expr multiply_add(const Target& target, const Expr& a, const Expr& b, const Expr& c) {
+  if (is_float(c.dtype()) && std::ranges::count(target.cpu_features, "fma") > 0) return loop::fma(a, b, c);
+  return loop::apply(ScalarOp::Add, {loop::apply(ScalarOp::Mul, {a, b}), c});
+}
+
+loop::Function expand_math(loop::Function function, const Target& target) {
+  return loop::mutate(std::move(function), [&](loop::Builder& builder, const Expr& expr) {
+    if (expr->kind != loop::ExprKind::Apply || expr.dtype() != DType::F32) return expr;
+    for (const auto& [op, expand] : kFunctions) {
+      if (op == expr->op) return (Functions(builder, target, expr.lanes()).*expand)(builder.let(expr->operands[0]));
+    }
+    return expr;
+  });
+}
+
+}  // namespace heddle::cpu

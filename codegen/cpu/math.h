@@ -1,0 +1,15 @@
+// The f32 functions that hot loops use, as inline vector arithmetic.
+#pragma once
+
+#include "codegen/loop/function.h"
+#include "compiler/target.h"
+
+namespace heddle::cpu {
+
+// a * b + c: fused if the operands are floats and the target has an instruction for it.
+loop::Expr multiply_add(const Target& target, const loop::Expr& a, const loop::Expr& b, const loop::Expr& c);
+
+// Replaces exp, log, tanh and erf of f32. Each is within 3 ulp, and right for zeros, subnormals, infinities and NaN.
+loop::Function expand_math(loop::Function function, const Target& target);
+
+}  // namespace heddle::cpu

@@ -1,0 +1,118 @@
+// A task is a patch of the domain, covered by vectors along one axis.
+//
+// A read that is contiguous along another axis would be a gather. Instead a patch of it is first transposed into
+// scratch, where it stays in L1:
+//
+//     in memory       in scratch
+//     │ │ │ │         ───────
+//     │ │ │ │   ─▶    ───────   ─▶  the body, as for any other read
+//     ▼ ▼ ▼ ▼         ──────▶
+#include <algorithm>
+
+#include "codegen/cpu/cost.h"
+#include "codegen/cpu/forms.h"
+#include "compiler/ir/linear.h"
+#include "runtime/support/error.h"
+
+namespace heddle::cpu {
+namespace {
+
+void store_all(Nest& nest, const PointwiseKernel& kernel, const loop::Point& point) {
+  for (const Store& store : kernel.stores) nest.lowering.store(store, point);
+}
+
+Choice build_map(Nest& nest, const PointwiseKernel& kernel, const Body& body) {
+  const Vectors vectors = choose_vectors(body, kernel.domain, 0, nest.target);
+  const Sheet sheet{kernel.domain, vectors.axis};
+  const Patch task = cut(sheet, points_per_task(element_count(kernel.domain), work_of(body)), vectors.lanes);
+  nest.tasks(task.counts(), [&](const Terms& numbers) {
+    const Patch patch = task.at(numbers);
+    nest.elements(patch.down, [&](Term down) {
+      nest.vectors(patch.across, vectors.lanes,
+                   [&](Term across, int) { store_all(nest, kernel, {sheet.indices(down, across)}); });
+    });
+  });
+  return {Config::Map, fmt::format("{} lanes along axis {}", vectors.lanes, vectors.axis)};
+}
+
+// The reads that are strided along the axis that stores follow, and contiguous along another.
+struct Transposition {
+  int down = 0, across = 0;
+  Terms reads;
+};
+
+Transposition find_transposition(const PointwiseKernel& kernel, const Body& body) {
+  Transposition best;
+  const int rank = static_cast<int>(kernel.domain.size());
+  int across = rank - 1;
+  while (across > 0 && stride_along(kernel.stores[0].offset, across) != 1) --across;
+  for (int down = 0; down < rank; ++down) {
+    Terms reads = find_unconditional(body.values, [&](Term term) {
+      if (term.kind() != TermKind::Read && !(term.kind() == TermKind::Cast && is_half(term.operand(0).dtype()))) {
+        return false;
+      }
+      const Term source = term.kind() == TermKind::Read ? term : term.operand(0);
+      if (source.kind() != TermKind::Read || stride_along(source.operand(0), down) != 1) return false;
+      const std::optional<int64_t> stride = stride_along(source.operand(0), across);
+      return stride != 0 && stride != 1;
+    });
+    if (reads.size() > best.reads.size()) best = {down, across, std::move(reads)};
+  }
+  return best;
+}
+
+Choice build_transposing(Nest& nest, const PointwiseKernel& kernel, const Body& body, const Transposition& found) {
+  constexpr int64_t kSide = 64;
+  const int lanes = std::max<int>(kSquare, nest.target.vector_bytes / size_of(DType::F32));
+  const Patch tile{cut(kernel.domain[found.down], kSide, kSquare), cut(kernel.domain[found.across], kSide, lanes)};
+  Shape tiles = kernel.domain;
+  tiles[found.down] = tile.down.count();
+  tiles[found.across] = tile.across.count();
+  const int64_t points = element_count(kernel.domain), tile_count = element_count(tiles);
+  const Block task = cut(tile_count, ceil_div(points_per_task(points, work_of(body)), points / tile_count));
+
+  std::vector<loop::Array> copies;
+  for (const Term term : found.reads) copies.push_back(nest.scratch(term.dtype(), tile.down.size * tile.across.size));
+  const auto build_tile = [&](Term number) {
+    Terms indices = unflatten(number, tiles);
+    const Patch patch = tile.at({indices[found.down], indices[found.across]});
+    const auto point = [&](Term row, Term column) {
+      indices[found.down] = row;
+      indices[found.across] = column;
+      return loop::Point{indices};
+    };
+    const Matrix offset = [&](Term row, Term column) {
+      return (row - patch.down.first()) * patch.across.size + column - patch.across.first();
+    };
+    for (size_t i = 0; i < copies.size(); ++i) {
+      const Matrix source = [&](Term row, Term column) { return point(row, column)(found.reads[i]); };
+      copy(nest, patch, {source, copies[i], offset, kSquare, true});
+    }
+    nest.elements(patch.down, [&](Term row) {
+      nest.vectors(patch.across, lanes, [&](Term columns, int) {
+        const loop::Point at = point(row, columns);
+        for (size_t i = 0; i < copies.size(); ++i) {
+          nest.lowering.bind(at(found.reads[i]), nest.lowering.load(copies[i], offset(row, columns)));
+        }
+        store_all(nest, kernel, at);
+      });
+    });
+  };
+  nest.tasks({task.count()}, [&](const Terms& numbers) { nest.elements(task.at(numbers[0]), build_tile); });
+  return {Config::MapTransposing,
+          fmt::format("{}x{} tiles of axes {} and {}", tile.down.size, tile.across.size, found.down, found.across)};
+}
+
+}  // namespace
+
+Choice build(Nest& nest, const PointwiseKernel& kernel, std::optional<Config> forced) {
+  Body body;
+  body.add(kernel.stores);
+  const Transposition found = find_transposition(kernel, body);
+  const bool has_squares = std::min(kernel.domain[found.down], kernel.domain[found.across]) >= kSquare;
+  const bool transposing = forced == Config::MapTransposing || (forced != Config::Map && has_squares);
+  return transposing && !found.reads.empty() ? build_transposing(nest, kernel, body, found)
+                                             : build_map(nest, kernel, body);
+}
+
+}  // namespace heddle::cpu

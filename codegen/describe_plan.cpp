@@ -1,0 +1,71 @@
+#include "codegen/generate.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+std::string describe(const Program& program, const Slice& slice) {
+  const auto within = [&](std::string_view block) {
+    return fmt::format("{}[{}:{}]", block, slice.offset, slice.offset + slice.bytes);
+  };
+  switch (slice.storage) {
+    case Storage::Input: return "input " + quote(program.inputs[slice.index].name);
+    case Storage::Output: return "output " + quote(program.outputs[slice.index].name);
+    case Storage::Constant: return fmt::format("constant {}", slice.index);
+    case Storage::Prepared: return within("prepared");
+    case Storage::Arena: return within("arena");
+    case Storage::Status: return within("status");
+  }
+  HEDDLE_UNREACHABLE();
+}
+
+std::string describe_size(const Program& program, const LaunchSize& size) {
+  const bool on_cpu = program.target == "cpu";
+  const auto dims = [](const std::array<int64_t, 3>& d) { return fmt::format("{}x{}x{}", d[0], d[1], d[2]); };
+  std::string text =
+      on_cpu ? plural(size.grid[0], "task") : fmt::format("grid {}, block {}", dims(size.grid), dims(size.block));
+  if (size.shared_bytes > 0) text += fmt::format(", {} {} bytes", size.shared_bytes, on_cpu ? "scratch" : "shared");
+  return text;
+}
+
+std::string describe(const Program& program, const Launch& launch) {
+  std::vector<std::string> read, written;
+  for (const Argument& argument : launch.arguments) {
+    for (const Argument::Address& address : argument.addresses) {
+      (address.written ? written : read).push_back(describe(program, address.slice));
+    }
+  }
+  return fmt::format("{} = {}<{}>({})", join(written, ", "), program.kernels[launch.kernel].entry,
+                     describe_size(program, launch.size), join(read, ", "));
+}
+
+std::string describe(const Program& program, const Copy& copy) {
+  return fmt::format("{} = copy({})", describe(program, copy.to), describe(program, copy.from));
+}
+
+std::string describe(const Program& program, std::string_view title, const std::vector<Instruction>& instructions) {
+  if (instructions.empty()) return "";
+  std::string text = fmt::format("\n{}:\n", title);
+  for (const Instruction& instruction : instructions) {
+    if (!instruction.nodes.empty()) text += fmt::format("  # {}\n", join(instruction.nodes, ", "));
+    text += "  " + std::visit([&](const auto& action) { return describe(program, action); }, instruction.action) + "\n";
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string describe_plan(const Program& program) {
+  std::string text = "target " + program.target;
+  for (const std::string& feature : program.cpu_features) text += " +" + feature;
+  text += '\n';
+  for (const auto& [name, type] : program.inputs) text += fmt::format("input {}: {}\n", quote(name), to_string(type));
+  for (const auto& [name, type] : program.outputs) text += fmt::format("output {}: {}\n", quote(name), to_string(type));
+  for (size_t i = 0; i < program.constants.size(); ++i) {
+    text += fmt::format("constant {}: {}\n", i, to_string(program.constants[i].type()));
+  }
+  text += fmt::format("prepared: {} bytes\narena: {} bytes\n", program.prepared_bytes, program.arena_bytes);
+  return text + describe(program, "prepare", program.prepare) + describe(program, "step", program.step);
+}
+
+}  // namespace heddle

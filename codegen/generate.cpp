@@ -1,0 +1,157 @@
+#include "codegen/generate.h"
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <mutex>
+#include <unordered_map>
+
+#include "codegen/kernel_code.h"
+#include "codegen/program_builder.h"
+#include "codegen/ptx_file.h"
+#include "runtime/support/overloaded.h"
+#include "runtime/support/parallel.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+class Stopwatch {
+ public:
+  double milliseconds() const {
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+// A graph's distinct kernels, in the order of their first calls.
+struct KernelSet {
+  std::vector<NamedKernel> kernels;
+  std::unordered_map<const Kernel*, int> positions;
+};
+
+KernelSet collect_kernels(const std::vector<Node*>& nodes) {
+  KernelSet set;
+  std::unordered_map<std::string, int> by_text;
+  std::map<std::string_view, int> counts;
+  for (const Node* node : nodes) {
+    const auto* call = node->as<KernelCall>();
+    if (!call || set.positions.contains(call->kernel.get())) continue;
+    const Kernel& kernel = *call->kernel;
+    const auto [entry, is_new] = by_text.try_emplace(to_string(kernel), set.kernels.size());
+    set.positions[&kernel] = entry->second;
+    const std::string_view kind = kind_of(kernel);
+    if (is_new) set.kernels.push_back({fmt::format("{}_{}", kind, counts[kind]++), &kernel, entry->first});
+  }
+  return set;
+}
+
+void check_schedule(const std::string& schedule, const Target& target) {
+  const std::vector<std::string> names = config_names(target);
+  if (schedule.empty() || std::ranges::count(names, schedule) > 0) return;
+  fail_input("unknown schedule {} for {}; expected one of {}", quote(schedule), target.name, join(names, ", "));
+}
+
+void for_each_kernel(const KernelSet& set, const CodegenOptions& options, const std::function<void(int64_t)>& body) {
+  const int total = static_cast<int>(set.kernels.size());
+  std::mutex mutex;
+  int done = 0;
+  parallel_for(total, options.threads, [&](int64_t position) {
+    body(position);
+    const std::lock_guard lock(mutex);
+    if (options.on_progress) options.on_progress(++done, total);
+  });
+}
+
+std::vector<KernelCode> compile_kernels(const KernelSet& set, const Target& target, const CodegenOptions& options) {
+  const Cache cache(options.cache_folder);
+  std::vector<KernelCode> codes(set.kernels.size());
+  std::vector<double> times(codes.size());
+  for_each_kernel(set, options, [&](int64_t i) {
+    const Stopwatch watch;
+    codes[i] = compile_kernel(set.kernels[i], target, options.schedule, cache);
+    times[i] = watch.milliseconds();
+  });
+  for (size_t i = 0; options.on_timing && i < codes.size(); ++i) {
+    options.on_timing(set.kernels[i].name + (codes[i].was_cached ? " (cached)" : ""), times[i]);
+  }
+  return codes;
+}
+
+std::string out_of_range_message(const Origin& site) {
+  const std::string place = site.location ? to_string(site.location) + ": " : "";
+  return fmt::format("{}{}: an index is out of range", place, site.label);
+}
+
+// Turns nodes into instructions.
+class Translator {
+ public:
+  Translator(ProgramBuilder& builder, const KernelSet& set, std::vector<KernelCode> codes)
+      : builder_(builder), set_(set) {
+    for (size_t i = 0; i < codes.size(); ++i) {
+      const Launch launch{.kernel = builder.add_kernel(std::move(codes[i].image)), .size = codes[i].size};
+      prototypes_.push_back({.action = launch, .flops = flops_of(*set.kernels[i].kernel)});
+    }
+  }
+
+  void translate(const Node& node) {
+    std::visit(Overloaded{[&](const KernelCall& call) { translate(node, call); },
+                          [](const Constant&) {},  // It gets its slice when it is first read.
+                          [&](const auto&) { fail_internal("{} was not lowered to a kernel", node.origin.label); }},
+               node.operation);
+  }
+
+ private:
+  void translate(const Node& node, const KernelCall& call) {
+    Instruction instruction = prototypes_[set_.positions.at(call.kernel.get())];
+    instruction.nodes = call.sources;
+    std::vector<Argument>& arguments = std::get<Launch>(instruction.action).arguments;
+    for (const Value* input : node.inputs) arguments.push_back(Argument::pointer(builder_.slice_of(input), false));
+    for (const Value* output : node.outputs) arguments.push_back(Argument::pointer(builder_.slice_of(output), true));
+    HEDDLE_ASSERT(call.kernel->site_count == std::ssize(call.sites));
+    if (!call.sites.empty()) {
+      std::vector<std::string> messages;
+      for (const Origin& site : call.sites) messages.push_back(out_of_range_message(site));
+      arguments.push_back(Argument::pointer(builder_.add_checks(messages), true));
+    }
+    builder_.add_instruction(node, std::move(instruction));
+  }
+
+  ProgramBuilder& builder_;
+  const KernelSet& set_;
+  std::vector<Instruction> prototypes_;  // For each kernel: its launch, with no arguments.
+};
+
+}  // namespace
+
+Program generate(const Graph& graph, const Target& target, const CodegenOptions& options) {
+  check_schedule(options.schedule, target);
+  const std::vector<Node*> nodes = graph.nodes();
+  const KernelSet set = collect_kernels(nodes);
+  ProgramBuilder builder(graph, target);
+  Translator translator(builder, set, compile_kernels(set, target, options));
+
+  const Stopwatch watch;
+  for (const Node* node : nodes) translator.translate(*node);
+  Program program = std::move(builder).finish();
+  if (options.on_timing) options.on_timing("memory plan", watch.milliseconds());
+  return program;
+}
+
+std::string generate_text(const Graph& graph, const Target& target, CodeStage stage, const CodegenOptions& options) {
+  check_schedule(options.schedule, target);
+  const KernelSet set = collect_kernels(graph.nodes());
+  std::vector<std::string> texts;
+  if (stage == CodeStage::Assembly && target.is_gpu()) {
+    for (KernelCode& code : compile_kernels(set, target, options)) texts.push_back(std::move(code.image.code));
+    return join_ptx_modules(texts, target);
+  }
+  texts.resize(set.kernels.size());
+  for_each_kernel(set, options,
+                  [&](int64_t i) { texts[i] = kernel_text(set.kernels[i], target, options.schedule, stage); });
+  return join(texts, "\n");
+}
+
+}  // namespace heddle

@@ -1,0 +1,66 @@
+#include "codegen/kernel_code.h"
+
+#include "codegen/cpu/schedule.h"
+#include "codegen/gpu/schedule.h"
+#include "codegen/llvm/compile.h"
+#include "runtime/support/binary.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+// A kernel is compiled under this name and then renamed, so the cache serves it whatever its number in a graph.
+constexpr std::string_view kPlaceholder = "heddle_kernel_with_no_name_yet";
+
+loop::Function schedule(const Kernel& kernel, const Target& target, std::string_view config, std::string_view name) {
+  loop::Function function = (target.is_gpu() ? gpu::schedule : cpu::schedule)(kernel, target, config);
+  function.name = name;
+  loop::verify(function);
+  return function;
+}
+
+std::string rename(std::string code, std::string name, const Target& target) {
+  HEDDLE_ASSERT(name.size() <= kPlaceholder.size());
+  // Nothing in an ELF file may move.
+  if (!target.is_gpu()) name.resize(kPlaceholder.size(), '\0');
+  for (size_t at = code.find(kPlaceholder); at != std::string::npos; at = code.find(kPlaceholder, at)) {
+    code.replace(at, kPlaceholder.size(), name);
+  }
+  return code;
+}
+
+}  // namespace
+
+std::vector<std::string> config_names(const Target& target) {
+  return target.is_gpu() ? gpu::config_names() : cpu::config_names();
+}
+
+KernelCode compile_kernel(const NamedKernel& kernel, const Target& target, std::string_view config,
+                          const Cache& cache) {
+  const std::string key = fmt::format("{} {} {}\n{}\n{}", target.name, target.vector_bytes,
+                                      join(target.cpu_features, ","), config, kernel.text);
+  // The launch size, then the code.
+  std::optional<std::string> entry = cache.find(key);
+  KernelCode code{.was_cached = entry.has_value()};
+  if (!entry) {
+    const loop::Function function = schedule(*kernel.kernel, target, config, kPlaceholder);
+    append_bytes(entry.emplace(), function.size);
+    *entry += compile_function(function, target, CodeFormat::Image);
+    cache.store(key, *entry);
+  }
+  std::memcpy(&code.size, entry->data(), sizeof code.size);
+  code.image = {kernel.name, rename(entry->substr(sizeof code.size), kernel.name, target)};
+  return code;
+}
+
+std::string kernel_text(const NamedKernel& kernel, const Target& target, std::string_view config, CodeStage stage) {
+  const loop::Function function = schedule(*kernel.kernel, target, config, kernel.name);
+  switch (stage) {
+    case CodeStage::Loops: return to_string(function);
+    case CodeStage::Llvm: return compile_function(function, target, CodeFormat::Llvm);
+    case CodeStage::Assembly: return compile_function(function, target, CodeFormat::Assembly);
+  }
+  HEDDLE_UNREACHABLE();
+}
+
+}  // namespace heddle

@@ -1,0 +1,33 @@
+// From one kernel to its code, for either kind of target.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "codegen/cache.h"
+#include "codegen/generate.h"
+#include "compiler/kernel.h"
+
+namespace heddle {
+
+// What a graph's equal kernels share.
+struct NamedKernel {
+  std::string name;  // "row_2"
+  const Kernel* kernel;
+  std::string text;  // to_string(*kernel)
+};
+
+struct KernelCode {
+  KernelImage image;
+  LaunchSize size;
+  bool was_cached = false;
+};
+
+// The configs that CodegenOptions::schedule may name.
+std::vector<std::string> config_names(const Target& target);
+
+KernelCode compile_kernel(const NamedKernel& kernel, const Target& target, std::string_view config, const Cache& cache);
+std::string kernel_text(const NamedKernel& kernel, const Target& target, std::string_view config, CodeStage stage);
+
+}  // namespace heddle

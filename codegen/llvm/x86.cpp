@@ -1,0 +1,121 @@
+// What is particular to x86-64: the entry's signature, calls to libm, and bf16.
+#include <mutex>
+
+#include <llvm-c/Target.h>
+#include <llvm/IR/Module.h>
+
+#include "codegen/cpu/math.h"
+#include "codegen/llvm/emitter.h"
+#include "runtime/support/error.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+class X86Emitter final : Emitter {
+ public:
+  using Emitter::Emitter;
+
+  // A CpuKernelFunction.
+  void emit_entry(const Target& target) {
+    llvm::Type* pointer = ir_.getPtrTy();
+    auto* type =
+        llvm::FunctionType::get(ir_.getVoidTy(), {pointer, ir_.getInt64Ty(), ir_.getInt64Ty(), pointer}, false);
+    entry_ = llvm::Function::Create(type, llvm::Function::ExternalLinkage, function_.name, module_);
+    entry_->setDoesNotThrow();
+    entry_->addParamAttr(kScratch, llvm::Attribute::NoAlias);
+    for (const char* name : {"prefer-vector-width", "min-legal-vector-width"}) {
+      entry_->addFnAttr(name, std::to_string(8 * target.vector_bytes));
+    }
+    ir_.SetInsertPoint(llvm::BasicBlock::Create(module_.getContext(), "entry", entry_));
+
+    Values parameters;
+    for (const loop::Array& array : function_.arrays) {
+      if (array.space != loop::Space::Global) continue;
+      Value* slot = ir_.CreateConstGEP1_64(pointer, entry_->getArg(kArguments), parameters.size());
+      parameters.push_back(ir_.CreateLoad(pointer, slot));
+    }
+    emit_body(parameters, entry_->getArg(kScratch));
+    ir_.CreateRetVoid();
+  }
+
+ private:
+  enum Parameter { kArguments, kBegin, kEnd, kScratch };
+
+  Value* emit_math(ScalarOp op, const Values& operands) override {
+    if (op == ScalarOp::Rsqrt) {
+      Value* root = ir_.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, operands[0]);
+      return ir_.CreateFDiv(llvm::ConstantFP::get(root->getType(), 1), root);
+    }
+    llvm::Type* type = operands[0]->getType()->getScalarType();
+    const std::string name =
+        fmt::format("{}{}", op == ScalarOp::Rem ? "fmod" : info(op).name, type->isFloatTy() ? "f" : "");
+    const std::vector<llvm::Type*> types(operands.size(), type);
+    auto* callee = llvm::cast<llvm::Function>(
+        module_.getOrInsertFunction(name, llvm::FunctionType::get(type, types, false)).getCallee());
+    callee->setDoesNotAccessMemory();  // Nothing reads errno.
+    callee->setDoesNotThrow();
+    callee->setWillReturn();
+    // Or LLVM might turn the call into one that the runtime doesn't import.
+    callee->addFnAttr(llvm::Attribute::NoBuiltin);
+    return map_lanes(operands, [&](const Values& lane) { return ir_.CreateCall(callee, lane); });
+  }
+
+  Value* emit_intrinsic(const loop::ExprNode& call, const Values& operands) override {
+    if (call.intrinsic == loop::Intrinsic::TaskBegin) return entry_->getArg(kBegin);
+    if (call.intrinsic == loop::Intrinsic::TaskEnd) return entry_->getArg(kEnd);
+    HEDDLE_ASSERT(call.intrinsic == loop::Intrinsic::Prefetch);
+    constexpr int kRead = 0, kIntoL2 = 2, kData = 1;
+    ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
+                        {operands[0], ir_.getInt32(kRead), ir_.getInt32(kIntoL2), ir_.getInt32(kData)});
+    return nullptr;
+  }
+
+  // The parameters come out of memory, so only this tells LLVM that stores leave the inputs alone.
+  Value* emit_load(const Access& access) override {
+    Value* value = Emitter::emit_load(access);
+    if (auto* load = llvm::dyn_cast<llvm::LoadInst>(value); load && access.array.read_only) {
+      load->setMetadata(llvm::LLVMContext::MD_invariant_load, llvm::MDNode::get(module_.getContext(), {}));
+    }
+    return value;
+  }
+
+  // LLVM would call a helper for each lane of a bf16.
+  Value* narrow_to_half(Value* value, DType to) override {
+    if (to != DType::BF16) return Emitter::narrow_to_half(value, to);
+    const int lanes = lanes_of(value);
+    Value* bits = ir_.CreateBitCast(value, type_of({DType::U32, lanes}));
+    Value* upper = ir_.CreateLShr(bits, 16);
+    Value* half_way = ir_.CreateAdd(ir_.CreateAnd(upper, 1), llvm::ConstantInt::get(bits->getType(), 0x7FFF));
+    Value* rounded = ir_.CreateLShr(ir_.CreateAdd(bits, half_way), 16);
+    Value* result = ir_.CreateSelect(ir_.CreateFCmpUNO(value, value), ir_.CreateOr(upper, 0x40), rounded);
+    return ir_.CreateBitCast(ir_.CreateTrunc(result, type_of({DType::U16, lanes})), type_of({to, lanes}));
+  }
+
+  llvm::Function* entry_ = nullptr;
+};
+
+void emit_x86(const loop::Function& function, const Target& target, llvm::Module& module) {
+  const loop::Function expanded = cpu::expand_math(function, target);
+  X86Emitter(expanded, module).emit_entry(target);
+}
+
+}  // namespace
+
+Machine x86_machine(const Target& target) {
+  static std::once_flag registered;
+  std::call_once(registered, [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+  });
+  // Schedules have vectorised and unrolled already.
+  return {.triple = "x86_64-unknown-linux-gnu",
+          .cpu = "x86-64",
+          .features = join(target.cpu_features, ",", [](const std::string& feature) { return "+" + feature; }),
+          .passes = "function(sroa,early-cse,simplifycfg,loop-mssa(loop-rotate,licm),simplifycfg)",
+          .emit = emit_x86};
+}
+
+}  // namespace heddle

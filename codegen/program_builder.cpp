@@ -1,0 +1,127 @@
+#include "codegen/program_builder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "codegen/memory_plan.h"
+#include "runtime/support/overloaded.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+bool runs_in_prepare(const Node& node) {
+  return !node.outputs.empty() && std::ranges::all_of(node.outputs, &Value::is_const);
+}
+
+bool is_read_by_step(const Value* value) {
+  return value->output_uses > 0 ||
+         std::ranges::any_of(value->uses, [](const Use& use) { return !runs_in_prepare(*use.node); });
+}
+
+std::vector<Slice*> arena_slices(Instruction& instruction) {
+  std::vector<Slice*> slices;
+  std::visit(Overloaded{[&](Launch& launch) {
+                          for (Argument& argument : launch.arguments) {
+                            for (Argument::Address& address : argument.addresses) slices.push_back(&address.slice);
+                          }
+                        },
+                        [&](Copy& copy) { slices = {&copy.from, &copy.to}; }},
+             instruction.action);
+  std::erase_if(slices, [](const Slice* slice) { return slice->storage != Storage::Arena; });
+  return slices;
+}
+
+}  // namespace
+
+ProgramBuilder::ProgramBuilder(const Graph& graph, const Target& target) : graph_(graph), slices_(graph.value_limit()) {
+  program_.target = target.name;
+  program_.cpu_features = target.cpu_features;
+  for (const Value* input : graph.inputs()) {
+    slices_[input->id] = Slice{.storage = Storage::Input, .index = input->position, .bytes = input->type.bytes()};
+    program_.inputs.push_back({input->name, input->type});
+  }
+  for (const auto& [name, value] : graph.outputs()) {
+    program_.outputs.push_back({name, value->type});
+    const bool computed_by_step = value->producer && !constant_of(value) && !runs_in_prepare(*value->producer);
+    if (computed_by_step && !slices_[value->id]) slices_[value->id] = output_slice(program_.outputs.size() - 1);
+  }
+}
+
+Slice ProgramBuilder::slice_of(const Value* value) {
+  std::optional<Slice>& slice = slices_[value->id];
+  if (!slice) slice = choose_slice(value);
+  return *slice;
+}
+
+Slice ProgramBuilder::choose_slice(const Value* value) {
+  const int64_t bytes = value->type.bytes();
+  if (const Tensor* tensor = constant_of(value)) {
+    const auto index = static_cast<int32_t>(program_.constants.size());
+    program_.constants.push_back(*tensor);
+    return {.storage = Storage::Constant, .index = index, .bytes = bytes};
+  }
+  if (runs_in_prepare(*value->producer) && is_read_by_step(value)) {
+    const int64_t offset = std::exchange(program_.prepared_bytes, grow_block(program_.prepared_bytes, bytes));
+    return {.storage = Storage::Prepared, .offset = offset, .bytes = bytes};
+  }
+  return add_temporary(bytes);
+}
+
+Slice ProgramBuilder::output_slice(size_t position) const {
+  return {.storage = Storage::Output,
+          .index = static_cast<int32_t>(position),
+          .bytes = program_.outputs[position].type.bytes()};
+}
+
+Slice ProgramBuilder::add_temporary(int64_t bytes) {
+  temporary_bytes_.push_back(bytes);
+  return {.storage = Storage::Arena, .index = static_cast<int32_t>(temporary_bytes_.size() - 1), .bytes = bytes};
+}
+
+Slice ProgramBuilder::add_checks(const std::vector<std::string>& messages) {
+  constexpr int64_t kWordBytes = sizeof(uint32_t);
+  const int64_t offset = std::ssize(program_.checks) * kWordBytes;
+  program_.checks.insert(program_.checks.end(), messages.begin(), messages.end());
+  return {.storage = Storage::Status, .offset = offset, .bytes = std::ssize(messages) * kWordBytes};
+}
+
+int ProgramBuilder::add_kernel(KernelImage image) {
+  program_.kernels.push_back(std::move(image));
+  return static_cast<int>(program_.kernels.size() - 1);
+}
+
+void ProgramBuilder::add_instruction(const Node& node, Instruction instruction) {
+  (runs_in_prepare(node) ? program_.prepare : program_.step).push_back(std::move(instruction));
+}
+
+// No temporary is shared between `prepare` and `step`, so each has the whole arena.
+void ProgramBuilder::plan_arena(std::vector<Instruction>& instructions) {
+  constexpr Lifetime kUnused{.bytes = 0, .first = -1, .last = -1};
+  std::vector<Lifetime> lifetimes(temporary_bytes_.size(), kUnused);
+  std::vector<Slice*> slices;
+  for (int time = 0; time < std::ssize(instructions); ++time) {
+    for (Slice* slice : arena_slices(instructions[time])) {
+      Lifetime& lifetime = lifetimes[slice->index];
+      lifetime = {temporary_bytes_[slice->index], lifetime.first < 0 ? time : lifetime.first, time};
+      slices.push_back(slice);
+    }
+  }
+  const MemoryPlan plan = plan_memory(lifetimes);
+  for (Slice* slice : slices) slice->offset += plan.offsets[std::exchange(slice->index, 0)];
+  program_.arena_bytes = std::max(program_.arena_bytes, plan.bytes);
+}
+
+Program ProgramBuilder::finish() && {
+  for (size_t position = 0; position < graph_.outputs().size(); ++position) {
+    const auto& [name, value] = graph_.outputs()[position];
+    const Slice to = output_slice(position);
+    if (to.bytes == 0 || slice_of(value) == to) continue;
+    program_.step.push_back({.action = Copy{slice_of(value), to}, .nodes = {"output " + quote(name)}});
+  }
+  plan_arena(program_.prepare);
+  plan_arena(program_.step);
+  return std::move(program_);
+}
+
+}  // namespace heddle

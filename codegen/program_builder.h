@@ -1,0 +1,45 @@
+// Gives a graph's values their places in a program, and collects the instructions that read and write them.
+//
+// Whoever translates a node asks for slices and appends instructions. A temporary lives from the first instruction that
+// names it to the last, and gets its place in the arena at the end, so no translator thinks about lifetimes.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+#include "compiler/target.h"
+#include "runtime/program/program.h"
+
+namespace heddle {
+
+class ProgramBuilder {
+ public:
+  ProgramBuilder(const Graph& graph, const Target& target);
+
+  // Where the value lies. It is chosen on the first call.
+  Slice slice_of(const Value* value);
+  // Work space for the instructions of one node.
+  Slice add_temporary(int64_t bytes);
+  // A status word for each message.
+  Slice add_checks(const std::vector<std::string>& messages);
+  int add_kernel(KernelImage image);
+  // Appends to `prepare` if the node depends on constants alone, else to `step`.
+  void add_instruction(const Node& node, Instruction instruction);
+
+  Program finish() &&;
+
+ private:
+  Slice choose_slice(const Value* value);
+  Slice output_slice(size_t position) const;
+  void plan_arena(std::vector<Instruction>& instructions);
+
+  const Graph& graph_;
+  Program program_;
+  std::vector<std::optional<Slice>> slices_;  // By value id.
+  // Until `finish`, an Arena slice's index says which of these it lies in.
+  std::vector<int64_t> temporary_bytes_;
+};
+
+}  // namespace heddle

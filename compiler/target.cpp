@@ -1,0 +1,53 @@
+#include "compiler/target.h"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/cpu/features.h"
+#include "runtime/cuda/architectures.h"
+#include "runtime/support/error.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+constexpr std::array<std::string_view, 4> kPrecisionNames = {"f32", "tf32", "f16", "bf16"};
+
+struct CpuLevel {
+  std::string_view name;
+  int vector_bytes;
+  std::vector<std::string> features;
+};
+
+// Best first. The last needs nothing beyond x86-64.
+const std::vector<CpuLevel>& cpu_levels() {
+  static const std::vector<CpuLevel> levels = {
+      {"cpu:avx512", 64, {"avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl"}},
+      {"cpu:avx2", 32, {"avx2", "fma", "f16c"}},
+      {"cpu:sse2", 16, {}},
+  };
+  return levels;
+}
+
+}  // namespace
+
+std::string_view name_of(Precision precision) { return kPrecisionNames[static_cast<size_t>(precision)]; }
+
+Precision parse_precision(std::string_view name) {
+  const auto found = std::ranges::find(kPrecisionNames, name);
+  if (found == kPrecisionNames.end())
+    fail_input("expected the precision f32, tf32, f16 or bf16, found {}", quote(name));
+  return static_cast<Precision>(found - kPrecisionNames.begin());
+}
+
+Target parse_target(std::string_view name) {
+  if (name.starts_with("sm_")) return {.kind = Target::Kind::Gpu, .name = std::string(architecture_named(name).name)};
+  for (const CpuLevel& level : cpu_levels()) {
+    if (name == level.name || (name == "cpu" && std::ranges::all_of(level.features, cpu_has))) {
+      return {Target::Kind::Cpu, "cpu", level.features, level.vector_bytes};
+    }
+  }
+  fail_input("unknown target {}; expected sm_80 or later, cpu, cpu:avx512, cpu:avx2 or cpu:sse2", quote(name));
+}
+
+}  // namespace heddle

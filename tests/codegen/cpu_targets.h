@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "compiler/target.h"
+
+namespace heddle::testing {
+
+// A target for each vector width. Where this CPU lacks a width's features, LLVM splits its vectors into the CPU's own,
+// so every schedule runs on every machine.
+inline std::vector<Target> cpu_targets() {
+  const Target host = parse_target("cpu");
+  std::vector<Target> targets;
+  for (const char* name : {"cpu:sse2", "cpu:avx2", "cpu:avx512"}) {
+    Target& target = targets.emplace_back(parse_target(name));
+    if (target.vector_bytes > host.vector_bytes) target.cpu_features = host.cpu_features;
+  }
+  return targets;
+}
+
+}  // namespace heddle::testing

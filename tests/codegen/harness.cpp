@@ -1,0 +1,122 @@
+#include "tests/codegen/harness.h"
+
+#include <algorithm>
+
+#include <doctest/doctest.h>
+
+#include "compiler/eval/evaluator.h"
+#include "compiler/frontend/json_reader.h"
+#include "compiler/frontend/module.h"
+#include "passes/pipeline.h"
+#include "runtime/session.h"
+#include "runtime/support/text.h"
+#include "runtime/tensor/random.h"
+
+namespace heddle::testing {
+namespace {
+
+Target target_of(const Trial& trial) {
+  if (trial.target) return *trial.target;
+  const Device device = find_device(trial.device);
+  return parse_target(device.kind == DeviceKind::Cpu ? "cpu" : device.architecture);
+}
+
+Graph build_graph(std::string_view json) {
+  const Document document = parse_document(json);
+  Bindings bindings;
+  for (const InputSpec& input : document.inputs) {
+    if (!input.name.starts_with("const ")) continue;
+    TensorType type{.dtype = input.type.dtype};
+    for (const auto& dim : input.type.dims) type.shape.push_back(std::get<int64_t>(dim));
+    bindings.constants.push_back({input.name, random_tensor(type, 1, input.name)});
+  }
+  return build_module(document, bindings).graph;
+}
+
+std::vector<Tensor> inputs_for(const Graph& graph, const Trial& trial) {
+  std::vector<Tensor> tensors;
+  for (const Value* input : graph.inputs()) {
+    const auto given = std::ranges::find(trial.inputs, input->name, &NamedTensor::name);
+    tensors.push_back(given != trial.inputs.end() ? given->tensor : random_tensor(input->type, 1, input->name));
+  }
+  return tensors;
+}
+
+TrialResult run_lowered(const Graph& graph, const std::vector<Tensor>& inputs, const Trial& trial) {
+  TrialResult result{.program =
+                         generate(graph, target_of(trial), {.threads = trial.threads, .schedule = trial.schedule})};
+  Session session(result.program, find_device(trial.device, trial.threads));
+  for (size_t i = 0; i < inputs.size(); ++i) session.set_input(graph.inputs()[i]->name, inputs[i]);
+  session.step();
+  for (const NamedTensor& output : session.outputs()) result.outputs.push_back(output.tensor);
+  return result;
+}
+
+std::string json_list(const std::vector<std::string>& items) {
+  return "[" + join(items, ", ", [](const std::string& item) { return '"' + item + '"'; }) + "]";
+}
+
+}  // namespace
+
+Graph lower(std::string_view json, const Trial& trial) {
+  Graph graph = build_graph(json);
+  lower_to_kernels(graph, {.target = target_of(trial), .precision = trial.precision, .fuse = trial.fuse});
+  return graph;
+}
+
+TrialResult run(std::string_view json, const Trial& trial) {
+  const Graph graph = lower(json, trial);
+  return run_lowered(graph, inputs_for(graph, trial), trial);
+}
+
+std::vector<Tensor> run(const Kernel& kernel, const std::vector<Tensor>& inputs, const Trial& trial) {
+  Graph graph;
+  for (size_t i = 0; i < inputs.size(); ++i) graph.add_input(fmt::format("x{}", i), inputs[i].type());
+  std::vector<TensorType> types;
+  for (const Buffer& output : kernel.outputs) types.push_back({output.dtype, {output.size}});
+  const KernelCall call{.kernel = std::make_shared<Kernel>(kernel), .sites = std::vector<Origin>(kernel.site_count)};
+  for (Value* value : graph.add_node(call, graph.inputs(), types, {})->outputs) {
+    graph.add_output(fmt::format("y{}", value->position), value);
+  }
+  return run_lowered(graph, inputs, trial).outputs;
+}
+
+TrialResult check_against_ref(std::string_view json, const Trial& trial) {
+  constexpr size_t kShownCharacters = 2000;
+  const Graph graph = build_graph(json);
+  const std::vector<Tensor> expected = evaluate(graph, inputs_for(graph, trial));
+  TrialResult result = run(json, trial);
+  REQUIRE(result.outputs.size() == expected.size());
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const Tolerance tolerance = trial.tolerance.value_or(default_tolerance(expected[i].dtype()));
+    const std::optional<std::string> difference = find_difference(result.outputs[i], expected[i], tolerance);
+    CHECK_MESSAGE(!difference, fmt::format("output '{}' on {} {}: {}\n{}", graph.outputs()[i].name, trial.device,
+                                           trial.schedule, *difference, json.substr(0, kShownCharacters)));
+  }
+  return result;
+}
+
+std::string launches(const Program& program, const std::vector<Instruction>& instructions) {
+  return join(instructions, " ", [&](const Instruction& instruction) {
+    const auto* launch = std::get_if<Launch>(&instruction.action);
+    return launch ? program.kernels[launch->kernel].entry : "copy";
+  });
+}
+
+std::string compute_graph(const std::vector<std::string>& inputs, const std::vector<std::string>& statements,
+                          const std::vector<std::string>& outputs) {
+  std::vector<std::string> declarations, values, parameters;
+  for (const std::string& input : inputs) {
+    const std::string name = input.substr(0, input.find(':'));
+    declarations.push_back(fmt::format(R"("{}": "{}")", name, input.substr(input.rfind(' ') + 1)));
+    values.push_back(name);
+    parameters.push_back(name.substr(name.rfind(' ') + 1));
+  }
+  return fmt::format(R"({{"inputs": {{{0}}},
+    "ops": {{"test.Op": {{"inputs": {1}, "outputs": {2}, "compute": {3}}}}},
+    "nodes": [{{"op": "test.Op", "inputs": {4}, "outputs": {2}}}], "outputs": {2}}})",
+                     join(declarations, ", "), json_list(parameters), json_list(outputs), json_list(statements),
+                     json_list(values));
+}
+
+}  // namespace heddle::testing
