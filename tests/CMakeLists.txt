@@ -29,6 +29,7 @@ endfunction()
 
 heddle_python_test(layers layers_test.py)
 heddle_tests(runtime runtime)
+target_link_libraries(runtime_tests PRIVATE heddle_c_api)
 heddle_tests(emulator runtime)
 heddle_tests(compiler compiler)
 heddle_tests(passes passes)

@@ -31,9 +31,14 @@ double round_to(double value, DType dtype) {
   return value;
 }
 
-// A 64-bit integer goes straight to f32, since going through f64 would round twice.
+// Going through the nearest f64 would round a 64-bit integer twice.
 template <class Integer>
 Scalar integer_to_float(Integer value, DType dtype) {
+  // Rounding to odd, at a bit that f64 holds and bf16 doesn't, keeps which side of a tie the value is on.
+  constexpr Integer kLowBits = (1 << 12) - 1;
+  if (dtype == DType::BF16 && std::abs(static_cast<double>(value)) >= 0x1p53 && (value & kLowBits) != 0) {
+    value = (value & ~kLowBits) | (kLowBits + 1);
+  }
   return Scalar::from_float(dtype == DType::F32 ? static_cast<float>(value) : static_cast<double>(value), dtype);
 }
 
