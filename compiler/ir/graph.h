@@ -135,6 +135,7 @@ class Graph {
   bool has_side_effect() const { return side_effects_ > 0; }
   bool is_random() const { return random_nodes_ > 0; }
 
+  Node* node(int id) const { return nodes_[id].get(); }
   Value* value(int id) const { return values_[id].get(); }
   int value_limit() const { return static_cast<int>(values_.size()); }
   int node_limit() const { return static_cast<int>(nodes_.size()); }

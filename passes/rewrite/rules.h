@@ -35,9 +35,10 @@ struct RuleReport {
   std::vector<RuleCount> counts;  // Every rule, disabled or not, in file order.
   // Of the rule to explain. Near misses are those of the graph that is left.
   std::vector<RuleRemark> firings, near_misses;
-  // Of verification: how many matches were compared, and the first counterexample of each rule that has one.
+  // Of verification: how many matches were compared, the first counterexample of each rule that has one, and the
+  // first match of each that couldn't be compared.
   int64_t verified = 0;
-  std::vector<RuleRemark> counterexamples;
+  std::vector<RuleRemark> counterexamples, unverified;
 };
 
 // Folds small constants, merges duplicates, removes dead nodes and applies rules, until nothing changes. Throws an

@@ -1,0 +1,115 @@
+#include "passes/rewrite/engine.h"
+
+#include <algorithm>
+
+#include "passes/rewrite/agenda.h"
+#include "passes/rewrite/explain.h"
+#include "passes/rewrite/matcher.h"
+#include "passes/rewrite/progress.h"
+#include "passes/rewrite/replacement.h"
+#include "passes/rewrite/verify.h"
+
+namespace heddle::rewrite {
+namespace {
+
+class Engine final : Listener {
+ public:
+  Engine(Graph& graph, const RuleSet& rules, const RuleOptions& options, RuleReport& report)
+      : graph_(graph),
+        rules_(rules),
+        report_(report),
+        builder_(graph),
+        depths_(graph),
+        judge_(builder_, rules.scopes, depths_),
+        matcher_(builder_, consumers_, judge_),
+        agenda_(graph, rules.enabled),
+        progress_(rules.enabled, graph.node_limit()),
+        rewriter_(graph, {}, this) {
+    if (options.verify) verifier_.emplace(builder_, options);
+  }
+
+  void run() {
+    rewriter_.settle();
+    Trace trace;
+    while (const std::optional<Agenda::Attempt> attempt = agenda_.next()) {
+      trace.clear();
+      if (const auto match = matcher_.find(rules_.enabled[attempt->rule], 0, graph_.node(attempt->node), trace)) {
+        fire(*match);
+        ++report_.counts[match->rule->position].fired;
+        agenda_.fired(*attempt);
+      } else {
+        agenda_.failed(*attempt, trace);
+      }
+    }
+    if (!rules_.explained) return;
+    const bool has_fired = !report_.firings.empty();
+    std::ranges::move(find_near_misses(*rules_.explained, has_fired, graph_, matcher_),
+                      std::back_inserter(report_.near_misses));
+  }
+
+ private:
+  void changed(Node* node) override {
+    consumers_.changed(node);
+    depths_.changed(node);
+    agenda_.changed(node);
+  }
+
+  void lost_use(Value* value) override { agenda_.lost_use(value); }
+
+  void fire(const Match& match) {
+    if (rules_.explained) explain(match);
+    const Replacement replacement = build_replacement(match, builder_, rules_.registry);
+    if (verifier_) verify(match, replacement);
+    const int first = graph_.node_limit() - static_cast<int>(replacement.nodes.size());
+    const int64_t erased = rewriter_.erased_count();
+    commit(replacement, rewriter_);
+    const int64_t growth = graph_.node_limit() - first - (rewriter_.erased_count() - erased);
+    progress_.record(match, replacement.nodes, growth);
+  }
+
+  void explain(const Match& match) {
+    if (match.rule == rules_.explained) return report_.firings.push_back(describe_firing(match));
+    if (auto defeat = describe_defeat(*rules_.explained, match, matcher_))
+      report_.near_misses.push_back(std::move(*defeat));
+  }
+
+  void verify(const Match& match, const Replacement& replacement) {
+    const std::string& name = match.rule->name();
+    const auto has_remark = [&](const auto& remarks) {
+      return std::ranges::count(remarks, name, &RuleRemark::rule) > 0;
+    };
+    if (has_remark(report_.counterexamples)) return;
+    const Verdict verdict = verifier_->check(match, replacement);
+    const auto remark = [&](std::string_view verb) {
+      const Node& root = match.root();
+      return RuleRemark{name, root.origin.location, fmt::format("{} at {}: {}", verb, label_of(root), verdict.text)};
+    };
+    if (verdict.kind == Verdict::Kind::Differs) report_.counterexamples.push_back(remark("changes the result"));
+    if (verdict.kind != Verdict::Kind::Unknown) {
+      ++report_.verified;
+    } else if (!has_remark(report_.unverified)) {
+      report_.unverified.push_back(remark("can't be verified"));
+    }
+  }
+
+  Graph& graph_;
+  const RuleSet& rules_;
+  RuleReport& report_;
+  Builder builder_;
+  Consumers consumers_;
+  Depths depths_;
+  Judge judge_;
+  Matcher matcher_;
+  Agenda agenda_;
+  Progress progress_;
+  Rewriter rewriter_;
+  std::optional<Verifier> verifier_;
+};
+
+}  // namespace
+
+void run_rules(Graph& graph, const RuleSet& rules, const RuleOptions& options, RuleReport& report) {
+  Engine(graph, rules, options, report).run();
+}
+
+}  // namespace heddle::rewrite

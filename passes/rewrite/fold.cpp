@@ -1,0 +1,52 @@
+#include "passes/rewrite/fold.h"
+
+#include <algorithm>
+
+#include "compiler/eval/evaluator.h"
+#include "compiler/ir/op.h"
+#include "passes/rewrite/rewriter.h"
+
+namespace heddle {
+namespace {
+
+// Small operands and results don't bound a custom op's work.
+constexpr int64_t kMaxFoldedSteps = 1 << 16;
+
+bool is_small(const Value* value) { return value->type.size() <= kMaxFoldedElements; }
+
+// Takes the node's work out of `steps`. False if it runs out, or if only a run can do the work.
+bool can_afford(const Node& node, int64_t& steps) {
+  if (node.as<Constant>()) return true;
+  if (const auto* statement = node.as<Statement>()) {
+    steps -= node.outputs[0]->type.size() * element_count(statement->reduced);
+    return steps >= 0;
+  }
+  const auto* call = node.as<Call>();
+  if (!call || call->op->traits.unpacks) return false;
+  return std::ranges::all_of(call->definition->nodes(), [&](const Node* part) { return can_afford(*part, steps); });
+}
+
+}  // namespace
+
+std::optional<std::vector<Tensor>> folded(const Node& node) {
+  const auto is_small_constant = [](const Value* value) { return value->is_const && is_small(value); };
+  if (node.as<Constant>() || node.has_side_effect() || !std::ranges::all_of(node.outputs, is_small_constant)) return {};
+  const auto* call = node.as<Call>();
+  std::vector<Tensor> inputs(node.inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (call && !call->definition->inputs()[i]->is_used()) continue;
+    const Tensor* tensor = constant_of(node.inputs[i]);
+    if (!tensor || !is_small(node.inputs[i])) return {};
+    inputs[i] = *tensor;
+  }
+  if (int64_t steps = kMaxFoldedSteps; !can_afford(node, steps)) return {};
+  try {
+    return evaluate(node, inputs);
+  } catch (const RunError&) {
+    return {};  // The run reports it, if it gets there.
+  }
+}
+
+void fold_constants(Graph& graph) { rewrite::Rewriter(graph, {.merge = false}).settle(); }
+
+}  // namespace heddle

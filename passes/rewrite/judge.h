@@ -1,0 +1,34 @@
+// Decides whether nodes that have a pattern's structure may be replaced.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "compiler/frontend/scopes.h"
+#include "passes/rewrite/depths.h"
+#include "passes/rewrite/match.h"
+
+namespace heddle::rewrite {
+
+class Judge {
+ public:
+  Judge(Builder& builder, const Scopes& scopes, Depths& depths) : builder_(builder), scopes_(scopes), depths_(depths) {}
+
+  // A partial match is judged by the nodes and conditions that it has bound so far.
+  bool may_accept(const Match& match, Trace& trace);
+  bool accepts(const Match& match, Trace& trace);
+
+ private:
+  bool is_spelled_right(const Match& match, Trace& trace);
+  bool meets_conditions(const Match& match, Trace& trace);
+  bool is_allowed_by_scopes(const Match& match, Trace& trace);
+  bool is_acyclic(const Match& match, Trace& trace);
+  const ScopeSettings& settings_of(const Node& node);
+
+  Builder& builder_;
+  const Scopes& scopes_;
+  Depths& depths_;
+  std::map<std::string, ScopeSettings> settings_;
+};
+
+}  // namespace heddle::rewrite

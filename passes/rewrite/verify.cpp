@@ -1,0 +1,314 @@
+#include "passes/rewrite/verify.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+
+#include "compiler/eval/evaluator.h"
+#include "runtime/support/text.h"
+#include "runtime/tensor/random.h"
+
+namespace heddle::rewrite {
+namespace {
+
+struct Trial {
+  std::string_view name;
+  double low, high;
+  double integer_scale = 2;  // Integers are such a float times this, rounded down.
+  bool is_whole = false;     // It makes ties and exact zeros, which uniform floats never do.
+  bool may_overflow = false;
+};
+
+constexpr std::array kTrials = std::to_array<Trial>({
+    {"random values", -1, 1},
+    {"positive values", 0.25, 4},
+    {"negative values", -4, -0.25},
+    {"zeros", 0, 0},
+    {"whole numbers", -2, 3, 1, true},
+    {"small values", -1e-3, 1e-3},
+    {"large values", -20, 20, 6, false, true},
+    {"very large values", -1e4, 1e4, 2e5, false, true},
+});
+
+constexpr int kNoiseRuns = 12;
+
+using Tensors = std::map<int, Tensor>;  // By the id of a value.
+
+Tensor draw(const Value* value, const Trial& trial, uint64_t seed) {
+  const std::string key = fmt::format("{}/{}", trial.name, value->id);
+  if (value->dtype() == DType::Bool) return random_tensor(value->type, seed, key);
+  const Tensor uniform = random_tensor({DType::F64, value->shape()}, seed, key);
+  Tensor tensor(value->type);
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const double real = trial.low + (uniform.at(i).as_float() + 1) / 2 * (trial.high - trial.low);
+    tensor.set(i, is_float(value->dtype()) ? Scalar::from_float(trial.is_whole ? std::floor(real) : real)
+                                           : Scalar::from_int(std::floor(real * trial.integer_scale)));
+  }
+  return tensor;
+}
+
+double epsilon_of(DType dtype) {
+  return dtype == DType::BF16 ? 0x1p-7 : dtype == DType::F16 ? 0x1p-10 : dtype == DType::F32 ? 0x1p-23 : 0x1p-52;
+}
+
+Tensor jittered(const Tensor& tensor, uint64_t seed, int id) {
+  if (!is_float(tensor.dtype())) return tensor;
+  const Tensor uniform = random_tensor({DType::F64, tensor.shape()}, seed, std::to_string(id));
+  Tensor moved(tensor.type());
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const double factor = 1 + 2 * epsilon_of(tensor.dtype()) * uniform.at(i).as_float();
+    moved.set(i, Scalar::from_float(tensor.at(i).as_float() * factor));
+  }
+  return moved;
+}
+
+bool has_infinity(const Tensor& tensor) {
+  return is_float(tensor.dtype()) &&
+         std::ranges::any_of(tensor.floats(), [](double value) { return std::isinf(value); });
+}
+
+// Computes what `wanted` needs from the values that are `known`, and adds it to them. A seed adds rounding noise.
+void compute(Value* wanted, Tensors& known, std::optional<uint64_t> noise = {}) {
+  for (Values pending = {wanted}; !pending.empty();) {
+    Value* value = pending.back();
+    if (known.contains(value->id)) {
+      pending.pop_back();
+      continue;
+    }
+    const Node& node = *value->producer;
+    std::ranges::copy_if(node.inputs, std::back_inserter(pending),
+                         [&](Value* input) { return !known.contains(input->id); });
+    if (pending.back() != value) continue;
+    std::vector<Tensor> inputs;
+    for (const Value* input : node.inputs) inputs.push_back(known.at(input->id));
+    const std::vector<Tensor> results = evaluate(node, inputs);
+    for (const Value* output : node.outputs) {
+      const Tensor& result = results[output->position];
+      known[output->id] = noise && !node.as<Constant>() ? jittered(result, *noise, output->id) : result;
+    }
+  }
+}
+
+std::string subscripts_of(int64_t offset, const Shape& shape) {
+  Shape subscripts(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0; offset /= shape[axis]) subscripts[axis] = offset % shape[axis];
+  return to_string(subscripts);
+}
+
+// One match, on one set of operands.
+class Experiment {
+ public:
+  Experiment(const Replacement& replacement, const Values& operands, Tensors tensors)
+      : replacement_(replacement), operands_(operands), given_(tensors), tensors_(std::move(tensors)) {}
+
+  // False if the matched nodes themselves can't take these operands.
+  bool run_original(bool may_overflow) {
+    try {
+      for (const auto& [before, after] : replacement_.results) compute(before, tensors_);
+    } catch (const RunError& error) {
+      failure = error.message;
+      return false;
+    }
+    const auto overflows = [&](const auto& entry) {
+      return !given_.contains(entry.first) && has_infinity(entry.second);
+    };
+    return !may_overflow || std::ranges::none_of(tensors_, overflows);
+  }
+
+  std::optional<std::string> find_counterexample() {
+    for (const auto& [before, after] : replacement_.results) {
+      try {
+        compute(after, tensors_);
+      } catch (const RunError& error) {
+        return fmt::format("the replacement fails: {}{}", error.message, show_operands(nullptr, 0));
+      }
+      if (const std::optional<int64_t> offset = first_wrong(before, after)) {
+        return fmt::format("{}{} was {} and becomes {}{}", label_of(before), subscripts_of(*offset, before->shape()),
+                           to_string(tensors_.at(before->id).at(*offset)),
+                           to_string(tensors_.at(after->id).at(*offset)), show_operands(before, *offset));
+      }
+    }
+    return {};
+  }
+
+  std::string failure;
+
+ private:
+  // For the rounding inside a node, which the noise doesn't see.
+  std::vector<double> tolerances(const Tensor& expected) const {
+    std::vector<double> bounds(expected.size());
+    if (!is_float(expected.dtype())) return bounds;
+    double epsilon = epsilon_of(DType::F32), magnitude = 1, squares = 0;
+    for (const auto& [id, tensor] : tensors_) {
+      if (is_half(tensor.dtype())) epsilon = std::max(epsilon, epsilon_of(tensor.dtype()) / 32);
+    }
+    for (const Value* operand : operands_) {
+      if (operand->is_const || !is_float(operand->dtype())) continue;
+      for (const double value : given_.at(operand->id).floats()) {
+        if (std::isfinite(value)) magnitude = std::max(magnitude, std::fabs(value));
+      }
+    }
+    for (int64_t i = 0; i < expected.size(); ++i) {
+      bounds[i] = std::isfinite(expected.at(i).as_float()) ? std::fabs(expected.at(i).as_float()) : 0;
+      squares += bounds[i] * bounds[i];
+    }
+    const double typical = std::sqrt(squares / expected.size());
+    for (double& bound : bounds) bound = epsilon * (128 * (bound + typical) + 8 * magnitude);
+    return bounds;
+  }
+
+  // Infinite between a number and a NaN.
+  static double distance(Scalar a, Scalar b) {
+    const double x = a.as_float(), y = b.as_float();
+    if (!is_float(a.dtype())) return a == b ? 0 : std::max(std::fabs(x - y), 1.0);
+    if (x == y || (std::isnan(x) && std::isnan(y))) return 0;
+    return std::isnan(x - y) ? INFINITY : std::fabs(x - y);
+  }
+
+  void add_noise(Value* value, std::vector<double>& bounds) const {
+    std::vector<double> noise(bounds.size());
+    for (int run = 0; run < kNoiseRuns; ++run) {
+      Tensors tensors = given_;
+      try {
+        compute(value, tensors, run);
+      } catch (const RunError&) {
+        continue;  // The noise moved a computed subscript out of range.
+      }
+      const Tensor &moved = tensors.at(value->id), &exact = tensors_.at(value->id);
+      for (size_t i = 0; i < noise.size(); ++i) noise[i] = std::max(noise[i], distance(moved.at(i), exact.at(i)));
+    }
+    for (size_t i = 0; i < noise.size(); ++i) bounds[i] += 4 * noise[i];
+  }
+
+  std::optional<int64_t> first_wrong(Value* before, Value* after) const {
+    const Tensor &expected = tensors_.at(before->id), &found = tensors_.at(after->id);
+    std::vector<double> bounds = tolerances(expected);
+    const auto search = [&]() -> std::optional<int64_t> {
+      for (int64_t i = 0; i < expected.size(); ++i) {
+        if (distance(expected.at(i), found.at(i)) > bounds[i]) return i;
+      }
+      return {};
+    };
+    if (!search()) return {};
+    add_noise(before, bounds);
+    add_noise(after, bounds);
+    return search();
+  }
+
+  // A large operand of the result's shape is shown by its element at the same place.
+  std::string show_operands(const Value* result, int64_t offset) const {
+    constexpr int64_t kShown = 16;
+    std::string text;
+    for (const Value* operand : operands_) {
+      if (operand->is_const) continue;
+      const Tensor& tensor = given_.at(operand->id);
+      text += fmt::format("\n  {}", label_of(operand));
+      if (result && tensor.size() > kShown && operand->shape() == result->shape()) {
+        text += fmt::format("{} = {}", subscripts_of(offset, tensor.shape()), to_string(tensor.at(offset)));
+        continue;
+      }
+      std::vector<std::string> elements;
+      for (int64_t i = 0; i < std::min(tensor.size(), kShown); ++i) elements.push_back(to_string(tensor.at(i)));
+      if (tensor.size() > kShown) elements.emplace_back("...");
+      text += fmt::format(" = {} {{{}}}", to_string(tensor.type()), join(elements, ", "));
+    }
+    return text;
+  }
+
+  const Replacement& replacement_;
+  const Values& operands_;
+  const Tensors given_;
+  Tensors tensors_;
+};
+
+// The values that come into the match from outside.
+Values operands_of(const Match& match) {
+  Values operands;
+  for (const Node* node : match.nodes) {
+    for (Value* input : node->inputs) {
+      if (!match.contains(input->producer) && std::ranges::count(operands, input) == 0) operands.push_back(input);
+    }
+  }
+  return operands;
+}
+
+// Whether a definition looked into the value, for a shape or an axis, so that no other will do.
+bool is_fixed(const Value* value) {
+  const auto is_unread = [](const Use& use) {
+    const auto* call = use.node->as<Call>();
+    return call && !call->definition->inputs()[use.position]->is_used();
+  };
+  return value->is_const || (value->known && std::ranges::any_of(value->uses, is_unread));
+}
+
+Verdict differs(std::string_view values, const std::string& counterexample) {
+  return {Verdict::Kind::Differs, fmt::format("on {}, {}", values, counterexample)};
+}
+
+Verdict check_on_trials(const Replacement& replacement, const Values& operands, Builder& builder, uint64_t seed) {
+  bool has_run = false;
+  std::string failure;
+  for (const Trial& trial : kTrials) {
+    // Integers may be subscripts. Where the match refuses the trial's, the floats are still worth trying.
+    for (const bool zero_integers : {false, true}) {
+      Tensors tensors;
+      for (Value* operand : operands) {
+        const bool is_zero = zero_integers && is_integer(operand->dtype());
+        tensors[operand->id] = is_fixed(operand) ? builder.contents(operand)
+                               : is_zero         ? Tensor(operand->type)
+                                                 : draw(operand, trial, seed);
+      }
+      Experiment experiment(replacement, operands, std::move(tensors));
+      if (experiment.run_original(trial.may_overflow)) {
+        if (const auto counterexample = experiment.find_counterexample()) return differs(trial.name, *counterexample);
+        has_run = true;
+      }
+      if (experiment.failure.empty()) break;
+      failure = experiment.failure;
+    }
+  }
+  return has_run ? Verdict() : Verdict{Verdict::Kind::Unknown, failure};
+}
+
+Verdict check_on_actual(const Replacement& replacement, const Values& operands, Tensors& actual) {
+  Tensors tensors;
+  for (Value* operand : operands) {
+    compute(operand, actual);
+    tensors[operand->id] = actual.at(operand->id);
+  }
+  Experiment experiment(replacement, operands, std::move(tensors));
+  if (!experiment.run_original(false)) return {Verdict::Kind::Unknown, experiment.failure};
+  const std::optional<std::string> counterexample = experiment.find_counterexample();
+  return counterexample ? differs("the given inputs", *counterexample) : Verdict();
+}
+
+}  // namespace
+
+Verifier::Verifier(Builder& builder, const RuleOptions& options) : builder_(builder), seed_(options.seed) {
+  for (const Value* input : builder.graph().inputs()) {
+    const auto given = std::ranges::find(options.inputs, input->name, &NamedTensor::name);
+    if (given == options.inputs.end()) {
+      actual_.clear();
+      return;
+    }
+    actual_[input->id] = given->tensor;
+  }
+}
+
+Verdict Verifier::check(const Match& match, const Replacement& replacement) {
+  if (std::ranges::any_of(match.nodes, &Node::is_random) || std::ranges::any_of(replacement.nodes, &Node::is_random)) {
+    return {Verdict::Kind::Unknown, "it has a random op"};
+  }
+  const Values operands = operands_of(match);
+  try {
+    return actual_.empty() ? check_on_trials(replacement, operands, builder_, seed_)
+                           : check_on_actual(replacement, operands, actual_);
+  } catch (const InputError& error) {
+    return {Verdict::Kind::Unknown, error.message};
+  } catch (const RunError& error) {
+    return {Verdict::Kind::Unknown, error.message};
+  }
+}
+
+}  // namespace heddle::rewrite
