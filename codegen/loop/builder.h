@@ -24,6 +24,8 @@ class Builder {
 
   // Evaluates the value here. A constant or an immutable variable is returned as it is.
   Expr let(const Expr& value, std::string_view name = "t");
+  // The same, but always in a new variable.
+  Expr define(const Expr& value, std::string_view name = "t");
   // A variable that `assign` may change. It lives in registers.
   Expr variable(const Expr& initial, std::string_view name = "acc");
   void assign(const Expr& variable, const Expr& value);

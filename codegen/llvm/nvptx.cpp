@@ -1,0 +1,261 @@
+// What is particular to PTX: the kernel's signature, accesses, intrinsics and libdevice.
+#include <algorithm>
+#include <array>
+#include <mutex>
+
+#include <llvm-c/Support.h>
+#include <llvm-c/Target.h>
+#include <llvm/Bitcode/BitcodeReader.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
+#include <llvm/IR/Module.h>
+#include <llvm/Linker/Linker.h>
+
+#include "codegen/llvm/emitter.h"
+#include "codegen/llvm/libdevice.h"
+#include "runtime/cuda/architectures.h"
+#include "runtime/support/error.h"
+
+namespace heddle {
+namespace {
+
+using loop::Intrinsic;
+namespace nvvm = llvm::Intrinsic;
+
+constexpr unsigned kGlobalSpace = 1, kSharedSpace = 3;
+constexpr uint64_t kWidestAccess = 16;
+
+// Vectors matter only to loads and stores here, so the rest is split early, when it simplifies best. The back end runs
+// its own passes on addresses and loops.
+constexpr const char* kPasses =
+    "nvvm-reflect,function(sroa,scalarizer,early-cse,simplifycfg),always-inline,globaldce,"
+    "function(instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),early-cse)";
+
+class NvptxEmitter : public Emitter {
+ public:
+  using Emitter::Emitter;
+
+  void emit_kernel() {
+    llvm::Function* kernel = declare_kernel();
+    ir_.SetInsertPoint(llvm::BasicBlock::Create(ir_.getContext(), "entry", kernel));
+    Values parameters;
+    for (llvm::Argument& argument : kernel->args()) parameters.push_back(&argument);
+    auto* shared = new llvm::GlobalVariable(module_, llvm::ArrayType::get(ir_.getInt8Ty(), 0), false,
+                                            llvm::GlobalValue::ExternalLinkage, nullptr, "shared_bytes", nullptr,
+                                            llvm::GlobalValue::NotThreadLocal, kSharedSpace);
+    shared->setAlignment(llvm::Align(kBufferAlignment));
+    emit_body(parameters, shared);
+    ir_.CreateRetVoid();
+    if (uses_libdevice_) link_libdevice(*kernel);
+  }
+
+ private:
+  llvm::Function* declare_kernel() {
+    std::vector<const loop::Array*> parameters;
+    for (const loop::Array& array : function_.arrays) {
+      if (array.space == loop::Space::Global) parameters.push_back(&array);
+    }
+    const std::vector<llvm::Type*> types(parameters.size(), ir_.getPtrTy(kGlobalSpace));
+    llvm::Function* kernel = llvm::Function::Create(llvm::FunctionType::get(ir_.getVoidTy(), types, false),
+                                                    llvm::GlobalValue::ExternalLinkage, function_.name, module_);
+    kernel->setCallingConv(llvm::CallingConv::PTX_Kernel);
+    kernel->setConvergent();
+    kernel->addFnAttr("nvvm.maxntid", std::to_string(function_.size.block[0]));
+    // Inputs are then loaded through the read-only cache, and may move above stores.
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      if (!parameters[i]->read_only) continue;
+      kernel->addParamAttr(i, llvm::Attribute::NoAlias);
+      kernel->addParamAttr(i, llvm::Attribute::ReadOnly);
+    }
+    return kernel;
+  }
+
+  void link_libdevice(const llvm::Function& kernel) {
+    std::unique_ptr<llvm::Module> library =
+        llvm::cantFail(llvm::getLazyBitcodeModule({libdevice_bitcode(), "libdevice"}, ir_.getContext()));
+    library->setTargetTriple(module_.getTargetTriple());
+    library->setDataLayout(module_.getDataLayout());
+    const bool failed = llvm::Linker::linkModules(module_, std::move(library), llvm::Linker::LinkOnlyNeeded);
+    HEDDLE_ASSERT(!failed);
+    for (llvm::GlobalObject& object : module_.global_objects()) {
+      if (&object != &kernel && !object.isDeclaration()) object.setLinkage(llvm::GlobalValue::InternalLinkage);
+    }
+  }
+
+  Value* emit_math(ScalarOp op, const Values& operands) override {
+    uses_libdevice_ = true;
+    llvm::Type* type = operands.front()->getType()->getScalarType();
+    const std::string name =
+        fmt::format("__nv_{}{}", op == ScalarOp::Rem ? "fmod" : info(op).name, type->isFloatTy() ? "f" : "");
+    const llvm::FunctionCallee callee =
+        module_.getOrInsertFunction(name, llvm::FunctionType::get(type, std::vector(operands.size(), type), false));
+    return map_lanes(operands, [&](const Values& scalars) { return ir_.CreateCall(callee, scalars); });
+  }
+
+  // One instruction's worth of an Access.
+  struct Piece {
+    int first, lanes;
+    Value* pointer;
+    Value* mask;
+    llvm::Align alignment;
+  };
+
+  std::vector<Piece> pieces_of(const Access& access) {
+    llvm::Type* element = access.type->getScalarType();
+    const int size = size_of(access.array.dtype);
+    const int lanes = static_cast<int>(access.type->getPrimitiveSizeInBits() / 8 / size);
+    const bool by_lane = !access.pointer || (access.mask && lanes_of(access.mask) > 1);
+    int width = by_lane ? 1 : static_cast<int>(std::min(access.alignment.value(), kWidestAccess)) / size;
+    while (lanes % width != 0) width /= 2;
+    std::vector<Piece> pieces;
+    for (int first = 0; first < lanes; first += width) {
+      Value* pointer = access.pointer ? ir_.CreateConstGEP1_32(element, access.pointer, first)
+                                      : ir_.CreateGEP(element, access.base, lane_of(access.offsets, first));
+      pieces.push_back(
+          {first, width, pointer, access.mask ? lane_of(access.mask, first) : nullptr, llvm::Align(width * size)});
+    }
+    return pieces;
+  }
+
+  // A masked load of an input reads its start instead: with no branch, all of a thread's loads are in flight together.
+  Value* load_piece(const Access& access, const Piece& piece) {
+    llvm::Type* element = access.type->getScalarType();
+    llvm::Type* type = piece.lanes == 1 ? element : llvm::FixedVectorType::get(element, piece.lanes);
+    const auto load = [&](Value* pointer) { return ir_.CreateAlignedLoad(type, pointer, piece.alignment); };
+    if (!piece.mask) return load(piece.pointer);
+    if (!access.array.read_only || access.array.size < piece.lanes) {
+      return emit_if_else_zero(piece.mask, [&] { return load(piece.pointer); });
+    }
+    Value* value = load(ir_.CreateSelect(piece.mask, piece.pointer, access.base));
+    return ir_.CreateSelect(piece.mask, value, llvm::Constant::getNullValue(type));
+  }
+
+  Value* emit_load(const Access& access) override {
+    const std::vector<Piece> pieces = pieces_of(access);
+    if (pieces.size() == 1) return load_piece(access, pieces.front());
+    Values lanes;
+    for (const Piece& piece : pieces) {
+      Value* value = load_piece(access, piece);
+      for (int lane = 0; lane < piece.lanes; ++lane) lanes.push_back(lane_of(value, lane));
+    }
+    return from_lanes(lanes);
+  }
+
+  void emit_write(const Access& access, Value* value) override {
+    if (access.mask && lanes_of(access.mask) == 1) {
+      Access unmasked = access;
+      unmasked.mask = nullptr;
+      return emit_if(access.mask, [&] { emit_write(unmasked, value); });
+    }
+    for (const Piece& piece : pieces_of(access)) {
+      Values lanes;
+      for (int lane = 0; lane < piece.lanes; ++lane) lanes.push_back(lane_of(value, piece.first + lane));
+      const auto write = [&] { ir_.CreateAlignedStore(from_lanes(lanes), piece.pointer, piece.alignment); };
+      piece.mask ? emit_if(piece.mask, write) : write();
+    }
+  }
+
+  Value* emit_intrinsic(const loop::ExprNode& call, const Values& operands) override {
+    switch (call.intrinsic) {
+      case Intrinsic::TaskBegin:
+      case Intrinsic::TaskEnd:
+      case Intrinsic::Prefetch: fail_internal("{} is not for GPUs", name_of(call.intrinsic));
+      case Intrinsic::ThreadIndex: return read_register(nvvm::nvvm_read_ptx_sreg_tid_x, function_.size.block[0]);
+      case Intrinsic::BlockIndex: {
+        constexpr std::array kAxes = {nvvm::nvvm_read_ptx_sreg_ctaid_x, nvvm::nvvm_read_ptx_sreg_ctaid_y,
+                                      nvvm::nvvm_read_ptx_sreg_ctaid_z};
+        const int64_t axis = call.operands[0]->value.as_int();
+        return read_register(kAxes[axis], function_.size.grid[axis]);
+      }
+      case Intrinsic::Barrier: return ir_.CreateIntrinsic(nvvm::nvvm_barrier_cta_sync_aligned_all, {ir_.getInt32(0)});
+      case Intrinsic::ShuffleXor:
+        return map_lanes(operands, [&](const Values& scalars) { return shuffle_xor(scalars[0], scalars[1]); });
+      case Intrinsic::CopyAsync: return copy_async(operands[0], operands[1], operands[2]);
+      case Intrinsic::CommitCopies: return ir_.CreateIntrinsic(nvvm::nvvm_cp_async_commit_group, {});
+      case Intrinsic::WaitCopies: return ir_.CreateIntrinsic(nvvm::nvvm_cp_async_wait_group, operands);
+      case Intrinsic::LoadMatrices: return load_matrices(nvvm::nvvm_ldmatrix_sync_aligned_m8n8_x4_b16, operands[0]);
+      case Intrinsic::LoadMatricesTransposed:
+        return load_matrices(nvvm::nvvm_ldmatrix_sync_aligned_m8n8_x4_trans_b16, operands[0]);
+      case Intrinsic::MmaF16: return mma(nvvm::nvvm_mma_m16n8k16_row_col_f32_f32, operands);
+      case Intrinsic::MmaBf16: return mma(nvvm::nvvm_mma_m16n8k16_row_col_bf16, operands);
+      case Intrinsic::MmaTf32: return mma(nvvm::nvvm_mma_m16n8k8_row_col_tf32, operands);
+      case Intrinsic::RoundToTf32:
+        return map_lanes(operands, [&](const Values& scalars) {
+          return ir_.CreateBitCast(ir_.CreateIntrinsic(nvvm::nvvm_f2tf32_rna, scalars), ir_.getFloatTy());
+        });
+    }
+    HEDDLE_UNREACHABLE();
+  }
+
+  Value* read_register(nvvm::ID id, int64_t extent) {
+    llvm::CallInst* value = ir_.CreateIntrinsic(id, {});
+    value->addRangeRetAttr(llvm::ConstantRange(llvm::APInt(32, 0), llvm::APInt(32, extent)));
+    return value;
+  }
+
+  // The instruction moves 32 bits, so other types go as whole words.
+  Value* shuffle_xor(Value* value, Value* mask) {
+    llvm::Type* bits_type = ir_.getIntNTy(value->getType()->getPrimitiveSizeInBits());
+    const int count = bits_type->isIntegerTy(64) ? 2 : 1;
+    llvm::Type* padded_type = ir_.getIntNTy(32 * count);
+    Value* padded = ir_.CreateZExt(ir_.CreateBitCast(value, bits_type), padded_type);
+    Value* words = map_lanes({ir_.CreateBitCast(padded, type_of({DType::U32, count}))}, [&](const Values& word) {
+      return ir_.CreateIntrinsic(nvvm::nvvm_shfl_sync_bfly_i32,
+                                 {ir_.getInt32(~0U), word[0], mask, ir_.getInt32(kWarpSize - 1)});
+    });
+    return ir_.CreateBitCast(ir_.CreateTrunc(ir_.CreateBitCast(words, padded_type), bits_type), value->getType());
+  }
+
+  Value* copy_async(Value* to, Value* from, Value* valid) {
+    if (valid == ir_.getTrue()) return ir_.CreateIntrinsic(nvvm::nvvm_cp_async_cg_shared_global_16, {to, from});
+    Value* bytes = ir_.CreateSelect(valid, ir_.getInt32(kWidestAccess), ir_.getInt32(0));
+    return ir_.CreateIntrinsic(nvvm::nvvm_cp_async_cg_shared_global_16_s, {to, from, bytes});
+  }
+
+  Value* load_matrices(nvvm::ID id, Value* pointer) {
+    return fields_of(ir_.CreateIntrinsic(id, {pointer->getType()}, {pointer}));
+  }
+
+  // The intrinsic takes each register of the three fragments in turn, in a type of its own choosing.
+  Value* mma(nvvm::ID id, const Values& fragments) {
+    llvm::Function* callee = nvvm::getOrInsertDeclaration(&module_, id);
+    Values registers;
+    for (Value* fragment : fragments) {
+      for (int lane = 0; lane < lanes_of(fragment); ++lane) {
+        registers.push_back(ir_.CreateBitCast(lane_of(fragment, lane), callee->getArg(registers.size())->getType()));
+      }
+    }
+    return fields_of(ir_.CreateCall(callee, registers));
+  }
+
+  Value* fields_of(Value* record) {
+    Values fields(record->getType()->getStructNumElements());
+    for (unsigned i = 0; i < fields.size(); ++i) fields[i] = ir_.CreateExtractValue(record, i);
+    return from_lanes(fields);
+  }
+
+  bool uses_libdevice_ = false;
+};
+
+void initialise() {
+  LLVMInitializeNVPTXTargetInfo();
+  LLVMInitializeNVPTXTarget();
+  LLVMInitializeNVPTXTargetMC();
+  LLVMInitializeNVPTXAsmPrinter();
+  // LLVM has no other way to ask for 32-bit shared addresses, or for libdevice's exact division and square root.
+  constexpr std::array kOptions = {"heddle", "-nvptx-short-ptr", "-nvvm-reflect-add=__CUDA_PREC_DIV=1",
+                                   "-nvvm-reflect-add=__CUDA_PREC_SQRT=1"};
+  LLVMParseCommandLineOptions(kOptions.size(), kOptions.data(), "");
+}
+
+}  // namespace
+
+Machine nvptx_machine(const Target& target) {
+  static std::once_flag once;
+  std::call_once(once, initialise);
+  return {"nvptx64-nvidia-cuda", target.name, fmt::format("+ptx{}", architecture_named(target.name).ptx_version),
+          kPasses, [](const loop::Function& function, const Target&, llvm::Module& module) {
+            NvptxEmitter(function, module).emit_kernel();
+          }};
+}
+
+}  // namespace heddle
