@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
 project(Heddle VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "A graph compiler and runner")
 
+set(CMAKE_INSTALL_DOCDIR share/doc/heddle)
+include(GNUInstallDirs)
 include(scripts/cmake/Settings.cmake)
 include(scripts/cmake/CudaToolkit.cmake)
 
@@ -15,6 +17,8 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 foreach(layer runtime compiler passes codegen cli)
   add_subdirectory(${layer})
 endforeach()
+
+include(scripts/cmake/Package.cmake)
 
 include(CTest)
 if(BUILD_TESTING)

@@ -21,7 +21,8 @@ std::vector<bool> constants_used(const Program& program, const std::vector<Instr
 ProgramMemory::ProgramMemory(const Program& program, Backend& backend)
     : program_(program), backend_(backend), available_bytes_(backend.available_bytes()) {
   const std::vector<Slice> needed = plan();
-  if (weight_bytes_ + port_bytes_ + temporary_bytes_ > static_cast<double>(available_bytes_)) fail_to_fit();
+  // A GPU refuses what it doesn't have. The host grants it, and kills the process when it is used.
+  if (backend.reads_host_memory() && total_bytes() > static_cast<double>(available_bytes_)) fail_to_fit();
   for (const Slice& whole : needed) buffers(whole.storage)[whole.index] = allocate(whole.bytes);
   for (const Slice& whole : needed) {
     if (whole.storage != Storage::Constant) continue;
@@ -70,7 +71,7 @@ DeviceBuffer ProgramMemory::allocate(int64_t bytes) {
 }
 
 void ProgramMemory::fail_to_fit() const {
-  const double total = weight_bytes_ + port_bytes_ + temporary_bytes_;
+  const double total = total_bytes();
   const auto available = static_cast<double>(available_bytes_);
   fail_run("out of memory: the program needs {} ({} of weights, {} of inputs and outputs, {} of temporaries), and {}",
            format_size(total), format_size(weight_bytes_), format_size(port_bytes_), format_size(temporary_bytes_),

@@ -29,6 +29,7 @@ class ProgramMemory {
   std::vector<Slice> plan();
   std::optional<DeviceBuffer> borrow(const Tensor& tensor) const;
   DeviceBuffer allocate(int64_t bytes);
+  double total_bytes() const { return weight_bytes_ + port_bytes_ + temporary_bytes_; }
   [[noreturn]] void fail_to_fit() const;
 
   const Program& program_;

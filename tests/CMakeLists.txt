@@ -35,3 +35,11 @@ heddle_tests(compiler compiler)
 heddle_tests(passes passes)
 heddle_tests(codegen codegen)
 heddle_tests(cli runtime)
+
+# A sanitized library would need the sanitizers' runtime in the programs that use it.
+if(NOT HEDDLE_SANITIZE)
+  heddle_python_test(package package_test.py ${PROJECT_BINARY_DIR} ${CMAKE_C_COMPILER})
+endif()
+# The example is built here too, so that it gets our warnings and clang-tidy.
+add_executable(classify ${PROJECT_SOURCE_DIR}/examples/c-api/classify.c)
+target_link_libraries(classify PRIVATE heddle_c_api)

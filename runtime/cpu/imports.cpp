@@ -41,11 +41,10 @@ struct Import {
   const void* address;
 };
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define HEDDLE_MATH(Kind, name) \
-  {#name, static_cast<Kind<double>*>(::name)}, { #name "f", ::name##f }
-
 // clang-format off
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define HEDDLE_MATH(Kind, name) {#name, static_cast<Kind<double>*>(::name)}, {#name "f", ::name##f}
+
 const Import kImports[] = {
     {"memcpy", ::memcpy}, {"memmove", ::memmove}, {"memset", ::memset}, {"memcmp", ::memcmp}, {"bcmp", ::memcmp},
 
