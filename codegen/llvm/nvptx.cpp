@@ -6,6 +6,7 @@
 #include <llvm-c/Support.h>
 #include <llvm-c/Target.h>
 #include <llvm/Bitcode/BitcodeReader.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 #include <llvm/IR/Module.h>
 #include <llvm/Linker/Linker.h>
@@ -14,6 +15,7 @@
 #include "codegen/llvm/libdevice.h"
 #include "runtime/cuda/architectures.h"
 #include "runtime/support/error.h"
+#include "runtime/support/text.h"
 
 namespace heddle {
 namespace {
@@ -116,17 +118,40 @@ class NvptxEmitter : public Emitter {
     return pieces;
   }
 
-  // A masked load of an input reads its start instead: with no branch, all of a thread's loads are in flight together.
   Value* load_piece(const Access& access, const Piece& piece) {
     llvm::Type* element = access.type->getScalarType();
     llvm::Type* type = piece.lanes == 1 ? element : llvm::FixedVectorType::get(element, piece.lanes);
-    const auto load = [&](Value* pointer) { return ir_.CreateAlignedLoad(type, pointer, piece.alignment); };
-    if (!piece.mask) return load(piece.pointer);
-    if (!access.array.read_only || access.array.size < piece.lanes) {
-      return emit_if_else_zero(piece.mask, [&] { return load(piece.pointer); });
+    const auto load = [&] { return ir_.CreateAlignedLoad(type, piece.pointer, piece.alignment); };
+    if (!piece.mask) return load();
+    return access.array.read_only ? load_input_if(piece.mask, piece.pointer, type)
+                                  : emit_if_else_zero(piece.mask, load);
+  }
+
+  // LLVM has no predicated load. Without branches between them, all of a thread's loads are in flight together.
+  Value* load_input_if(Value* condition, Value* pointer, llvm::Type* type) {
+    const unsigned bits = type->getPrimitiveSizeInBits(), count = std::max(bits / 32, 1U);
+    llvm::Type* word = bits < 32 ? ir_.getInt16Ty() : ir_.getInt32Ty();
+    std::vector<std::string> registers, outputs, ties;
+    for (unsigned i = 0; i < count; ++i) {
+      registers.push_back(fmt::format("${}", i));
+      outputs.emplace_back(bits < 32 ? "=h" : "=r");
+      ties.push_back(std::to_string(i));
     }
-    Value* value = load(ir_.CreateSelect(piece.mask, piece.pointer, access.base));
-    return ir_.CreateSelect(piece.mask, value, llvm::Constant::getNullValue(type));
+    const std::string text = count == 1 ? fmt::format("@$1 ld.global.nc.b{} $0, [$2];", bits)
+                                        : fmt::format("@${} ld.global.nc.v{}.b32 {{{}}}, [${}];", count, count,
+                                                      join(registers, ", "), count + 1);
+    Values operands{condition, pointer};
+    operands.resize(2 + count, llvm::Constant::getNullValue(word));
+    std::vector<llvm::Type*> types;
+    for (Value* operand : operands) types.push_back(operand->getType());
+    llvm::Type* result = count == 1 ? word : llvm::StructType::get(ir_.getContext(), std::vector(count, word));
+    llvm::CallInst* call = ir_.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(result, types, false), text,
+                                                               join(outputs, ",") + ",b,l," + join(ties, ","), false),
+                                          operands);
+    call->setDoesNotAccessMemory();  // Inputs never change.
+    call->setDoesNotThrow();
+    call->addFnAttr(llvm::Attribute::WillReturn);
+    return ir_.CreateBitCast(count == 1 ? ir_.CreateTrunc(call, ir_.getIntNTy(bits)) : fields_of(call), type);
   }
 
   Value* emit_load(const Access& access) override {

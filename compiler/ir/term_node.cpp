@@ -49,6 +49,9 @@ Range range_of_apply(const TermKey& key) {
                             floor_div(x.high, y.high)});
   }
   if (op == And && (a >= 0 || c >= 0)) return {0, std::min(a >= 0 ? x.high : y.high, c >= 0 ? y.high : x.high)};
+  if ((op == Or || op == Xor) && a >= 0 && c >= 0) {
+    return hull(key.dtype, {0, (Wide{1} << std::bit_width(static_cast<uint64_t>(x.high | y.high))) - 1});
+  }
   if (op == Shr && a >= 0) return {0, x.high};
   return range_of(key.dtype);
 }

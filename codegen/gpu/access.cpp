@@ -1,0 +1,53 @@
+#include "codegen/gpu/access.h"
+
+#include <algorithm>
+
+#include "compiler/ir/linear.h"
+
+namespace heddle::gpu {
+namespace {
+
+int64_t bytes_of(const Buffer& buffer) { return buffer.size * size_of(buffer.dtype); }
+
+}  // namespace
+
+// The axis may stand for several, and so be divided. Within an aligned pair the divisions fall away.
+bool is_contiguous(Term offset, Term axis) {
+  if (axis.kind() != TermKind::Index) return false;
+  constexpr int kWithinPair = 1 << 16;
+  Terms pair(axis.id() + 1);
+  pair.back() = index(axis.id(), axis.extent() / 2) * 2 + index(kWithinPair, 2);
+  return stride_along(substitute(offset, pair), kWithinPair) == 1;
+}
+
+int64_t bytes_read_along(const Kernel& kernel, const Terms& roots, Term axis) {
+  int64_t bytes = 0;
+  for (const Term term : subterms(roots)) {
+    if (term.kind() == TermKind::Read && is_contiguous(term.operand(0), axis))
+      bytes += bytes_of(kernel.inputs[term.id()]);
+  }
+  return bytes;
+}
+
+int64_t bytes_written_along(const Kernel& kernel, const std::vector<Store>& stores, Term axis) {
+  int64_t bytes = 0;
+  for (const Store& store : stores) {
+    if (is_contiguous(store.offset, axis)) bytes += bytes_of(kernel.outputs[store.output]);
+  }
+  return bytes;
+}
+
+int vector_lanes(const Kernel& kernel) {
+  std::vector<Buffer> buffers = kernel.inputs;
+  buffers.insert(buffers.end(), kernel.outputs.begin(), kernel.outputs.end());
+  const int64_t largest = std::ranges::max(buffers, {}, &Buffer::size).size;
+  int narrowest = kChunkBytes, widest = 1;
+  for (const auto& [dtype, size] : buffers) {
+    if (size < largest / 4) continue;
+    narrowest = std::min(narrowest, size_of(dtype));
+    widest = std::max(widest, size_of(dtype));
+  }
+  return std::min(kChunkBytes / narrowest, 2 * kChunkBytes / widest);
+}
+
+}  // namespace heddle::gpu

@@ -1,0 +1,22 @@
+// What a kernel's terms say about how it walks memory.
+#pragma once
+
+#include "compiler/kernel.h"
+
+namespace heddle::gpu {
+
+// The most that one thread moves with one instruction.
+inline constexpr int kChunkBytes = 16;
+
+// Whether neighbours along the axis, an Index, are neighbours at this offset. The constant 0 is no axis.
+bool is_contiguous(Term offset, Term axis);
+
+// The bytes of the buffers that the terms read, or that the stores write, contiguously along the axis.
+int64_t bytes_read_along(const Kernel& kernel, const Terms& roots, Term axis);
+int64_t bytes_written_along(const Kernel& kernel, const std::vector<Store>& stores, Term axis);
+
+// How many elements a thread should take at once: a chunk of the narrowest dtype, but at most two of the widest.
+// Buffers much smaller than the largest don't count.
+int vector_lanes(const Kernel& kernel);
+
+}  // namespace heddle::gpu

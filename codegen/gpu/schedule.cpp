@@ -1,0 +1,161 @@
+#include "codegen/gpu/schedule.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <variant>
+
+#include "codegen/gpu/contraction.h"
+#include "codegen/gpu/pointwise.h"
+#include "codegen/gpu/row.h"
+#include "runtime/support/error.h"
+#include "runtime/support/overloaded.h"
+
+namespace heddle::gpu {
+namespace {
+
+using Axis = ContractionKernel::Axis;
+using enum RowConfig::Along;
+using enum ContractionConfig::Unit;
+
+// One thread for each result, which takes any kernel.
+struct PlainConfig {};
+
+struct Config {
+  std::string_view name;
+  std::variant<PlainConfig, PointwiseConfig, RowConfig, ContractionConfig> settings;
+};
+
+constexpr std::array kConfigs = std::to_array<Config>({
+    {"plain", PlainConfig{}},
+    {"vectors", PointwiseConfig::Vectors},
+    {"transpose", PointwiseConfig::Transpose},
+    {"row-1", RowConfig{Columns, 1}},
+    {"row-8", RowConfig{Columns, 8}},
+    {"row-16", RowConfig{Columns, 16}},
+    {"row-32", RowConfig{Columns, 32}},
+    {"row-64", RowConfig{Columns, 64}},
+    {"row-128", RowConfig{Columns, 128}},
+    {"row-256", RowConfig{Columns, 256}},
+    {"column-1", RowConfig{Rows, 1}},
+    {"column-8", RowConfig{Rows, 8}},
+    {"column-32", RowConfig{Rows, 32}},
+    // The tile's m, n and bytes of k; warps down and across; stages.
+    {"mma-32x32", ContractionConfig{TensorCores, 32, 32, 128, 2, 2, 4}},
+    {"mma-64x64", ContractionConfig{TensorCores, 64, 64, 64, 2, 2, 4}},
+    {"mma-128x64", ContractionConfig{TensorCores, 128, 64, 64, 4, 2, 4}},
+    {"mma-128x128", ContractionConfig{TensorCores, 128, 128, 64, 2, 2, 4}},
+    {"mma-128x256", ContractionConfig{TensorCores, 128, 256, 64, 2, 4, 4}},
+    {"fma-32x32", ContractionConfig{Fma, 32, 32, 64, 2, 1, 3}},
+    {"fma-64x64", ContractionConfig{Fma, 64, 64, 64, 4, 2, 3}},
+    {"fma-128x64", ContractionConfig{Fma, 128, 64, 64, 4, 2, 3}},
+    {"fma-128x128", ContractionConfig{Fma, 128, 128, 64, 4, 2, 3}},
+});
+
+// With up to this many rows or columns, a product is bound by reading the other operand, as a reduction is.
+constexpr int64_t kNarrowProduct = 4;
+
+bool is_narrow_product(const Kernel& kernel) {
+  const auto* form = std::get_if<ContractionKernel>(&kernel.form);
+  return form && std::min(form->m, form->n) <= kNarrowProduct;
+}
+
+// A contraction as sums over k. A narrow one gets a sum for each of its few rows or columns, so that all of them share
+// one pass over the large operand.
+Kernel as_row_kernel(Kernel kernel) {
+  const auto* product = std::get_if<ContractionKernel>(&kernel.form);
+  if (!product) return kernel;
+  const int narrow = product->m <= product->n ? Axis::kM : Axis::kN;
+  const Shape extents{product->batch, product->m, product->n};
+  const int count = is_narrow_product(kernel) ? static_cast<int>(extents[narrow]) : 1;
+  RowKernel form{.columns = {product->k}};
+  loop::Point point;
+  for (int axis = 0; axis < extents.size(); ++axis) {
+    const int64_t extent = axis == narrow ? extents[axis] / count : extents[axis];
+    point.indices.push_back(index(static_cast<int>(form.rows.size()), extent));
+    if (extent > 1) form.rows.push_back(extent);
+  }
+  point.indices.push_back(index(static_cast<int>(form.rows.size()), product->k));
+  for (int i = 0; i < count; ++i) {
+    if (count > 1) point.indices[narrow] = i;
+    point.locals = {local(i, product->a.dtype())};
+    form.reductions.push_back({ReduceOp::Sum, point(product->a * product->b)});
+    for (const auto& [output, offset, value] : product->stores)
+      form.row_stores.push_back({output, point(offset), point(value)});
+  }
+  kernel.form = std::move(form);
+  return kernel;
+}
+
+bool takes(const Config& config, const Kernel& kernel, const Target& target) {
+  return std::visit(
+      Overloaded{
+          [](PlainConfig) { return true; },
+          [&](PointwiseConfig settings) { return gpu::takes(settings, kernel); },
+          [&](const RowConfig&) { return std::holds_alternative<RowKernel>(kernel.form) || is_narrow_product(kernel); },
+          [&](const ContractionConfig& settings) { return gpu::takes(settings, kernel, target); },
+      },
+      config.settings);
+}
+
+template <class Settings>
+const Config& config_with(const Settings& settings) {
+  for (const Config& config : kConfigs) {
+    if (const auto* own = std::get_if<Settings>(&config.settings); own && *own == settings) return config;
+  }
+  HEDDLE_UNREACHABLE();
+}
+
+const Config& choose(const Kernel& kernel, const Target& target) {
+  if (std::holds_alternative<PointwiseKernel>(kernel.form)) return config_with(choose_pointwise_config(kernel));
+  if (std::holds_alternative<RowKernel>(kernel.form) || is_narrow_product(kernel)) {
+    return config_with(choose_row_config(as_row_kernel(kernel)));
+  }
+  const Config* best = &kConfigs.front();
+  std::optional<std::pair<bool, double>> best_rank;
+  for (const Config& config : kConfigs) {
+    const auto* settings = std::get_if<ContractionConfig>(&config.settings);
+    if (!settings || !takes(config, kernel, target)) continue;
+    const std::pair rank(settings->unit != TensorCores, estimate_time(*settings, kernel, target));
+    if (best_rank && *best_rank <= rank) continue;
+    best = &config;
+    best_rank = rank;
+  }
+  return *best;
+}
+
+template <class Settings>
+loop::Function build_function(const Kernel& kernel, const Target& target, const Settings& settings) {
+  Frame frame(kernel, target);
+  build(frame, settings);
+  return std::move(frame.builder).finish();
+}
+
+}  // namespace
+
+std::vector<std::string> config_names() {
+  std::vector<std::string> names;
+  for (const Config& config : kConfigs) names.emplace_back(config.name);
+  return names;
+}
+
+loop::Function schedule(const Kernel& kernel, const Target& target, std::string_view forced) {
+  const auto* config = std::ranges::find(kConfigs, forced, &Config::name);
+  if (config == kConfigs.end() || !takes(*config, kernel, target)) config = &choose(kernel, target);
+  loop::Function function =
+      std::visit(Overloaded{
+                     [&](PlainConfig) {
+                       return std::holds_alternative<PointwiseKernel>(kernel.form)
+                                  ? build_function(kernel, target, PointwiseConfig::Scalars)
+                                  : build_function(as_row_kernel(kernel), target, RowConfig{Rows, 1, false});
+                     },
+                     [&](const RowConfig& settings) { return build_function(as_row_kernel(kernel), target, settings); },
+                     [&](const auto& settings) { return build_function(kernel, target, settings); },
+                 },
+                 config->settings);
+  function.name = kind_of(kernel);
+  function.config = config->name;
+  return function;
+}
+
+}  // namespace heddle::gpu
