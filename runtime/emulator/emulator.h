@@ -24,7 +24,8 @@ struct EmulatorOptions {
 // thread at a time.
 //
 // Work is done before its call returns, so launch_kernel itself reports a fault, and `check` gives the details. As on
-// hardware, the context then fails every call that does work. Errors in a module go to the JIT's error log too.
+// hardware, the context then fails every call that does work. Malformed PTX fails module_load_data_ex, and goes to
+// the JIT's error log too; an instruction that the emulator lacks fails module_get_function for its kernel.
 class Emulator {
  public:
   // An unknown architecture is an InputError.

@@ -1,0 +1,152 @@
+// Loads, stores and conversions of addresses.
+#include <cstring>
+
+#include "runtime/emulator/decode/opcodes.h"
+#include "runtime/emulator/machine/access.h"
+
+namespace heddle::emulator {
+namespace {
+
+constexpr std::string_view kMemoryTypes = "b8 b16 b32 b64 u8 u16 u32 u64 s8 s16 s32 s64 f32 f64";
+constexpr std::string_view kSpaces = "global shared shared::cta local const param param::entry param::func";
+
+template <class T>
+void load(Warp& warp, const Op& op, Mask lanes) {
+  const Pointers at = locate(warp, {op.address, Action::Read, static_cast<int>(op.rows.size() * sizeof(T))}, lanes);
+  size_t offset = 0;
+  for (const Row row : op.rows) {
+    Stored<T>* values = warp.row<Stored<T>>(row);
+    for (const int lane : LanesOf{lanes}) {
+      T value;
+      std::memcpy(&value, at[lane] + offset, sizeof(T));
+      values[lane] = value;
+    }
+    offset += sizeof(T);
+  }
+}
+
+template <class T>
+void store(Warp& warp, const Op& op, Mask lanes) {
+  Payloads payloads;
+  int bytes = 0;
+  for (const Row row : op.rows) {
+    const Stored<T>* values = warp.row<Stored<T>>(row);
+    for (int lane = 0; lane < kWarpSize; ++lane) std::memcpy(&payloads[lane][bytes], &values[lane], sizeof(T));
+    bytes += sizeof(T);
+  }
+  write(warp, op.address, bytes, payloads, lanes);
+}
+
+// By the logarithm of the element's size.
+constexpr Handler kLoads[] = {load<uint8_t>, load<uint16_t>, load<uint32_t>, load<uint64_t>};
+constexpr Handler kStores[] = {store<uint8_t>, store<uint16_t>, store<uint32_t>, store<uint64_t>};
+
+struct Transfer {
+  const Type& type;
+  std::span<const ptx::Operand> elements;
+  Address address;
+  int size_log2;
+};
+
+Transfer decode_transfer(Decoder& d, int data_operand) {
+  if (d.take("L2::cache_hint")) d.read(2, "b64");
+  const Type& type = d.take_type(kMemoryTypes);
+  const int count = take_vector_size(d);
+  if (count * type.bits > 8 * kMaxAccessBytes) d.lacks();
+  if (count * type.bits > 128) d.need_capability(100);
+  return {type, d.elements(data_operand, count), take_address(d, 1 - data_operand, Ordering::Plain),
+          std::countr_zero(static_cast<unsigned>(type.bits / 8))};
+}
+
+void decode_ld(Decoder& d) {
+  const auto [type, elements, address, size_log2] = decode_transfer(d, 0);
+  // The load fills a lane with zeros. Any other extension is a step of its own.
+  const auto is_direct = [&type = type, &d](const ptx::Operand& element) {
+    const int bits = d.register_bits(element, type);
+    return bits == type.bits || (bits <= 32 && !type.is_signed());
+  };
+  std::vector<Row> rows;
+  for (const ptx::Operand& element : elements) {
+    rows.push_back((is_direct(element) ? d.target(element, type, Fit::OrWider) : d.temporary(type.is_wide())).row);
+  }
+  d.emit(kLoads[size_log2], rows).address = address;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (!is_direct(elements[i])) d.write(elements[i], type, {rows[i], type.is_wide()}, Fit::OrWider);
+  }
+}
+
+void decode_st(Decoder& d) {
+  const Transfer transfer = decode_transfer(d, 1);
+  std::vector<Row> rows;
+  for (const ptx::Operand& element : transfer.elements)
+    rows.push_back(d.read(element, transfer.type, Fit::OrWider).row);
+  d.emit(kStores[transfer.size_log2], std::move(rows)).address = transfer.address;
+}
+
+// An address that is not in the window converts to one that no access accepts.
+void decode_cvta(Decoder& d) {
+  const bool from_generic = d.take("to");
+  const uint64_t base = window(take_space(d, kSpaces));
+  const Type& type = d.take_type("u64");
+  d.write(0, type,
+          d.map([](uint64_t a, uint64_t b) { return a + b; }, d.read(1, type), from_generic ? 0 - base : base));
+}
+
+void decode_isspacep(Decoder& d) {
+  const Space space = take_space(d, kSpaces);
+  const auto test = [](uint64_t a, uint32_t wanted) { return space_of(a) == static_cast<Space>(wanted); };
+  d.write(0, "pred", d.map_scalar(test, d.read(1, "u64"), static_cast<uint32_t>(space)));
+}
+
+void decode_prefetch(Decoder& d) {
+  d.take_any("L1 L2");
+  take_address(d, 0, Ordering::Plain);
+}
+
+void decode_createpolicy(Decoder& d) {
+  d.need_any("fractional");
+  d.take_cache_hints();
+  const Type& type = d.take_type("b64");
+  if (d.operand_count() > 1) d.read(1, "f32");
+  d.write(0, type, d.constant(0, true));
+}
+
+constexpr Opcode kOpcodes[] = {
+    {"ld", decode_ld},
+    {"ldu", decode_ld},
+    {"st", decode_st},
+    {"cvta", decode_cvta},
+    {"isspacep", decode_isspacep},
+    {"prefetch", decode_prefetch},
+    {"prefetchu", decode_prefetch},
+    {"createpolicy", decode_createpolicy},
+};
+
+}  // namespace
+
+Space take_space(Decoder& d, std::string_view choices) {
+  const std::string_view name = d.take_any(choices);
+  return ptx::find_space(name.substr(0, name.find(':'))).value_or(Space::Generic);
+}
+
+Address take_address(Decoder& d, int index, Ordering unqualified) {
+  Address address = d.address(index, take_space(d, kSpaces));
+  d.take_cache_hints();
+  d.take_any("cta cluster gpu sys");
+  d.take("weak");
+  address.ordering = !d.take_any("acquire release acq_rel").empty() ? Ordering::Synchronising
+                     : !d.take_any("relaxed volatile").empty()      ? Ordering::Relaxed
+                                                                    : unqualified;
+  const bool may_be_global = address.space == Space::Global || address.space == Space::Generic;
+  if (address.ordering != Ordering::Plain && may_be_global) d.kernel.blocks_interact = true;
+  return address;
+}
+
+int take_vector_size(Decoder& d) {
+  const std::string_view size = d.take_any("v2 v4 v8");
+  return size.empty() ? 1 : size[1] - '0';
+}
+
+std::span<const Opcode> memory_opcodes() { return kOpcodes; }
+
+}  // namespace heddle::emulator

@@ -1,0 +1,41 @@
+// The instruction set, one table for each family. A new instruction is a function and a row.
+#pragma once
+
+#include "runtime/emulator/decode/decoder.h"
+
+namespace heddle::emulator {
+
+struct Opcode {
+  std::string_view mnemonic;
+  void (*decode)(Decoder& decoder);
+};
+
+// These two share mnemonics; the instruction's type decides between them.
+std::span<const Opcode> integer_opcodes();
+std::span<const Opcode> float_opcodes();
+
+std::span<const Opcode> bit_opcodes();
+std::span<const Opcode> comparison_opcodes();
+std::span<const Opcode> conversion_opcodes();
+std::span<const Opcode> memory_opcodes();
+std::span<const Opcode> atomic_opcodes();
+std::span<const Opcode> async_copy_opcodes();
+std::span<const Opcode> synchronisation_opcodes();
+std::span<const Opcode> warp_opcodes();
+std::span<const Opcode> matrix_opcodes();
+
+// Choices for Decoder::take_type.
+inline constexpr std::string_view kIntegerTypes = "u16 u32 u64 s16 s32 s64";
+inline constexpr std::string_view kScalarTypes = "b16 b32 b64 u16 u32 u64 s16 s32 s64 f32 f64";
+inline constexpr std::string_view kFloatTypes = "f16 f16x2 bf16 bf16x2 f32 f32x2 f64";
+
+// Takes a state space from among the choices. With none, it is Generic.
+Space take_space(Decoder& decoder, std::string_view choices);
+// Takes an access's state space, ordering and cache hints, and gives the address in an operand.
+Address take_address(Decoder& decoder, int index, Ordering unqualified);
+// Takes .v2, .v4 or .v8, else gives 1.
+int take_vector_size(Decoder& decoder);
+// Emits an op that waits for the lanes in each lane's member mask; with no mask, for the whole warp.
+Op& emit_collective(Decoder& decoder, Handler handler, std::vector<Row> rows, Value members);
+
+}  // namespace heddle::emulator

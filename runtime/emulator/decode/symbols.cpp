@@ -1,0 +1,175 @@
+#include "runtime/emulator/decode/symbols.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "runtime/emulator/machine/block.h"
+#include "runtime/emulator/module.h"
+#include "runtime/support/text.h"
+
+namespace heddle::emulator {
+namespace {
+
+constexpr uint64_t kMaxLocalBytes = 512 * 1024;
+
+const Grid& grid(const Warp& warp) { return warp.block().grid(); }
+
+template <int kAxis>
+uint32_t thread_index(const Warp& warp, int lane) {
+  return coordinates(warp.index() * kWarpSize + lane, grid(warp).block_size)[kAxis];
+}
+template <int kAxis>
+uint32_t block_size(const Warp& warp, int) {
+  return grid(warp).block_size[kAxis];
+}
+template <int kAxis>
+uint32_t block_index(const Warp& warp, int) {
+  return warp.block().position()[kAxis];
+}
+template <int kAxis>
+uint32_t grid_size(const Warp& warp, int) {
+  return grid(warp).size[kAxis];
+}
+
+struct Special {
+  std::string_view name;
+  uint32_t (*value)(const Warp& warp, int lane);
+};
+
+// Clocks are left out: results must repeat.
+constexpr Special kSpecials[] = {
+    {"%tid.x", thread_index<0>},
+    {"%tid.y", thread_index<1>},
+    {"%tid.z", thread_index<2>},
+    {"%ntid.x", block_size<0>},
+    {"%ntid.y", block_size<1>},
+    {"%ntid.z", block_size<2>},
+    {"%ctaid.x", block_index<0>},
+    {"%ctaid.y", block_index<1>},
+    {"%ctaid.z", block_index<2>},
+    {"%nctaid.x", grid_size<0>},
+    {"%nctaid.y", grid_size<1>},
+    {"%nctaid.z", grid_size<2>},
+    {"%laneid", [](const Warp&, int lane) -> uint32_t { return lane; }},
+    {"%warpid", [](const Warp& warp, int) -> uint32_t { return warp.index(); }},
+    {"%smid", [](const Warp& warp, int) -> uint32_t { return warp.block().index() % grid(warp).multiprocessors; }},
+    {"%nsmid", [](const Warp& warp, int) -> uint32_t { return grid(warp).multiprocessors; }},
+    {"%lanemask_eq", [](const Warp&, int lane) { return kLaneBit[lane]; }},
+    {"%lanemask_lt", [](const Warp&, int lane) { return first_lanes(lane); }},
+    {"%lanemask_le", [](const Warp&, int lane) { return first_lanes(lane + 1); }},
+    {"%lanemask_gt", [](const Warp&, int lane) { return ~first_lanes(lane + 1); }},
+    {"%lanemask_ge", [](const Warp&, int lane) { return ~first_lanes(lane); }},
+    {"%dynamic_smem_size", [](const Warp& warp, int) { return grid(warp).dynamic_shared_bytes; }},
+    {"WARP_SZ", [](const Warp&, int) -> uint32_t { return kWarpSize; }},
+};
+
+// The declaration that a scope has for the name, and the name's index if that is a range.
+std::pair<const ptx::Variable*, int64_t> find_declaration(const ptx::Scope& scope, std::string_view name) {
+  if (const auto found = scope.variables.find(name); found != scope.variables.end()) return {&found->second, 0};
+  const size_t digits = name.find_last_not_of("0123456789") + 1;
+  const auto range = scope.register_ranges.find(name.substr(0, digits));
+  int64_t index = 0;
+  const bool numbered = std::from_chars(name.data() + digits, name.data() + name.size(), index).ec == std::errc();
+  if (range == scope.register_ranges.end() || !numbered || index >= range->second.count) return {};
+  return {&range->second, index};
+}
+
+}  // namespace
+
+Symbol Symbols::resolve(Frame& frame, int scope, const ptx::Operand& operand) {
+  for (; scope >= 0; scope = frame.function.scopes[scope].parent) {
+    if (const auto symbol = find_in(frame, frame.function.scopes[scope], operand.name)) return *symbol;
+  }
+  if (const auto found = frame.parameters.find(operand.name); found != frame.parameters.end()) return found->second;
+  const ptx::Module& syntax = module_.syntax();
+  if (const auto found = syntax.variables.find(operand.name); found != syntax.variables.end()) {
+    const ptx::Variable& variable = found->second;
+    if (variable.space == Space::Shared) return define_shared(variable);
+    return {.space = variable.space, .type = variable.type, .address = module_.address_of(variable)};
+  }
+  if (const auto symbol = find_special(operand.name)) return *symbol;
+  fail_input(syntax.location(operand.offset), "{} is not declared, nor a special register that the emulator has",
+             quote(operand.name));
+}
+
+std::optional<Symbol> Symbols::find_in(Frame& frame, const ptx::Scope& scope, std::string_view name) {
+  const auto declaration = find_declaration(scope, name);
+  if (declaration.first == nullptr) return std::nullopt;
+  const auto [entry, is_new] = frame.own.try_emplace(declaration);
+  if (is_new) entry->second = define(*declaration.first);
+  return entry->second;
+}
+
+std::optional<Symbol> Symbols::find_special(std::string_view name) {
+  const auto* special = std::ranges::find(kSpecials, name, &Special::name);
+  if (special == std::end(kSpecials)) return std::nullopt;
+  const auto [entry, is_new] = specials_.try_emplace(name);
+  if (is_new) {
+    entry->second = {.type = &ptx::type_named("u32"), .value = builder_.allocate(false), .is_special = true};
+    builder_.kernel.specials.push_back({entry->second.value.row, special->value});
+  }
+  return entry->second;
+}
+
+Symbol Symbols::define(const ptx::Variable& variable) {
+  const Location location = module_.syntax().location(variable.offset);
+  switch (variable.space) {
+    case Space::Register:
+      if (variable.is_array || variable.type->bits > 64) {
+        fail_input(location, "the emulator lacks registers that are vectors or wider than 64 bits");
+      }
+      return {.type = variable.type, .value = builder_.allocate(variable.type->is_wide())};
+    case Space::Local:
+    case Space::Param: {
+      Layout& locals = builder_.kernel.locals;
+      const uint64_t address = locals.add(variable.name, variable.bytes(), variable.alignment);
+      if (locals.bytes() > kMaxLocalBytes) {
+        fail_input(location, "a thread may have {} bytes of local memory, found {}", kMaxLocalBytes, locals.bytes());
+      }
+      return {.space = Space::Local, .type = variable.type, .address = address};
+    }
+    case Space::Shared: return define_shared(variable);
+    case Space::Global:
+    case Space::Const:
+    case Space::Generic: break;
+  }
+  fail_input(location, "the emulator lacks .{} variables inside functions", to_string(variable.space));
+}
+
+Symbol Symbols::define_shared(const ptx::Variable& variable) {
+  const auto [entry, is_new] = shared_.try_emplace(&variable, Symbol{.space = Space::Shared, .type = variable.type});
+  if (!is_new) return entry->second;
+  if (variable.count == 0) {
+    if (dynamic_shared_ == nullptr) dynamic_shared_ = &variable;
+    dynamic_alignment_ = std::max(dynamic_alignment_, variable.alignment);
+    return entry->second;
+  }
+  Layout& shared = builder_.kernel.shared;
+  entry->second.address = shared.add(variable.name, variable.bytes(), variable.alignment);
+  if (shared.bytes() > kDefaultSharedBytes) {
+    fail_input(module_.syntax().location(variable.offset),
+               "a kernel may have {} bytes of static shared memory, found {}; more must be dynamic",
+               kDefaultSharedBytes, shared.bytes());
+  }
+  return entry->second;
+}
+
+Value Symbols::address_of(const Symbol& variable, bool wide) {
+  if (variable.address) return builder_.constant(*variable.address, wide);
+  if (dynamic_address_[wide].row == kNoRow) dynamic_address_[wide] = builder_.allocate(wide);
+  return dynamic_address_[wide];
+}
+
+void Symbols::finish() {
+  Kernel& kernel = builder_.kernel;
+  if (dynamic_shared_ != nullptr) {
+    const uint64_t address = kernel.shared.add(dynamic_shared_->name, 0, dynamic_alignment_);
+    kernel.has_dynamic_shared = true;
+    for (const Value value : dynamic_address_) {
+      if (value.row != kNoRow) kernel.constants.push_back({value.row, value.wide, address});
+    }
+  }
+  kernel.static_shared_bytes = kernel.shared.bytes();
+}
+
+}  // namespace heddle::emulator

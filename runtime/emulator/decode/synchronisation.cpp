@@ -1,0 +1,92 @@
+// Barriers and fences.
+#include "runtime/emulator/decode/opcodes.h"
+#include "runtime/emulator/machine/block.h"
+
+namespace heddle::emulator {
+namespace {
+
+// The rows are the barrier, the thread count and the vote; the last two may be absent.
+template <bool kWaits>
+void arrive(Warp& warp, const Op& op, Mask lanes) {
+  const auto value = [&](int row) { return warp.row<uint32_t>(op.rows[row])[first_lane(lanes)]; };
+  Block::Arrival arrival{.barrier = value(0), .waits = kWaits};
+  if (op.rows[1] != kNoRow) arrival.threads = value(1);
+  if (op.rows[2] != kNoRow) arrival.votes = std::popcount(warp.lanes_where(op.rows[2]) & lanes);
+  warp.block().arrive(warp, arrival);
+}
+
+void read_tally(Warp& warp, const Op& op, Mask lanes) {
+  for (const int lane : LanesOf{lanes}) {
+    warp.row<uint32_t>(op.rows[0])[lane] = warp.barrier_votes;
+    warp.row<uint32_t>(op.rows[1])[lane] = warp.barrier_voters;
+  }
+}
+
+void do_nothing(Warp&, const Op&, Mask) {}
+
+void fence(Warp& warp, const Op&, Mask) { warp.block().shared.synchronise(); }
+
+// The barrier is in operand `first`, and its thread count in the next if that is before `end`.
+void emit_arrival(Decoder& d, Handler handler, int first, int end, Value vote) {
+  const Value barrier = d.read(first, "u32");
+  const Value threads = first + 1 < end ? d.read(first + 1, "u32") : Value{};
+  d.emit(handler, {barrier.row, threads.row, vote.row}).flow = Flow::Barrier;
+}
+
+void decode_barrier_reduction(Decoder& d) {
+  const std::string_view reduction = d.need_any("popc and or");
+  const Type& type = d.take_type(reduction == "popc" ? "u32" : "pred");
+  const int last = d.operand_count() > 3 ? 3 : 2;
+  emit_arrival(d, arrive<true>, 1, last, d.read(last, "pred"));
+  const Value votes = d.temporary();
+  const Value voters = d.temporary();
+  d.emit(read_tally, {votes.row, voters.row});
+  const auto decide = [](uint32_t yes, uint32_t all, bool unanimous) { return unanimous ? yes == all : yes != 0; };
+  d.write(0, type, reduction == "popc" ? votes : d.map_scalar(decide, votes, voters, reduction == "and"));
+}
+
+void decode_barrier(Decoder& d) {
+  if (d.take("warp")) {
+    d.need_any("sync");
+    emit_collective(d, do_nothing, {}, d.read(0, "b32"));
+    return;
+  }
+  d.take("cta");
+  d.take("aligned");
+  const std::string_view form = d.need_any("sync arrive red");
+  if (form == "red") return decode_barrier_reduction(d);
+  if (form == "arrive") return emit_arrival(d, arrive<false>, 0, 2, {});
+  emit_arrival(d, arrive<true>, 0, d.operand_count(), {});
+}
+
+void decode_fence(Decoder& d) {
+  d.take_any("sc acq_rel acquire release");
+  d.need_any("cta cluster gl gpu sys");
+  d.emit(fence);
+}
+
+// Launches never overlap, so there is nothing to wait for.
+void decode_griddepcontrol(Decoder& d) {
+  d.need_any("wait launch_dependents");
+  d.need_capability(90);
+}
+
+void decode_nanosleep(Decoder& d) { d.read(0, d.take_type("u32")); }
+
+constexpr Opcode kOpcodes[] = {
+    {"bar", decode_barrier},  {"barrier", decode_barrier},     {"fence", decode_fence},
+    {"membar", decode_fence}, {"nanosleep", decode_nanosleep}, {"griddepcontrol", decode_griddepcontrol},
+};
+
+}  // namespace
+
+Op& emit_collective(Decoder& d, Handler handler, std::vector<Row> rows, Value members) {
+  Op& op = d.emit(handler, std::move(rows));
+  op.flow = Flow::Collective;
+  op.members = members.row;
+  return op;
+}
+
+std::span<const Opcode> synchronisation_opcodes() { return kOpcodes; }
+
+}  // namespace heddle::emulator

@@ -1,0 +1,29 @@
+// What makes a call to the emulator's driver fail.
+#pragma once
+
+#include <cuda.h>
+
+#include "runtime/support/error.h"
+
+namespace heddle::emulator {
+
+class Fault : public RunError {
+ public:
+  Fault(CUresult result, std::string message, int lane = 0)
+      : RunError(std::move(message)), result(result), lane(lane) {}
+
+  CUresult result;
+  int lane;  // In a kernel, the lane to blame. Its block adds where that lane was.
+};
+
+template <class... Args>
+[[noreturn]] void fail(CUresult result, fmt::format_string<Args...> format, Args&&... args) {
+  throw Fault(result, fmt::format(format, std::forward<Args>(args)...));
+}
+
+template <class... Args>
+[[noreturn]] void fail_lane(int lane, CUresult result, fmt::format_string<Args...> format, Args&&... args) {
+  throw Fault(result, fmt::format(format, std::forward<Args>(args)...), lane);
+}
+
+}  // namespace heddle::emulator

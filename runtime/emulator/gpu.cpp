@@ -1,0 +1,169 @@
+#include "runtime/emulator/gpu.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "runtime/support/arithmetic.h"
+#include "runtime/support/limits.h"
+#include "runtime/support/text.h"
+
+namespace heddle::emulator {
+namespace {
+
+// Less work than this, in ops, is not worth handing to another thread.
+constexpr int64_t kOpsPerTask = 2048;
+
+int64_t volume(const Dim3& dim) { return int64_t{dim[0]} * dim[1] * dim[2]; }
+
+template <class Extent>
+Dim3 to_dim3(const Extent& extent) {
+  return {static_cast<uint32_t>(extent[0]), static_cast<uint32_t>(extent[1]), static_cast<uint32_t>(extent[2])};
+}
+
+[[noreturn]] void refuse(const Function& function, const std::string& reason) {
+  fail(CUDA_ERROR_INVALID_VALUE, "kernel {}: {}", quote(function.entry.name), reason);
+}
+
+void check_extent(const Function& function, std::string_view what, const Dim3& extent, const Dim3& limit) {
+  if (std::ranges::equal(extent, limit, [](uint32_t size, uint32_t most) { return size >= 1 && size <= most; })) return;
+  refuse(function,
+         fmt::format("the {} must be from (1, 1, 1) to {}, found {}", what, to_string(limit), to_string(extent)));
+}
+
+void check_limits(const Function& function, const LaunchRequest& request) {
+  const ptx::Entry& entry = function.entry;
+  check_extent(function, "grid", request.grid, to_dim3(kMaxGridSize));
+  check_extent(function, "block", request.block, to_dim3(kMaxBlockSize));
+  const int64_t most = function.max_block_threads();
+  if (volume(request.block) > most) {
+    refuse(function, fmt::format("a block may have {} threads, found {}", most, volume(request.block)));
+  }
+  if (entry.required_block && to_dim3(*entry.required_block) != request.block) {
+    refuse(function, fmt::format(".reqntid requires the block {}, found {}", to_string(to_dim3(*entry.required_block)),
+                                 to_string(request.block)));
+  }
+  if (request.dynamic_shared_bytes > function.max_dynamic_shared_bytes) {
+    refuse(function, fmt::format("it may have {} bytes of dynamic shared memory, found {}; more must be asked for with "
+                                 "cuFuncSetAttribute",
+                                 function.max_dynamic_shared_bytes, request.dynamic_shared_bytes));
+  }
+}
+
+// The buffer that cuLaunchKernel's `extra` describes.
+std::span<const std::byte> packed_parameters(void** extra) {
+  const std::byte* data = nullptr;
+  size_t size = 0;
+  for (; extra != nullptr && reinterpret_cast<uintptr_t>(extra[0]) != CU_LAUNCH_PARAM_END_AS_INT; extra += 2) {
+    const auto key = reinterpret_cast<uintptr_t>(extra[0]);
+    if (key == CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT) data = static_cast<const std::byte*>(extra[1]);
+    if (key == CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT) size = *static_cast<const size_t*>(extra[1]);
+  }
+  return {data, data == nullptr ? 0 : size};
+}
+
+std::vector<std::byte> gather_parameters(const Function& function, const LaunchRequest& request) {
+  const Layout& layout = function.kernel.parameters;
+  if (request.parameters == nullptr) {
+    const std::span<const std::byte> packed = packed_parameters(request.extra);
+    if (packed.size() != layout.bytes()) {
+      refuse(function, fmt::format("its parameters take {}, found {}", plural(layout.bytes(), "byte"), packed.size()));
+    }
+    return {packed.begin(), packed.end()};
+  }
+  std::vector<std::byte> bytes(layout.bytes());
+  void** next = request.parameters;
+  for (const Region& region : layout.regions()) std::memcpy(&bytes[region.position], *next++, region.size);
+  return bytes;
+}
+
+}  // namespace
+
+// Device memory is filled when it is allocated, so it is all real. The other half is the host's.
+Gpu::Gpu(const EmulatorOptions& options)
+    : architecture(architecture_named(options.architecture)),
+      multiprocessors(options.multiprocessors),
+      memory(host_memory_bytes() / 2),
+      pool_(options.threads),
+      blocks_(pool_.size()) {
+  if (multiprocessors < 1) fail_input("the emulator needs at least 1 multiprocessor, found {}", multiprocessors);
+}
+
+void Gpu::release() {
+  if (!is_retained()) fail(CUDA_ERROR_INVALID_CONTEXT, "the primary context is not retained");
+  if (--references_ > 0) return;
+  functions_.clear();
+  modules.clear();
+  streams.clear();
+  events.clear();
+  memory.free_all();
+  kernel_fault_.reset();
+}
+
+void Gpu::check_healthy() const {
+  if (kernel_fault_) throw Fault(*kernel_fault_);
+}
+
+Function* Gpu::get_function(Module& module, std::string_view name) {
+  Function* function = &module.function(name);
+  functions_.emplace(function, function);
+  return function;
+}
+
+Function& Gpu::function(const void* handle) const {
+  const auto found = functions_.find(handle);
+  if (found == functions_.end()) fail(CUDA_ERROR_INVALID_HANDLE, "the function is not a loaded one of this context");
+  return *found->second;
+}
+
+void Gpu::unload(const void* module) {
+  std::erase_if(functions_, [&](const auto& each) { return &each.second->module == module; });
+  modules.remove(module);
+}
+
+void Gpu::launch(const Function& function, const LaunchRequest& request) {
+  check_limits(function, request);
+  std::vector<std::byte> parameters = gather_parameters(function, request);
+  Layout shared = function.kernel.shared;
+  if (function.kernel.has_dynamic_shared) shared.resize_last(request.dynamic_shared_bytes);
+  try {
+    run_blocks({.kernel = function.kernel,
+                .name = function.entry.name,
+                .source = *function.module.syntax().source,
+                .size = request.grid,
+                .block_size = request.block,
+                .shared = shared,
+                .dynamic_shared_bytes = request.dynamic_shared_bytes,
+                .parameters = parameters.data(),
+                .constants = function.module.constants(),
+                .constant_data = function.module.constant_data(),
+                .global = memory,
+                .multiprocessors = multiprocessors});
+  } catch (const Fault& fault) {
+    kernel_fault_ = fault;
+    throw;
+  }
+}
+
+// Blocks that interact run in order on one thread, which makes their atomics atomic and their sums repeatable.
+void Gpu::run_blocks(const Grid& grid) {
+  const int64_t count = volume(grid.size);
+  const int64_t block_ops = std::ssize(grid.kernel.ops) * ceil_div(volume(grid.block_size), kWarpSize);
+  const int64_t grain = grid.kernel.blocks_interact ? count : ceil_div(kOpsPerTask, block_ops);
+  pool_.run(count, grain, [&](int64_t begin, int64_t end, int thread) {
+    for (int64_t index = begin; index < end; ++index) blocks_[thread].run(grid, index);
+  });
+}
+
+MemoryCounts Gpu::take_counts() {
+  MemoryCounts total;
+  for (Block& block : blocks_) {
+    const MemoryCounts counts = std::exchange(block.counts, {});
+    total.global_bytes_read += counts.global_bytes_read;
+    total.global_bytes_written += counts.global_bytes_written;
+    total.bank_conflicts += counts.bank_conflicts;
+  }
+  return total;
+}
+
+}  // namespace heddle::emulator

@@ -1,0 +1,88 @@
+// A decoded kernel: one flat list of ops, with every call inlined and every operand a row of the register file.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "runtime/emulator/machine/lanes.h"
+#include "runtime/emulator/machine/memory.h"
+#include "runtime/emulator/ptx/syntax.h"
+
+namespace heddle::emulator {
+
+class Warp;
+struct Op;
+
+// The byte offset, in a warp's register file, of one value for each lane. A 64-bit value takes 64 bits a lane, and
+// anything else 32. Bits beyond a narrower type are unspecified: a predicate is the lowest bit.
+using Row = uint32_t;
+inline constexpr Row kNoRow = ~Row{0};
+
+// Executes an op for at least one lane.
+using Handler = void (*)(Warp& warp, const Op& op, Mask lanes);
+
+enum class Flow : uint8_t {
+  Next,
+  Branch,
+  Collective,  // Waits for its members to reach it.
+  Barrier,     // A collective of the whole warp, which then stops until its block lets it go.
+  Exit,        // Only the last op.
+};
+
+// How an access to shared memory takes part in races.
+enum class Ordering : uint8_t {
+  Plain,
+  Relaxed,        // Volatile or atomic: it races only with plain accesses.
+  Synchronising,  // Acquire or release.
+};
+
+struct Address {
+  Row base = kNoRow;
+  bool wide = true;  // If not, the sum wraps at 32 bits.
+  Space space = Space::Generic;
+  Ordering ordering = Ordering::Plain;
+  uint64_t offset = 0;
+};
+
+// One step of a PTX instruction.
+struct Op {
+  Handler run = nullptr;
+  std::vector<Row> rows;  // Results, then operands.
+  Row guard = kNoRow;
+  Mask guard_flip = 0;  // All ones for "@!p".
+  // Of the lanes that have diverged, those at the lowest rank run. An op ranks above all that it post-dominates, so
+  // lanes meet again as soon as they can.
+  uint32_t rank = 0;
+  Flow flow = Flow::Next;
+  uint32_t target = 0;      // Of a Branch.
+  Row members = kNoRow;     // Of a Collective: each lane's member mask, or none for the whole warp.
+  int immediate = 0;        // The handler's own.
+  Handler inner = nullptr;  // For a handler that wraps another.
+  Address address;
+  const ptx::Statement* statement = nullptr;
+};
+
+struct ConstantRow {
+  Row row;
+  bool wide;
+  uint64_t value;
+};
+
+struct SpecialRow {
+  Row row;
+  uint32_t (*value)(const Warp& warp, int lane);
+};
+
+struct Kernel {
+  std::vector<Op> ops;
+  uint32_t register_bytes = 0;  // Of one warp.
+  std::vector<ConstantRow> constants;
+  std::vector<SpecialRow> specials;
+  Layout parameters, locals, shared;
+  uint64_t static_shared_bytes = 0;
+  bool has_dynamic_shared = false;  // It is then the last region of `shared`.
+  // Whether its blocks may communicate, through atomic or volatile accesses to global memory.
+  bool blocks_interact = false;
+};
+
+}  // namespace heddle::emulator

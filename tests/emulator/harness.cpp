@@ -1,0 +1,79 @@
+#include "tests/emulator/harness.h"
+
+#include "runtime/support/error.h"
+#include "runtime/support/files.h"
+#include "tests/support/paths.h"
+
+namespace heddle::testing {
+
+TestGpu::TestGpu(const EmulatorOptions& options) : emulator(options) {
+  CUcontext context = nullptr;
+  check(driver, driver.primary_ctx_retain(&context, emulator.ordinal()), "retain");
+  check(driver, driver.ctx_set_current(context), "set context");
+}
+
+TestGpu::~TestGpu() { driver.primary_ctx_release(emulator.ordinal()); }
+
+CUfunction TestGpu::load(const std::string& ptx, const std::string& entry) {
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  check(driver, driver.module_load_data_ex(&module, ptx.c_str(), 0, nullptr, nullptr), "load");
+  check(driver, driver.module_get_function(&function, module, entry.c_str()), "load");
+  return function;
+}
+
+void TestGpu::launch(CUfunction function, const Shape& shape, std::vector<uint64_t> arguments) {
+  std::vector<void*> pointers;
+  for (uint64_t& argument : arguments) pointers.push_back(&argument);
+  const auto& [grid, block, shared_bytes] = shape;
+  check(driver,
+        driver.launch_kernel(function, grid[0], grid[1], grid[2], block[0], block[1], block[2], shared_bytes, nullptr,
+                             pointers.data(), nullptr),
+        "launch");
+}
+
+CUdeviceptr TestGpu::allocate(size_t bytes) {
+  CUdeviceptr address = 0;
+  check(driver, driver.mem_alloc(&address, bytes), "allocate");
+  return address;
+}
+
+std::string kernel_with(const std::string& body, const std::string& declarations, const std::string& target) {
+  return ".version 8.8 .target " + target + " .address_size 64 " + declarations +
+         " .visible .entry k(.param .u64 out) {"
+         " .reg .pred %p<8>; .reg .b16 %h<8>; .reg .b32 %r<32>, %t; .reg .b64 %d<16>, %out, %mine;"
+         " ld.param.u64 %out, [out]; mov.u32 %t, %tid.x; mad.wide.u32 %mine, %t, 4, %out;\n" +
+         body + "\n}\n";
+}
+
+std::vector<uint32_t> run_body(const std::string& body, const Shape& shape, const std::string& declarations) {
+  TestGpu gpu;
+  const CUdeviceptr out = gpu.allocate(shape.block[0] * sizeof(uint32_t));
+  gpu.launch(gpu.load(kernel_with(body + "\nst.global.u32 [%mine], %r0;", declarations)), shape, {out});
+  return gpu.download<uint32_t>(out, shape.block[0]);
+}
+
+std::vector<uint32_t> tabulate(unsigned count, const std::function<uint32_t(uint32_t)>& f) {
+  std::vector<uint32_t> values;
+  for (uint32_t i = 0; i < count; ++i) values.push_back(f(i));
+  return values;
+}
+
+std::string error_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.message;
+  }
+  return "no error";
+}
+
+std::string fault_of(const std::string& body, const Shape& shape, const std::string& declarations) {
+  return error_of([&] { run_body(body, shape, declarations); });
+}
+
+std::string read_ptx(const std::string& name) {
+  return std::string(read_file(source_path("testdata/ptx/" + name)).text());
+}
+
+}  // namespace heddle::testing
