@@ -15,6 +15,17 @@ void add_gathers(Registry& registry);
 void add_reductions(Registry& registry);
 void add_products(Registry& registry);
 void add_normalizations(Registry& registry);
+void add_einsum(Registry& registry);
+void add_convolutions(Registry& registry);
+void add_pools(Registry& registry);
+void add_resizes(Registry& registry);
+void add_sampling(Registry& registry);
+void add_attention(Registry& registry);
+void add_recurrent(Registry& registry);
+void add_quantization(Registry& registry);
+void add_losses(Registry& registry);
+void add_signal(Registry& registry);
+void add_refused(Registry& registry);
 
 struct Family {
   std::string_view title;
@@ -22,10 +33,25 @@ struct Family {
 };
 
 inline constexpr Family kFamilies[] = {
-    {"Elementwise", add_elementwise},  {"Constants and generators", add_constants},
-    {"Reshaping", add_views},          {"Slicing, joining and padding", add_slices},
-    {"Gathers", add_gathers},          {"Reductions", add_reductions},
-    {"Matrix products", add_products}, {"Normalisation", add_normalizations},
+    {"Elementwise", add_elementwise},
+    {"Constants and generators", add_constants},
+    {"Reshaping", add_views},
+    {"Slicing, joining and padding", add_slices},
+    {"Gathers", add_gathers},
+    {"Reductions", add_reductions},
+    {"Matrix products", add_products},
+    {"Normalisation", add_normalizations},
+    {"Einsum", add_einsum},
+    {"Convolution", add_convolutions},
+    {"Pooling", add_pools},
+    {"Resizing", add_resizes},
+    {"Sampling", add_sampling},
+    {"Attention", add_attention},
+    {"Recurrent layers", add_recurrent},
+    {"Quantisation", add_quantization},
+    {"Losses", add_losses},
+    {"Signal processing", add_signal},
+    {"Refused", add_refused},
 };
 
 }  // namespace heddle::builtin

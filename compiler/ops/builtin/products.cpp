@@ -39,9 +39,40 @@ void gemm(Expansion& e) {
   }));
 }
 
+// Gaussian elimination with partial pivoting. Each step leaves a matrix one smaller.
+void determinant(Expansion& e) {
+  constexpr int64_t kLargestOrder = 4096;
+  const Value* matrix = of_rank_at_least(e, 0, 2);
+  const Shape batch = part(matrix->shape(), 0, matrix->rank() - 2);
+  const int rows = static_cast<int>(batch.size());
+  const int64_t order = in_range("the matrix's order", matrix->shape()[rows], 0, kLargestOrder);
+  of_shape(e, 0, joined(batch, {order, order}));
+  const DType dtype = widened(matrix->dtype());
+  Value* product = filled(e, batch, Scalar::from_int(1, dtype));
+  for (int64_t n = order; n > 0; --n) {
+    const auto entry = [&](const Terms& i, Term row, Term column) {
+      return read(matrix, joined(part(i, 0, rows), {row, column}));
+    };
+    const Value* sizes =
+        e.map({dtype, joined(batch, {n})}, [&](const Terms& i) { return apply(ScalarOp::Abs, entry(i, i[rows], 0)); });
+    const Value* pivots = extreme_position(e, ReduceOp::Max, sizes, rows, false, false);
+    const auto pivot = [&](const Terms& i) { return clamp(read(pivots, part(i, 0, rows)), 0, n - 1); };
+    product = e.map(product->type, [&](const Terms& i) {
+      return read(product, i) * select(eq(pivot(i), 0), entry(i, 0, 0), -entry(i, pivot(i), 0));
+    });
+    matrix = e.map({dtype, joined(batch, {n - 1, n - 1})}, [&](const Terms& i) {
+      const Term row = select(eq(i[rows] + 1, pivot(i)), 0, i[rows] + 1), column = i[rows + 1] + 1;
+      const Term divisor = entry(i, pivot(i), 0), factor = zero_unless(ne(divisor, 0), entry(i, row, 0) / divisor);
+      return entry(i, row, column) - factor * entry(i, pivot(i), column);
+    });
+  }
+  e.set_output(0, converted(e, product, e.input(0)->dtype()));
+}
+
 constexpr Definition kOps[] = {
     {"MatMul", "A:number B:=A -> Y", "The matrix product, with NumPy's rules for vectors and batches.", matmul},
     {"Gemm", "A:number B:=A C?:=A -> Y; alpha=1.0 beta=1.0 transA=0 transB=0", "alpha * A B + beta * C.", gemm},
+    {"Det", "X:float -> Y", "The determinant of each matrix, of order up to 4096.", determinant},
 };
 
 }  // namespace

@@ -95,6 +95,17 @@ void add_attribute(Request& request, std::string_view name, Attribute value) {
   request.attributes.push_back({.name = std::string(name), .value = std::move(value)});
 }
 
+void rename_option(Request& request, std::string_view attribute, std::string_view from, std::string_view to) {
+  for (NamedAttribute& given : request.attributes) {
+    auto* text = std::get_if<std::string>(&given.value);
+    if (given.name == attribute && text != nullptr && *text == from) *text = to;
+  }
+}
+
+bool has_attribute(const Request& request, std::string_view name) {
+  return std::ranges::count(request.attributes, name, &NamedAttribute::name) != 0;
+}
+
 void respell_as(Request& request, std::string_view op) { request.op = Registry::builtins().get(op); }
 
 std::optional<TensorType> operand_type(const Request& request, size_t position) {

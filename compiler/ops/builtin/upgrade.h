@@ -15,6 +15,8 @@ void upgrade_attributes(Request& request);
 Attribute take_attribute(Request& request, std::string_view name, AttributeType type);
 int64_t take_integer(Request& request, std::string_view name, int64_t fallback);
 void add_attribute(Request& request, std::string_view name, Attribute value);
+void rename_option(Request& request, std::string_view attribute, std::string_view from, std::string_view to);
+bool has_attribute(const Request& request, std::string_view name);
 void respell_as(Request& request, std::string_view op);
 // Nothing if the operand is absent or a list, which the builder reports.
 std::optional<TensorType> operand_type(const Request& request, size_t position);

@@ -1,0 +1,147 @@
+// Attention, and the rotary position embedding that goes with it.
+#include <cmath>
+
+#include "compiler/ops/builtin/definition.h"
+#include "compiler/ops/builtin/families.h"
+#include "compiler/ops/builtin/statements.h"
+
+namespace heddle::builtin {
+namespace {
+
+// [batch, heads, sequence, size], from that or from [batch, sequence, heads * size].
+Value* split_heads(Expansion& e, Value* x, std::string_view heads_attribute) {
+  if (x->rank() == 4) return x;
+  const Shape& in = x->shape();
+  const int64_t heads = count(e, heads_attribute), size = divide_evenly("the hidden size", in[2], heads);
+  return e.map({x->dtype(), {in[0], heads, in[1], size}},
+               [&](const Terms& i) { return read(x, {i[0], i[2], i[1] * size + i[3]}); });
+}
+
+// The inverse, if the first operand came with its heads merged.
+Value* like_first_operand(Expansion& e, Value* x) {
+  if (e.input(0)->rank() == 4) return x;
+  const Shape& in = x->shape();
+  return e.map({x->dtype(), {in[0], in[2], in[1] * in[3]}},
+               [&](const Terms& i) { return read(x, {i[0], floor_div(i[2], in[3]), i[1], floor_mod(i[2], in[3])}); });
+}
+
+enum Input : uint8_t { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, kLengths };
+
+Value* with_past(Expansion& e, Input input, Input past_input) {
+  Value* fresh = split_heads(e, of_rank(e, input, e.input(kQuery)->rank()), "kv_num_heads");
+  Value* past = of_rank(e, past_input, 4);
+  if (past == nullptr) return fresh;
+  return concatenated(e, {of_shape(e, past_input, with(fresh->shape(), 2, past->shape()[2])), fresh}, 2);
+}
+
+// A mask's last axis may stop short of the keys; the rest are masked out.
+void check_mask(const Expansion& e, const Shape& scores) {
+  const Value* mask = of_rank_at_least(e, kMask, 1);
+  if (mask != nullptr) broadcasting_to(e, kMask, with(scores, 3, std::min(scores[3], mask->shape().back())));
+  of_shape(e, kLengths, {scores[0]});
+}
+
+Term masked(const Expansion& e, Term score, const Terms& i) {
+  Term takes_part = always();
+  if (const Value* mask = e.input(kMask)) {
+    const Term entry = read_broadcast(mask, i), never = ~always();
+    if (mask->shape().back() != 1) takes_part = lt(i[3], mask->shape().back());
+    if (mask->dtype() == DType::Bool) {
+      takes_part = select(takes_part, entry, never);
+    } else {
+      score = score + cast(entry, score.dtype());
+    }
+  }
+  const int64_t past = e.input(kPastKey) != nullptr ? e.input(kPastKey)->shape()[2] : 0;
+  if (flag(e, "is_causal")) takes_part = takes_part & le(i[3], i[2] + past);
+  if (const Value* lengths = e.input(kLengths)) takes_part = takes_part & lt(i[3], read(lengths, {i[0]}));
+  return select(takes_part, score, constant_like(score, -INFINITY));
+}
+
+// The scores after each stage that `qk_matmul_output_mode` can name: scaled, masked, capped, and as probabilities.
+Values score_stages(Expansion& e, const Value* products, int64_t head_size) {
+  const double scale = e.has("scale") ? e.get<double>("scale") : 1 / std::sqrt(static_cast<double>(head_size));
+  Value* scaled =
+      e.map(products->type, [&](const Terms& i) { return read(products, i) * real(scale, products->dtype()); });
+  Value* biased = e.map(products->type, [&](const Terms& i) { return masked(e, read(scaled, i), i); });
+  Value* capped = biased;
+  if (e.get<double>("softcap") > 0) {
+    capped = e.map(products->type, [&](const Terms& i) {
+      const Term cap = number(e, "softcap", read(biased, i));
+      return apply(ScalarOp::Tanh, read(biased, i) / cap) * cap;
+    });
+  }
+  return {scaled, biased, capped, softmax(e, capped, {3}, e.input(kQuery)->dtype())};
+}
+
+void attention(Expansion& e) {
+  in_range("the rank of 'Q'", e.input(kQuery)->rank(), 3, 4);
+  Value* q = split_heads(e, e.input(kQuery), "q_num_heads");
+  Value *k = with_past(e, kKey, kPastKey), *v = with_past(e, kValue, kPastValue);
+  const Shape& in = q->shape();
+  if (k->shape()[0] != in[0] || k->shape()[3] != in[3] || part(k->shape(), 0, 3) != part(v->shape(), 0, 3)) {
+    fail_input("as [batch,heads,sequence,size], the queries {}, keys {} and values {} don't agree", to_string(in),
+               to_string(k->shape()), to_string(v->shape()));
+  }
+  const int64_t sharing =
+      divide_evenly("the number of query heads", in[1], in_range("the number of heads", k->shape()[1], 1));
+  const int64_t keys = k->shape()[2];
+  const Shape scores = with(in, 3, keys);
+  check_mask(e, scores);
+  const Value* products =
+      e.reduce({widened(q->dtype()), scores}, ReduceOp::Sum, {in[3]}, [&](const Terms& i, const Terms& d) {
+        return read(q, with(i, 3, d[0])) * read(k, {i[0], floor_div(i[1], sharing), i[3], d[0]});
+      });
+  const Values stages = score_stages(e, products, in[3]);
+  Value* y =
+      e.reduce({q->dtype(), with(in, 3, v->shape()[3])}, ReduceOp::Sum, {keys}, [&](const Terms& i, const Terms& s) {
+        const Term weight = read(stages.back(), with(i, 3, s[0]));
+        return weight * cast(read(v, {i[0], floor_div(i[1], sharing), s[0], i[3]}), weight.dtype());
+      });
+  e.set_output(0, like_first_operand(e, y));
+  e.set_output(1, k);
+  e.set_output(2, v);
+  const int64_t stage = in_range("'qk_matmul_output_mode'", integer(e, "qk_matmul_output_mode"), 0, 3);
+  if (e.output_count(3) != 0) e.set_output(3, converted(e, stages[stage], q->dtype()));
+}
+
+void rotary_embedding(Expansion& e) {
+  in_range("the rank of 'X'", e.input(0)->rank(), 3, 4);
+  const Value* x = split_heads(e, e.input(0), "num_heads");
+  const Shape& in = x->shape();
+  const int64_t asked = in_range("'rotary_embedding_dim'", integer(e, "rotary_embedding_dim"), 0, in[3]);
+  const int64_t half = divide_evenly("the rotated size", asked != 0 ? asked : in[3], 2);
+  const Value* positions = of_rank(e, 3, 2) != nullptr ? broadcasting_to(e, 3, {in[0], in[2]}) : nullptr;
+  const Value* cos = positions != nullptr ? of_shape(e, 1, {of_rank(e, 1, 2)->shape()[0], half})
+                                          : broadcasting_to(e, 1, {in[0], in[2], half});
+  const Value* sin = of_shape(e, 2, cos->shape());
+  const bool interleaved = flag(e, "interleaved");
+  Value* y = e.map(x->type, [&](const Terms& i) {
+    const Term pair = interleaved ? floor_div(i[3], 2) : floor_mod(i[3], half);
+    const Term is_first = interleaved ? eq(floor_mod(i[3], 2), 0) : lt(i[3], half);
+    const int64_t gap = interleaved ? 1 : half;
+    Terms angle = {i[0], i[2], pair};
+    if (positions != nullptr) angle = {user_index(read_broadcast(positions, {i[0], i[2]}), cos->shape()[0]), pair};
+    const Term partner = select(is_first, -read(x, with(i, 3, i[3] + gap)), read(x, with(i, 3, i[3] - gap)));
+    const Term rotated = read(x, i) * read_broadcast(cos, angle) + partner * read_broadcast(sin, angle);
+    return select(lt(i[3], 2 * half), rotated, read(x, i));
+  });
+  e.set_output(0, like_first_operand(e, y));
+}
+
+constexpr Definition kOps[] = {
+    {"Attention",
+     "Q:float K:=Q V:float attn_mask? past_key?:=Q past_value?:=V nonpad_kv_seqlen?:i64 -> Y present_key? "
+     "present_value? qk_matmul_output?; is_causal=0 kv_num_heads:i64 q_num_heads:i64 qk_matmul_output_mode=0 scale:f32 "
+     "softcap=0.0 softmax_precision:dtype",
+     "Scaled dot-product attention, with grouped heads, masks and a cache. The softmax is in f32 or wider.", attention},
+    {"RotaryEmbedding",
+     "X:float cos_cache:=X sin_cache:=X position_ids?:i64 -> Y; interleaved=0 num_heads:i64 rotary_embedding_dim=0",
+     "Rotates pairs of each head's elements by their position's angles.", rotary_embedding},
+};
+
+}  // namespace
+
+void add_attention(Registry& registry) { add_all(registry, kOps); }
+
+}  // namespace heddle::builtin
