@@ -43,3 +43,9 @@ endif()
 # The example is built here too, so that it gets our warnings and clang-tidy.
 add_executable(classify ${PROJECT_SOURCE_DIR}/examples/c-api/classify.c)
 target_link_libraries(classify PRIVATE heddle_c_api)
+
+add_library(stand_in_driver MODULE stand_in_driver.cpp)
+target_link_libraries(stand_in_driver PRIVATE heddle_runtime)
+set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY stand-in)
+add_test(NAME stand_in_driver COMMAND runtime_tests --no-skip --test-case=session*,devices*)
+set_tests_properties(stand_in_driver PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:stand_in_driver>)

@@ -26,7 +26,7 @@ if(HEDDLE_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 else()
   # What we build then needs only the C library, and starts sooner.
-  add_link_options(-static-libstdc++ -static-libgcc -Wl,--as-needed)
+  add_link_options($<$<LINK_LANGUAGE:CXX>:-static-libstdc++> -static-libgcc -Wl,--as-needed)
 endif()
 
 find_program(CCACHE ccache)

@@ -204,6 +204,28 @@ TEST_CASE("devices: names") {
   }
 }
 
+// CTest runs this with tests/stand_in_driver.cpp as the machine's driver.
+TEST_CASE("devices: a GPU is found, described and preferred" * doctest::skip()) {
+  CHECK(find_device("auto").kind == DeviceKind::Cuda);
+  CHECK(find_device("cuda").architecture == "sm_86");
+  CHECK(list_devices()[0].name == "cuda:0");
+  CHECK(list_devices()[0].description.find(", sm_86, 84 multiprocessors, ") != std::string::npos);
+  CHECK_THROWS_WITH_AS(find_device("cuda:1"), "there is no cuda:1; the driver finds 1 GPU", RunError);
+
+  Program program = example_program("sm_80");
+  first_launch(program).size.grid = {5, 1, 1};
+  Session session(program, find_device("cuda"));
+  std::string notes;
+  try {
+    step_with(session, Tensor::of_floats({1, 2, 3, 4}));
+  } catch (const RunError& error) {
+    for (const Note& note : error.notes) notes += note.message;
+  }
+  CHECK(notes ==
+        "a GPU reports faults late, so the cause may be an earlier kernel; CUDA_LAUNCH_BLOCKING=1 or --device emu "
+        "finds it");
+}
+
 TEST_CASE("devices: a compiled program chooses") {
   CHECK(find_device_for({.target = "cpu"}, "auto").kind == DeviceKind::Cpu);
   CHECK(find_device_for({.target = "sm_100a"}, "emu").architecture == "sm_100a");
