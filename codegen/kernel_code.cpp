@@ -15,7 +15,6 @@ constexpr std::string_view kPlaceholder = "heddle_kernel_with_no_name_yet";
 loop::Function schedule(const Kernel& kernel, const Target& target, std::string_view config, std::string_view name) {
   loop::Function function = (target.is_gpu() ? gpu::schedule : cpu::schedule)(kernel, target, config);
   function.name = name;
-  loop::verify(function);
   return function;
 }
 

@@ -78,6 +78,11 @@ void Nest::vectors(const Block& block, int lanes, const std::function<void(Term,
   steps(block, lanes, [&](Term first, int count) { body(first + lowering.lane(count), count); });
 }
 
+void Nest::recall(Term term, const loop::Array& array, Term offset) {
+  // It may have turned out the same in every lane.
+  lowering.bind(term, loop::slice(lowering.load(array, offset), 0, lowering.lanes_of(term)));
+}
+
 namespace {
 
 // Swaps the two blocks off the diagonal, for blocks of each size in turn.

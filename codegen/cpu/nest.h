@@ -48,8 +48,7 @@ Patch cut(const Sheet& sheet, int64_t limit, int64_t multiple);
 
 class Nest {
  public:
-  Nest(const Kernel& kernel, const Target& target)
-      : kernel(kernel), target(target), lowering(builder, kernel, target) {}
+  Nest(const Kernel& kernel, const Target& target) : target(target), lowering(builder, kernel, target) {}
 
   // The kernel's outermost loop: a task for each point of the grid.
   void tasks(const Shape& grid, const std::function<void(const Terms&)>& body);
@@ -67,8 +66,9 @@ class Nest {
   loop::Array scratch(DType dtype, int64_t size) { return builder.allocate(loop::Space::Shared, dtype, size); }
   // The term's value in each of `lanes` lanes, even if it is the same in all.
   loop::Expr vector(Term term, int lanes) { return loop::broadcast(lowering.value(term), lanes); }
+  // Until the current block ends, takes the term's value from a vector in scratch.
+  void recall(Term term, const loop::Array& array, Term offset);
 
-  const Kernel& kernel;
   const Target& target;
   loop::Builder builder;
   loop::Lowering lowering;

@@ -92,7 +92,7 @@ Choice build_transposing(Nest& nest, const PointwiseKernel& kernel, const Body& 
       nest.vectors(patch.across, lanes, [&](Term columns, int) {
         const loop::Point at = point(row, columns);
         for (size_t i = 0; i < copies.size(); ++i) {
-          nest.lowering.bind(at(found.reads[i]), nest.lowering.load(copies[i], offset(row, columns)));
+          nest.recall(at(found.reads[i]), copies[i], offset(row, columns));
         }
         store_all(nest, kernel, at);
       });

@@ -169,7 +169,7 @@ class Along : Rows {
         const Point point{joined(row.indices, sheet_.indices(down, across)), row.locals};
         const Term offset = down * round_up(sheet_.width(), lanes_) + across;
         for (const Kept& kept : kept_) {
-          if (kept.sweep < sweep) nest.lowering.bind(point(kept.term), nest.lowering.load(kept.values, offset));
+          if (kept.sweep < sweep) nest.recall(point(kept.term), kept.values, offset);
         }
         for (const Kept& kept : kept_) {
           if (kept.sweep == sweep) nest.lowering.write(kept.values, offset, nest.vector(point(kept.term), lanes));

@@ -6,6 +6,7 @@
 
 #include "codegen/cpu/math.h"
 #include "codegen/llvm/emitter.h"
+#include "codegen/loop/builder.h"
 #include "runtime/support/error.h"
 #include "runtime/support/text.h"
 
@@ -95,8 +96,22 @@ class X86Emitter final : Emitter {
   llvm::Function* entry_ = nullptr;
 };
 
+// Lanes at a constant stride are quicker loaded one by one, at displacements from one address, than gathered.
+loop::Expr split_strided_load(loop::Builder& builder, const loop::Expr& expr) {
+  if (expr->kind != loop::ExprKind::Load || expr->operands.size() > 1) return expr;
+  const loop::ExprNode& address = *expr->operands[0];
+  const loop::ExprNode& offsets = *address.operands[0];
+  if (offsets.kind != loop::ExprKind::Ramp) return expr;
+  const loop::Expr first = builder.let(loop::cast(offsets.operands[0], DType::I64));
+  const int64_t stride = offsets.operands[1]->value.as_int();
+  loop::Exprs lanes;
+  for (int lane = 0; lane < expr.lanes(); ++lane)
+    lanes.push_back(loop::load(loop::address(address.array, first + lane * stride)));
+  return loop::concat(lanes);
+}
+
 void emit_x86(const loop::Function& function, const Target& target, llvm::Module& module) {
-  const loop::Function expanded = cpu::expand_math(function, target);
+  const loop::Function expanded = loop::mutate(cpu::expand_math(function, target), split_strided_load);
   X86Emitter(expanded, module).emit_entry(target);
 }
 
@@ -114,7 +129,7 @@ Machine x86_machine(const Target& target) {
   return {.triple = "x86_64-unknown-linux-gnu",
           .cpu = "x86-64",
           .features = join(target.cpu_features, ",", [](const std::string& feature) { return "+" + feature; }),
-          .passes = "function(sroa,early-cse,simplifycfg,loop-mssa(loop-rotate,licm),simplifycfg)",
+          .passes = "function(sroa,early-cse,simplifycfg,loop-mssa(licm),simplifycfg)",
           .emit = emit_x86};
 }
 

@@ -145,9 +145,11 @@ Expr concat(Exprs parts) {
 }
 
 Expr reduce(ReduceOp op, const Expr& value) {
-  HEDDLE_ASSERT(std::has_single_bit(static_cast<unsigned>(value.lanes())) && !is_half(value.dtype()));
+  HEDDLE_ASSERT(!is_half(value.dtype()));
   if (value.lanes() == 1) return value;
-  return Expr({.kind = ExprKind::Reduce, .type = {value.dtype()}, .operands = {value}, .op = combiner(op)});
+  const int missing = static_cast<int>(std::bit_ceil<unsigned>(value.lanes())) - value.lanes();
+  const Expr padded = missing == 0 ? value : concat({value, constant(identity(op, value.dtype()), missing)});
+  return Expr({.kind = ExprKind::Reduce, .type = {value.dtype()}, .operands = {padded}, .op = combiner(op)});
 }
 
 Expr address(const Array& array, const Expr& offset, int64_t multiple) {

@@ -129,7 +129,7 @@ Expr ramp(const Expr& base, int64_t stride, int lanes);
 Expr shuffle(Exprs sources, std::vector<int> picks);
 Expr slice(const Expr& value, int first, int lanes = 1);
 Expr concat(Exprs parts);
-Expr reduce(ReduceOp op, const Expr& value);  // The lanes are a power of two. On bools, Max is "any".
+Expr reduce(ReduceOp op, const Expr& value);  // On bools, Max is "any".
 
 // The offset is an i32 or an i64, and always a multiple of `multiple`.
 Expr address(const Array& array, const Expr& offset, int64_t multiple = 1);
