@@ -1,0 +1,69 @@
+// HEDDLE_RANDOM_GRAPHS sets how many graphs to try, and HEDDLE_RANDOM_SEED the first seed.
+#include "tests/codegen/random_graph.h"
+
+#include <cstdlib>
+
+#include <doctest/doctest.h>
+
+#include "tests/codegen/harness.h"
+
+namespace heddle::testing {
+namespace {
+
+int64_t setting(const char* name, int64_t fallback) {
+  const char* text = std::getenv(name);
+  return text ? std::stoll(text) : fallback;
+}
+
+// How the device differs from the evaluator, if it does.
+std::string difference(const RandomGraph& graph, const std::string& device) {
+  try {
+    const TrialResult result = run(graph.json(), {.device = device, .inputs = graph.inputs()});
+    for (size_t i = 0; i < graph.outputs.size(); ++i) {
+      const RandomValue& value = graph.values[graph.outputs[i]];
+      const auto found = find_difference(result.outputs[i], value.expected, {.rtol = 0, .atol = value.error});
+      if (found) return fmt::format("v{}: {}", graph.outputs[i], *found);
+    }
+    return "";
+  } catch (const Error& error) {
+    return error.message;
+  }
+}
+
+// Drops outputs, and turns nodes into inputs, for as long as the difference stays.
+RandomGraph shrink(RandomGraph graph, const std::string& device) {
+  const auto keep_if_failing = [&](const RandomGraph& smaller) {
+    if (!smaller.outputs.empty() && !difference(smaller, device).empty()) graph = smaller;
+  };
+  for (size_t i = graph.outputs.size(); i-- > 0;) {
+    RandomGraph smaller = graph;
+    smaller.outputs.erase(smaller.outputs.begin() + static_cast<ptrdiff_t>(i));
+    keep_if_failing(smaller);
+  }
+  for (size_t id = graph.values.size(); id-- > 0;) {
+    RandomGraph smaller = graph;
+    smaller.values[id] = {.expected = graph.values[id].expected, .error = graph.values[id].error};
+    if (smaller.json() != graph.json()) keep_if_failing(smaller);
+  }
+  return graph;
+}
+
+void check_random_graphs(const std::string& device) {
+  const int64_t first = setting("HEDDLE_RANDOM_SEED", 0), count = setting("HEDDLE_RANDOM_GRAPHS", 200);
+  for (int64_t seed = first; seed < first + count; ++seed) {
+    const RandomGraph graph = random_graph(seed);
+    std::string report = difference(graph, device);
+    if (!report.empty()) {
+      const RandomGraph small = shrink(graph, device);
+      report = fmt::format("seed {}: {}\n{}", seed, difference(small, device), small.json());
+    }
+    CHECK_MESSAGE(report.empty(), report);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("random graphs on the CPU agree with the evaluator") { check_random_graphs("cpu"); }
+TEST_CASE("random graphs on the emulator agree with the evaluator") { check_random_graphs("emu"); }
+
+}  // namespace heddle::testing
