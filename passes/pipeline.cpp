@@ -9,6 +9,7 @@
 #include "passes/lowering/contractions.h"
 #include "passes/lowering/lower.h"
 #include "passes/lowering/split_reductions.h"
+#include "passes/rewrite/builtin_rules.h"
 #include "passes/rewrite/duplicates.h"
 #include "passes/rewrite/fold.h"
 
@@ -42,6 +43,7 @@ void lower_to_kernels(Graph& graph, const PassOptions& options) {
   };
   Sites sites;
 
+  run("builtin-rules", [&](Graph& each) { apply_builtin_rules(each, options.scopes, options.disabled_rules); });
   run("lower", [&](Graph& each) { lower_calls(each, sites); });
   // From here on there are only primitives.
   run("fold", fold_constants);

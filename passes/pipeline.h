@@ -22,6 +22,7 @@ struct PassOptions {
   Target target;
   Precision precision = Precision::F32;
   Scopes scopes;  // A scope's precision wins.
+  std::vector<std::string> disabled_rules;
   bool fuse = true;
   // Called after each pass, when the graph has been verified.
   std::function<void(std::string_view pass, double milliseconds, const Graph& graph)> after_pass;

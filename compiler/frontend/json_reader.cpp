@@ -5,6 +5,7 @@
 #include <set>
 
 #include "compiler/frontend/json/sections.h"
+#include "compiler/library/library.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
@@ -136,7 +137,8 @@ class Library {
     if (std::ranges::find(document_.files, identity) != document_.files.end()) return;
     if (open_.size() > kMaxIncludeDepth)
       fail_input(location, "includes are nested more than {} deep", kMaxIncludeDepth);
-    const Json json = parse_json(decode_source(path, read_file(path).text()));
+    const bool is_bundled = path.starts_with(kLibraryPrefix);
+    const Json json = parse_json(decode_source(path, is_bundled ? library_file(path) : read_file(path).text()));
     check_header(json);
     File file{.path = path, .opset = read_opset(json)};
     add(json, file);
@@ -146,7 +148,9 @@ class Library {
     open_.push_back({file.path, canonical_path(file.path)});
     document_.files.push_back(open_.back().identity);
     for (const Json& name : list_at(json, "include", "a list of files")) {
-      located(name.location, [&] { include(file.resolve(name), name.location); });
+      const std::string& written = name.text("a file's path");
+      const std::string path = written.starts_with(kLibraryPrefix) ? written : file.resolve(name);
+      located(name.location, [&] { include(path, name.location); });
     }
     for (const Json::Member& op : members_at(json, "ops")) {
       document_.ops.push_back(std::make_shared<const OpSpec>(read_op(op, file)));

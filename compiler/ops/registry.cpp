@@ -1,5 +1,6 @@
 #include "compiler/ops/registry.h"
 
+#include "compiler/library/library.h"
 #include "compiler/ops/builtin/families.h"
 #include "runtime/support/text.h"
 
@@ -9,6 +10,7 @@ const Registry& Registry::builtins() {
   static const Registry registry = [] {
     Registry ops;
     for (const builtin::Family& family : builtin::kFamilies) family.add(ops);
+    ops.has_library_ = true;
     return ops;
   }();
   return registry;
@@ -24,13 +26,20 @@ void Registry::add(std::shared_ptr<const Op> op) {
 
 std::shared_ptr<const Op> Registry::find(std::string_view name) const {
   const auto found = ops_.find(name);
-  return found == ops_.end() ? nullptr : found->second;
+  if (found != ops_.end()) return found->second;
+  return has_library_ && name.starts_with("heddle.") ? library_ops().find(name) : nullptr;
+}
+
+Registry::Table Registry::all() const {
+  Table ops = has_library_ ? library_ops().all() : Table();
+  ops.insert(ops_.begin(), ops_.end());
+  return ops;
 }
 
 std::shared_ptr<const Op> Registry::get(std::string_view name, const Location& location) const {
   if (auto op = find(name)) return op;
   std::vector<std::string> names;
-  for (const auto& entry : ops_) names.push_back(entry.first);
+  for (const auto& entry : all()) names.push_back(entry.first);
   fail_input(location, "unknown op {}{}", quote(name), suggestion(name, names));
 }
 

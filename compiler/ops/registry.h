@@ -23,10 +23,11 @@ class Registry {
   std::shared_ptr<const Op> find(std::string_view name) const;
   // Throws an InputError, with a spelling suggestion, if there is none.
   std::shared_ptr<const Op> get(std::string_view name, const Location& location = {}) const;
-  const Table& all() const { return ops_; }
+  Table all() const;
 
  private:
   Table ops_;
+  bool has_library_ = false;  // Its ops are read when one is first asked for.
 };
 
 }  // namespace heddle

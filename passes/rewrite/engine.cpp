@@ -1,6 +1,8 @@
 #include "passes/rewrite/engine.h"
 
 #include <algorithm>
+#include <functional>
+#include <tuple>
 
 #include "passes/rewrite/agenda.h"
 #include "passes/rewrite/explain.h"
@@ -12,9 +14,16 @@
 namespace heddle::rewrite {
 namespace {
 
+struct CompiledRules {
+  const Registry& registry;
+  const Scopes& scopes;
+  std::span<const Rule> enabled;    // In order of priority.
+  const Rule* explained = nullptr;  // One of those, or a disabled one.
+};
+
 class Engine final : Listener {
  public:
-  Engine(Graph& graph, const RuleSet& rules, const RuleOptions& options, RuleReport& report)
+  Engine(Graph& graph, const CompiledRules& rules, const RuleOptions& options, RuleReport& report)
       : graph_(graph),
         rules_(rules),
         report_(report),
@@ -93,7 +102,7 @@ class Engine final : Listener {
   }
 
   Graph& graph_;
-  const RuleSet& rules_;
+  const CompiledRules& rules_;
   RuleReport& report_;
   Builder builder_;
   Consumers consumers_;
@@ -108,8 +117,26 @@ class Engine final : Listener {
 
 }  // namespace
 
-void run_rules(Graph& graph, const RuleSet& rules, const RuleOptions& options, RuleReport& report) {
-  Engine(graph, rules, options, report).run();
+RuleReport run_rules(Graph& graph, const RuleSet& set, const RuleOptions& options) {
+  RuleReport report;
+  std::vector<Rule> rules;
+  for (const auto& spec : set.specs) {
+    rules.push_back(compile_rule(*spec, set.registry));
+    rules.back().position = std::ssize(report.counts);
+    report.counts.push_back({spec->name});
+  }
+  const auto is_enabled = [&](const Rule& rule) { return std::ranges::count(options.disabled, rule.name()) == 0; };
+  const auto priority = [&](const Rule& rule) { return std::tuple(is_enabled(rule), rule.benefit(), -rule.position); };
+  std::ranges::sort(rules, std::greater(), priority);
+  CompiledRules compiled{set.registry, set.scopes, std::span(rules).first(std::ranges::count_if(rules, is_enabled))};
+  if (!options.explain.empty()) compiled.explained = &*std::ranges::find(rules, options.explain, &Rule::name);
+
+  Engine(graph, compiled, options, report).run();
+  if (compiled.explained && report.firings.empty() && report.near_misses.empty()) {
+    report.near_misses.push_back({options.explain, compiled.explained->spec->location,
+                                  "did not fire: once constants are folded, the graph has none of its ops"});
+  }
+  return report;
 }
 
 }  // namespace heddle::rewrite

@@ -1,21 +1,20 @@
-// Applies rules to one graph until none matches.
+// Applies rules to a graph until none matches.
 #pragma once
 
+#include <memory>
 #include <span>
 
-#include "passes/rewrite/pattern.h"
 #include "passes/rewrite/rules.h"
 
 namespace heddle::rewrite {
 
 struct RuleSet {
+  std::span<const std::shared_ptr<const RuleSpec>> specs;
   const Registry& registry;
   const Scopes& scopes;
-  std::span<const Rule> enabled;    // In order of priority.
-  const Rule* explained = nullptr;  // One of those, or a disabled one.
 };
 
-// Adds to the report, whose `counts` must have an entry for each rule.
-void run_rules(Graph& graph, const RuleSet& rules, const RuleOptions& options, RuleReport& report);
+// A rule to explain must be among them.
+RuleReport run_rules(Graph& graph, const RuleSet& set, const RuleOptions& options);
 
 }  // namespace heddle::rewrite

@@ -158,6 +158,12 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_quantization(Registry& registry) { add_all(registry, kOps); }
+void add_quantization(Registry& registry) {
+  for (const Definition& definition : kOps) {
+    Op op = make_op(definition);
+    op.traits.unpacks = definition.define == dequantize;
+    registry.add(std::move(op));
+  }
+}
 
 }  // namespace heddle::builtin

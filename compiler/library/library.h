@@ -1,0 +1,24 @@
+// The ops and rules that come with Heddle. They are graph files like any other, embedded in the binary, and are read
+// only when something asks for them.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "compiler/ops/registry.h"
+
+namespace heddle {
+
+// A path that starts with this names an embedded file: "heddle:pytorch".
+inline constexpr std::string_view kLibraryPrefix = "heddle:";
+
+// The text of a file that may be included. Throws an InputError, with no location, if there is none.
+std::string_view library_file(const std::string& path);
+
+// heddle.RmsNorm and the rest. A registry that starts from the built-in ops finds them by itself.
+const Registry& library_ops();
+
+// The graph file of the rules that the compiler applies to every graph.
+std::string_view builtin_rules_text();
+
+}  // namespace heddle
