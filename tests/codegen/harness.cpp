@@ -11,6 +11,7 @@
 #include "runtime/session.h"
 #include "runtime/support/text.h"
 #include "runtime/tensor/random.h"
+#include "tests/codegen/ptxas.h"
 
 namespace heddle::testing {
 namespace {
@@ -45,10 +46,12 @@ std::vector<Tensor> inputs_for(const Graph& graph, const Trial& trial) {
 TrialResult run_lowered(const Graph& graph, const std::vector<Tensor>& inputs, const Trial& trial) {
   TrialResult result{.program =
                          generate(graph, target_of(trial), {.threads = trial.threads, .schedule = trial.schedule})};
+  if (target_of(trial).is_gpu()) check_with_ptxas(result.program);
   Session session(result.program, find_device(trial.device, trial.threads));
   for (size_t i = 0; i < inputs.size(); ++i) session.set_input(graph.inputs()[i]->name, inputs[i]);
   session.step();
   for (const NamedTensor& output : session.outputs()) result.outputs.push_back(output.tensor);
+  result.counts = session.memory_counts();
   return result;
 }
 
@@ -69,7 +72,7 @@ TrialResult run(std::string_view json, const Trial& trial) {
   return run_lowered(graph, inputs_for(graph, trial), trial);
 }
 
-std::vector<Tensor> run(const Kernel& kernel, const std::vector<Tensor>& inputs, const Trial& trial) {
+TrialResult run_kernel(const Kernel& kernel, const std::vector<Tensor>& inputs, const Trial& trial) {
   Graph graph;
   for (size_t i = 0; i < inputs.size(); ++i) graph.add_input(fmt::format("x{}", i), inputs[i].type());
   std::vector<TensorType> types;
@@ -78,7 +81,7 @@ std::vector<Tensor> run(const Kernel& kernel, const std::vector<Tensor>& inputs,
   for (Value* value : graph.add_node(call, graph.inputs(), types, {})->outputs) {
     graph.add_output(fmt::format("y{}", value->position), value);
   }
-  return run_lowered(graph, inputs, trial).outputs;
+  return run_lowered(graph, inputs, trial);
 }
 
 TrialResult check_against_ref(std::string_view json, const Trial& trial) {

@@ -1,4 +1,5 @@
-// Compiles a graph from its JSON text, runs it on a device, and compares the results with the evaluator's.
+// Compiles a graph from its JSON text, runs it on a device, and compares the results with the evaluator's. ptxas
+// checks every GPU kernel that runs.
 #pragma once
 
 #include <optional>
@@ -8,6 +9,7 @@
 
 #include "codegen/generate.h"
 #include "compiler/kernel.h"
+#include "runtime/session.h"
 #include "runtime/tensor/compare.h"
 
 namespace heddle::testing {
@@ -26,13 +28,17 @@ struct Trial {
 struct TrialResult {
   Program program;
   std::vector<Tensor> outputs;
+  std::optional<MemoryCounts> counts;  // On the emulator.
 };
 
 // The graph of Constants and KernelCalls.
 Graph lower(std::string_view json, const Trial& trial = {});
 TrialResult run(std::string_view json, const Trial& trial = {});
 // Runs one kernel that was built by hand. Its outputs have rank 1.
-std::vector<Tensor> run(const Kernel& kernel, const std::vector<Tensor>& inputs, const Trial& trial = {});
+TrialResult run_kernel(const Kernel& kernel, const std::vector<Tensor>& inputs, const Trial& trial = {});
+inline std::vector<Tensor> run(const Kernel& kernel, const std::vector<Tensor>& inputs, const Trial& trial = {}) {
+  return run_kernel(kernel, inputs, trial).outputs;
+}
 // Runs, and CHECKs each output against the evaluator's.
 TrialResult check_against_ref(std::string_view json, const Trial& trial = {});
 

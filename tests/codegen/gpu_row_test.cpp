@@ -1,0 +1,121 @@
+#include <fmt/core.h>
+
+#include "codegen/gpu/schedule.h"
+#include "tests/codegen/gpu_trials.h"
+
+namespace heddle::testing {
+namespace {
+
+Names row_configs() {
+  Names names = gpu::config_names();
+  std::erase_if(names, [](const std::string& name) {
+    return name != "plain" && !name.starts_with("row") && !name.starts_with("column");
+  });
+  return names;
+}
+
+std::string softmax(std::string_view type) {
+  return compute_graph({fmt::format("x: {}", type)}, {"m[i] = max(j: x[i, j])", "e[i, j] = exp(x[i, j] - m[i])",
+                                                      "s[i] = sum(j: e[i, j])", "y[i, j] = e[i, j] / s[i]"});
+}
+
+std::string column_sum(std::string_view type) {
+  return compute_graph({fmt::format("x: {}", type)}, {"y[j] = sum(i: x[i, j])"});
+}
+
+TEST_CASE("every GPU row config sums and spreads exactly") {
+  // Row i holds i + 1 times 0, 1, 2 and so on.
+  constexpr int64_t kRows = 36, kColumns = 300, kSum = kColumns * (kColumns - 1) / 2;
+  const Term i = index(0, kRows), j = index(1, kColumns);
+  for (const bool rows_are_contiguous : {false, true}) {
+    const Term offset = rows_are_contiguous ? j * kRows + i : i * kColumns + j;
+    const Term x = read(0, DType::F32, {offset}), total = local(0, DType::F32);
+    const Kernel kernel{
+        .inputs = {{DType::F32, kRows * kColumns}},
+        .outputs = {{DType::F32, kRows}, {DType::F32, kRows * kColumns}},
+        .form = RowKernel{{kRows}, {kColumns}, {{ReduceOp::Sum, x}}, {{0, i, total}}, {{1, offset, total - x}}}};
+    std::vector<double> input(kRows * kColumns), sums, rests(kRows * kColumns);
+    for (int64_t row = 0; row < kRows; ++row) {
+      sums.push_back((row + 1) * kSum);
+      for (int64_t column = 0; column < kColumns; ++column) {
+        const int64_t at = rows_are_contiguous ? column * kRows + row : row * kColumns + column;
+        input[at] = (row + 1) * column;
+        rests[at] = (row + 1) * (kSum - column);
+      }
+    }
+    for (const std::string& config : row_configs()) {
+      if (config.starts_with("row") == rows_are_contiguous) continue;
+      for (const std::string& device : kEmulators) {
+        CAPTURE(config);
+        const std::vector<Tensor> outputs =
+            run(kernel, {Tensor::of_floats(input)}, {.device = device, .schedule = config});
+        CHECK(outputs[0].floats() == sums);
+        CHECK(outputs[1].floats() == rests);
+      }
+    }
+  }
+}
+
+TEST_CASE("every GPU row config takes several axes, passes and outputs") {
+  check_gpu_configs(compute_graph({"x: f32[3,5,6,11]", "g: f32[11]"},
+                                  {"m[a, c] = mean(b, d: x[a, b, c, d])", "top[a, c] = max(b, d: x[a, b, c, d] * g[d])",
+                                   "v[a, c] = mean(b, d: (x[a, b, c, d] - m[a, c]) ** 2)",
+                                   "y[a, b, c, d] = (x[a, b, c, d] - m[a, c]) * rsqrt(v[a, c] + 0.001) * g[d]"},
+                                  {"y", "m", "top"}),
+                    row_configs());
+}
+
+TEST_CASE("GPU rows cover ragged, tiny, long and empty domains") {
+  for (const char* type :
+       {"f32[1,2]", "f32[1,45]", "f32[67,3]", "f32[2,20011]", "f16[5,40]", "f64[9,210]", "f32[0,5]"}) {
+    check_gpu_configs(softmax(type), {""});
+  }
+  for (const char* type : {"f32[300,1]", "f32[0,3]", "f32[1,7]", "f16[130,24]", "f64[40,70]", "f32[257,33]"}) {
+    check_gpu_configs(column_sum(type), {""});
+  }
+}
+
+TEST_CASE("GPU rows reduce every size of dtype") {
+  for (const char* dtype : {"i8", "u16", "u64", "bf16", "f64"}) {
+    check_gpu_configs(compute_graph({fmt::format("x: {}[8,35]", dtype)},
+                                    {"s[i] = sum(j: x[i, j])", "p[i] = prod(j: x[i, j] + 1)",
+                                     "l[i] = min(j: x[i, j] + 3)", "h[i] = max(j: x[i, j] - 3)"},
+                                    {"s", "p", "l", "h"}),
+                      {"row-64", "column-32"});
+  }
+  for (const DType dtype : {DType::Bool, DType::I8, DType::U16}) {
+    const Term i = index(0, 2), x = read(0, dtype, {i * 70 + index(1, 70)});
+    const Kernel kernel{.inputs = {{dtype, 140}},
+                        .outputs = {{dtype, 2}},
+                        .form = RowKernel{{2}, {70}, {{ReduceOp::Max, x}}, {{0, i, local(0, dtype)}}}};
+    Tensor input({dtype, {140}});
+    input.set(139, Scalar::from_int(1));
+    CHECK(run(kernel, {input}, {.device = "emu", .schedule = "row-64"})[0].ints() == std::vector<int64_t>{0, 1});
+  }
+}
+
+TEST_CASE("a GPU row that fits in registers is read once, 16 bytes at a time") {
+  for (const auto& [columns, loads] : {std::pair{100, 2}, {1000, 4}, {16384, 16}}) {
+    CAPTURE(columns);
+    const TrialResult result = check_against_ref(softmax(fmt::format("f32[3,{}]", columns)), {.device = "emu"});
+    CHECK(result.counts->global_bytes_read == 3 * columns * 4);
+    CHECK(result.counts->global_bytes_written == 3 * columns * 4);
+    CHECK(count_of(result.program.kernels[0].code, "ld.global") == loads);
+  }
+}
+
+TEST_CASE("a GPU row's config follows its layout and size") {
+  CHECK(gpu_config_of(softmax("f32[4096,4]")) == "row-1");
+  CHECK(gpu_config_of(softmax("f32[4096,64]")) == "row-8");
+  CHECK(gpu_config_of(softmax("f32[4096,128]")) == "row-16");
+  CHECK(gpu_config_of(softmax("f32[4096,1024]")) == "row-32");
+  CHECK(gpu_config_of(softmax("f32[8,1024]")) == "row-64");
+  CHECK(gpu_config_of(softmax("f32[4096,4096]")) == "row-128");
+  CHECK(gpu_config_of(softmax("f32[4096,50000]")) == "row-256");
+  CHECK(gpu_config_of(column_sum("f32[9,4096]")) == "column-1");
+  CHECK(gpu_config_of(column_sum("f32[64,4096]")) == "column-8");
+  CHECK(gpu_config_of(column_sum("f32[512,128]")) == "column-32");
+}
+
+}  // namespace
+}  // namespace heddle::testing
