@@ -1,4 +1,5 @@
 """Triton kernels for the emulator's tests. Running this file compiles them, with no GPU."""
+# mypy: ignore-errors
 
 import re
 from pathlib import Path

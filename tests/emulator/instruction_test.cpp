@@ -193,6 +193,8 @@ TEST_CASE("16-bit floating-point arithmetic") {
       {"fma.rn.bf16 %h0, 0x3FC0, 0x3F81, 0x0000", 0x3FC2},
       {"fma.rn.bf16 %h0, 0x3FC0, 0x3F81, 0x8001", 0x3FC1},
       {"fma.rn.relu.bf16x2 %r0, 0xBF803F80, 0x40004000, 0x3F803F80", 0x00004040},
+      {"add.rn.f32.f16 %r0, 0x3C00, 0f34000000", 0x3F800001},
+      {"fma.rn.f32.bf16 %r0, 0x3FC0, 0x4000, 1.0", 0x40800000},
       {"neg.f16x2 %r0, 0xBC003C00", 0x3C00BC00},
       {"abs.bf16x2 %r0, 0xBF80BF80", 0x3F803F80},
       {"min.f16x2 %r0, 0x7E003C00, 0x4000C000", 0x4000C000},

@@ -12,8 +12,16 @@ using Operands = std::vector<Value>;
 // Computes one element from working values. Its last op is the one that rounds.
 using Compute = Value (*)(Decoder& d, const Operands& x, const Type& element);
 
+// A second type, as in add.f32.f16, is that of every operand but the last.
+const Type& take_leading_type(Decoder& d, const Type& type) {
+  if (d.last_type() == nullptr || type.name != "f32" || !is_among(d.mnemonic(), "add sub fma")) return type;
+  d.need_capability(100);
+  return d.take_type("f16 bf16");
+}
+
 void decode_arithmetic(Decoder& d, std::string_view types, int operand_count, Compute compute) {
   const Type& type = d.take_type(types);
+  const Type& leading_type = take_leading_type(d, type);
   const Type& element = type.element();
   const Rounding rounding = take_rounding(d).value_or(Rounding::Nearest);
   if (element.bits == 16 && rounding != Rounding::Nearest) d.lacks();
@@ -22,7 +30,7 @@ void decode_arithmetic(Decoder& d, std::string_view types, int operand_count, Co
 
   std::vector<Operands> by_element(type.bits / element.bits);
   for (int operand = 1; operand <= operand_count; ++operand) {
-    const std::vector<Value> values = read_elements(d, operand, type, flushes);
+    const std::vector<Value> values = read_elements(d, operand, operand < operand_count ? leading_type : type, flushes);
     for (size_t i = 0; i < values.size(); ++i) by_element[i].push_back(values[i]);
   }
   std::vector<Value> results;

@@ -16,10 +16,15 @@ void load(Warp& warp, const Op& op, Mask lanes) {
   size_t offset = 0;
   for (const Row row : op.rows) {
     Stored<T>* values = warp.row<Stored<T>>(row);
-    for (const int lane : LanesOf{lanes}) {
+    const auto load_lane = [&](int lane) {
       T value;
       std::memcpy(&value, at[lane] + offset, sizeof(T));
       values[lane] = value;
+    };
+    if (lanes == kAllLanes) {
+      for (int lane = 0; lane < kWarpSize; ++lane) load_lane(lane);
+    } else {
+      for (const int lane : LanesOf{lanes}) load_lane(lane);
     }
     offset += sizeof(T);
   }

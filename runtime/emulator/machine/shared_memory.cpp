@@ -20,24 +20,32 @@ uint16_t mark_of(const SharedAccess& access) {
 
 bool is_race(uint16_t history, uint16_t mark) {
   const uint16_t merged = history | mark;
-  return (merged >= (kWritten | kPlain)) & (merged != (kWritten | kPlain | mark));
+  return merged >= (kWritten | kPlain) && merged != (kWritten | kPlain | mark);
 }
 
-// Adds the mark for each lane that has no race, and returns the others.
+// Adds the mark for each lane that surely has no race, and returns the others. It takes four bytes' marks at a time.
 template <int kBytes>
 Mask add_marks(uint16_t* history, const std::byte* data, uint16_t mark, const Pointers& at, Mask lanes) {
-  Mask racing = 0;
+  constexpr size_t kStep = std::min(kBytes, 4);
+  const uint64_t marks = mark * uint64_t{0x0001'0001'0001'0001};
+  Mask suspects = 0;
   for (const int lane : LanesOf{lanes}) {
-    uint16_t* marks = history + (at[lane] - data);
-    uint16_t races = 0;
-    for (int i = 0; i < kBytes; ++i) races |= is_race(marks[i], mark) ? 0xFFFF : 0;
-    if (races != 0) {
-      racing |= kLaneBit[lane];
+    uint16_t* place = history + (at[lane] - data);
+    std::array<uint64_t, kBytes / kStep> words{};
+    uint64_t all = 0;
+    for (size_t i = 0; i < words.size(); ++i) {
+      std::memcpy(&words[i], place + i * kStep, 2 * kStep);
+      all |= words[i];
+      words[i] |= marks;
+    }
+    all |= all >> 32;
+    if (is_race(all | all >> 16, mark)) {
+      suspects |= kLaneBit[lane];
     } else {
-      for (int i = 0; i < kBytes; ++i) marks[i] |= mark;
+      std::memcpy(place, words.data(), 2 * kBytes);
     }
   }
-  return racing;
+  return suspects;
 }
 
 // By the logarithm of the size.
