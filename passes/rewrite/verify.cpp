@@ -63,6 +63,25 @@ Tensor jittered(const Tensor& tensor, uint64_t seed, int id) {
   return moved;
 }
 
+// Moving, comparing and flooring are exact, and noise on their results would hide real faults.
+bool may_round(const Node& node) {
+  if (const auto* call = node.as<Call>()) {
+    return std::ranges::any_of(call->definition->nodes(), [](const Node* part) { return may_round(*part); });
+  }
+  const auto* statement = node.as<Statement>();
+  if (!statement) return !node.as<Constant>();
+  using enum ScalarOp;
+  constexpr std::array kExact = {Min, Max, Neg, Abs, Select, Floor, Ceil, Round};
+  const auto rounds = [&](Term term) {
+    return term.kind() == TermKind::Apply && is_float(term.dtype()) && std::ranges::count(kExact, term.op()) == 0;
+  };
+  const auto converts = [&](const Value* input) {
+    return is_float(input->dtype()) && input->dtype() != node.outputs[0]->dtype();
+  };
+  return statement->reduction == ReduceOp::Sum || statement->reduction == ReduceOp::Prod ||
+         std::ranges::any_of(node.inputs, converts) || std::ranges::any_of(subterms(statement->body), rounds);
+}
+
 bool has_infinity(const Tensor& tensor) {
   return is_float(tensor.dtype()) &&
          std::ranges::any_of(tensor.floats(), [](double value) { return std::isinf(value); });
@@ -85,7 +104,7 @@ void compute(Value* wanted, Tensors& known, std::optional<uint64_t> noise = {}) 
     const std::vector<Tensor> results = evaluate(node, inputs);
     for (const Value* output : node.outputs) {
       const Tensor& result = results[output->position];
-      known[output->id] = noise && !node.as<Constant>() ? jittered(result, *noise, output->id) : result;
+      known[output->id] = noise && may_round(node) ? jittered(result, *noise, output->id) : result;
     }
   }
 }
