@@ -59,6 +59,12 @@ class KernelPrinter {
     stores(kernel.stores);
   }
 
+  void operator()(const SweepKernel& kernel) {
+    text += " " + to_string(kernel.sweep);
+    if (kernel.run > 0) text += fmt::format(", merging runs of {} and keeping {}", kernel.run, kernel.keep);
+    text += "\n";
+  }
+
   std::string text;
 
  private:
@@ -80,7 +86,7 @@ class KernelPrinter {
 }  // namespace
 
 std::string_view kind_of(const Kernel& kernel) {
-  constexpr std::array kNames = {"pointwise", "row", "contraction"};
+  constexpr std::array kNames = {"pointwise", "row", "contraction", "sweep"};
   static_assert(kNames.size() == std::variant_size_v<decltype(kernel.form)>);
   return kNames[kernel.form.index()];
 }
@@ -96,7 +102,8 @@ Terms roots_of(const Kernel& kernel) {
                         [&](const ContractionKernel& form) {
                           roots = {form.a, form.b};
                           add_roots(roots, form.stores);
-                        }},
+                        },
+                        [](const SweepKernel&) {}},
              kernel.form);
   return roots;
 }
@@ -108,7 +115,11 @@ int64_t flops_of(const Kernel& kernel) {
                  [&](const RowKernel& form) {
                    return element_count(form.rows) * element_count(form.columns) * (ops + std::ssize(form.reductions));
                  },
-                 [&](const ContractionKernel& form) { return form.batch * form.m * form.n * (2 * form.k + ops); }},
+                 [&](const ContractionKernel& form) { return form.batch * form.m * form.n * (2 * form.k + ops); },
+                 [&](const SweepKernel& form) {
+                   const bool computes = form.sweep.op && is_float(kernel.outputs[0].dtype);
+                   return computes ? form.sweep.lines() * form.sweep.length : 0;
+                 }},
       kernel.form);
 }
 

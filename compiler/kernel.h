@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "compiler/ir/sweep.h"
 #include "compiler/ir/term.h"
 #include "compiler/target.h"
 
@@ -57,6 +58,14 @@ struct ContractionKernel {
   std::vector<Store> stores;  // Once for each (batch, m, n).
 };
 
+// A sweep, with the buffers of its node. It has no terms, and a scatter may store an element more than once.
+struct SweepKernel {
+  Sweep sweep;
+  // A sort is a chain of kernels, each of which merges neighbouring runs of `run` keys. Only the positions of the first
+  // `keep` of a run are held, end to end, in input 1, which is absent while the runs are single keys.
+  int64_t run = 0, keep = 0;
+};
+
 struct Buffer {
   DType dtype;
   int64_t size;
@@ -65,10 +74,10 @@ struct Buffer {
 struct Kernel {
   std::vector<Buffer> inputs, outputs;
   int site_count = 0;  // Checked terms have ids below this.
-  std::variant<PointwiseKernel, RowKernel, ContractionKernel> form;
+  std::variant<PointwiseKernel, RowKernel, ContractionKernel, SweepKernel> form;
 };
 
-// "pointwise", "row" or "contraction".
+// "pointwise", "row", "contraction" or "sweep".
 std::string_view kind_of(const Kernel& kernel);
 // Every term that the kernel computes: offsets, values, bodies and operands.
 Terms roots_of(const Kernel& kernel);

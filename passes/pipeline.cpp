@@ -9,6 +9,7 @@
 #include "passes/lowering/contractions.h"
 #include "passes/lowering/lower.h"
 #include "passes/lowering/split_reductions.h"
+#include "passes/lowering/sweeps.h"
 #include "passes/rewrite/builtin_rules.h"
 #include "passes/rewrite/duplicates.h"
 #include "passes/rewrite/fold.h"
@@ -67,6 +68,7 @@ void lower_to_kernels(Graph& graph, const PassOptions& options) {
   run("split-reductions", [&](Graph& each) { split_reductions(each, options.target); });
   run("merge-duplicates", merge_duplicates);
   run("form-kernels", [&](Graph& each) { form_kernels(each, sites, options); });
+  run("lower-sweeps", lower_sweeps);
 }
 
 }  // namespace heddle

@@ -15,6 +15,7 @@ enum class Config : uint8_t {
   RowAcross,       // Rows: a row in each lane.
   Tile,            // Contractions: a register tile that reads A where it lies.
   TileCopying,     // The same, from blocks of A that are copied into scratch.
+  Lines,           // Sweeps: a scalar loop along each line.
 };
 
 struct Choice {
@@ -26,5 +27,6 @@ struct Choice {
 Choice build(Nest& nest, const PointwiseKernel& kernel, std::optional<Config> forced);
 Choice build(Nest& nest, const RowKernel& kernel, std::optional<Config> forced);
 Choice build(Nest& nest, const ContractionKernel& kernel, std::optional<Config> forced);
+Choice build(Nest& nest, const SweepKernel& kernel, std::optional<Config> forced);
 
 }  // namespace heddle::cpu

@@ -10,8 +10,8 @@ namespace heddle::cpu {
 namespace {
 
 // In Config's order.
-constexpr std::array<std::string_view, 6> kConfigNames = {"map",  "map-transposing", "row-along", "row-across",
-                                                          "tile", "tile-copying"};
+constexpr std::array<std::string_view, 7> kConfigNames = {"map",  "map-transposing", "row-along", "row-across",
+                                                          "tile", "tile-copying",    "lines"};
 
 std::optional<Config> find_config(std::string_view name) {
   const auto found = std::ranges::find(kConfigNames, name);

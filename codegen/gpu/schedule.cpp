@@ -8,6 +8,8 @@
 #include "codegen/gpu/contraction.h"
 #include "codegen/gpu/pointwise.h"
 #include "codegen/gpu/row.h"
+#include "codegen/loop/sweep.h"
+#include "runtime/support/arithmetic.h"
 #include "runtime/support/error.h"
 #include "runtime/support/overloaded.h"
 
@@ -107,6 +109,7 @@ const Config& config_with(const Settings& settings) {
 }
 
 const Config& choose(const Kernel& kernel, const Target& target) {
+  if (std::holds_alternative<SweepKernel>(kernel.form)) return kConfigs.front();
   if (std::holds_alternative<PointwiseKernel>(kernel.form)) return config_with(choose_pointwise_config(kernel));
   if (std::holds_alternative<RowKernel>(kernel.form) || is_narrow_product(kernel)) {
     return config_with(choose_row_config(as_row_kernel(kernel)));
@@ -122,6 +125,17 @@ const Config& choose(const Kernel& kernel, const Target& target) {
     best_rank = rank;
   }
   return *best;
+}
+
+// A thread for each item.
+void build(Frame& frame, const SweepKernel& form) {
+  constexpr int64_t kGrain = 8, kThreads = 128;
+  loop::build_sweep(frame.builder, frame.lowering, form, kGrain, [&](int64_t count, int64_t, const auto& body) {
+    frame.launch(ceil_div(count, kThreads), kThreads, [&](Term block, Term thread) {
+      const Term item = block * kThreads + thread;
+      frame.lowering.when(lt(item, count), [&] { body(frame.lowering.index(frame.lowering.offset(item), count)); });
+    });
+  });
 }
 
 template <class Settings>
@@ -145,6 +159,9 @@ loop::Function schedule(const Kernel& kernel, const Target& target, std::string_
   loop::Function function =
       std::visit(Overloaded{
                      [&](PlainConfig) {
+                       if (const auto* sweep = std::get_if<SweepKernel>(&kernel.form)) {
+                         return build_function(kernel, target, *sweep);
+                       }
                        return std::holds_alternative<PointwiseKernel>(kernel.form)
                                   ? build_function(kernel, target, PointwiseConfig::Scalars)
                                   : build_function(as_row_kernel(kernel), target, RowConfig{Rows, 1, false});

@@ -1,6 +1,7 @@
 #include "compiler/eval/evaluator.h"
 
 #include "compiler/eval/statement.h"
+#include "compiler/eval/sweep.h"
 #include "runtime/support/overloaded.h"
 
 namespace heddle {
@@ -13,6 +14,7 @@ std::vector<Tensor> evaluate(const Node& node, const std::vector<Tensor>& inputs
             [&](const Call& call) { return evaluate(*call.definition, inputs); },
             [&](const Constant& constant) { return Tensors{constant.tensor}; },
             [&](const Statement& statement) { return Tensors{evaluate(statement, node.outputs[0]->type, inputs)}; },
+            [&](const Sweep& sweep) { return Tensors{evaluate(sweep, node.outputs[0]->type, inputs)}; },
             [&](const KernelCall&) -> Tensors { fail_internal("the evaluator takes graphs before fusion"); }},
         node.operation);
   } catch (IndexError& error) {

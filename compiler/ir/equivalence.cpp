@@ -20,6 +20,7 @@ bool same(const Constant& a, const Constant& b) {
   return is_weight(a.tensor) ? a.tensor.data() == b.tensor.data() : a.tensor == b.tensor;
 }
 bool same(const Statement& a, const Statement& b) { return a == b; }
+bool same(const Sweep& a, const Sweep& b) { return a == b; }
 bool same(const KernelCall& a, const KernelCall& b) { return a.kernel == b.kernel; }
 
 bool same_output_types(const Node& a, const Node& b) {
@@ -54,6 +55,7 @@ uint64_t hash_operation(const Node& node) {
                                                 : std::hash<std::string_view>()(tensor.bytes().text()));
                         },
                         [&](const Statement& statement) { mix(statement.body.hash()); },
+                        [&](const Sweep& sweep) { mix(static_cast<uint64_t>(sweep.kind)); },
                         [&](const KernelCall& call) { mix(std::hash<const Kernel*>()(call.kernel.get())); }},
              node.operation);
   return hash;

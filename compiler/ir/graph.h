@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "compiler/ir/attribute.h"
+#include "compiler/ir/sweep.h"
 #include "compiler/ir/term.h"
 #include "runtime/support/error.h"
 
@@ -83,7 +84,7 @@ struct KernelCall {
   std::vector<Origin> sites;         // Whom each Checked term blames, by id.
 };
 
-using Operation = std::variant<Call, Constant, Statement, KernelCall>;
+using Operation = std::variant<Call, Constant, Statement, Sweep, KernelCall>;
 
 struct Node {
   Operation operation;

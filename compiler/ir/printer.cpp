@@ -88,6 +88,10 @@ class Printer {
     return definitions.empty() ? text : fmt::format("{} where {}", text, join(definitions, "; "));
   }
 
+  std::string show(const Sweep& sweep, const Node& node) const {
+    return fmt::format("{} ({})", to_string(sweep), refer(node.inputs));
+  }
+
   std::string show(const KernelCall& call, const Node& node) {
     const auto [entry, is_new] = kernels_.try_emplace(to_string(*call.kernel), kernels_.size());
     if (is_new) kernel_texts_ += fmt::format("kernel @{} = {}\n", entry->second, entry->first);

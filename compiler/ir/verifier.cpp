@@ -49,6 +49,29 @@ void check(const Statement& statement, const Node& node) {
   }
 }
 
+bool fits(const Sweep& sweep, const Values& inputs, const TensorType& result) {
+  const TensorType& last = inputs.back()->type;
+  switch (sweep.kind) {
+    case Sweep::Kind::Scan: return sweep.op && result.dtype == last.dtype && result.size() == last.size();
+    case Sweep::Kind::Sort: return sweep.op && result.dtype == DType::I64 && result.size() <= last.size();
+    case Sweep::Kind::Reinterpret: return result.size() == last.size() && result.bytes() == last.bytes();
+    case Sweep::Kind::Scatter:
+      const int64_t positions = inputs[1]->type.size();
+      return result == inputs[0]->type && result.dtype == last.dtype && inputs[1]->dtype() == DType::I64 &&
+             (positions == last.size() || positions == sweep.outer * sweep.length);
+  }
+  HEDDLE_UNREACHABLE();
+}
+
+void check(const Sweep& sweep, const Node& node) {
+  require(node.outputs.size() == 1 && node.inputs.size() == (sweep.kind == Sweep::Kind::Scatter ? 3 : 1), node,
+          "it has the wrong number of values");
+  const TensorType& result = node.outputs[0]->type;
+  require(result.size() > 0 && sweep.length > 0 && node.inputs.back()->type.size() == sweep.lines() * sweep.length &&
+              sweep.lines() > 0 && result.size() % sweep.lines() == 0 && fits(sweep, node.inputs, result),
+          node, "its values do not fit its lines");
+}
+
 void check(const KernelCall& call, const Node& node) {
   const Kernel& kernel = *call.kernel;
   const auto holds = [](const Buffer& buffer, const Value* value) {

@@ -21,6 +21,10 @@ bool can_afford(const Node& node, int64_t& steps) {
     steps -= node.outputs[0]->type.size() * element_count(statement->reduced);
     return steps >= 0;
   }
+  if (const auto* sweep = node.as<Sweep>()) {
+    steps -= node.outputs[0]->type.size() + sweep->lines() * sweep->length;
+    return steps >= 0;
+  }
   const auto* call = node.as<Call>();
   if (!call || call->op->traits.unpacks) return false;
   return std::ranges::all_of(call->definition->nodes(), [&](const Node* part) { return can_afford(*part, steps); });

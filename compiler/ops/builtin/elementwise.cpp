@@ -145,6 +145,16 @@ void cast_to(Expansion& e, DType dtype) {
   e.set_output(0, e.map({dtype, x->shape()}, [&](const Terms& i) { return cast(read(x, i), dtype); }));
 }
 
+void bit_cast(Expansion& e) {
+  Value* x = e.input(0);
+  const DType dtype = e.get<DType>("to");
+  if (size_of(dtype) != size_of(x->dtype())) {
+    fail_input("expected a dtype of the size of {}, found {}", name_of(x->dtype()), name_of(dtype));
+  }
+  if (dtype == x->dtype() || (!is_float(dtype) && !is_float(x->dtype()))) return cast_to(e, dtype);
+  e.set_output(0, swept(e, {Sweep::Kind::Reinterpret}, {x}, 0, 0, {dtype, x->shape()}));
+}
+
 void dropout(Expansion& e) {
   const bool training = e.input(2) != nullptr && known_scalar(e, 2).as_bool();
   if (training && (e.input(1) == nullptr || known_scalar(e, 1).as_float() != 0)) {
@@ -261,6 +271,7 @@ constexpr Definition kOthers[] = {
      [](Expansion& e) { cast_to(e, e.get<DType>("to")); }},
     {"CastLike", "input target_type -> output; round_mode=up saturate=1", "Converts to another tensor's dtype.",
      [](Expansion& e) { cast_to(e, e.input(1)->dtype()); }},
+    {"BitCast", "input -> output; to!:dtype", "The same bits as another dtype of that size.", bit_cast},
     {"Identity", "input -> output", "Its operand.", [](Expansion& e) { e.set_output(0, e.input(0)); }},
     {"Dropout", "data:float ratio?:float training_mode?:bool -> output mask?; seed:i64",
      "Its operand and a mask of true. Training mode is refused unless the ratio is 0.", dropout},

@@ -13,6 +13,7 @@ void add_views(Registry& registry);
 void add_slices(Registry& registry);
 void add_gathers(Registry& registry);
 void add_reductions(Registry& registry);
+void add_orderings(Registry& registry);
 void add_products(Registry& registry);
 void add_normalizations(Registry& registry);
 void add_einsum(Registry& registry);
@@ -37,8 +38,9 @@ inline constexpr Family kFamilies[] = {
     {"Constants and generators", add_constants},
     {"Reshaping", add_views},
     {"Slicing, joining and padding", add_slices},
-    {"Gathers", add_gathers},
+    {"Gathers and scatters", add_gathers},
     {"Reductions", add_reductions},
+    {"Running totals and sorting", add_orderings},
     {"Matrix products", add_products},
     {"Normalisation", add_normalizations},
     {"Einsum", add_einsum},

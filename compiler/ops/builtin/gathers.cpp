@@ -1,8 +1,9 @@
-// Ops that read at subscripts which other tensors hold.
+// Ops that read or write at subscripts which other tensors hold.
 
 #include "compiler/ops/builtin/definition.h"
 #include "compiler/ops/builtin/families.h"
 #include "compiler/ops/builtin/statements.h"
+#include "compiler/ops/builtin/window.h"
 
 namespace heddle::builtin {
 namespace {
@@ -67,6 +68,67 @@ void gather_nd(Expansion& e) {
                         [&](const Terms& i) { return read(slices.data, slices.subscripts(i)); }));
 }
 
+std::optional<ReduceOp> scatter_reduction(const Expansion& e) {
+  constexpr std::optional<ReduceOp> kReductions[] = {{}, ReduceOp::Sum, ReduceOp::Prod, ReduceOp::Max, ReduceOp::Min};
+  const std::optional<ReduceOp> op = kReductions[option(e, "reduction", {"none", "add", "mul", "max", "min"})];
+  if (!op || e.input(0)->dtype() != DType::Bool) return op;
+  return op == ReduceOp::Sum || op == ReduceOp::Max ? ReduceOp::Max : ReduceOp::Min;
+}
+
+// The updates' axes from `first` to `last` are those along which they may collide.
+Value* scattered(Builder& b, const Values& operands, int first, int last, std::optional<ReduceOp> op) {
+  if (operands[2]->type.size() == 0) return operands[0];
+  return swept(b, {.kind = Sweep::Kind::Scatter, .op = op}, operands, first, last, operands[0]->type);
+}
+
+void scatter_elements(Expansion& e, std::optional<ReduceOp> op) {
+  const int axis = axis_of(e);
+  Value* x = e.input(0);
+  const Value* indices = element_indices(e, axis);
+  Value* updates = of_shape(e, 2, indices->shape());
+  // Where the indices cover only part of another axis, their lines aren't the data's, and all is one line.
+  const bool lines_up = with(indices->shape(), axis, x->shape()[axis]) == x->shape();
+  Value* positions = e.map({DType::I64, indices->shape()}, [&](const Terms& i) {
+    const Term position = user_index(read(indices, i), x->shape()[axis]);
+    return lines_up ? position : flatten(with(i, axis, position), x->shape());
+  });
+  e.set_output(0, scattered(e, {x, positions, updates}, lines_up ? axis : 0, lines_up ? axis + 1 : x->rank(), op));
+}
+
+void scatter_nd(Expansion& e) {
+  const Slices slices(e, 0);
+  Value* updates = of_shape(e, 2, slices.shape());
+  const int list_rank = slices.indices->rank() - 1;
+  const Shape addressed = part(slices.data->shape(), 0, slices.indices->shape().back());
+  Value* positions = e.map({DType::I64, part(updates->shape(), 0, list_rank)},
+                           [&](const Terms& i) { return flatten(slices.subscripts(i), addressed); });
+  e.set_output(0, scattered(e, {e.input(0), positions, updates}, 0, list_rank, scatter_reduction(e)));
+}
+
+// The indices count in the shape that the window implies, whatever `output_shape` then pads it to.
+void max_unpool(Expansion& e) {
+  Value* x = of_rank_at_least(e, 0, 3);
+  const Value* indices = of_shape(e, 1, x->shape());
+  Shape shape = part(x->shape(), 0, 2);
+  const Window window(e, from(x->shape(), 2), e.get<Integers>("kernel_shape"));
+  for (const WindowAxis& axis : window.axes) {
+    shape.push_back(multiply(axis.image - 1, axis.stride) + axis.kernel - axis.before - axis.after);
+  }
+  Value* zeros = filled(e, shape, Scalar::from_int(0, x->dtype()));
+  Value* positions =
+      e.map(indices->type, [&](const Terms& i) { return user_index(read(indices, i), zeros->type.size()); });
+  Value* y = scattered(e, {zeros, positions, x}, 0, x->rank(), std::nullopt);
+  if (e.input(2) == nullptr) return e.set_output(0, y);
+  const Shape asked = known_integers(e, 2);
+  check_length("'output_shape'", asked.size(), shape.size());
+  for (size_t axis = 0; axis < shape.size(); ++axis) in_range("'output_shape'", asked[axis], shape[axis]);
+  e.set_output(0, e.map({x->dtype(), asked}, [&](const Terms& i) {
+    Term is_data = always();
+    for (size_t axis = 0; axis < shape.size(); ++axis) is_data = is_data & lt(i[axis], shape[axis]);
+    return zero_unless(is_data, read(y, i));
+  }));
+}
+
 void reverse_sequence(Expansion& e) {
   const Value* x = of_rank_at_least(e, 0, 2);
   const Axes axes = resolve_axes({integer(e, "batch_axis"), integer(e, "time_axis")}, x->rank());
@@ -101,6 +163,15 @@ constexpr Definition kOps[] = {
     {"GatherElements", "data indices:index -> output; axis=0", "One element along an axis for each index.",
      gather_elements},
     {"GatherND", "data indices:index -> output; batch_dims=0", "One slice for each tuple of indices.", gather_nd},
+    {"ScatterElements", "data:any indices:index updates:=data -> output; axis=0 reduction=none",
+     "Writes or combines one element along an axis for each index, in order.",
+     [](Expansion& e) { scatter_elements(e, scatter_reduction(e)); }},
+    {"Scatter", "data:any indices:index updates:=data -> output; axis=0", "The old name of ScatterElements.",
+     [](Expansion& e) { scatter_elements(e, std::nullopt); }},
+    {"ScatterND", "data:any indices:index updates:=data -> output; reduction=none",
+     "Writes or combines one slice for each tuple of indices, in order.", scatter_nd},
+    {"MaxUnpool", "X:float I:i64 output_shape?:i64 -> output; kernel_shape!:i64[] pads:i64[] strides:i64[]",
+     "Puts maxima back where MaxPool found them, among zeros.", max_unpool},
     {"ReverseSequence", "input sequence_lens:i64 -> Y; batch_axis=1 time_axis=0",
      "Reverses the start of each sequence in a batch.", reverse_sequence},
     {"TensorScatter", "past_cache:any update:=past_cache write_indices?:i64 -> present_cache; axis=-2 mode=linear",

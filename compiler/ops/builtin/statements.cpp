@@ -107,6 +107,15 @@ Value* extreme_position(Builder& b, ReduceOp op, const Value* value, int axis, b
                      keep_dims);
 }
 
+Value* swept(Builder& b, Sweep sweep, const Values& operands, int first, int last, const TensorType& type) {
+  if (type.size() == 0) return b.constant(Tensor(type));
+  const Shape& shape = operands.back()->shape();
+  sweep.outer = element_count(part(shape, 0, first));
+  sweep.length = element_count(part(shape, first, last));
+  sweep.inner = element_count(from(shape, last));
+  return b.graph().add_node(sweep, operands, {type}, b.origin)->outputs[0];
+}
+
 Exponentials exponentials(Builder& b, const Value* x, const Axes& axes) {
   const TensorType wide{widened(x->dtype()), x->shape()};
   Value* max = reduce_axes(b, ReduceOp::Max, wide, axes, elements_of(x));

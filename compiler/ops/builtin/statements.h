@@ -39,6 +39,9 @@ int64_t reduced_count(const Shape& shape, const Axes& axes);
 // The position of the first or last largest (Max) or smallest (Min) element along an axis. A NaN beats any number.
 Value* extreme_position(Builder& b, ReduceOp op, const Value* value, int axis, bool last, bool keep_dims = true);
 
+// Adds a sweep along the axes from `first` to `last` of the last operand, taken as one. It fills in the lines.
+Value* swept(Builder& b, Sweep sweep, const Values& operands, int first, int last, const TensorType& type);
+
 // exp(x - max) and its sum along the axes, in the widened dtype.
 struct Exponentials {
   Value *max, *values, *sum;

@@ -1,0 +1,38 @@
+// The primitives that no index statement can express: a step depends on those before it, or on bits.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "compiler/ir/scalar_op.h"
+
+namespace heddle {
+
+// Whatever their shapes, the tensors are taken as [outer, some length, inner], and the lines along the middle axis are
+// independent. None is empty.
+struct Sweep {
+  enum class Kind : uint8_t {
+    // (x) -> the running `op` of each line, its own element included.
+    Scan,
+    // (data, positions, updates) -> the data, with update n of a line stored at position n, or combined by `op` with
+    // what is there, in order. Positions are i64s in range. They may have one `inner` for all.
+    Scatter,
+    // (keys) -> the i64 positions of a line's first few in order: the largest first if `op` is Max, else the smallest.
+    // Ties keep their order, and NaN is above every number.
+    Sort,
+    // (x) -> the same bytes as another dtype of that size. Neither is bool.
+    Reinterpret,
+  };
+
+  Kind kind;
+  int64_t outer, length, inner;  // Of the last input.
+  std::optional<ReduceOp> op;
+
+  int64_t lines() const { return outer * inner; }
+  bool operator==(const Sweep&) const = default;
+};
+
+std::string_view name_of(Sweep::Kind kind);
+std::string to_string(const Sweep& sweep);  // "scan sum over [2,8,1]"
+
+}  // namespace heddle

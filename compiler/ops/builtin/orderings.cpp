@@ -1,0 +1,80 @@
+// Ops whose result depends on the order along an axis: running totals and the largest few.
+
+#include "compiler/ops/builtin/definition.h"
+#include "compiler/ops/builtin/families.h"
+#include "compiler/ops/builtin/statements.h"
+#include "runtime/support/arithmetic.h"
+
+namespace heddle::builtin {
+namespace {
+
+// A long sum goes by chunks, which run in parallel and lose less to rounding; the chunks' totals are then summed alike.
+Value* running(Builder& b, ReduceOp op, Value* x, int axis) {
+  constexpr int64_t kChunk = 256;
+  const Shape& shape = x->shape();
+  const int64_t length = shape[axis];
+  if (op != ReduceOp::Sum || length <= 4 * kChunk || x->rank() == kMaxRank) {
+    return swept(b, {.kind = Sweep::Kind::Scan, .op = op}, {x}, axis, axis + 1, x->type);
+  }
+  const auto split = [&](Terms i, Term chunk, Term within) {
+    i.insert(i.begin() + axis + 1, within);
+    return with(i, axis, chunk);
+  };
+  const int64_t chunks = ceil_div(length, kChunk);
+  const Shape chunked = joined(joined(part(shape, 0, axis), {chunks, kChunk}), from(shape, axis + 1));
+  Value* padded = b.map({widened(x->dtype()), chunked}, [&](const Terms& i) {
+    const Term n = i[axis] * kChunk + i[axis + 1];
+    return zero_unless(lt(n, length), read(x, joined(joined(part(i, 0, axis), {n}), from(i, axis + 2))));
+  });
+  const Value* within = running(b, op, padded, axis + 1);
+  Value* totals = b.map({within->dtype(), with(shape, axis, chunks)},
+                        [&](const Terms& i) { return read(within, split(i, i[axis], kChunk - 1)); });
+  const Value* before = running(b, op, totals, axis);
+  return b.map(x->type, [&](const Terms& i) {
+    const Term chunk = floor_div(i[axis], kChunk), own = read(within, split(i, chunk, floor_mod(i[axis], kChunk)));
+    return select(gt(chunk, 0), read(before, with(i, axis, chunk - 1)) + own, own);
+  });
+}
+
+template <ReduceOp Op>
+void cumulative(Expansion& e) {
+  Value* x = e.input(0);
+  const int axis = resolve_axis(known_scalar(e, 1).as_int(), x->rank());
+  const bool reverse = flag(e, "reverse"), exclusive = flag(e, "exclusive");
+  const auto step = [&](const Terms& i) { return reverse ? x->shape()[axis] - 1 - i[axis] : i[axis]; };
+  Value* ordered = reverse ? e.map(x->type, [&](const Terms& i) { return read(x, with(i, axis, step(i))); }) : x;
+  Value* totals = running(e, Op, ordered, axis);
+  if (!reverse && !exclusive) return e.set_output(0, totals);
+  e.set_output(0, e.map(x->type, [&](const Terms& i) {
+    const Term last = step(i) - (exclusive ? 1 : 0);
+    return select(ge(last, 0), read(totals, with(i, axis, last)), Scalar::from_int(Op == ReduceOp::Prod, x->dtype()));
+  }));
+}
+
+void top_k(Expansion& e) {
+  Value* x = e.input(0);
+  const int axis = axis_of(e);
+  const int64_t length = x->shape()[axis];
+  const Shape shape = with(x->shape(), axis, in_range("'K'", known_scalar(e, 1).as_int(), 0, length));
+  const Sweep sort{.kind = Sweep::Kind::Sort, .op = flag(e, "largest") ? ReduceOp::Max : ReduceOp::Min};
+  Value* positions = swept(e, sort, {x}, axis, axis + 1, {DType::I64, shape});
+  e.set_output(0, e.map({x->dtype(), shape}, [&](const Terms& i) {
+    return read(x, with(i, axis, clamp(read(positions, i), 0, length - 1)));
+  }));
+  e.set_output(1, positions);
+}
+
+constexpr std::string_view kCumulative = "x:number axis:index -> y; exclusive=0 reverse=0";
+
+constexpr Definition kOps[] = {
+    {"CumSum", kCumulative, "The running sum along an axis.", cumulative<ReduceOp::Sum>},
+    {"CumProd", kCumulative, "The running product along an axis.", cumulative<ReduceOp::Prod>},
+    {"TopK", "X:number K:i64 -> Values? Indices?; axis=-1 largest=1 sorted=1",
+     "The K largest or smallest along an axis, always sorted. Ties keep their order, and NaN is the largest.", top_k},
+};
+
+}  // namespace
+
+void add_orderings(Registry& registry) { add_all(registry, kOps); }
+
+}  // namespace heddle::builtin
