@@ -1,5 +1,4 @@
 """Triton kernels for the emulator's tests. Running this file compiles them, with no GPU."""
-# mypy: ignore-errors
 
 import re
 from pathlib import Path

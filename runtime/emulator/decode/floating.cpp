@@ -13,7 +13,7 @@ using Operands = std::vector<Value>;
 using Compute = Value (*)(Decoder& d, const Operands& x, const Type& element);
 
 // A second type, as in add.f32.f16, is that of every operand but the last.
-const Type& take_leading_type(Decoder& d, const Type& type) {
+Type take_leading_type(Decoder& d, const Type& type) {
   if (d.last_type() == nullptr || type.name != "f32" || !is_among(d.mnemonic(), "add sub fma")) return type;
   d.need_capability(100);
   return d.take_type("f16 bf16");
@@ -21,7 +21,7 @@ const Type& take_leading_type(Decoder& d, const Type& type) {
 
 void decode_arithmetic(Decoder& d, std::string_view types, int operand_count, Compute compute) {
   const Type& type = d.take_type(types);
-  const Type& leading_type = take_leading_type(d, type);
+  const Type leading_type = take_leading_type(d, type);
   const Type& element = type.element();
   const Rounding rounding = take_rounding(d).value_or(Rounding::Nearest);
   if (element.bits == 16 && rounding != Rounding::Nearest) d.lacks();
@@ -127,7 +127,7 @@ Value extremum(Decoder& d, Value a, Value b) {
     const auto x_bits = std::bit_cast<Stored<T>>(x);
     const auto y_bits = std::bit_cast<Stored<T>>(y);
     const T of_equals = std::bit_cast<T>(kMaximum ? x_bits & y_bits : x_bits | y_bits);
-    return x == y ? of_equals : (kMaximum ? x > y : x < y) || y != y ? x : y;
+    return x == y ? of_equals : (kMaximum ? x > y : x < y) || std::isnan(y) ? x : y;
   };
   return d.map_float(choose, a, b);
 }
@@ -137,7 +137,8 @@ Value compute_extremum(Decoder& d, const Operands& x, const Type&) {
   Value result = x[0];
   for (size_t i = 1; i < x.size(); ++i) result = extremum<kMaximum>(d, result, x[i]);
   if (!kKeepsNan) return result;
-  for (const Value operand : x) result = d.map_float([](auto a, auto b) { return b == b ? a : b; }, result, operand);
+  for (const Value operand : x)
+    result = d.map_float([](auto a, auto b) { return std::isnan(b) ? b : a; }, result, operand);
   return result;
 }
 

@@ -1,6 +1,7 @@
 // Makes a handler from a function of one lane's operands.
 #pragma once
 
+#include <cmath>
 #include <type_traits>
 #include <utility>
 
@@ -33,7 +34,7 @@ template <class T>
 [[gnu::always_inline]] inline Stored<T> to_stored(T value) {
   if constexpr (std::is_same_v<T, float>) {
     // The only NaN that a GPU's single-precision arithmetic makes.
-    return value == value ? std::bit_cast<uint32_t>(value) : 0x7FFFFFFF;
+    return std::isnan(value) ? 0x7FFFFFFF : std::bit_cast<uint32_t>(value);
   } else if constexpr (std::is_same_v<T, double>) {
     return std::bit_cast<uint64_t>(value);
   } else {
