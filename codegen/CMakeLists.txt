@@ -1,5 +1,10 @@
 find_package(LLVM 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)
 
+# LLVM asks for the shared zstd, which the machine that we are copied to may not have.
+if(TARGET zstd::libzstd_shared AND zstd_STATIC_LIBRARY)
+  set_target_properties(zstd::libzstd_shared PROPERTIES IMPORTED_LOCATION ${zstd_STATIC_LIBRARY})
+endif()
+
 heddle_layer(codegen)
 
 # Static, so that the binary starts quickly and runs where there is no LLVM. LLVM names system libraries that none of
