@@ -26,6 +26,7 @@ python3-venv        Python 3.11 or later, with venv'
 test_packages='
 binutils            GNU Binutils
 graphviz            Graphviz
+groff-base          groff
 make                GNU Make
 pkgconf             pkg-config'
 package_packages='

@@ -34,7 +34,7 @@ heddle_tests(emulator runtime)
 heddle_tests(compiler compiler)
 heddle_tests(passes passes)
 heddle_tests(codegen codegen)
-heddle_tests(cli runtime)
+add_subdirectory(cli)
 
 # A sanitized library would need the sanitizers' runtime in the programs that use it.
 if(NOT HEDDLE_SANITIZE)

@@ -6,6 +6,7 @@
 #include "compiler/frontend/instantiate.h"
 #include "compiler/frontend/json_reader.h"
 #include "compiler/frontend/onnx/reader.h"
+#include "compiler/frontend/unknown_ops.h"
 #include "compiler/ops/custom/custom_ops.h"
 #include "runtime/support/text.h"
 
@@ -126,7 +127,10 @@ Definitions add_inputs(Builder& builder, const Document& document, const Binding
 }  // namespace
 
 Document read_document(const std::string& path, const std::vector<std::string>& includes) {
-  const Bytes bytes = read_file(path);
+  return read_document(read_file(path), path, includes);
+}
+
+Document read_document(const Bytes& bytes, const std::string& path, const std::vector<std::string>& includes) {
   const std::string name = path == "-" ? "<stdin>" : path;
   const bool is_onnx = path.ends_with(".onnx") || (!path.ends_with(".json") && looks_like_onnx(bytes));
   Document document = is_onnx ? parse_onnx(bytes, name) : parse_document(bytes.text(), name);
@@ -137,6 +141,7 @@ Document read_document(const std::string& path, const std::vector<std::string>& 
 Module build_module(const Document& document, const Bindings& bindings, Registry registry) {
   Module module{.registry = std::move(registry), .rules = document.rules, .scopes = document.scopes};
   add_custom_ops(module.registry, document.ops);
+  refuse_unknown_ops(document.nodes, module.registry);
   Builder builder(module.graph);
   Definitions defined = add_inputs(builder, document, bindings);
   for (const ConstantSpec& constant : document.constants) {

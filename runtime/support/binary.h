@@ -49,16 +49,21 @@ void append_bytes(std::string& bytes, const T& value) {
   bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
 }
 
-// Returns parse(read_file(path)), and names the file in errors that have no place.
+// Returns parse(), and names the file in errors that have no place.
 template <class Parse>
-auto parse_file(const std::string& path, Parse parse) {
-  const Bytes bytes = read_file(path);
+auto within_file(const std::string& path, Parse parse) {
   try {
-    return parse(bytes);
+    return parse();
   } catch (InputError& error) {
     if (!error.location) error.location = in_file(path);
     throw;
   }
+}
+
+template <class Parse>
+auto parse_file(const std::string& path, Parse parse) {
+  const Bytes bytes = read_file(path);
+  return within_file(path, [&] { return parse(bytes); });
 }
 
 }  // namespace heddle

@@ -6,6 +6,7 @@
 
 #include "compiler/frontend/onnx/fields.h"
 #include "compiler/frontend/onnx/values.h"
+#include "runtime/support/binary.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
@@ -267,16 +268,6 @@ class ModelReader {
   Document document_;
 };
 
-template <class Parse>
-auto within_file(const std::string& path, Parse parse) {
-  try {
-    return parse();
-  } catch (InputError& error) {
-    if (!error.location) error.location = in_file(path);
-    throw;
-  }
-}
-
 }  // namespace
 }  // namespace onnx
 
@@ -284,15 +275,17 @@ auto within_file(const std::string& path, Parse parse) {
 bool looks_like_onnx(const Bytes& bytes) { return bytes.text().starts_with(onnx::ModelProto::kIrVersion << 3); }
 
 Document parse_onnx(const Bytes& bytes, const std::string& path) {
-  return onnx::within_file(path, [&] { return onnx::ModelReader(bytes, path).read(); });
+  return within_file(path, [&] { return onnx::ModelReader(bytes, path).read(); });
 }
 
 NamedTensor parse_onnx_tensor(const Bytes& bytes, const std::string& path) {
-  return onnx::within_file(path, [&] {
+  return within_file(path, [&] {
     const onnx::Message tensor(bytes.text());
     return NamedTensor{std::string(tensor.text(onnx::TensorProto::kName)),
                        onnx::TensorReader(bytes, path).dense(tensor)};
   });
 }
+
+std::string serialize_onnx_tensor(const NamedTensor& tensor) { return onnx::tensor_proto(tensor); }
 
 }  // namespace heddle

@@ -16,5 +16,6 @@ Document parse_onnx(const Bytes& bytes, const std::string& path);
 
 // A TensorProto, which is what the .pb files of ONNX's test data hold. Its name may be empty.
 NamedTensor parse_onnx_tensor(const Bytes& bytes, const std::string& path);
+std::string serialize_onnx_tensor(const NamedTensor& tensor);
 
 }  // namespace heddle

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <optional>
 
+#include <protozero/pbf_writer.hpp>
+
 #include "compiler/frontend/onnx/fields.h"
 #include "compiler/ir/attribute.h"
 #include "runtime/support/error.h"
@@ -69,6 +71,20 @@ DType supported_dtype(int64_t code) {
     if (number == code) fail_input("its dtype is {}, which Heddle doesn't support", name);
   }
   fail_input("its dtype is number {}, which Heddle doesn't know", code);
+}
+
+std::string tensor_proto(const NamedTensor& named) {
+  const auto& [name, tensor] = named;
+  int code = 1;
+  while (dtype_from_onnx(code) != tensor.dtype()) ++code;
+  std::string bytes;
+  protozero::pbf_writer writer(bytes);
+  for (const int64_t dim : tensor.shape()) writer.add_int64(TensorProto::kDims, dim);
+  writer.add_int32(TensorProto::kDataType, code);
+  writer.add_string(TensorProto::kName, name);
+  if (tensor.type().bytes() > INT32_MAX) fail_input("{} is too large for a .pb file", to_string(tensor.type()));
+  writer.add_bytes(TensorProto::kRawData, tensor.bytes().text().data(), tensor.bytes().text().size());
+  return bytes;
 }
 
 Tensor TensorReader::dense(const Message& tensor) {

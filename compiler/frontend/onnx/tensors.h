@@ -12,6 +12,9 @@ namespace heddle::onnx {
 // From a TensorProto.DataType. One that Heddle lacks is an InputError that names it.
 DType supported_dtype(int64_t code);
 
+// The bytes of a TensorProto.
+std::string tensor_proto(const NamedTensor& named);
+
 class TensorReader {
  public:
   // The messages must view `file`. External data is looked for beside `path`.

@@ -1,0 +1,66 @@
+#include <algorithm>
+
+#include "cli/commands.h"
+#include "cli/profile.h"
+#include "cli/runner.h"
+#include "cli/terminal.h"
+#include "runtime/support/text.h"
+
+namespace heddle::cli {
+namespace {
+
+constexpr double kWarmupMilliseconds = 200;
+constexpr double kTimedMilliseconds = 1000;
+constexpr int64_t kLeastRuns = 3;
+constexpr int64_t kMostRuns = 100'000;
+constexpr int64_t kMostProfiledRuns = 25;
+
+// Times `count` steps, or without a count at least `least`, until the budget is spent.
+std::vector<double> time_steps(Runner& runner, std::optional<int64_t> count, int64_t least, double budget_ms) {
+  std::vector<double> times;
+  Progress progress("timing");
+  const Stopwatch total;
+  while (std::ssize(times) < count.value_or(least) ||
+         (!count && total.milliseconds() < budget_ms && std::ssize(times) < kMostRuns)) {
+    const Stopwatch watch;
+    runner.step();
+    times.push_back(watch.milliseconds());
+    if (times.size() <= count.value_or(least)) progress.update(std::ssize(times), count.value_or(least));
+  }
+  return times;
+}
+
+}  // namespace
+
+Outcome bench_command(const Options& options) {
+  Runner runner(options);
+  const bool needs_spans = options.profile || !options.trace.empty();
+  Session* session = needs_spans ? &runner.session(options.profile ? "--profile" : "--trace") : nullptr;
+  time_steps(runner, options.warmup, 1, kWarmupMilliseconds);
+  const std::vector<double> times = time_steps(runner, options.runs, kLeastRuns, kTimedMilliseconds);
+
+  std::vector<std::vector<Span>> steps;
+  while (session && std::ssize(steps) < std::min(std::ssize(times), kMostProfiledRuns)) {
+    steps.push_back(session->profile_step());
+  }
+  if (!options.trace.empty()) write_file(options.trace, trace_json(session->program(), steps.back()));
+  const Profile profile = options.profile ? make_profile(session->program(), steps) : Profile();
+
+  const std::string device = name_of(runner.device());
+  const auto [least, most] = std::ranges::minmax(times);
+  if (options.json) {
+    print(fmt::format(R"({{"device": "{}", "runs": {}, "median_ms": {:.6g}, "min_ms": {:.6g}, "max_ms": {:.6g}, )"
+                      R"("compile_ms": {:.6g}, "load_ms": {:.6g}{}}})"
+                      "\n",
+                      device, times.size(), median(times), least, most, runner.compile_ms(), runner.load_ms(),
+                      options.profile ? R"(, "profile": )" + profile_json(profile) : ""));
+    return Outcome::Success;
+  }
+  if (options.profile) print(profile_table(profile) + "\n");
+  print(fmt::format("{}: median {:.3f} ms, from {:.3f} to {:.3f} over {}; compiled in {:.0f} ms, loaded in {:.0f} ms\n",
+                    device, median(times), least, most, plural(times.size(), "step"), runner.compile_ms(),
+                    runner.load_ms()));
+  return Outcome::Success;
+}
+
+}  // namespace heddle::cli

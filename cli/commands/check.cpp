@@ -1,0 +1,74 @@
+#include "cli/commands.h"
+#include "cli/compilation.h"
+#include "cli/inputs.h"
+#include "cli/terminal.h"
+#include "runtime/support/escape.h"
+#include "runtime/support/text.h"
+
+namespace heddle::cli {
+namespace {
+
+std::string summary(const Graph& graph, const RuleReport& report, bool json) {
+  if (!json) {
+    return join(graph.outputs(), "", [](const Output& output) {
+      return fmt::format("{}: {}\n", printable(output.name), to_string(output.value->type));
+    });
+  }
+  const std::string outputs = join(graph.outputs(), ", ", [](const Output& output) {
+    return fmt::format(R"({}: "{}")", json_string(output.name), to_string(output.value->type));
+  });
+  const std::string rules = join(report.counts, ", ", [](const RuleCount& count) {
+    return fmt::format("{}: {}", json_string(count.name), count.fired);
+  });
+  return fmt::format("{{\"outputs\": {{{}}}, \"rules\": {{{}}}}}\n", outputs, rules);
+}
+
+std::string remarks_text(const std::vector<RuleRemark>& remarks) {
+  return join(remarks, "", [](const RuleRemark& remark) { return to_string(remark); });
+}
+
+std::string explain_rule(const std::string& name, const RuleReport& report) {
+  return remarks_text(report.firings) + remarks_text(report.near_misses) +
+         fmt::format("rule {} fired {}, with {} near {}\n", quote(name), plural(report.firings.size(), "time"),
+                     report.near_misses.size(), report.near_misses.size() == 1 ? "miss" : "misses");
+}
+
+std::string explain_fusion(Module& module, const Options& options) {
+  std::string text;
+  run_passes(module, chosen_target(options), options, [&](const FusionRefusal& refusal) {
+    const Location& place = refusal.producer.location;
+    text += fmt::format("{}{}{} is not fused into {}: {}\n", to_string(place), place ? ": " : "",
+                        refusal.producer.label, refusal.consumer.label, refusal.reason);
+  });
+  size_t kernels = 0;
+  for (const Node* node : module.graph.nodes()) kernels += node->as<KernelCall>() ? 1 : 0;
+  return text + fmt::format("the graph became {}\n", plural(kernels, "kernel"));
+}
+
+}  // namespace
+
+Outcome check_command(const Options& options) {
+  const Document document = read_graph(options);
+  const std::vector<NamedTensor> inputs = read_inputs(options.inputs, document.inputs, options.cast);
+  Module module = make_module(document, options, inputs);
+  const bool of_fusion = options.explain == "fusion";
+  const RuleReport report = run_rules(module, options,
+                                      {.explain = of_fusion ? "" : options.explain,
+                                       .verify = options.verify_rules,
+                                       .inputs = inputs,
+                                       .seed = static_cast<uint64_t>(options.random.value_or(0))});
+  print(summary(module.graph, report, options.json));
+
+  // With --json, standard output is the one object.
+  const auto say = options.json ? log : print;
+  if (!options.explain.empty())
+    say(of_fusion ? explain_fusion(module, options) : explain_rule(options.explain, report));
+  if (!report.counterexamples.empty()) {
+    say(remarks_text(report.counterexamples));
+    return Outcome::Failure;
+  }
+  if (options.verify_rules) say(fmt::format("verified {}\n", plural(report.verified, "rewrite")));
+  return Outcome::Success;
+}
+
+}  // namespace heddle::cli

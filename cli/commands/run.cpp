@@ -1,0 +1,95 @@
+#include <set>
+
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "cli/inputs.h"
+#include "cli/outputs.h"
+#include "cli/runner.h"
+#include "cli/terminal.h"
+#include "runtime/support/escape.h"
+#include "runtime/support/text.h"
+#include "runtime/tensor/npy.h"
+#include "runtime/tensor/print.h"
+#include "runtime/tensor/safetensors.h"
+
+namespace heddle::cli {
+namespace {
+
+std::string stats_text(const Session& session) {
+  int64_t launches = 0;
+  std::set<int32_t> kernels;
+  for (const Instruction& instruction : session.program().step) {
+    if (const auto* launch = std::get_if<Launch>(&instruction.action)) {
+      ++launches;
+      kernels.insert(launch->kernel);
+    }
+  }
+  std::string text = fmt::format(R"({{"launches": {}, "kernels": {}, "arena_bytes": {}, )", launches, kernels.size(),
+                                 session.program().arena_bytes);
+  // A program runs on one device, so it has no collectives.
+  text += R"("collectives": {"all_reduce": 0, "all_gather": 0, "reduce_scatter": 0, "all_to_all": 0})";
+  if (const std::optional<MemoryCounts> counts = session.memory_counts()) {
+    text += fmt::format(R"(, "global_bytes_read": {}, "global_bytes_written": {}, "bank_conflicts": {})",
+                        counts->global_bytes_read, counts->global_bytes_written, counts->bank_conflicts);
+  }
+  return text + "}\n";
+}
+
+std::vector<NamedTensor> read_expected(const std::string& path, const std::vector<NamedTensor>& outputs) {
+  if (path.ends_with(".safetensors")) return read_safetensors(path).tensors;
+  if (access((path + "/.").c_str(), F_OK) != 0) {
+    fail_input("--expect: expected a folder or a .safetensors file, found {}", quote(path));
+  }
+  std::vector<NamedTensor> expected;
+  for (const NamedTensor& output : outputs) {
+    const std::string file = tensor_path(path, output.name);
+    if (access(file.c_str(), F_OK) == 0) expected.push_back({output.name, read_npy(file)});
+  }
+  return expected;
+}
+
+Outcome compare_outputs(const std::vector<NamedTensor>& outputs, const Options& options) {
+  const std::vector<NamedTensor> all_expected = read_expected(options.expect, outputs);
+  Outcome outcome = Outcome::Success;
+  for (const auto& [name, actual] : outputs) {
+    const Tensor* expected = find_tensor(all_expected, name);
+    const Tolerance tolerance = chosen_tolerance(options, default_tolerance(actual.dtype()));
+    if (const auto difference =
+            expected ? find_difference(actual, *expected, tolerance) : "nothing is expected of it") {
+      log(render(Error(fmt::format("output {}: {}", quote(name), *difference), in_file(options.expect)),
+                 has_colour(Stream::Error)));
+      outcome = Outcome::Failure;
+    } else if (options.verbose) {
+      const Comparison comparison = compare(actual, *expected, tolerance);
+      log(fmt::format("output {} matches: the largest error is {:.2g}, and the relative L2 error {:.2g}\n", quote(name),
+                      comparison.max_error, comparison.relative_l2));
+    }
+  }
+  return outcome;
+}
+
+}  // namespace
+
+Outcome run_command(const Options& options) {
+  Runner runner(options);
+  const Session* measured = options.stats.empty() ? nullptr : &runner.session("--stats");
+  const Stopwatch watch;
+  runner.step();
+  if (options.verbose) log(fmt::format("{:9.1f} ms  run on {}\n", watch.milliseconds(), name_of(runner.device())));
+  const std::vector<NamedTensor> outputs = runner.outputs();
+
+  // The comparison comes first, since -o may name the same place.
+  const Outcome outcome = options.expect.empty() ? Outcome::Success : compare_outputs(outputs, options);
+  if (measured) write_file(options.stats, stats_text(*measured));
+  if (!options.output.empty() && options.output != "-") {
+    write_outputs(options.output, outputs);
+  } else if (options.stats != "-") {
+    for (const auto& [name, tensor] : outputs) {
+      print(fmt::format("{}: {}\n{}\n", printable(name), to_string(tensor.type()), format_tensor(tensor)));
+    }
+  }
+  return outcome;
+}
+
+}  // namespace heddle::cli

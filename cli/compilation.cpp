@@ -1,0 +1,111 @@
+#include "cli/compilation.h"
+
+#include "cli/arguments.h"
+#include "cli/inputs.h"
+#include "cli/terminal.h"
+#include "compiler/ir/printer.h"
+#include "runtime/program/file.h"
+#include "runtime/support/text.h"
+
+namespace heddle::cli {
+namespace {
+
+void log_time(const Options& options, std::string_view what, double milliseconds) {
+  if (options.verbose) log(fmt::format("{:9.1f} ms  {}\n", milliseconds, what));
+}
+
+void log_graph(const Options& options, std::string_view pass, const Graph& graph) {
+  if (options.print_passes) log(fmt::format("// after {}\n{}\n", pass, to_string(graph)));
+}
+
+std::map<std::string, int64_t> parse_dims(const std::vector<std::string>& arguments) {
+  std::map<std::string, int64_t> dims;
+  for (const std::string& argument : arguments) {
+    const size_t equals = argument.rfind('=');
+    if (equals == std::string::npos) fail_input("--dim: expected NAME=N, found {}", quote(argument));
+    const std::string name = argument.substr(0, equals);
+    dims[name] = parse_integer(argument.substr(equals + 1), "--dim " + name);
+  }
+  return dims;
+}
+
+CodegenOptions codegen_options(const Options& options, Progress& progress) {
+  return {.threads = static_cast<int>(options.threads.value_or(0)),
+          .cache_folder = options.no_cache ? "" : default_cache_folder(),
+          .schedule = options.schedule,
+          .on_progress = [&](int done, int total) { progress.update(done, total); },
+          .on_timing = [&](std::string_view what, double milliseconds) { log_time(options, what, milliseconds); }};
+}
+
+}  // namespace
+
+Document read_graph(const Options& options) {
+  const Stopwatch watch;
+  const std::string& path = options.operands[0];
+  const Bytes bytes = read_file(path);
+  if (is_program(bytes))
+    fail_input(in_file(path), "expected a graph, found a compiled program, which run and bench take");
+  Document document = read_document(bytes, path, options.includes);
+  log_time(options, "read", watch.milliseconds());
+  return document;
+}
+
+Module make_module(const Document& document, const Options& options, std::vector<NamedTensor> inputs) {
+  const Stopwatch watch;
+  Module module = build_module(document, {.dims = parse_dims(options.dims),
+                                          .inputs = std::move(inputs),
+                                          .constants = read_inputs(options.constants, document.inputs, options.cast)});
+  log_time(options, "infer types", watch.milliseconds());
+  log_graph(options, "reading", module.graph);
+  return module;
+}
+
+RuleReport run_rules(Module& module, const Options& options, RuleOptions more) {
+  const Stopwatch watch;
+  more.disabled = options.disabled_rules;
+  RuleReport report = apply_rules(module, more);
+  log_time(options, "apply rules", watch.milliseconds());
+  log_graph(options, "rules", module.graph);
+  return report;
+}
+
+void run_passes(Module& module, const Target& target, const Options& options,
+                std::function<void(const FusionRefusal&)> on_refusal) {
+  const auto after_pass = [&](std::string_view pass, double milliseconds, const Graph& graph) {
+    log_time(options, pass, milliseconds);
+    log_graph(options, pass, graph);
+  };
+  lower_to_kernels(module.graph, {.target = target,
+                                  .precision = parse_precision(options.precision.empty() ? "f32" : options.precision),
+                                  .scopes = module.scopes,
+                                  .fuse = options.optimization != 0,
+                                  .after_pass = after_pass,
+                                  .on_refusal = std::move(on_refusal)});
+}
+
+Program make_program(const Graph& graph, const Target& target, const Options& options) {
+  Progress progress("compiling");
+  return generate(graph, target, codegen_options(options, progress));
+}
+
+std::string make_text(const Graph& graph, const Target& target, CodeStage stage, const Options& options) {
+  Progress progress("compiling");
+  return generate_text(graph, target, stage, codegen_options(options, progress));
+}
+
+Device chosen_device(const Options& options) {
+  return find_device(options.devices.empty() ? "auto" : options.devices.back(),
+                     static_cast<int>(options.threads.value_or(0)));
+}
+
+Target target_of(const Device& device) {
+  return parse_target(device.kind == DeviceKind::Cpu ? "cpu" : device.architecture);
+}
+
+Target chosen_target(const Options& options) {
+  if (!options.target.empty()) return parse_target(options.target);
+  if (options.devices.empty() || options.devices.back() == "ref") return parse_target("sm_90a");
+  return target_of(chosen_device(options));
+}
+
+}  // namespace heddle::cli

@@ -1,0 +1,16 @@
+// What a command tells Make and Ninja about the files that it read.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace heddle::cli {
+
+// A rule for the target, and an empty one for each source so that deleting it doesn't stop the build. A path that Make
+// can't spell is an InputError.
+std::string depfile_text(const std::string& target, const std::vector<std::string>& sources);
+
+// Throws an InputError if writing to the path would replace one of the sources.
+void protect_sources(const std::string& path, const std::vector<std::string>& sources);
+
+}  // namespace heddle::cli

@@ -1,0 +1,91 @@
+#include "cli/flags.h"
+
+#include <algorithm>
+
+#include "runtime/support/error.h"
+#include "runtime/support/split.h"
+
+namespace heddle::cli {
+namespace {
+
+constexpr int64_t kMaxThreads = 1024;
+constexpr int64_t kMaxCount = 100'000'000;
+
+// clang-format off
+constexpr Flag kFlags[] = {
+    {"--help", "-h", "", &Options::help, "Show this help."},
+    {"--verbose", "-v", "", &Options::verbose, "Say what is done and how long it takes, on standard error."},
+    {"--output", "-o", "PATH", &Options::output, "Where to write the result; - is standard output."},
+    {"--json", "", "", &Options::json, "Print the result as JSON."},
+
+    {"--device", "", "DEVICE", &Options::devices,
+     "auto, cuda[:N], emu[:ARCH], cpu or ref. auto is cuda if there is a GPU, else cpu.",
+     "auto cuda emu cpu ref", "HEDDLE_DEVICE"},
+    {"--include", "", "FILE", &Options::includes, "Add the ops and rules of a file. Repeatable."},
+    {"--dim", "", "NAME=N", &Options::dims, "Give a named dim its value. Repeatable."},
+    {"--const", "", "NAME=FILE", &Options::constants,
+     "Make an input a constant, so that shapes may depend on it. Repeatable."},
+    {"--precision", "", "DTYPE", &Options::precision,
+     "What f32 matrix products may round their operands to: f32 (the default), tf32, f16 or bf16.",
+     "f32 tf32 f16 bf16", "HEDDLE_PRECISION"},
+    {"--threads", "", "N", &Options::threads, "Threads for compiling and running. By default, one for each core.",
+     "", "HEDDLE_THREADS", 1, kMaxThreads},
+    {"--disable-rule", "", "NAME", &Options::disabled_rules, "Don't apply this rule. Repeatable."},
+    {"-O", "", "LEVEL", &Options::optimization, "-O0 turns fusion off.", "0 1", "", 0, 3},
+    {"--schedule", "", "CONFIG", &Options::schedule, "Force a schedule config, written as --emit loops prints it."},
+    {"--no-cache", "", "", &Options::no_cache, "Neither read nor write the kernel cache."},
+    {"--print-passes", "", "", &Options::print_passes, "Print the IR after each pass, on standard error."},
+
+    {"--target", "", "TARGET", &Options::target,
+     "sm_90a (the default), sm_80 or later, cpu (this one), cpu:avx2 or cpu:avx512.",
+     "sm_80 sm_86 sm_89 sm_90 sm_90a cpu cpu:avx2 cpu:avx512"},
+    {"--emit", "", "STAGE", &Options::emit,
+     "graph, ir, kernels, loops, llvm, ptx, cubin, asm, plan, dot, svg or program. By default the output's extension "
+     "chooses, else program.",
+     "graph ir kernels loops llvm ptx cubin asm plan dot svg program"},
+    {"--depfile", "", "FILE", &Options::depfile, "List the files that were read, for Make or Ninja."},
+
+    {"--input", "-i", "[NAME=]FILE", &Options::inputs,
+     "An input: NAME=FILE (.npy, .pb, .json), NAME='[1,2]', or a .safetensors or .npz file of several. Repeatable."},
+    {"--random", "", "SEED", &Options::random, "Fill the other inputs: floats from [-1, 1), integers with 0 or 1."},
+    {"--cast", "", "", &Options::cast, "Convert inputs to the dtypes that the graph declares."},
+    {"--expect", "", "PATH", &Options::expect, "Compare the outputs with those that -o wrote to this folder or file."},
+    {"--rtol", "", "X", &Options::rtol, "The relative tolerance: by default 1e-4, or 1e-2 for f16 and bf16."},
+    {"--atol", "", "X", &Options::atol, "The absolute tolerance: by default 1e-5, or 1e-2 for f16 and bf16."},
+    {"--stats", "", "FILE", &Options::stats, "Write a step's launches and memory use as JSON."},
+
+    {"--explain", "", "RULE", &Options::explain,
+     "Say where a rule fired and why each near miss failed; or, for 'fusion', why kernels were not merged.", "fusion"},
+    {"--verify-rules", "", "", &Options::verify_rules, "Test that each rewrite keeps the values."},
+
+    {"--runs", "", "N", &Options::runs, "How many steps to time. By default, as many as fit in a second.", "", "", 1,
+     kMaxCount},
+    {"--warmup", "", "N", &Options::warmup, "How many steps to run first, untimed.", "", "", 0, kMaxCount},
+    {"--profile", "", "", &Options::profile, "Show each kernel's time, bytes, FLOPs and nodes."},
+    {"--trace", "", "FILE", &Options::trace, "Write one step as a trace that Perfetto opens."},
+
+    {"--update", "", "", &Options::update, "Rewrite the expected files that differ, taking values from ref."},
+    {"--junit", "", "FILE", &Options::junit, "Write the results as JUnit XML."},
+    {"--jobs", "-j", "N", &Options::jobs, "How many cases to run at once. By default, one for each core.", "", "", 1,
+     kMaxThreads},
+    {"--timeout", "", "SECONDS", &Options::timeout, "Fail a case that takes longer.", "", "", 1, kMaxCount},
+    {"--known-failures", "", "FILE", &Options::known_failures, "A list of cases that must fail, each with its reason."},
+    {"--check-spills", "", "", &Options::check_spills, "Fail if ptxas rejects a GPU kernel or spills its registers."},
+
+    {"--man", "", "", &Options::man, "Print the manual page."},
+    {"--bash", "", "", &Options::bash, "Print the completion script for bash."},
+};
+// clang-format on
+
+}  // namespace
+
+std::vector<const Flag*> flags_named(std::string_view names) {
+  std::vector<const Flag*> flags;
+  for (const std::string_view name : split(names, ' ')) {
+    flags.push_back(std::ranges::find(kFlags, name, &Flag::name));
+    HEDDLE_ASSERT(flags.back() != std::end(kFlags));
+  }
+  return flags;
+}
+
+}  // namespace heddle::cli

@@ -1,0 +1,186 @@
+#include "cli/golden/trial.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "cli/golden/diff.h"
+#include "cli/inputs.h"
+#include "cli/outputs.h"
+#include "cli/runner.h"
+#include "cli/tools.h"
+#include "compiler/ir/printer.h"
+#include "runtime/support/escape.h"
+#include "runtime/support/text.h"
+
+namespace heddle::cli {
+namespace {
+
+constexpr const char* kExpectedIr = "expected.ir";
+constexpr const char* kExpectedPtx = "expected.ptx";
+
+// Something that differs from its file. `repair` makes the file agree, if a file can.
+struct Difference {
+  std::string path, text;
+  std::function<void()> repair;
+};
+
+class Trial {
+ public:
+  Trial(Case found, const std::string& device) : case_(std::move(found)), options_(case_.options) {
+    options_.devices = {device};
+    document_ = read_graph(options_);
+  }
+
+  std::vector<Difference> run() {
+    for (const DataSet& set : case_.data_sets) {
+      std::vector<NamedTensor> inputs = read_inputs(options_.inputs, document_.inputs, options_.cast);
+      for (NamedTensor& input : set.read_inputs(document_.inputs, options_.cast)) {
+        if (!find_tensor(inputs, input.name)) inputs.push_back(std::move(input));
+      }
+      if (&set == &case_.data_sets.front()) compare_stages(inputs);
+      Runner runner(document_, inputs, options_);
+      runner.step();
+      compare_outputs(set, runner.outputs());
+      if (options_.check_spills && !runner.device().architecture.empty()) {
+        assemble(ptx_for(target_of(runner.device()), inputs), runner.device().architecture, Spills::Refuse);
+      }
+    }
+    return std::move(differences_);
+  }
+
+ private:
+  std::string ptx_for(const Target& target, const std::vector<NamedTensor>& inputs) const {
+    Module module = make_module(document_, options_, inputs);
+    run_rules(module, options_);
+    run_passes(module, target, options_);
+    return make_text(module.graph, target, CodeStage::Assembly, options_);
+  }
+
+  // These don't depend on the device, so even on ref the rules are applied and counted.
+  void compare_stages(const std::vector<NamedTensor>& inputs) {
+    if (!document_.rules.empty() || !case_.rules.empty() || file_exists(kExpectedIr)) {
+      Module module = make_module(document_, options_, inputs);
+      compare_counts(run_rules(module, options_).counts);
+      if (file_exists(kExpectedIr)) compare_text(kExpectedIr, to_string(module.graph));
+    }
+    if (file_exists(kExpectedPtx))
+      compare_text(kExpectedPtx, ptx_for(chosen_target({.target = options_.target}), inputs));
+  }
+
+  void compare_counts(const std::vector<RuleCount>& counts) {
+    for (const auto& [name, expected] : case_.rules) {
+      const auto count = std::ranges::find(counts, name, &RuleCount::name);
+      if (count == counts.end()) {
+        differences_.push_back({"case.json", fmt::format("there is no rule named {}\n", quote(name))});
+      } else if (count->fired != expected) {
+        differences_.push_back({"case.json", fmt::format("rule {}: expected it to fire {}, found {}\n", quote(name),
+                                                         plural(expected, "time"), count->fired)});
+      }
+    }
+  }
+
+  void compare_text(const std::string& path, const std::string& actual) {
+    const std::string diff = unified_diff(read_file(path).text(), actual, path, "actual");
+    if (!diff.empty()) differences_.push_back({path, "the text differs\n" + diff, [=] { write_file(path, actual); }});
+  }
+
+  void compare_outputs(const DataSet& set, const std::vector<NamedTensor>& outputs) {
+    std::vector<std::string> unused = set.expected_paths();
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const NamedTensor& output = outputs[i];
+      const std::string path = set.expected_path(i, output.name);
+      std::erase(unused, path);
+      if (const std::optional<std::string> difference = difference_from(set, path, output.tensor)) {
+        differences_.push_back({path, fmt::format("output {}: {}\n", quote(output.name), *difference),
+                                [=] { set.write_expected(path, output); }});
+      }
+    }
+    for (const std::string& path : unused) {
+      differences_.push_back({path, "the graph has no such output\n", [=] { std::remove(path.c_str()); }});
+    }
+  }
+
+  // A file that can't be read is a difference like any other: --update replaces it, and it is not the graph's refusal.
+  std::optional<std::string> difference_from(const DataSet& set, const std::string& path, const Tensor& actual) const {
+    try {
+      const std::optional<Tensor> expected = set.read_expected(path);
+      if (!expected) return "the file is missing; --update writes it";
+      return find_difference(actual, *expected, chosen_tolerance(options_, set.default_tolerance(actual.dtype())));
+    } catch (const InputError& error) {
+      return error.message;
+    }
+  }
+
+  Case case_;
+  Options options_;
+  Document document_;
+  std::vector<Difference> differences_;
+};
+
+Result differed(std::string text) {
+  std::string summary = text.substr(0, text.find('\n'));
+  return {Verdict::Differed, std::move(text), std::move(summary)};
+}
+
+// The quoted source lines are left out, since they would supply most words by themselves.
+Result judge_refusal(const Error& error, const std::vector<std::string>& words) {
+  std::string said = fmt::format("{}: {}\n", to_string(error.location), error.message);
+  for (const Note& note : error.notes) said += fmt::format("{}: {}\n", to_string(note.location), note.message);
+  for (const std::string& word : words) {
+    if (said.find(word) == std::string::npos) {
+      return differed(fmt::format("expected an error with {}, found this one:\n{}", quote(word), render(error)));
+    }
+  }
+  return {};
+}
+
+Result expect_refusal(const Case& found, const std::string& device) {
+  try {
+    Trial(found, device).run();
+  } catch (const InputError& error) {
+    return judge_refusal(error, *found.error);
+  } catch (const RunError& error) {
+    return judge_refusal(error, *found.error);
+  }
+  return differed(fmt::format("expected an error with {}, but the graph ran\n", join(*found.error, ", ", quote)));
+}
+
+}  // namespace
+
+Result try_case(const std::string& folder, const std::string& device, const Options& options) {
+  const Case found = enter_case(folder, options);
+  if (!found.allows(device))
+    return {.verdict = Verdict::Skipped, .summary = "it runs only on " + join(found.devices, ", ")};
+  if (found.error) return expect_refusal(found, device);
+  const std::vector<Difference> differences = Trial(found, device).run();
+  if (differences.empty()) return {};
+  return differed(
+      join(differences, "", [](const Difference& item) { return printable(item.path) + ": " + item.text; }));
+}
+
+Result update_case(const std::string& folder, const std::vector<std::string>& devices, const Options& options) {
+  const Case found = enter_case(folder, options);
+  std::vector<std::string> candidates = {"ref"};
+  candidates.insert(candidates.end(), devices.begin(), devices.end());
+  std::erase_if(candidates, [&](const std::string& device) { return !found.allows(device); });
+  if (found.error || candidates.empty()) return {};
+
+  std::vector<Difference> differences;
+  try {
+    differences = Trial(found, candidates[0]).run();
+  } catch (const InputError&) {
+    // ref refuses an op that has only a kernel.
+    if (candidates[0] != "ref" || candidates.size() == 1) throw;
+    differences = Trial(found, candidates[1]).run();
+  }
+  Result result;
+  for (const auto& [path, text, repair] : differences) {
+    if (!repair) continue;
+    repair();
+    result.text +=
+        fmt::format("{} {}/{}\n", file_exists(path) ? "updated" : "removed", printable(folder), printable(path));
+  }
+  return result;
+}
+
+}  // namespace heddle::cli

@@ -1,0 +1,47 @@
+// Everything that a command line can say. flags.cpp gives each member its flag and its meaning.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace heddle::cli {
+
+struct Options {
+  std::vector<std::string> operands;
+  std::string output;
+  bool help = false, verbose = false, json = false;
+
+  // Compiling.
+  std::vector<std::string> devices, includes, dims, constants, disabled_rules;
+  std::string precision, schedule, target, emit, depfile;
+  std::optional<int64_t> threads, optimization;
+  bool no_cache = false, print_passes = false;
+
+  // Running.
+  std::vector<std::string> inputs;
+  std::optional<int64_t> random;
+  bool cast = false;
+  std::string expect, stats;
+  std::optional<double> rtol, atol;
+
+  // check
+  std::string explain;
+  bool verify_rules = false;
+
+  // bench
+  std::optional<int64_t> runs, warmup;
+  bool profile = false;
+  std::string trace;
+
+  // test
+  bool update = false, check_spills = false;
+  std::string junit, known_failures;
+  std::optional<int64_t> jobs, timeout;
+
+  // help
+  bool man = false, bash = false;
+};
+
+}  // namespace heddle::cli

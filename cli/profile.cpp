@@ -1,0 +1,107 @@
+#include "cli/profile.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include <fmt/core.h>
+
+#include "cli/terminal.h"
+#include "runtime/program/inspect.h"
+#include "runtime/support/escape.h"
+#include "runtime/support/limits.h"
+#include "runtime/support/text.h"
+
+namespace heddle::cli {
+namespace {
+
+std::string kernel_name(const Program& program, const Instruction& instruction) {
+  const auto* launch = std::get_if<Launch>(&instruction.action);
+  return launch ? program.kernels[launch->kernel].entry : "copy";
+}
+
+// The sizes of its buffers, which is the traffic if it touches each element once.
+int64_t bytes_of(const Instruction& instruction) {
+  int64_t bytes = 0;
+  for (const SliceUse& use : slices_of(instruction)) bytes += use.slice.bytes;
+  return bytes;
+}
+
+std::string some_nodes(const std::vector<std::string>& nodes) {
+  constexpr size_t kWidth = 60;
+  std::string text;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (i > 0 && text.size() + nodes[i].size() > kWidth) return fmt::format("{} and {} more", text, nodes.size() - i);
+    text += (i > 0 ? ", " : "") + printable(nodes[i]);
+  }
+  return text;
+}
+
+}  // namespace
+
+Profile make_profile(const Program& program, const std::vector<std::vector<Span>>& steps) {
+  std::map<std::string, ProfileRow> rows;
+  for (size_t i = 0; i < program.step.size(); ++i) {
+    const Instruction& instruction = program.step[i];
+    std::vector<double> times;
+    for (const std::vector<Span>& step : steps) times.push_back(step[i].duration_ms);
+    const std::string name = kernel_name(program, instruction);
+    ProfileRow& row = rows.try_emplace(name, ProfileRow{name}).first->second;
+    ++row.launches;
+    row.milliseconds += median(std::move(times));
+    row.bytes += bytes_of(instruction);
+    row.flops += instruction.flops;
+    row.nodes.insert(row.nodes.end(), instruction.nodes.begin(), instruction.nodes.end());
+  }
+  Profile profile;
+  for (auto& [name, row] : rows) profile.push_back(std::move(row));
+  std::ranges::sort(profile, std::greater(),
+                    [](const ProfileRow& row) { return std::tie(row.milliseconds, row.kernel); });
+  return profile;
+}
+
+std::string profile_table(const Profile& profile) {
+  constexpr double kTick = 1e-6;  // The clock's, in milliseconds.
+  double total = kTick;
+  for (const ProfileRow& row : profile) total += row.milliseconds;
+  std::vector<std::vector<std::string>> cells = {
+      {"kernel", "launches", "ms", "share", "bytes", "GB/s", "MFLOP", "GFLOP/s", "nodes"}};
+  for (const auto& [kernel, launches, milliseconds, bytes, flops, nodes] : profile) {
+    const auto rate = [&](int64_t count) { return fmt::format("{:.1f}", count / std::max(milliseconds, kTick) / 1e6); };
+    cells.push_back({printable(kernel), std::to_string(launches), fmt::format("{:.3f}", milliseconds),
+                     fmt::format("{:.1f}%", 100 * milliseconds / total), format_size(bytes), rate(bytes),
+                     fmt::format("{:.2f}", flops / 1e6), rate(flops), some_nodes(nodes)});
+  }
+  return table(cells, "lrrrrrrrl");
+}
+
+std::string profile_json(const Profile& profile) {
+  const auto show = [](const ProfileRow& row) {
+    return fmt::format(R"({{"kernel": {}, "launches": {}, "ms": {:.6g}, "bytes": {}, "flops": {}, "nodes": [{}]}})",
+                       json_string(row.kernel), row.launches, row.milliseconds, row.bytes, row.flops,
+                       join(row.nodes, ", ", json_string));
+  };
+  return "[" + join(profile, ", ", show) + "]";
+}
+
+std::string trace_json(const Program& program, std::span<const Span> step) {
+  std::vector<std::string> events = {
+      fmt::format(R"({{"name": "process_name", "ph": "M", "pid": 1, "tid": 1, "args": {{"name": {}}}}})",
+                  json_string(program.target))};
+  for (size_t i = 0; i < step.size(); ++i) {
+    const Instruction& instruction = program.step[i];
+    events.push_back(fmt::format(R"({{"name": {}, "ph": "X", "pid": 1, "tid": 1, "ts": {:.3f}, "dur": {:.3f}, )"
+                                 R"("args": {{"bytes": {}, "flops": {}, "nodes": [{}]}}}})",
+                                 json_string(kernel_name(program, instruction)), step[i].start_ms * 1000,
+                                 step[i].duration_ms * 1000, bytes_of(instruction), instruction.flops,
+                                 join(instruction.nodes, ", ", json_string)));
+  }
+  return "{\"traceEvents\": [\n" + join(events, ",\n") + "\n]}\n";
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+}  // namespace heddle::cli

@@ -1,0 +1,95 @@
+#include "cli/terminal.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+#include <utility>
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "runtime/support/files.h"
+
+namespace heddle::cli {
+namespace {
+
+bool bar_is_allowed = true;
+bool bar_is_shown = false;
+
+void write_error(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
+void erase_bar() {
+  if (std::exchange(bar_is_shown, false)) write_error("\r\033[K");
+}
+
+bool takes_escapes(Stream stream) {
+  const char* kind = std::getenv("TERM");
+  return is_terminal(stream) && !(kind && std::string_view(kind) == "dumb");
+}
+
+int64_t now_ns() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
+}  // namespace
+
+bool is_terminal(Stream stream) { return isatty(static_cast<int>(stream)) != 0; }
+
+bool has_colour(Stream stream) {
+  const char* refusal = std::getenv("NO_COLOR");
+  return takes_escapes(stream) && !(refusal && *refusal);
+}
+
+std::string painted(std::string_view text, Colour colour) {
+  if (!has_colour(Stream::Output)) return std::string(text);
+  return fmt::format("\033[1;{}m{}\033[0m", static_cast<int>(colour), text);
+}
+
+void print(std::string_view text) {
+  erase_bar();
+  write_file("-", text);
+}
+
+void log(std::string_view text) {
+  erase_bar();
+  write_error(text);
+}
+
+std::string table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment) {
+  std::vector<size_t> widths(alignment.size());
+  for (const auto& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) {
+      const std::string padding(widths[i] - row[i].size(), ' ');
+      line += (alignment[i] == 'r' ? padding + row[i] : row[i] + padding) + "  ";
+    }
+    text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
+  }
+  return text;
+}
+
+Stopwatch::Stopwatch() : start_ns_(now_ns()) {}
+
+double Stopwatch::milliseconds() const { return static_cast<double>(now_ns() - start_ns_) / 1e6; }
+
+Progress::~Progress() { erase_bar(); }
+
+void Progress::update(int64_t done, int64_t total) {
+  constexpr double kQuietMilliseconds = 300;
+  constexpr int64_t kWidth = 30;
+  if (!bar_is_allowed || age_.milliseconds() < kQuietMilliseconds || !takes_escapes(Stream::Error)) return;
+  const std::string bar(done * kWidth / std::max<int64_t>(total, 1), '=');
+  write_error(fmt::format("\r{} [{:{}}] {}/{}\033[K", label_, bar, kWidth, done, total));
+  bar_is_shown = true;
+}
+
+void hide_progress() { bar_is_allowed = bar_is_shown = false; }
+
+}  // namespace heddle::cli

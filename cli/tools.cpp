@@ -1,0 +1,67 @@
+#include "cli/tools.h"
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cli/memory_file.h"
+#include "runtime/support/error.h"
+
+namespace heddle::cli {
+namespace {
+
+struct Tool {
+  std::string name;
+  std::vector<std::string> places;  // Tried in order. A bare name is looked for on PATH.
+  std::string_view advice;
+};
+
+std::string run_tool(const Tool& tool, std::vector<std::string> arguments, std::string_view input) {
+  const MemoryFile streams[3];
+  streams[STDIN_FILENO].fill(input);
+  arguments.insert(arguments.begin(), tool.name);
+  std::vector<char*> words;
+  for (std::string& argument : arguments) words.push_back(argument.data());
+  words.push_back(nullptr);
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (int i = 0; i < 3; ++i) posix_spawn_file_actions_adddup2(&actions, streams[i].descriptor(), i);
+  pid_t child = 0;
+  int error = ENOENT;
+  for (const std::string& place : tool.places) {
+    if (error == ENOENT) error = posix_spawnp(&child, place.c_str(), &actions, nullptr, words.data(), environ);
+  }
+  posix_spawn_file_actions_destroy(&actions);
+  if (error == ENOENT) fail_run("cannot find {}; {}", tool.name, tool.advice);
+  if (error != 0) fail_run("cannot start {}: {}", tool.name, std::strerror(error));
+
+  int status = 0;
+  if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 || status != 0) {
+    const std::string complaint = streams[STDERR_FILENO].contents();
+    fail_run("{} failed:\n{}", tool.name, complaint.substr(0, complaint.find_last_not_of('\n') + 1));
+  }
+  return streams[STDOUT_FILENO].contents();
+}
+
+}  // namespace
+
+std::string assemble(std::string_view ptx, const std::string& architecture, Spills spills) {
+  Tool ptxas{"ptxas", {"ptxas", "/usr/local/cuda/bin/ptxas"}, "install the CUDA Toolkit, or set CUDA_HOME"};
+  if (const char* home = std::getenv("CUDA_HOME"))
+    ptxas.places.insert(ptxas.places.begin(), home + std::string("/bin/ptxas"));
+  std::vector<std::string> arguments = {"-arch", architecture, "-o", "/proc/self/fd/1", "/proc/self/fd/0"};
+  if (spills == Spills::Refuse) arguments.insert(arguments.end(), {"--warn-on-spills", "--warning-as-error"});
+  return run_tool(ptxas, std::move(arguments), ptx);
+}
+
+std::string draw(std::string_view dot) {
+  return run_tool({"dot", {"dot"}, "install Graphviz, or use --emit dot"}, {"-Tsvg"}, dot);
+}
+
+}  // namespace heddle::cli

@@ -1,0 +1,19 @@
+# These tests use the binary as a user does.
+
+foreach(name commands compile examples golden onnx shell)
+  heddle_python_test(cli_${name} ${name}_test.py $<TARGET_FILE:heddle>)
+  set_tests_properties(cli_${name} PROPERTIES ENVIRONMENT CUDA_HOME=${HEDDLE_CUDA_ROOT})
+endforeach()
+
+heddle_python_test(minilm minilm_test.py $<TARGET_FILE:heddle>)
+set_tests_properties(minilm PROPERTIES ENVIRONMENT CUDA_HOME=${HEDDLE_CUDA_ROOT} LABELS models)
+
+foreach(device ref cpu emu:sm_80 emu cuda)
+  string(REPLACE ":" "_" name cases_${device})
+  add_test(NAME ${name} COMMAND heddle test testdata/cases examples --device ${device} --check-spills
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES
+    ENVIRONMENT "CUDA_HOME=${HEDDLE_CUDA_ROOT};HEDDLE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache")
+endforeach()
+# Only for want of a GPU.
+set_tests_properties(cases_cuda PROPERTIES SKIP_REGULAR_EXPRESSION "^heddle: error: [^\n]*--device emu")

@@ -1,0 +1,116 @@
+"""The compile command: its stages, its pictures, its programs, and that its bytes are reproducible."""
+
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+from harness import HEDDLE, TRANSFORMER, Case, main, negation, node
+
+DIMS = ("--dim", "batch=2", "--dim", "tokens=12")
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+class Stages(Case):
+    def test_the_extension_chooses_the_stage(self):
+        graph = self.write("g.json", negation())
+        marks = {"graph": b"Neg(%x)", "ir": b"Neg(%x)", "kernels": b"pointwise", "loops": b"pointwise", "ll": b"define ",
+                 "ptx": b".target sm_90a", "cubin": b"\x7fELF", "s": b".entry", "plan": b"arena", "dot": b"digraph", "svg": b"<svg"}
+        for extension, mark in marks.items():
+            self.assertEqual(self.ok("compile", graph, "-o", f"g.{extension}"), "")
+            self.assertIn(mark, (self.folder / f"g.{extension}").read_bytes(), extension)
+        self.assertEqual(self.ok("compile", graph, "--emit", "llvm", "-o", "-"), self.read("g.ll"))
+        self.assertIn("ret", self.ok("compile", graph, "--emit", "asm", "--target", "cpu:avx2"))
+        self.assertIn(".target sm_80", self.ok("compile", graph, "--emit", "ptx", "--device", "emu:sm_80"))
+
+    def test_graph_comes_before_the_rules_and_ir_after(self):
+        for stage, count in (("graph", 0), ("ir", 2)):
+            self.assertEqual(self.ok("compile", TRANSFORMER / "graph.json", *DIMS, "--emit", stage).count("example.RmsNorm("), count)
+
+    def test_refusals(self):
+        graph = self.write("g.json", negation())
+        self.refuses("the output is binary; name a file with -o, or choose a text with --emit", "compile", graph)
+        message = "the target 'cpu' has no PTX; use --emit asm, or a GPU's target such as sm_90a"
+        self.refuses(message, "compile", graph, "-o", "g.ptx", "--target", "cpu")
+        self.refuses("writing './g.json' would replace the input 'g.json'", "compile", graph, "-o", "./g.json")
+        message = "heddle: error: cannot find dot; install Graphviz, or use --emit dot"
+        self.fails(3, message, "compile", graph, "-o", "g.svg", env={"PATH": str(self.folder)})
+        self.assertEqual(self.listing(), ["g.json"])
+
+
+class Pictures(Case):
+    def texts(self, graph, kind):
+        root = ElementTree.fromstring(self.ok("compile", self.write("g.json", graph), "--emit", "svg"))
+        groups = [group for group in root.iter(SVG + "g") if group.get("class") == kind]
+        return sorted(text.text.strip() for group in groups for text in group.iter(SVG + "text"))
+
+    def test_types_kernels_and_scopes(self):
+        nodes = [node("MatMul", ["x", "w"], "h") | {"scope": "a/b"}, node("Relu", ["h"], "y") | {"scope": "a/b"}]
+        graph = {"inputs": {"x": "f32[2,3]", "w": "f32[3,5]"}, "nodes": nodes, "outputs": ["y"]}
+        self.assertEqual(self.texts(graph, "edge"), ["f32[2,3]", "f32[2,5]", "f32[2,5]", "f32[3,5]"])
+        self.assertEqual(self.texts(graph, "cluster"), ["a", "b", "contraction kernel"])
+
+    def test_names_stay_text(self):
+        name = r'"> ]; x -> y <b>&amp; \N \G é'
+        graph = negation(x=name, y=name + "\x01")
+        graph["nodes"][0]["scope"] = "<i>\\"
+        self.assertEqual(self.texts(graph, "node"), sorted([name, "Neg", name + "\ufffd", name + "\ufffd"]))
+        self.assertEqual(self.texts(graph, "cluster"), ["<i>\\", "pointwise kernel"])
+
+
+class Programs(Case):
+    def test_a_program_runs_without_its_sources(self):
+        shutil.copytree(TRANSFORMER, self.folder / "source")
+        for target in ("cpu", "sm_80"):
+            self.ok("compile", "source/graph.json", *DIMS, "--target", target, "-o", target)
+        shutil.rmtree(self.folder / "source")
+        data = ("-i", f"x={TRANSFORMER}/inputs/x.npy", "--expect", TRANSFORMER / "expected")
+        self.ok("run", "cpu", *data, "--device", "auto")
+        self.ok("run", "sm_80", *data, "--device", "emu")
+        with open(self.folder / "cpu", "rb") as program:
+            self.ok("run", "-", *data, stdin=program)
+        self.refuses("--dim can't change a compiled program; give it to 'heddle compile'", "run", "cpu", *DIMS)
+        self.refuses("ref evaluates graphs, and this is a compiled program", "run", "cpu", "--device", "ref")
+        self.fails(2, "cpu: error: expected a graph, found a compiled program, which run and bench take", "check", "cpu")
+
+    def test_a_damaged_program_is_refused(self):
+        self.ok("compile", self.write("g.json", negation()), "--target", "cpu", "-o", "p")
+        whole = (self.folder / "p").read_bytes()
+        for at in [*range(0, 40, 3), *range(40, len(whole), len(whole) // 12), len(whole) - 1]:
+            for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 16]) + whole[at + 1 :]):
+                result = self.call(HEDDLE, "run", self.write("bad", damaged), "--random", "0", errors="replace")
+                self.assertEqual((result.returncode, result.stdout), (2, ""), at)
+                self.assertRegex(result.stderr, r"^bad(:\d+:\d+)?: error: ")
+
+
+class Reproducible(Case):
+    def test_from_any_folder_with_any_threads_and_any_cache(self):
+        shutil.copytree(TRANSFORMER, self.folder / "é lsewhere")
+        for stage, target in (("ir", "sm_90a"), ("ptx", "sm_90a"), ("program", "sm_80"), ("program", "cpu")):
+            flags = (*DIMS, "--emit", stage, "--target", target, "-o")
+            self.ok("compile", TRANSFORMER / "graph.json", *flags, "cold", "--threads", "3")
+            self.ok("compile", "é lsewhere/graph.json", *flags, "warm", env={"LC_ALL": "de_DE.UTF-8"})
+            self.ok("compile", "graph.json", *flags, self.folder / "none", "--threads", "1", "--no-cache", cwd=TRANSFORMER)
+            self.assertEqual(len({(self.folder / name).read_bytes() for name in ("cold", "warm", "none")}), 1, stage)
+
+    def test_eight_compiles_share_one_cache(self):
+        command = ("compile", TRANSFORMER / "graph.json", *DIMS, "-o")
+        processes = [subprocess.Popen((HEDDLE, *command, self.folder / str(i)), env=self.env) for i in range(8)]
+        self.assertEqual([process.wait() for process in processes], [0] * 8)
+        self.ok(*command, "alone", "--no-cache")
+        self.assertEqual(len({(self.folder / name).read_bytes() for name in self.listing()}), 1)
+        self.assertIn("(cached)", self.call(HEDDLE, *command, "again", "-v").stderr)
+
+    def test_a_bad_cache_changes_nothing(self):
+        command = ("compile", self.write("g.json", negation()), "-o")
+        self.ok(*command, "first")
+        entries = [path for path in self.cache.rglob("*") if path.is_file()]
+        self.assertTrue(entries)
+        for entry in entries:
+            entry.write_bytes(entry.read_bytes()[:-9] + b"overwrite")
+        self.ok(*command, "damaged")
+        self.ok(*command, "unwritable", env={"HEDDLE_CACHE_DIR": str(self.folder / "g.json/cache")})
+        self.assertEqual(len({(self.folder / name).read_bytes() for name in ("first", "damaged", "unwritable")}), 1)
+
+
+if __name__ == "__main__":
+    main()
