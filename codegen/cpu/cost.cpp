@@ -21,8 +21,12 @@ int lanes_per_register(const Body& body, const Target& target) {
   return target.vector_bytes / widest;
 }
 
-// A long body has chains enough of its own, and no registers to spare.
-int registers_per_vector(int64_t work) { return work <= 16 ? 4 : work <= 100 ? 2 : 1; }
+// A polynomial needs registers for its constants, and a long body has chains enough of its own.
+int registers_per_vector(const Body& body, int64_t work) {
+  const auto is_polynomial = [](Term term) { return term.kind() == TermKind::Apply && term.op() >= ScalarOp::Pow; };
+  if (work > 128) return 1;
+  return work > 64 || std::ranges::any_of(subterms(body.values), is_polynomial) ? 2 : 4;
+}
 
 }  // namespace
 
@@ -69,10 +73,11 @@ Vectors choose_vectors(const Body& body, const Shape& domain, int first_axis, co
   constexpr double kGatherWork = 3;
   const int64_t work = work_of(body);
   const int narrowest = lanes_per_register(body, target);
+  const int widest = narrowest * registers_per_vector(body, work);
   Vectors best{.cost = std::numeric_limits<double>::infinity()};
   for (int axis = static_cast<int>(domain.size()) - 1; axis >= first_axis; --axis) {
     const int64_t extent = domain[axis];
-    for (int lanes = narrowest * registers_per_vector(work); lanes >= narrowest; lanes /= 2) {
+    for (int lanes = widest; lanes >= narrowest; lanes /= 2) {
       const double cost = static_cast<double>(work) / std::min<int64_t>(extent, narrowest) +
                           kGatherWork * count_gathers(body, axis, extent, lanes);
       if (cost < best.cost)

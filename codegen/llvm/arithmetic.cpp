@@ -84,6 +84,16 @@ Value* on_floats(IRBuilder<>& ir, ScalarOp op, Value* a, Value* b) {
   return nullptr;
 }
 
+// Makes a 64-bit integer exact in an f64. If that drops any bits, the lowest that is kept is set.
+Value* round_to_odd_for_f64(IRBuilder<>& ir, Value* value, bool is_signed) {
+  constexpr uint64_t kDropped = (1 << 11) - 1, kLargestExact = uint64_t{1} << 53;
+  const auto constant = [&](uint64_t number) { return ConstantInt::get(value->getType(), number); };
+  Value* carry = ir.CreateAdd(ir.CreateAnd(value, kDropped), constant(kDropped));
+  Value* rounded = ir.CreateAnd(ir.CreateOr(value, carry), ~kDropped);
+  Value* magnitude = is_signed ? ir.CreateBinaryIntrinsic(llvm::Intrinsic::abs, value, ir.getFalse()) : value;
+  return ir.CreateSelect(ir.CreateICmpULE(magnitude, constant(kLargestExact)), value, rounded);
+}
+
 }  // namespace
 
 Value* Emitter::emit_constant(Scalar value, int lanes) {
@@ -105,6 +115,7 @@ Value* Emitter::emit_cast(Value* value, DType from, DType to) {
   if (is_half(to)) {
     // Going through a rounded f32 would round twice.
     const bool fits_f32 = from == DType::F32 || size_of(from) <= 2;
+    if (is_integer(from) && size_of(from) == 8) value = round_to_odd_for_f64(ir_, value, is_signed_integer(from));
     return narrow_to_half(
         fits_f32 ? emit_cast(value, from, DType::F32) : round_to_odd_f32(emit_cast(value, from, DType::F64)), to);
   }

@@ -1,0 +1,66 @@
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include <doctest/doctest.h>
+
+#include "tests/codegen/cpu_targets.h"
+#include "tests/codegen/harness.h"
+
+namespace heddle::testing {
+namespace {
+
+using Limits = std::numeric_limits<float>;
+
+// Spread over every exponent, denser where the functions bend, and the edges of their ranges with their neighbours.
+std::vector<float> sample_floats() {
+  std::vector<float> values;
+  for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 32749) values.push_back(std::bit_cast<float>(uint32_t(bits)));
+  for (int i = -100000; i <= 100000; ++i) values.push_back(static_cast<float>(i * 4.1e-5));
+  for (const float edge : {0.0F, 1.0F, 4.0F, 10.0F, 87.33655F, 88.72284F, 103.97208F, 176.0F, Limits::min(),
+                           Limits::max(), Limits::infinity(), Limits::quiet_NaN()}) {
+    for (const float value : {std::nextafter(edge, 0.0F), edge, std::nextafter(edge, Limits::infinity())}) {
+      values.insert(values.end(), {value, -value});
+    }
+  }
+  return values;
+}
+
+double error_in_ulp(float found, double exact) {
+  const auto nearest = static_cast<float>(exact);
+  if (std::isnan(exact)) return std::isnan(found) ? 0 : INFINITY;
+  if (std::isnan(found) || std::signbit(found) != std::signbit(exact)) return INFINITY;
+  if (std::isinf(nearest) || exact == 0) return found == nearest ? 0 : INFINITY;
+  return std::abs(found - exact) / std::ldexp(1.0, std::max(std::ilogb(exact), Limits::min_exponent - 1) - 23);
+}
+
+TEST_CASE("inline math functions are within 3 ulp of libm's f64 results") {
+  const std::pair<ScalarOp, double (*)(double)> functions[] = {
+      {ScalarOp::Exp, ::exp}, {ScalarOp::Log, ::log}, {ScalarOp::Tanh, ::tanh}, {ScalarOp::Erf, ::erf}};
+  const std::vector<float> values = sample_floats();
+  const int64_t size = std::ssize(values);
+  Tensor input({DType::F32, {size}});
+  std::memcpy(input.mutable_data(), values.data(), size * sizeof(float));
+
+  for (const auto& [op, exact] : functions) {
+    const Term i = index(0, size);
+    const Kernel kernel{.inputs = {{DType::F32, size}},
+                        .outputs = {{DType::F32, size}},
+                        .form = PointwiseKernel{{size}, {{0, i, apply(op, read(0, DType::F32, {i}))}}}};
+    for (const Target& target : cpu_targets()) {
+      const Tensor output = run(kernel, {input}, {.target = target})[0];
+      const auto* results = reinterpret_cast<const float*>(output.data());
+      double worst = 0, worst_at = 0;
+      for (int64_t j = 0; j < size; ++j) {
+        const double error = error_in_ulp(results[j], exact(values[j]));
+        if (error > worst) worst = error, worst_at = values[j];
+      }
+      CHECK_MESSAGE(worst <= 3, std::string(info(op).name), " of ", worst_at, ", ", target.vector_bytes,
+                    "-byte vectors");
+    }
+  }
+}
+
+}  // namespace
+}  // namespace heddle::testing

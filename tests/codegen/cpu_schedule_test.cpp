@@ -1,0 +1,179 @@
+// Sizes are chosen to leave ragged ends at each level: vectors, register tiles, cache blocks and tasks.
+#include <doctest/doctest.h>
+
+#include "codegen/cpu/schedule.h"
+#include "tests/codegen/cpu_targets.h"
+#include "tests/codegen/harness.h"
+
+namespace heddle::testing {
+namespace {
+
+using Names = std::vector<std::string>;
+
+void check_configs(const std::string& graph, const Names& configs, Trial trial = {}) {
+  for (const std::string& config : configs) {
+    trial.schedule = config;
+    check_against_ref(graph, trial);
+  }
+}
+
+void check_targets(const std::string& graph, const Names& configs, Trial trial = {}) {
+  for (const Target& target : cpu_targets()) {
+    CAPTURE(target.vector_bytes);
+    trial.target = target;
+    check_configs(graph, configs, trial);
+  }
+}
+
+const Names kMaps = {"map", "map-transposing"};
+const Names kRows = {"row-along", "row-across"};
+const Names kTiles = {"tile", "tile-copying"};
+
+std::string softmax(std::string_view type) {
+  return compute_graph({fmt::format("x: {}", type)}, {"m[i] = max(j: x[i, j])", "e[i, j] = exp(x[i, j] - m[i])",
+                                                      "s[i] = sum(j: e[i, j])", "y[i, j] = e[i, j] / s[i]"});
+}
+
+std::string product(int m, int n, int k, std::string_view b = "b", std::string_view dtype = "f32") {
+  return compute_graph({fmt::format("a: {}[{},{}]", dtype, m, k), fmt::format("{}: {}[{},{}]", b, dtype, k, n),
+                        fmt::format("c: {}[{}]", dtype, n)},
+                       {fmt::format("y[i, j] = {}(max(sum(k: a[i, k] * b[k, j]) + c[j], -1))", dtype)});
+}
+
+// What the graph's last kernel chose on AVX2.
+std::string config_of(const std::string& graph) {
+  const Target target = parse_target("cpu:avx2");
+  const Graph lowered = lower(graph, {.target = target});
+  const std::string config = cpu::schedule(*lowered.nodes().back()->as<KernelCall>()->kernel, target).config;
+  return config.substr(0, config.find(','));
+}
+
+int64_t tasks_of(const Program& program) { return std::get<Launch>(program.step.back().action).size.grid[0]; }
+
+TEST_CASE("CPU maps cover ragged and tiny domains") {
+  for (const auto& [rows, columns] : {std::pair{1, 1}, {1, 31}, {37, 3}, {5, 33}, {3, 20011}, {701, 97}}) {
+    check_targets(compute_graph({fmt::format("x: f32[{},{}]", rows, columns), fmt::format("b: f32[{}]", columns),
+                                 fmt::format("c: f32[{}]", rows)},
+                                {"y[i, j] = tanh(x[i, j] + b[j]) * c[i]"}),
+                  {""});
+  }
+}
+
+TEST_CASE("CPU maps transpose") {
+  for (const char* type :
+       {"f32[2,3,5]", "f32[3,70,133]", "f16[2,17,9]", "f64[1,16,65]", "u8[2,24,19]", "bool[1,9,8]"}) {
+    check_configs(compute_graph({fmt::format("x: {}", type)}, {"y[b, j, i] = x[b, i, j]"}), kMaps);
+  }
+  check_targets(compute_graph({"x: f32[35,3,41]", "z: f32[41,3,35]"}, {"y[i, b, j] = x[j, b, i] * z[i, b, j]"}), kMaps);
+}
+
+TEST_CASE("CPU maps read only the side that a select chooses") {
+  check_targets(
+      compute_graph({"x: f32[7,19]", "z: f32[26,7]"}, {"y[i, j < 45] = select(j < 19, x[i, j], z[j - 19, i])"}), kMaps);
+  check_targets(compute_graph({"x: i16[5,37]"}, {"y[i, j < 37] = x[i, 36 - j] + x[i, j // 2]"}), {""});
+}
+
+TEST_CASE("CPU rows cover ragged and tiny domains") {
+  for (const char* type :
+       {"f32[1,2]", "f32[1,45]", "f32[67,3]", "f32[3,9001]", "f32[530,77]", "f16[5,40]", "f64[9,21]"}) {
+    check_configs(softmax(type), kRows);
+  }
+  check_targets(softmax("f32[70,133]"), kRows);
+}
+
+TEST_CASE("CPU rows take several axes, sweeps and outputs") {
+  const std::string graph =
+      compute_graph({"x: f32[3,5,37,11]", "g: f32[11]"},
+                    {"m[a, c] = mean(b, d: x[a, b, c, d])", "top[a, c] = max(b, d: x[a, b, c, d] * g[d])",
+                     "v[a, c] = mean(b, d: (x[a, b, c, d] - m[a, c]) ** 2)",
+                     "y[a, b, c, d] = (x[a, b, c, d] - m[a, c]) * rsqrt(v[a, c] + 0.001) * g[d]"},
+                    {"y", "m", "top"});
+  check_targets(graph, kRows);
+  check_configs(compute_graph({"x: f32[300,1100]"}, {"y[j] = sum(i: x[i, j])"}), kRows);
+}
+
+TEST_CASE("CPU rows reduce every kind of dtype") {
+  for (const char* dtype : {"i8", "u16", "i32", "u64", "bf16", "f64"}) {
+    check_configs(compute_graph({fmt::format("x: {}[6,35]", dtype)},
+                                {"s[i] = sum(j: x[i, j])", "p[i] = prod(j: x[i, j] + 1)", "l[i] = min(j: x[i, j] + 3)",
+                                 "h[i] = max(j: x[i, j] - 3)"},
+                                {"s", "p", "l", "h"}),
+                  kRows);
+  }
+}
+
+TEST_CASE("a long sum on the CPU keeps its digits") {
+  constexpr int64_t kSize = 1 << 21;
+  Tensor x({DType::F32, {kSize}});
+  std::fill_n(reinterpret_cast<float*>(x.mutable_data()), kSize, 0.1F);
+  const TrialResult result =
+      run(compute_graph({fmt::format("x: f32[{}]", kSize)}, {"y[] = sum(i: x[i])"}), {.inputs = {{"x", x}}});
+  CHECK(result.outputs[0].at(0).as_float() == doctest::Approx(0.1 * kSize).epsilon(1e-5));
+}
+
+TEST_CASE("CPU products cover ragged and tiny shapes") {
+  const Names all = {"tile", "tile-copying", "row-along", "row-across"};
+  for (const char* b : {"b", "const b"}) {
+    for (const auto& [m, n, k] : {std::tuple{1, 1, 2}, {1, 37, 70}, {2, 3, 5}, {3, 16, 9}, {23, 1, 35}, {13, 17, 3}}) {
+      check_configs(product(m, n, k, b), all);
+    }
+    check_targets(product(29, 37, 21, b), kTiles);
+    check_configs(product(31, 133, 523, b), kTiles);
+    check_configs(product(197, 17, 259, b), kTiles);
+    check_configs(product(7, 531, 501, b), {""});
+  }
+}
+
+TEST_CASE("CPU products take every kind of dtype") {
+  for (const char* dtype : {"f16", "bf16", "f64", "i32", "i64"}) {
+    for (const char* b : {"b", "const b"}) check_configs(product(14, 35, 19, b, dtype), {""});
+  }
+}
+
+TEST_CASE("CPU products take transposed, batched and computed operands") {
+  check_targets(compute_graph({"a: f32[3,21,27]", "b: f32[3,35,21]"}, {"y[h, j, i] = sum(k: a[h, k, i] * b[h, j, k])"}),
+                kTiles);
+  check_configs(compute_graph({"a: f32[9,4,12]", "b: f32[19,4,12]"}, {"y[h, i, j] = sum(k: a[i, h, k] * b[j, h, k])"}),
+                kTiles);
+  check_configs(compute_graph({"x: f32[5,12,9]", "const w: f32[18,5,3]"},
+                              {"y[o, r < 12, c] = sum(i, t: select(r + t >= 1 and r + t < 13, x[i, r + t - 1, c], 0) "
+                               "* w[o, i, t])"}),
+                kTiles);
+}
+
+TEST_CASE("empty dims give empty results, and sums of nothing") {
+  for (const auto& [m, n, k] : {std::tuple{0, 3, 4}, {3, 0, 4}, {3, 4, 0}}) check_configs(product(m, n, k), {""});
+  check_configs(softmax("f32[0,5]"), {""});
+}
+
+TEST_CASE("a CPU config follows the kernel's structure") {
+  CHECK(config_of(compute_graph({"x: f32[64,64]"}, {"y[i, j] = x[i, j] + 1"})) == "map");
+  CHECK(config_of(compute_graph({"x: f32[64,64]"}, {"y[i, j] = x[j, i] + 1"})) == "map-transposing");
+  CHECK(config_of(softmax("f32[64,64]")) == "row-along");
+  CHECK(config_of(compute_graph({"x: f32[64,64]"}, {"y[j] = sum(i: x[i, j])"})) == "row-across");
+  CHECK(config_of(product(64, 64, 64)) == "tile");
+  CHECK(config_of(product(64, 64, 64, "b", "f16")) == "tile-copying");
+  CHECK(config_of(product(1, 64, 64)) == "row-across");
+  CHECK(config_of(product(64, 1, 64)) == "row-along");
+}
+
+TEST_CASE("small kernels are one task, and large ones give the same bits on any number of threads") {
+  CHECK(tasks_of(run(softmax("f32[16,64]")).program) == 1);
+  CHECK(tasks_of(run(product(16, 32, 32)).program) == 1);
+  for (const std::string& graph : {softmax("f32[512,300]"), product(250, 300, 520)}) {
+    const TrialResult one = run(graph, {.threads = 1});
+    CHECK(tasks_of(one.program) > 4);
+    CHECK(run(graph, {.threads = 3}).outputs == one.outputs);
+  }
+}
+
+TEST_CASE("every CPU level compiles on any machine") {
+  const Target target = parse_target("cpu:avx512");
+  for (const std::string& graph : {softmax("f32[9,100]"), product(30, 70, 20)}) {
+    CHECK(generate_text(lower(graph, {.target = target}), target, CodeStage::Assembly).find("zmm") !=
+          std::string::npos);
+  }
+}
+
+}  // namespace
+}  // namespace heddle::testing

@@ -1,0 +1,116 @@
+#include "codegen/generate.h"
+
+#include <doctest/doctest.h>
+
+#include "runtime/support/text.h"
+#include "tests/codegen/harness.h"
+#include "tests/support/paths.h"
+#include "tests/support/system.h"
+
+namespace heddle::testing {
+namespace {
+
+constexpr std::string_view kChain = R"({"inputs": {"x": "f32[100]"}, "outputs": ["d"], "nodes": [
+  {"op": "Tanh", "inputs": ["x"], "outputs": ["a"]}, {"op": "Exp", "inputs": ["a"], "outputs": ["b"]},
+  {"op": "Tanh", "inputs": ["b"], "outputs": ["c"]}, {"op": "Exp", "inputs": ["c"], "outputs": ["d"]}]})";
+
+TEST_CASE("equal kernels compile once, and temporaries share the arena") {
+  CHECK(describe_plan(check_against_ref(kChain, {.target = parse_target("cpu:sse2"), .fuse = false}).program) ==
+        R"(target cpu
+input 'x': f32[100]
+output 'd': f32[100]
+prepared: 0 bytes
+arena: 1024 bytes
+
+step:
+  # Tanh 'a'
+  arena[0:400] = pointwise_0<1 task>(input 'x')
+  # Exp 'b'
+  arena[512:912] = pointwise_1<1 task>(arena[0:400])
+  # Tanh 'c'
+  arena[0:400] = pointwise_0<1 task>(arena[512:912])
+  # Exp 'd'
+  output 'd' = pointwise_1<1 task>(arena[0:400])
+)");
+}
+
+TEST_CASE("an output may be an input, a constant, a prepared value, another output, or empty") {
+  const std::string_view graph = R"({
+    "inputs": {"x": "f32[3]", "const w": "f32[300,300]", "none": "f32[0,2]"},
+    "nodes": [{"op": "Exp", "inputs": ["x"], "outputs": ["y"]}, {"op": "Identity", "inputs": ["y"], "outputs": ["z"]},
+              {"op": "Exp", "inputs": ["const w"], "outputs": ["e"]}, {"op": "Tanh", "inputs": ["e"], "outputs": ["t"]},
+              {"op": "Exp", "inputs": ["none"], "outputs": ["nothing"]}],
+    "outputs": ["x", "const w", "t", "y", "z", "none", "nothing"]})";
+  for (const char* device : {"cpu", "emu"}) {
+    const Program program = check_against_ref(graph, {.device = device, .fuse = false}).program;
+    CHECK(launches(program, program.prepare) == "pointwise_1 pointwise_2");
+    CHECK(launches(program) == "pointwise_0 copy copy copy copy");
+    CHECK(program.prepared_bytes == 360192);  // For `t` alone.
+  }
+}
+
+TEST_CASE("an index out of range blames the launch that met it") {
+  const std::string_view graph = R"({"inputs": {"x": "f32[5]", "i": "i64[3]", "j": "i64[3]"}, "nodes": [
+{"op": "Gather", "inputs": ["x", "i"], "outputs": ["a"]},
+{"op": "Gather", "inputs": ["x", "j"], "outputs": ["b"]}], "outputs": ["a", "b"]})";
+  for (const char* device : {"cpu", "emu"}) {
+    CHECK(check_against_ref(graph, {.device = device, .fuse = false}).program.kernels.size() == 1);
+    CHECK_THROWS_WITH_AS(run(graph, {.device = device, .fuse = false, .inputs = {{"j", Tensor::of_ints({0, 5, 1})}}}),
+                         "graph.json:3:1: Gather 'b': an index is out of range", RunError);
+  }
+}
+
+TEST_CASE("code is the same with any threads, with or without the cache, and whatever a cached kernel's number") {
+  const std::string_view exp_alone =
+      R"({"inputs": {"x": "f32[100]"}, "outputs": ["y"], "nodes": [{"op": "Exp", "inputs": ["x"], "outputs": ["y"]}]})";
+  const TemporaryFolder cache;
+  for (const char* name : {"cpu:avx2", "cpu:sse2", "sm_80"}) {
+    const Trial trial{.target = parse_target(name), .fuse = false};
+    std::vector<std::string> events;
+    const CodegenOptions cached{
+        .threads = 4,
+        .cache_folder = cache.path(),
+        .on_progress = [&](int done, int total) { events.push_back(fmt::format("{}/{}", done, total)); },
+        .on_timing = [&](std::string_view what, double) { events.emplace_back(what); }};
+    generate(lower(exp_alone, trial), *trial.target, cached);
+    const Program warm = generate(lower(kChain, trial), *trial.target, cached);
+    CHECK(join(events, ", ") ==
+          "1/1, pointwise_0, memory plan, 1/2, 2/2, pointwise_0, pointwise_1 (cached), memory plan");
+
+    const Program cold = generate(lower(kChain, trial), *trial.target, {.threads = 1});
+    CHECK(describe_plan(warm) == describe_plan(cold));
+    for (size_t i = 0; i < cold.kernels.size(); ++i) CHECK(warm.kernels[i].code == cold.kernels[i].code);
+  }
+}
+
+TEST_CASE("the PTX of any number of kernels is one file that ptxas takes") {
+  // Both kernels need the same tables and functions of libdevice.
+  const std::string_view sines = R"({"inputs": {"x": "f64[9]", "z": "f64[70,300]"}, "outputs": ["a", "c"], "nodes": [
+    {"op": "Sin", "inputs": ["x"], "outputs": ["a"]}, {"op": "Sin", "inputs": ["z"], "outputs": ["b"]},
+    {"op": "Softmax", "inputs": ["b"], "outputs": ["c"]}]})";
+  const Trial trial{.target = parse_target("sm_90a"), .fuse = false};
+  for (const std::string_view graph : {sines, std::string_view(R"({"inputs": {"x": "f32[]"}, "outputs": ["x"]})")}) {
+    const TemporaryFolder folder;
+    const Graph lowered = lower(graph, trial);
+    const std::string ptx = generate_text(lowered, *trial.target, CodeStage::Assembly);
+    for (const KernelImage& kernel : generate(lowered, *trial.target).kernels) {
+      CHECK(ptx.find(".entry " + kernel.entry + "(") != std::string::npos);
+    }
+    const Outcome outcome = run_process({ptxas_path(), "-arch=sm_90a", folder.write("a.ptx", ptx), "-o", folder / "a"});
+    CHECK_MESSAGE(outcome.status == 0, outcome.err);
+  }
+}
+
+TEST_CASE("unknown names of schedules, targets and precisions are refused") {
+  CHECK_THROWS_WITH_AS(run(kChain, {.schedule = "fast"}),
+                       "unknown schedule 'fast' for cpu; expected one of map, map-transposing, row-along, row-across, "
+                       "tile, tile-copying",
+                       InputError);
+  CHECK_THROWS_WITH_AS(parse_target("cpu:avx"),
+                       "unknown target 'cpu:avx'; expected sm_80 or later, cpu, cpu:avx512, cpu:avx2 or cpu:sse2",
+                       InputError);
+  CHECK_THROWS_WITH_AS(parse_precision("f8"), "expected the precision f32, tf32, f16 or bf16, found 'f8'", InputError);
+}
+
+}  // namespace
+}  // namespace heddle::testing
