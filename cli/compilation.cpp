@@ -78,6 +78,7 @@ void run_passes(Module& module, const Target& target, const Options& options,
   lower_to_kernels(module.graph, {.target = target,
                                   .precision = parse_precision(options.precision.empty() ? "f32" : options.precision),
                                   .scopes = module.scopes,
+                                  .disabled_rules = options.disabled_rules,
                                   .fuse = options.optimization != 0,
                                   .after_pass = after_pass,
                                   .on_refusal = std::move(on_refusal)});

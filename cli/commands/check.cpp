@@ -63,6 +63,7 @@ Outcome check_command(const Options& options) {
   const auto say = options.json ? log : print;
   if (!options.explain.empty())
     say(of_fusion ? explain_fusion(module, options) : explain_rule(options.explain, report));
+  if (!report.unverified.empty()) say(remarks_text(report.unverified));
   if (!report.counterexamples.empty()) {
     say(remarks_text(report.counterexamples));
     return Outcome::Failure;

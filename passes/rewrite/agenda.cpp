@@ -58,18 +58,13 @@ std::optional<Agenda::Attempt> Agenda::next() {
 }
 
 void Agenda::failed(Attempt attempt, const Trace& trace) {
-  const auto join = [&](Attempts& attempts) {
-    const bool is_there =
-        !attempts.empty() && attempts.back().rule == attempt.rule && attempts.back().node == attempt.node;
-    if (!is_there) attempts.push_back(attempt);
-  };
-  for (const Node* node : trace.nodes) join(entry_of(by_node_, node->id));
+  for (const Node* node : trace.nodes) wait(entry_of(by_node_, node->id), attempt);
   for (const auto& [value, op] : trace.values) {
-    std::vector<Waiting>& lists = entry_of(by_value_, value->id);
-    const auto list = std::ranges::find(lists, op, &Waiting::op);
-    join(list == lists.end() ? lists.emplace_back(Waiting{op}).attempts : list->attempts);
+    if (!find_list(value, op))
+      watches_.push_back({op, 0, std::exchange(entry_of(by_value_, value->id), watches_.size())});
+    wait(*find_list(value, op), attempt);
   }
-  if (trace.met_cycle) join(cyclic_);
+  if (trace.met_cycle) wait(cyclic_, attempt);
 }
 
 void Agenda::fired(Attempt attempt) {
@@ -77,15 +72,23 @@ void Agenda::fired(Attempt attempt) {
   add(attempt);
 }
 
-void Agenda::wake(Attempts& attempts) {
-  for (const Attempt attempt : std::exchange(attempts, {})) add(attempt);
+Agenda::List* Agenda::find_list(const Value* value, const Op* op) {
+  for (size_t at = entry_of(by_value_, value->id); at != 0; at = watches_[at].next) {
+    if (watches_[at].op == op) return &watches_[at].attempts;
+  }
+  return nullptr;
+}
+
+void Agenda::wait(List& list, Attempt attempt) {
+  if (list == 0 || links_[list].attempt != attempt) links_.push_back({attempt, std::exchange(list, links_.size())});
+}
+
+void Agenda::wake(List& list) {
+  for (; list != 0; list = links_[list].next) add(links_[list].attempt);
 }
 
 void Agenda::wake(const Value* value, const Op* op) {
-  if (value->id >= std::ssize(by_value_)) return;
-  for (Waiting& list : by_value_[value->id]) {
-    if (list.op == op) wake(list.attempts);
-  }
+  if (List* list = find_list(value, op)) wake(*list);
 }
 
 void Agenda::changed(Node* node) {

@@ -17,6 +17,7 @@ class Agenda {
   struct Attempt {
     int rule;  // Its position in the rules, which come in order of priority.
     int node;  // An id.
+    bool operator==(const Attempt&) const = default;
   };
 
   Agenda(const Graph& graph, std::span<const Rule> rules);
@@ -30,29 +31,40 @@ class Agenda {
   void lost_use(Value* value);
 
  private:
-  using Attempts = std::vector<Attempt>;
+  // A list of attempts is the position of its first link, and 0 is the empty one.
+  using List = size_t;
+  struct Link {
+    Attempt attempt;
+    List next;
+  };
+  // One of a value's lists. They are chained in the same way.
+  struct Watch {
+    const Op* op;
+    List attempts;
+    size_t next;
+  };
   struct Queue {
     std::vector<std::pair<int, int>> heap;  // The places of nodes.
     std::vector<bool> holds;
   };
-  struct Waiting {
-    const Op* op;
-    Attempts attempts;
-  };
 
   void add(Attempt attempt);
-  void wake(Attempts& attempts);
+  void wait(List& list, Attempt attempt);
+  void wake(List& list);
   void wake(const Value* value, const Op* op);
+  List* find_list(const Value* value, const Op* op);
 
   const Graph& graph_;
   std::unordered_map<const Op*, std::vector<int>> rules_by_op_;
   std::vector<Queue> queues_;
   size_t first_busy_ = 0;
   size_t most_uses_ = 0;  // That a match can make of one value.
-  std::vector<Attempts> by_node_;
-  std::vector<std::vector<Waiting>> by_value_;
+  std::vector<Link> links_ = {{}};
+  std::vector<Watch> watches_ = {{}};
+  std::vector<List> by_node_;
+  std::vector<size_t> by_value_;
   // Attempts that would have made a cycle are made again when nothing else is left, if anything has fired since.
-  Attempts cyclic_;
+  List cyclic_ = 0;
   bool has_fired_ = false;
 };
 

@@ -1,5 +1,8 @@
 #include "passes/rewrite/duplicates.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "compiler/ir/equivalence.h"
 #include "compiler/ir/op.h"
 #include "passes/rewrite/rewriter.h"
@@ -29,19 +32,33 @@ bool commutes(const Node& node) {
 
 Node* DuplicateFinder::add(Node* node) {
   if (node->has_side_effect() || node->is_random()) return nullptr;
-  const uint64_t hash = hash_of(*node);
+  if (2 * used_ >= slots_.size()) grow();
+  const uint64_t hash = hash_of(*node), mask = slots_.size() - 1;
   Node* twin = nullptr;
-  for (auto [entry, end] = nodes_.equal_range(hash); entry != end;) {
-    Node* other = entry->second;
+  Slot* home = nullptr;
+  size_t at = hash & mask;
+  for (; slots_[at].node; at = (at + 1) & mask) {
+    if (slots_[at].hash != hash) continue;
+    Node* other = slots_[at].node;
     if (other == node || other->erased) {
-      entry = nodes_.erase(entry);
-      continue;
+      home = &slots_[at];
+    } else if (are_duplicates(*node, *other) && (!twin || other->id < twin->id)) {
+      twin = other;
     }
-    if (are_duplicates(*node, *other) && (!twin || other->id < twin->id)) twin = other;
-    ++entry;
   }
-  nodes_.emplace(hash, node);
+  used_ += home ? 0 : 1;
+  (home ? *home : slots_[at]) = {hash, node};
   return twin;
+}
+
+void DuplicateFinder::grow() {
+  const std::vector<Slot> old = std::exchange(slots_, std::vector<Slot>(std::max<size_t>(64, 2 * slots_.size())));
+  for (const Slot& slot : old) {
+    if (!slot.node) continue;
+    size_t at = slot.hash;
+    while (slots_[at % slots_.size()].node) ++at;
+    slots_[at % slots_.size()] = slot;
+  }
 }
 
 void merge_duplicates(Graph& graph) { rewrite::Rewriter(graph, {.fold = false}).settle(); }

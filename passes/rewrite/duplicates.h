@@ -2,7 +2,7 @@
 // different scopes stay apart.
 #pragma once
 
-#include <unordered_map>
+#include <vector>
 
 #include "compiler/ir/graph.h"
 
@@ -17,8 +17,17 @@ class DuplicateFinder {
   Node* add(Node* node);
 
  private:
-  // A node that has changed stays under its old hash too, which is harmless: nodes are compared as they are.
-  std::unordered_multimap<uint64_t, Node*> nodes_;
+  struct Slot {
+    uint64_t hash = 0;
+    Node* node = nullptr;
+  };
+
+  void grow();
+
+  // Open addressing, at most half full. A node that has changed stays under its old hash too, which is harmless: nodes
+  // are compared as they are.
+  std::vector<Slot> slots_;
+  size_t used_ = 0;
 };
 
 // Whether the node has two inputs whose order doesn't matter.
