@@ -50,7 +50,7 @@ constexpr Command kCommands[] = {
      "heddle import model.onnx -o model.json",
      import_command},
     {"ops", "[NAME]", "List the ops, or describe one", "",
-     "--include", false,
+     "--include --plugin", false,
      "heddle ops\n"
      "heddle ops Softmax",
      ops_command},
@@ -63,7 +63,8 @@ constexpr Command kCommands[] = {
 
 std::vector<const Flag*> compiling_flags() {
   return flags_named(
-      "--device --include --dim --const --precision --threads --disable-rule -O --schedule --no-cache --print-passes");
+      "--device --include --plugin --dim --const --precision --threads --disable-rule -O --schedule --no-cache "
+      "--print-passes");
 }
 
 std::vector<const Flag*> Command::flags() const {

@@ -3,6 +3,7 @@
 #include "cli/arguments.h"
 #include "cli/inputs.h"
 #include "cli/terminal.h"
+#include "compiler/frontend/plugins.h"
 #include "compiler/ir/printer.h"
 #include "runtime/program/file.h"
 #include "runtime/support/text.h"
@@ -52,9 +53,11 @@ Document read_graph(const Options& options) {
 
 Module make_module(const Document& document, const Options& options, std::vector<NamedTensor> inputs) {
   const Stopwatch watch;
-  Module module = build_module(document, {.dims = parse_dims(options.dims),
-                                          .inputs = std::move(inputs),
-                                          .constants = read_inputs(options.constants, document.inputs, options.cast)});
+  Module module = build_module(document,
+                               {.dims = parse_dims(options.dims),
+                                .inputs = std::move(inputs),
+                                .constants = read_inputs(options.constants, document.inputs, options.cast)},
+                               registry_with_plugins(options.plugins));
   log_time(options, "infer types", watch.milliseconds());
   log_graph(options, "reading", module.graph);
   return module;

@@ -22,6 +22,7 @@ constexpr Flag kFlags[] = {
      "auto, cuda[:N], emu[:ARCH], cpu or ref. auto is cuda if there is a GPU, else cpu.",
      "auto cuda emu cpu ref", "HEDDLE_DEVICE"},
     {"--include", "", "FILE", &Options::includes, "Add the ops and rules of a file. Repeatable."},
+    {"--plugin", "", "FILE", &Options::plugins, "Load a shared library that defines ops. Repeatable."},
     {"--dim", "", "NAME=N", &Options::dims, "Give a named dim its value. Repeatable."},
     {"--const", "", "NAME=FILE", &Options::constants,
      "Make an input a constant, so that shapes may depend on it. Repeatable."},

@@ -14,7 +14,7 @@ struct Options {
   bool help = false, verbose = false, json = false;
 
   // Compiling.
-  std::vector<std::string> devices, includes, dims, constants, disabled_rules;
+  std::vector<std::string> devices, includes, plugins, dims, constants, disabled_rules;
   std::string precision, schedule, target, emit, depfile;
   std::optional<int64_t> threads, optimization;
   bool no_cache = false, print_passes = false;

@@ -15,11 +15,6 @@
 namespace heddle::cli {
 namespace {
 
-std::string kernel_name(const Program& program, const Instruction& instruction) {
-  const auto* launch = std::get_if<Launch>(&instruction.action);
-  return launch ? program.kernels[launch->kernel].entry : "copy";
-}
-
 // The sizes of its buffers, which is the traffic if it touches each element once.
 int64_t bytes_of(const Instruction& instruction) {
   int64_t bytes = 0;
@@ -45,7 +40,7 @@ Profile make_profile(const Program& program, const std::vector<std::vector<Span>
     const Instruction& instruction = program.step[i];
     std::vector<double> times;
     for (const std::vector<Span>& step : steps) times.push_back(step[i].duration_ms);
-    const std::string name = kernel_name(program, instruction);
+    const std::string name = name_of(program, instruction);
     ProfileRow& row = rows.try_emplace(name, ProfileRow{name}).first->second;
     ++row.launches;
     row.milliseconds += median(std::move(times));
@@ -92,7 +87,7 @@ std::string trace_json(const Program& program, std::span<const Span> step) {
     const Instruction& instruction = program.step[i];
     events.push_back(fmt::format(R"({{"name": {}, "ph": "X", "pid": 1, "tid": 1, "ts": {:.3f}, "dur": {:.3f}, )"
                                  R"("args": {{"bytes": {}, "flops": {}, "nodes": [{}]}}}})",
-                                 json_string(kernel_name(program, instruction)), step[i].start_ms * 1000,
+                                 json_string(name_of(program, instruction)), step[i].start_ms * 1000,
                                  step[i].duration_ms * 1000, bytes_of(instruction), instruction.flops,
                                  join(instruction.nodes, ", ", json_string)));
   }

@@ -5,6 +5,7 @@
 #include "cli/inputs.h"
 #include "cli/terminal.h"
 #include "compiler/eval/evaluator.h"
+#include "runtime/plugin/plugins.h"
 #include "runtime/program/file.h"
 #include "runtime/support/binary.h"
 #include "runtime/support/text.h"
@@ -85,6 +86,7 @@ void Runner::compile(const Document& document, const Options& options) {
 
 void Runner::adopt(Program program, const Options& options) {
   refuse_compiling_flags(options);
+  for (const std::string& path : options.plugins) load_plugin(path);
   Options on_device = options;
   if (options.devices.empty() || options.devices.back() == "auto") {
     on_device.devices = {program.target == "cpu" ? "cpu" : "cuda"};

@@ -30,13 +30,18 @@ std::string describe_size(const Program& program, const LaunchSize& size) {
 
 std::string describe(const Program& program, const Launch& launch) {
   std::vector<std::string> read, written;
-  for (const Argument& argument : launch.arguments) {
-    for (const Argument::Address& address : argument.addresses) {
-      (address.written ? written : read).push_back(describe(program, address.slice));
-    }
-  }
+  for_each_address(launch, [&](const Argument::Address& address) {
+    (address.written ? written : read).push_back(describe(program, address.slice));
+  });
   return fmt::format("{} = {}<{}>({})", join(written, ", "), program.kernels[launch.kernel].entry,
                      describe_size(program, launch.size), join(read, ", "));
+}
+
+std::string describe(const Program& program, const HostCall& call) {
+  std::vector<std::string> read, written;
+  for (const auto& tensor : call.tensors)
+    (tensor.is_output ? written : read).push_back(describe(program, tensor.slice));
+  return fmt::format("{} = host {}({})", join(written, ", "), quote(call.op), join(read, ", "));
 }
 
 std::string describe(const Program& program, const Copy& copy) {

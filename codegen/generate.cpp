@@ -6,6 +6,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "codegen/external_calls.h"
 #include "codegen/kernel_code.h"
 #include "codegen/program_builder.h"
 #include "codegen/ptx_file.h"
@@ -88,8 +89,8 @@ std::string out_of_range_message(const Origin& site) {
 // Turns nodes into instructions.
 class Translator {
  public:
-  Translator(ProgramBuilder& builder, const KernelSet& set, std::vector<KernelCode> codes)
-      : builder_(builder), set_(set) {
+  Translator(ProgramBuilder& builder, const Target& target, const KernelSet& set, std::vector<KernelCode> codes)
+      : builder_(builder), set_(set), externals_(builder, target) {
     for (size_t i = 0; i < codes.size(); ++i) {
       const Launch launch{.kernel = builder.add_kernel(std::move(codes[i].image)), .size = codes[i].size};
       prototypes_.push_back({.action = launch, .flops = flops_of(*set.kernels[i].kernel)});
@@ -98,6 +99,7 @@ class Translator {
 
   void translate(const Node& node) {
     std::visit(Overloaded{[&](const KernelCall& call) { translate(node, call); },
+                          [&](const ExternalCall& call) { externals_.translate(node, *call.external); },
                           [](const Constant&) {},  // It gets its slice when it is first read.
                           [&](const auto&) { fail_internal("{} was not lowered to a kernel", node.origin.label); }},
                node.operation);
@@ -121,6 +123,7 @@ class Translator {
 
   ProgramBuilder& builder_;
   const KernelSet& set_;
+  ExternalTranslator externals_;
   std::vector<Instruction> prototypes_;  // For each kernel: its launch, with no arguments.
 };
 
@@ -131,7 +134,7 @@ Program generate(const Graph& graph, const Target& target, const CodegenOptions&
   const std::vector<Node*> nodes = graph.nodes();
   const KernelSet set = collect_kernels(nodes);
   ProgramBuilder builder(graph, target);
-  Translator translator(builder, set, compile_kernels(set, target, options));
+  Translator translator(builder, target, set, compile_kernels(set, target, options));
 
   const Stopwatch watch;
   for (const Node* node : nodes) translator.translate(*node);

@@ -19,12 +19,16 @@ bool is_read_by_step(const Value* value) {
          std::ranges::any_of(value->uses, [](const Use& use) { return !runs_in_prepare(*use.node); });
 }
 
+bool is_prepared_for_step(const Value* value) { return runs_in_prepare(*value->producer) && is_read_by_step(value); }
+
 std::vector<Slice*> arena_slices(Instruction& instruction) {
   std::vector<Slice*> slices;
   std::visit(Overloaded{[&](Launch& launch) {
-                          for (Argument& argument : launch.arguments) {
-                            for (Argument::Address& address : argument.addresses) slices.push_back(&address.slice);
-                          }
+                          for_each_address(launch,
+                                           [&](Argument::Address& address) { slices.push_back(&address.slice); });
+                        },
+                        [&](HostCall& call) {
+                          for (HostCall::Operand& tensor : call.tensors) slices.push_back(&tensor.slice);
                         },
                         [&](Copy& copy) { slices = {&copy.from, &copy.to}; }},
              instruction.action);
@@ -34,7 +38,8 @@ std::vector<Slice*> arena_slices(Instruction& instruction) {
 
 }  // namespace
 
-ProgramBuilder::ProgramBuilder(const Graph& graph, const Target& target) : graph_(graph), slices_(graph.value_limit()) {
+ProgramBuilder::ProgramBuilder(const Graph& graph, const Target& target)
+    : graph_(graph), slices_(graph.value_limit()), has_instructions_(graph.node_limit()) {
   program_.target = target.name;
   program_.cpu_features = target.cpu_features;
   for (const Value* input : graph.inputs()) {
@@ -61,11 +66,25 @@ Slice ProgramBuilder::choose_slice(const Value* value) {
     program_.constants.push_back(*tensor);
     return {.storage = Storage::Constant, .index = index, .bytes = bytes};
   }
-  if (runs_in_prepare(*value->producer) && is_read_by_step(value)) {
-    const int64_t offset = std::exchange(program_.prepared_bytes, grow_block(program_.prepared_bytes, bytes));
-    return {.storage = Storage::Prepared, .offset = offset, .bytes = bytes};
+  return is_prepared_for_step(value) ? add_permanent(bytes) : add_temporary(bytes);
+}
+
+Slice ProgramBuilder::start_as(const Value* output, const Value* input) {
+  const Node& node = *output->producer;
+  const Slice from = slice_of(input);
+  const auto is_to_come = [&](Use use) { return use.node == &node || !has_instructions_[use.node->id]; };
+  const bool is_last_use = input->output_uses == 0 && std::ranges::count_if(input->uses, is_to_come) == 1;
+  if (from.storage == Storage::Arena && is_last_use && !slices_[output->id] && !is_prepared_for_step(output)) {
+    slices_[output->id] = from;
+  } else {
+    add_instruction(node, {.action = Copy{from, slice_of(output)}, .nodes = {node.origin.label}});
   }
-  return add_temporary(bytes);
+  return slice_of(output);
+}
+
+Slice ProgramBuilder::add_permanent(int64_t bytes) {
+  const int64_t offset = std::exchange(program_.prepared_bytes, grow_block(program_.prepared_bytes, bytes));
+  return {.storage = Storage::Prepared, .offset = offset, .bytes = bytes};
 }
 
 Slice ProgramBuilder::output_slice(size_t position) const {
@@ -92,6 +111,7 @@ int ProgramBuilder::add_kernel(KernelImage image) {
 }
 
 void ProgramBuilder::add_instruction(const Node& node, Instruction instruction) {
+  has_instructions_[node.id] = true;
   (runs_in_prepare(node) ? program_.prepare : program_.step).push_back(std::move(instruction));
 }
 

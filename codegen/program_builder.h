@@ -20,6 +20,10 @@ class ProgramBuilder {
 
   // Where the value lies. It is chosen on the first call.
   Slice slice_of(const Value* value);
+  // The slice of an output that its node writes in place: the input's own if nothing else will read that, else a copy.
+  Slice start_as(const Value* output, const Value* input);
+  // Space that nothing else ever uses.
+  Slice add_permanent(int64_t bytes);
   // Work space for the instructions of one node.
   Slice add_temporary(int64_t bytes);
   // A status word for each message.
@@ -38,6 +42,7 @@ class ProgramBuilder {
   const Graph& graph_;
   Program program_;
   std::vector<std::optional<Slice>> slices_;  // By value id.
+  std::vector<bool> has_instructions_;        // By node id.
   // Until `finish`, an Arena slice's index says which of these it lies in.
   std::vector<int64_t> temporary_bytes_;
 };

@@ -45,7 +45,7 @@ void lower_to_kernels(Graph& graph, const PassOptions& options) {
   Sites sites;
 
   run("builtin-rules", [&](Graph& each) { apply_builtin_rules(each, options.scopes, options.disabled_rules); });
-  run("lower", [&](Graph& each) { lower_calls(each, sites); });
+  run("lower", [&](Graph& each) { lower_calls(each, options.target, sites); });
   // From here on there are only primitives.
   run("fold", fold_constants);
   run("inline-scalars", inline_scalars);

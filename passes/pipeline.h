@@ -31,8 +31,9 @@ struct PassOptions {
   Precision precision_of(const Origin& origin) const;
 };
 
-// Takes a graph whose users' rules have run, and leaves only Constants and KernelCalls. A kernel whose inputs are all
-// constant has `is_const` outputs; an output of the graph may be an input, a constant, or another output.
+// Takes a graph whose users' rules have run, and leaves only Constants, KernelCalls and ExternalCalls. A kernel whose
+// inputs are all constant has `is_const` outputs; an output of the graph may be an input, a constant, or another
+// output.
 void lower_to_kernels(Graph& graph, const PassOptions& options);
 
 }  // namespace heddle

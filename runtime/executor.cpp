@@ -78,11 +78,18 @@ void Executor::bind(const Launch& launch, Parameters& parameters) const {
     backend_.admit(launch);
     parameters = lay_out(launch.arguments);
   }
-  for (size_t i = 0; i < launch.arguments.size(); ++i) {
-    for (const auto& [position, slice, written] : launch.arguments[i].addresses) {
-      const DeviceAddress address = memory_.address_of(slice);
-      std::memcpy(static_cast<std::byte*>(parameters.starts[i]) + position, &address, sizeof address);
-    }
+  for (size_t i = 0; i < launch.arguments.size(); ++i) write_addresses(launch.arguments[i], parameters.starts[i]);
+  for (const auto& [place, contents] : launch.tables) {
+    std::string bytes = contents.bytes;
+    write_addresses(contents, bytes.data());
+    backend_.upload(memory_.address_of(place), std::as_bytes(std::span(bytes)));
+  }
+}
+
+void Executor::write_addresses(const Argument& argument, void* bytes) const {
+  for (const auto& [position, slice, written] : argument.addresses) {
+    const DeviceAddress address = memory_.address_of(slice);
+    std::memcpy(static_cast<std::byte*>(bytes) + position, &address, sizeof address);
   }
 }
 

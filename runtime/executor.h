@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "runtime/backend.h"
+#include "runtime/host_runner.h"
 #include "runtime/memory.h"
 
 namespace heddle {
@@ -22,6 +24,9 @@ class Executor {
  private:
   void bind(const Launch& launch, Parameters& parameters) const;
   void bind(const Copy& /*copy*/, Parameters& /*parameters*/) const {}
+  void bind(const HostCall& call, Parameters& /*parameters*/) { hosts_.try_emplace(&call, call, backend_, memory_); }
+  void write_addresses(const Argument& argument, void* bytes) const;
+  void run(const HostCall& call, Parameters& /*parameters*/) { hosts_.at(&call).run(); }
   void run(const Launch& launch, Parameters& parameters);
   void run(const Copy& copy, Parameters& parameters);
   template <class Visitor>
@@ -31,6 +36,7 @@ class Executor {
   Backend& backend_;
   const ProgramMemory& memory_;
   std::vector<Parameters> parameters_;  // For each instruction.
+  std::map<const HostCall*, HostRunner> hosts_;
 };
 
 }  // namespace heddle

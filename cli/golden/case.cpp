@@ -112,8 +112,10 @@ std::vector<std::string> find_cases(const std::vector<std::string>& paths) {
 }
 
 Options with_absolute_paths(Options options) {
-  for (std::string& path : options.includes) {
-    if (file_exists(path)) path = fs::absolute(path);
+  for (auto* paths : {&options.includes, &options.plugins}) {
+    for (std::string& path : *paths) {
+      if (file_exists(path)) path = fs::absolute(path);
+    }
   }
   for (const char* variable : {"HEDDLE_CACHE_DIR", "CUDA_HOME"}) {
     if (const char* path = std::getenv(variable); path && *path) setenv(variable, fs::absolute(path).c_str(), 1);

@@ -51,26 +51,6 @@ std::string label_of(const NodeSpec& node) {
   fail_input(location, "nothing defines {}{}", quote(name), suggestion(name, others));
 }
 
-// A model may lack several ops, and its user wants to hear of them all at once.
-std::vector<std::shared_ptr<const Op>> find_ops(const Registry& registry, std::span<const NodeSpec> nodes) {
-  constexpr size_t kMostNotes = 100;
-  std::vector<std::shared_ptr<const Op>> ops;
-  std::optional<InputError> failure;
-  std::set<std::string_view> missing;
-  for (const NodeSpec& node : nodes) {
-    if (missing.size() > kMostNotes || missing.contains(node.op)) continue;
-    try {
-      ops.push_back(registry.get(node.op, node.location));
-    } catch (const InputError& error) {
-      missing.insert(node.op);
-      if (failure) failure->notes.push_back({error.location, "also, " + error.message});
-      if (!failure) failure = error;
-    }
-  }
-  if (failure) throw InputError(*failure);
-  return ops;
-}
-
 class Instantiator {
  public:
   // `given` is null for the nodes of a graph file.
@@ -79,7 +59,8 @@ class Instantiator {
   ~Instantiator() { builder_.origin = inherited_; }
 
   Definitions run(const Registry& registry) {
-    const auto ops = find_ops(registry, nodes_);
+    std::vector<std::shared_ptr<const Op>> ops;
+    for (const NodeSpec& node : nodes_) ops.push_back(registry.get(node.op, node.location));
     find_producers();
     for (const size_t position : sorted(ops)) add(position, ops[position]);
     return std::move(defined_);

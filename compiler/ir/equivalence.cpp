@@ -22,6 +22,7 @@ bool same(const Constant& a, const Constant& b) {
 bool same(const Statement& a, const Statement& b) { return a == b; }
 bool same(const Sweep& a, const Sweep& b) { return a == b; }
 bool same(const KernelCall& a, const KernelCall& b) { return a.kernel == b.kernel; }
+bool same(const ExternalCall& a, const ExternalCall& b) { return a.external == b.external; }
 
 bool same_output_types(const Node& a, const Node& b) {
   return std::ranges::equal(a.outputs, b.outputs, {}, &Value::type, &Value::type);
@@ -56,6 +57,7 @@ uint64_t hash_operation(const Node& node) {
                         },
                         [&](const Statement& statement) { mix(statement.body.hash()); },
                         [&](const Sweep& sweep) { mix(static_cast<uint64_t>(sweep.kind)); },
+                        [&](const ExternalCall& call) { mix(std::hash<const External*>()(call.external.get())); },
                         [&](const KernelCall& call) { mix(std::hash<const Kernel*>()(call.kernel.get())); }},
              node.operation);
   return hash;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <numeric>
 #include <ranges>
+#include <tuple>
 
+#include "compiler/external.h"
 #include "compiler/ir/op.h"
 
 namespace heddle {
@@ -31,6 +33,7 @@ std::span<Value* const> Node::result(size_t parameter) const {
 }
 
 bool Node::has_side_effect() const {
+  if (const auto* call = as<ExternalCall>()) return call->external->side_effect;
   const auto* call = as<Call>();
   return call && (call->op->traits.side_effect || call->definition->has_side_effect());
 }
@@ -121,7 +124,10 @@ std::vector<Node*> Graph::nodes() const {
   for (const auto& node : nodes_) {
     if (!node->erased) roots.push_back(node.get());
   }
-  std::ranges::sort(roots, {}, [](const Node* node) { return std::pair(node->origin.order, node->id); });
+  // Side effects come first, or an early node that reads a late one would pull it ahead of the others.
+  std::ranges::sort(roots, {}, [&](const Node* node) {
+    return std::tuple(has_side_effect() && !node->has_side_effect(), node->origin.order, node->id);
+  });
 
   std::vector<Node*> order;
   std::vector<bool> seen(nodes_.size());

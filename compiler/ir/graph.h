@@ -16,6 +16,7 @@
 namespace heddle {
 
 class Graph;
+struct External;
 struct Kernel;
 struct Node;
 struct Op;
@@ -84,7 +85,12 @@ struct KernelCall {
   std::vector<Origin> sites;         // Whom each Checked term blames, by id.
 };
 
-using Operation = std::variant<Call, Constant, Statement, Sweep, KernelCall>;
+// A user's kernel or a plugin's function, which no pass looks into.
+struct ExternalCall {
+  std::shared_ptr<const External> external;
+};
+
+using Operation = std::variant<Call, Constant, Statement, Sweep, KernelCall, ExternalCall>;
 
 struct Node {
   Operation operation;
@@ -129,7 +135,8 @@ class Graph {
 
   const Values& inputs() const { return inputs_; }
   const std::vector<Output>& outputs() const { return outputs_; }
-  // The live nodes, each after its producers and otherwise in file order. It sorts anew on each call.
+  // The live nodes, each after its producers and otherwise in file order, side effects first. It sorts anew on each
+  // call.
   std::vector<Node*> nodes() const;
 
   // Whether any node has, or is.

@@ -5,6 +5,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "compiler/external.h"
 #include "compiler/ir/op.h"
 #include "compiler/ir/term_printer.h"
 #include "compiler/kernel.h"
@@ -90,6 +91,10 @@ class Printer {
 
   std::string show(const Sweep& sweep, const Node& node) const {
     return fmt::format("{} ({})", to_string(sweep), refer(node.inputs));
+  }
+
+  std::string show(const ExternalCall& call, const Node& node) const {
+    return fmt::format("external {}({})", spelled(call.external->op), refer(node.inputs));
   }
 
   std::string show(const KernelCall& call, const Node& node) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/external.h"
 #include "compiler/ir/op.h"
 #include "compiler/kernel.h"
 
@@ -87,6 +88,14 @@ void check(const KernelCall& call, const Node& node) {
                 term.operands().size() == 1,
             node, "a read does not fit its buffer");
   }
+}
+
+void check(const ExternalCall& call, const Node& node) {
+  const auto keeps_type = [&](std::optional<int> input, const Value* output) {
+    return !input || node.inputs[*input]->type == output->type;
+  };
+  require(std::ranges::equal(call.external->in_place, node.outputs, keeps_type), node,
+          "an in-place output has another type");
 }
 
 }  // namespace

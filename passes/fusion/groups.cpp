@@ -103,6 +103,8 @@ class Grouper {
       if (reasons[i].empty()) home = sources[i];
     }
     if (!home) home = &start(node, is_product);
+    // As if each side effect read the one before, so that no kernel comes both before that one and after this.
+    if (node->has_side_effect()) home->level = effect_level_ + 1;
 
     for (size_t i = 0; i < sources.size(); ++i) {
       Cluster& source = *sources[i];
@@ -112,6 +114,7 @@ class Grouper {
       source.is_read = true;
       if (!absorbed && fuses && source.group && source.is_const == home->is_const) report(source, *node, reasons[i]);
     }
+    if (node->has_side_effect()) effect_level_ = home->level;
   }
 
   void report(const Cluster& source, const Node& consumer, std::string_view reason) const {
@@ -247,6 +250,7 @@ class Grouper {
   std::deque<Cluster> clusters_;
   std::vector<Home> homes_;  // By node.
   std::vector<int> ranks_;   // By node: its place in topological order.
+  int effect_level_ = 0;     // Of the latest side effect.
 };
 
 }  // namespace

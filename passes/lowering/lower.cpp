@@ -1,15 +1,21 @@
 #include "passes/lowering/lower.h"
 
+#include "compiler/external.h"
+
 namespace heddle {
 namespace {
 
 class Lowering {
  public:
-  Lowering(Graph& graph, Sites& sites) : graph_(graph), sites_(sites) {}
+  Lowering(Graph& graph, const Target& target, Sites& sites) : graph_(graph), target_(target), sites_(sites) {}
 
   // Adds the primitives that a node means, with these inputs, on behalf of the user's node at `origin`.
   Values lower(const Node& node, const Values& inputs, const Origin& origin) {
     if (const auto* call = node.as<Call>()) return lower(*call->definition, inputs, origin);
+    if (const auto* call = node.as<ExternalCall>(); call && !call->external->launches_on(target_)) {
+      if (call->external->portable) return lower(*call->external->portable, inputs, origin);
+      if (!call->external->host) call->external->fail_to_run(target_.name, origin.location);
+    }
     Operation operation = node.operation;
     if (auto* statement = std::get_if<Statement>(&operation)) statement->body = with_site(statement->body, origin);
     std::vector<TensorType> types;
@@ -42,13 +48,14 @@ class Lowering {
   }
 
   Graph& graph_;
+  const Target& target_;
   Sites& sites_;
 };
 
 }  // namespace
 
-void lower_calls(Graph& graph, Sites& sites) {
-  Lowering lowering(graph, sites);
+void lower_calls(Graph& graph, const Target& target, Sites& sites) {
+  Lowering lowering(graph, target, sites);
   for (Node* node : graph.nodes()) {
     if (!node->as<Call>()) continue;
     const Values results = lowering.lower(*node, node->inputs, node->origin);

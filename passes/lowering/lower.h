@@ -4,12 +4,14 @@
 #include <vector>
 
 #include "compiler/ir/graph.h"
+#include "compiler/target.h"
 
 namespace heddle {
 
 // Whom each Checked term blames, by id. The id travels with the term wherever fusion moves it.
 using Sites = std::vector<Origin>;
 
-void lower_calls(Graph& graph, Sites& sites);
+// An external call stays only if the target runs its kernel, or if a host function is all that it has.
+void lower_calls(Graph& graph, const Target& target, Sites& sites);
 
 }  // namespace heddle

@@ -1,6 +1,7 @@
 #include <new>
 
 #include "runtime/include/heddle/heddle.h"
+#include "runtime/plugin/plugins.h"
 #include "runtime/program/file.h"
 #include "runtime/program/inspect.h"
 #include "runtime/session.h"
@@ -82,6 +83,10 @@ struct heddle_session {
 const char* heddle_version() { return HEDDLE_VERSION; }
 
 const char* heddle_last_error() { return last_error.c_str(); }
+
+heddle_status heddle_load_plugin(const char* path) {
+  return guard([&] { load_plugin(given(path, "path")); });
+}
 
 heddle_status heddle_load(const char* path, const char* device, int threads, heddle_session** session) {
   return guard([&] {

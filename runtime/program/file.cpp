@@ -39,7 +39,15 @@ void transfer_fields(Archive& archive, Record& it) {
   } else if constexpr (std::is_same_v<T, Argument>) {
     archive(it.bytes, it.addresses);
   } else if constexpr (std::is_same_v<T, Launch>) {
-    archive(it.kernel, it.size.grid, it.size.block, it.size.shared_bytes, it.arguments);
+    archive(it.kernel, it.size.grid, it.size.block, it.size.shared_bytes, it.arguments, it.tables);
+  } else if constexpr (std::is_same_v<T, Launch::Table>) {
+    archive(it.place, it.contents);
+  } else if constexpr (std::is_same_v<T, HostCall::Operand>) {
+    archive(it.type, it.slice, it.is_output);
+  } else if constexpr (std::is_same_v<T, HostCall::Attribute>) {
+    archive(it.ints, it.floats, it.strings);
+  } else if constexpr (std::is_same_v<T, HostCall>) {
+    archive(it.op, it.definition, it.input_counts, it.output_counts, it.tensors, it.attributes);
   } else if constexpr (std::is_same_v<T, Copy>) {
     archive(it.from, it.to);
   } else if constexpr (std::is_same_v<T, Instruction>) {
@@ -52,7 +60,7 @@ void transfer_fields(Archive& archive, Record& it) {
 }
 
 template <class T>
-constexpr bool kIsPlain = std::is_integral_v<T> || std::is_enum_v<T> || std::is_same_v<T, std::array<int64_t, 3>>;
+constexpr bool kIsPlain = std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_same_v<T, std::array<int64_t, 3>>;
 
 // Gathers the file's pieces, so that weights go from where they lie to the disk.
 class Writer {

@@ -38,6 +38,16 @@ Flaw find_flaw(const Program& program, const SliceUse& use, bool preparing) {
   return std::nullopt;
 }
 
+Flaw find_flaw(const Argument& argument) {
+  const int64_t size = std::ssize(argument.bytes);
+  for (const Argument::Address& address : argument.addresses) {
+    if (address.position < 0 || address.position > size - kAddressBytes) {
+      return fmt::format("it puts an address at byte {} of an argument of {}", address.position, size);
+    }
+  }
+  return std::nullopt;
+}
+
 Flaw find_flaw(const Program& program, const Launch& launch) {
   if (launch.kernel < 0 || launch.kernel >= std::ssize(program.kernels)) {
     return fmt::format("there is no kernel {}", launch.kernel);
@@ -51,13 +61,23 @@ Flaw find_flaw(const Program& program, const Launch& launch) {
     if (size == 0 || (program.target == "cpu" && size != kAddressBytes)) {
       return fmt::format("it has an argument of {}", plural(size, "byte"));
     }
-    for (const Argument::Address& address : argument.addresses) {
-      if (address.position < 0 || address.position > size - kAddressBytes) {
-        return fmt::format("it puts an address at byte {} of an argument of {}", address.position, size);
-      }
-    }
+    if (Flaw flaw = find_flaw(argument)) return flaw;
+  }
+  for (const auto& [place, contents] : launch.tables) {
+    if (place.storage != Storage::Prepared || place.bytes != std::ssize(contents.bytes)) return "a table is misplaced";
+    if (Flaw flaw = find_flaw(contents)) return flaw;
   }
   return std::nullopt;
+}
+
+Flaw find_flaw(const Program& /*program*/, const HostCall& call) {
+  int64_t unclaimed = std::ssize(call.tensors);
+  for (const auto* counts : {&call.input_counts, &call.output_counts}) {
+    for (const int32_t count : *counts) unclaimed = count < 0 ? -1 : unclaimed - count;
+  }
+  const auto fits = [](const HostCall::Operand& tensor) { return tensor.type.bytes() == tensor.slice.bytes; };
+  if (unclaimed == 0 && std::ranges::all_of(call.tensors, fits)) return std::nullopt;
+  return "its tensors don't match their counts or their slices";
 }
 
 Flaw find_flaw(const Program& /*program*/, const Copy& copy) {
@@ -81,13 +101,23 @@ Flaw find_flaw(const Program& program, const std::vector<Instruction>& list, boo
 std::vector<SliceUse> slices_of(const Instruction& instruction) {
   std::vector<SliceUse> uses;
   std::visit(Overloaded{[&](const Launch& launch) {
-                          for (const Argument& argument : launch.arguments) {
-                            for (const auto& each : argument.addresses) uses.push_back({each.slice, each.written});
-                          }
+                          for_each_address(launch,
+                                           [&](const auto& each) { uses.push_back({each.slice, each.written}); });
+                          for (const Launch::Table& table : launch.tables) uses.push_back({table.place, false});
+                        },
+                        [&](const HostCall& call) {
+                          for (const auto& tensor : call.tensors) uses.push_back({tensor.slice, tensor.is_output});
                         },
                         [&](const Copy& copy) { uses = {{copy.from, false}, {copy.to, true}}; }},
              instruction.action);
   return uses;
+}
+
+std::string name_of(const Program& program, const Instruction& instruction) {
+  return std::visit(
+      Overloaded{[&](const Launch& launch) { return program.kernels[launch.kernel].entry; },
+                 [](const Copy&) { return std::string("copy"); }, [](const HostCall& call) { return call.op; }},
+      instruction.action);
 }
 
 std::optional<int64_t> buffer_bytes(const Program& program, Storage storage, int32_t index) {

@@ -63,17 +63,54 @@ struct LaunchSize {
 };
 
 struct Launch {
+  // An array of addresses that an argument points to. It is written to its place whenever one of them changes.
+  struct Table {
+    Slice place;
+    Argument contents;
+  };
   int32_t kernel = 0;
   LaunchSize size;
   std::vector<Argument> arguments;  // On the CPU each is one pointer.
+  std::vector<Table> tables;
 };
+
+// Visits every address in a launch, const or not.
+template <class AnyLaunch, class Visit>
+void for_each_address(AnyLaunch& launch, Visit visit) {
+  for (auto& argument : launch.arguments) {
+    for (auto& address : argument.addresses) visit(address);
+  }
+  for (auto& table : launch.tables) {
+    for (auto& address : table.contents.addresses) visit(address);
+  }
+}
 
 struct Copy {
   Slice from, to;
 };
 
+// A plugin's host function. The program names it, and whoever runs the program loads the plugin.
+struct HostCall {
+  struct Operand {
+    TensorType type;
+    Slice slice;  // An in-place output has its input's.
+    bool is_output = false;
+  };
+  // It fills one of these, or none if it is not set.
+  struct Attribute {
+    std::vector<int64_t> ints;
+    std::vector<double> floats;
+    std::vector<std::string> strings;
+  };
+  std::string op;
+  uint64_t definition = 0;                           // Its checksum.
+  std::vector<int32_t> input_counts, output_counts;  // How many tensors each parameter has.
+  std::vector<Operand> tensors;                      // The inputs, then the outputs.
+  std::vector<Attribute> attributes;
+};
+
 struct Instruction {
-  std::variant<Launch, Copy> action;
+  std::variant<Launch, Copy, HostCall> action;
   // For errors and profiles.
   std::vector<std::string> nodes;  // The graph's nodes that it came from: "MatMul 'h'".
   int64_t flops = 0;

@@ -7,7 +7,9 @@
 #include "compiler/eval/evaluator.h"
 #include "compiler/frontend/json_reader.h"
 #include "compiler/frontend/module.h"
+#include "compiler/frontend/plugins.h"
 #include "passes/pipeline.h"
+#include "runtime/program/inspect.h"
 #include "runtime/session.h"
 #include "runtime/support/text.h"
 #include "runtime/tensor/random.h"
@@ -22,7 +24,7 @@ Target target_of(const Trial& trial) {
   return parse_target(device.kind == DeviceKind::Cpu ? "cpu" : device.architecture);
 }
 
-Graph build_graph(std::string_view json) {
+Graph build_graph(std::string_view json, const Trial& trial) {
   const Document document = parse_document(json);
   Bindings bindings;
   for (const InputSpec& input : document.inputs) {
@@ -31,7 +33,7 @@ Graph build_graph(std::string_view json) {
     for (const auto& dim : input.type.dims) type.shape.push_back(std::get<int64_t>(dim));
     bindings.constants.push_back({input.name, random_tensor(type, 1, input.name)});
   }
-  return build_module(document, bindings).graph;
+  return build_module(document, bindings, registry_with_plugins(trial.plugins)).graph;
 }
 
 std::vector<Tensor> inputs_for(const Graph& graph, const Trial& trial) {
@@ -62,7 +64,7 @@ std::string json_list(const std::vector<std::string>& items) {
 }  // namespace
 
 Graph lower(std::string_view json, const Trial& trial) {
-  Graph graph = build_graph(json);
+  Graph graph = build_graph(json, trial);
   lower_to_kernels(graph, {.target = target_of(trial), .precision = trial.precision, .fuse = trial.fuse});
   return graph;
 }
@@ -86,7 +88,7 @@ TrialResult run_kernel(const Kernel& kernel, const std::vector<Tensor>& inputs, 
 
 TrialResult check_against_ref(std::string_view json, const Trial& trial) {
   constexpr size_t kShownCharacters = 2000;
-  const Graph graph = build_graph(json);
+  const Graph graph = build_graph(json, trial);
   const std::vector<Tensor> expected = evaluate(graph, inputs_for(graph, trial));
   TrialResult result = run(json, trial);
   REQUIRE(result.outputs.size() == expected.size());
@@ -100,10 +102,7 @@ TrialResult check_against_ref(std::string_view json, const Trial& trial) {
 }
 
 std::string launches(const Program& program, const std::vector<Instruction>& instructions) {
-  return join(instructions, " ", [&](const Instruction& instruction) {
-    const auto* launch = std::get_if<Launch>(&instruction.action);
-    return launch ? program.kernels[launch->kernel].entry : "copy";
-  });
+  return join(instructions, " ", [&](const Instruction& instruction) { return name_of(program, instruction); });
 }
 
 std::string compute_graph(const std::vector<std::string>& inputs, const std::vector<std::string>& statements,

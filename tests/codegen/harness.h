@@ -23,6 +23,7 @@ struct Trial {
   int threads = 1;
   std::vector<NamedTensor> inputs;     // The graph's other inputs are random.
   std::optional<Tolerance> tolerance;  // By default, each output's dtype's.
+  std::vector<std::string> plugins;
 };
 
 struct TrialResult {

@@ -18,12 +18,6 @@ std::string with_place(const std::string& message, const Location& location) {
 
 }  // namespace
 
-std::string spelled(const Tensor& tensor) {
-  std::string text = to_string(tensor.type());
-  for (int64_t i = 0; i < tensor.size(); ++i) text += " " + to_string(tensor.at(i));
-  return text;
-}
-
 std::string results_of(const Document& document, const Bindings& bindings) {
   const Module module = build_module(document, bindings);
   verify(module.graph);

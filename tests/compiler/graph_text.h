@@ -5,11 +5,10 @@
 #include <string>
 
 #include "compiler/frontend/module.h"
+#include "tests/support/spelled.h"
 
 namespace heddle::testing {
 
-// "f32[2] 1.0 2.5"
-std::string spelled(const Tensor& tensor);
 // The outputs of a graph that has no inputs but those bound, joined by "; ".
 std::string results_of(const Document& document, const Bindings& bindings = {});
 

@@ -3,6 +3,7 @@
 
 #include "compiler/expr/parser.h"
 #include "compiler/frontend/json/sections.h"
+#include "runtime/include/heddle/plugin.h"
 #include "runtime/support/text.h"
 
 namespace heddle::json {
@@ -37,24 +38,50 @@ std::vector<Expression> read_launch_dims(const Json& json) {
   return dims;
 }
 
-KernelSpec read_kernel(const Json& json, const File& file) {
+std::shared_ptr<const Source> read_ptx(const Json& kernel, const File& file, const heddle_op* plugin) {
+  if (plugin) {
+    if (kernel.find("ptx") || !plugin->ptx)
+      fail_input(kernel.location, "a plugin gives a kernel's PTX in heddle_op.ptx");
+    return decode_source(file.path + ".ptx", plugin->ptx);
+  }
+  const Json& name = kernel.at("ptx", "a kernel");
+  const std::string path = file.resolve(name);
+  return located(name.location, [&] { return decode_source(path, read_file(path).text()); });
+}
+
+ptx::Entry find_entry(const ptx::Interface& interface, const NameSpec& name) {
+  const auto found = std::ranges::find(interface.entries, name.name, &ptx::Entry::name);
+  if (found != interface.entries.end()) return *found;
+  const std::string names = join(interface.entries, ", ", [](const ptx::Entry& entry) { return quote(entry.name); });
+  fail_input(name.location, "the PTX has no entry {}; it has {}", quote(name.name), names.empty() ? "none" : names);
+}
+
+KernelSpec read_kernel(const Json& json, const File& file, const heddle_op* plugin) {
   constexpr std::string_view kWhat = "a kernel";
   json.check_keys(kWhat, {"ptx", "entry", "grid", "block", "shared", "args"});
-  KernelSpec kernel{.entry = read_name(json.at("entry", kWhat)),
+  const std::shared_ptr<const Source> text = read_ptx(json, file, plugin);
+  const ptx::Interface interface = located(json.location, [&] { return ptx::read_interface(text); });
+  const Json& arguments = json.at("args", kWhat);
+  KernelSpec kernel{.ptx = text,
+                    .target = interface.target,
+                    .entry = find_entry(interface, read_name(json.at("entry", kWhat))),
                     .grid = read_launch_dims(json.at("grid", kWhat)),
                     .block = read_launch_dims(json.at("block", kWhat)),
-                    .arguments = read_expressions(json.at("args", kWhat)),
+                    .arguments = read_expressions(arguments),
                     .location = json.location};
   if (const Json* shared = json.find("shared")) kernel.shared = read_expression(*shared);
-  const Json& ptx = json.at("ptx", kWhat);
-  const std::string path = file.resolve(ptx);
-  kernel.ptx = located(ptx.location, [&] { return decode_source(path, read_file(path).text()); });
+  if (const auto& parameters = kernel.entry.parameters; parameters.size() != kernel.arguments.size()) {
+    fail_input(arguments.location, "{} takes {} ({}), found {}", quote(kernel.entry.name),
+               plural(parameters.size(), "argument"),
+               join(parameters, ", ", [](const ptx::Parameter& parameter) { return parameter.type; }),
+               kernel.arguments.size());
+  }
   return kernel;
 }
 
 class OpReader {
  public:
-  explicit OpReader(File& file) : file_(file) {}
+  OpReader(File& file, const heddle_op* plugin) : file_(file), op_{.plugin = plugin} {}
 
   OpSpec read(const Json::Member& member) {
     const Json& json = member.value;
@@ -154,8 +181,10 @@ class OpReader {
       if (!op_.compute.empty()) fail_input(body->location, "an op has 'compute' or 'body', not both");
       op_.body = read_nodes(*body, Dollar::Computes, file_);
     }
-    if (const Json* kernel = json.find("kernel")) op_.kernel = read_kernel(*kernel, file_);
-    if (op_.compute.empty() && !op_.body && !op_.kernel) {
+    if (const Json* kernel = json.find("kernel")) op_.kernel = read_kernel(*kernel, file_, op_.plugin);
+    if (op_.plugin && op_.is_portable()) fail_input(op_.location, "a plugin's op has no 'compute' or 'body'");
+    if (op_.plugin && op_.plugin->ptx && !op_.kernel) fail_input(op_.location, "an op with PTX needs 'kernel'");
+    if (!op_.is_portable() && !op_.kernel && !op_.plugin) {
       fail_input(op_.location, "{} needs 'compute', 'body' or 'kernel'", quote(op_.name));
     }
   }
@@ -167,6 +196,8 @@ class OpReader {
 
 }  // namespace
 
-OpSpec read_op(const Json::Member& member, File& file) { return OpReader(file).read(member); }
+OpSpec read_op(const Json::Member& member, File& file, const heddle_op* plugin) {
+  return OpReader(file, plugin).read(member);
+}
 
 }  // namespace heddle::json

@@ -5,6 +5,7 @@
 
 #include "compiler/expr/evaluate.h"
 #include "compiler/frontend/instantiate.h"
+#include "runtime/include/heddle/plugin.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
@@ -73,8 +74,10 @@ void check_output(const OpSpec& spec, size_t position, const Names& given) {
     fail_input(location, "{} is in-place with {}, so both must be lists or neither", quote(output.name),
                quote(spec.inputs[*output.in_place].name));
   }
-  if (!spec.compute.empty() || spec.body || (shape && dtype) || default_source(spec, position)) return;
-  fail_input(location, "nothing gives the {} of the output {}; state it in 'infer'", shape ? "dtype" : "shape",
+  const bool has_shape = shape || (spec.plugin && spec.plugin->shapes);
+  const bool has_dtype = dtype || (spec.plugin && spec.plugin->dtypes);
+  if (spec.is_portable() || (has_shape && has_dtype) || default_source(spec, position)) return;
+  fail_input(location, "nothing gives the {} of the output {}; state it in 'infer'", has_shape ? "dtype" : "shape",
              quote(output.name));
 }
 

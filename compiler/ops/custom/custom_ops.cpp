@@ -5,6 +5,7 @@
 
 #include "compiler/ops/custom/check.h"
 #include "compiler/ops/custom/define.h"
+#include "compiler/ops/custom/external.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
@@ -14,7 +15,8 @@ using Spec = std::shared_ptr<const OpSpec>;
 
 bool is_same(const OpSpec& a, const OpSpec& b) {
   const auto opset = [](const OpSpec& spec) { return spec.body && !spec.body->empty() ? spec.body->front().opset : 0; };
-  return a.text == b.text && opset(a) == opset(b) && (!a.kernel || a.kernel->ptx->text == b.kernel->ptx->text);
+  return a.text == b.text && a.plugin == b.plugin && opset(a) == opset(b) &&
+         (!a.kernel || a.kernel->ptx->text == b.kernel->ptx->text);
 }
 
 class Definer {
@@ -65,7 +67,11 @@ class Definer {
       op.traits.random |= callee->traits.random;
       if (!callees.find(node.op)) callees.add(callee);
     }
-    op.define = [spec, callees = std::move(callees)](Expansion& node) { define_custom(node, *spec, callees); };
+    op.define = [spec, callees = std::move(callees)](Expansion& node) { define_portable(node, *spec, callees); };
+    if (spec->kernel || spec->plugin) {
+      const auto portable = spec->is_portable() ? std::make_shared<const Op>(op) : nullptr;
+      op.define = [spec, portable](Expansion& node) { define_external(node, *spec, portable); };
+    }
     return op;
   }
 

@@ -3,124 +3,115 @@
 #include <algorithm>
 
 #include "compiler/frontend/instantiate.h"
-#include "compiler/ops/custom/check.h"
 #include "compiler/ops/custom/compute/compute.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
 namespace {
 
-// What `infer` or `inplace` asks of an output.
-struct Demand {
-  std::optional<Shape> shape;
-  std::optional<DType> dtype;
-};
+std::vector<TensorType> types_of(const Values& values) {
+  std::vector<TensorType> types;
+  for (const Value* value : values) types.push_back(value->type);
+  return types;
+}
 
-class Definition {
- public:
-  Definition(Expansion& node, const OpSpec& spec) : node_(node), spec_(spec) {
-    environment_.contents = [&node](Value* value) { return node.contents(value); };
-    for (size_t i = 0; i < spec.inputs.size(); ++i) {
-      const bool is_list = spec.inputs[i].arity == Arity::List;
-      environment_.bind(spec.inputs[i].name, is_list         ? to_datum(node.list(i))
-                                             : node.input(i) ? node.input(i)
-                                                             : Datum());
-    }
-    for (const AttributeParameter& attribute : spec.attributes) {
-      environment_.bind(attribute.name, to_datum(node.attribute(attribute.name), attribute.type));
-    }
+std::vector<Values> from_body(Expansion& node, const OpSpec& spec, const Environment& environment,
+                              const Registry& callees) {
+  // A node that only serves an absent output may well read an absent operand.
+  std::vector<std::string> wanted;
+  for (size_t i = 0; i < spec.outputs.size(); ++i) {
+    if (node.output_count(i) > 0) wanted.push_back(spec.outputs[i].name);
   }
-
-  void build(const Registry& callees) {
-    for (const Expression& requirement : spec_.requirements) {
-      if (evaluate_condition(requirement, environment_)) continue;
-      fail_input(requirement.location, "{} requires {}", spec_.name, to_string(requirement));
-    }
-    if (!spec_.body && spec_.compute.empty()) fail_input(spec_.kernel->location, "'kernel' is not supported yet");
-    const std::vector<Values> outputs = spec_.body ? from_body(callees) : from_compute();
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (node_.output_count(i) == 0) continue;
-      check_derived(i, outputs[i]);
-      node_.set_outputs(i, outputs[i]);
-    }
+  const bool wants_all = wanted.size() == spec.outputs.size();
+  const Definitions defined =
+      instantiate(node, callees, wants_all ? *spec.body : needed_nodes(callees, *spec.body, wanted), environment);
+  std::vector<Values> outputs(spec.outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (node.output_count(i) == 0) continue;
+    const Parameter& output = spec.outputs[i];
+    const Data* list = output.arity == Arity::List ? defined.at(output.name).as<Data>() : nullptr;
+    for (const Datum& item : list ? *list : Data()) outputs[i].push_back(*item.as<Value*>());
+    if (!list) outputs[i] = {value_named(defined, {output.name, spec.output_specs[i].location})};
   }
+  return outputs;
+}
 
- private:
-  Demand inferred(size_t output) const {
-    const OutputSpec& spec = spec_.output_specs[output];
-    Demand demand;
-    if (spec.dtype) demand.dtype = evaluate_dtype(*spec.dtype, environment_);
-    if (!spec.shape) return demand;
-    demand.shape = evaluate_shape(*spec.shape, environment_);
-    try {
-      check_shape(*demand.shape);
-    } catch (const InputError& error) {
-      fail_input(spec.shape->location, "{}", error.message);
-    }
-    return demand;
+std::vector<Values> from_compute(Expansion& node, const OpSpec& spec, const Environment& environment) {
+  std::vector<ComputeOutput> wanted;
+  for (size_t i = 0; i < spec.outputs.size(); ++i) {
+    const Parameter& output = spec.outputs[i];
+    wanted.push_back({.name = output.name, .is_wanted = node.output_count(i) > 0});
+    if (!wanted.back().is_wanted) continue;
+    wanted.back().dtype = output.in_place ? node.input(*output.in_place)->dtype()
+                                          : inferred_type(spec.output_specs[i], environment).dtype;
   }
-
-  std::vector<Values> from_body(const Registry& callees) const {
-    // A node that only serves an absent output may well read an absent operand.
-    std::vector<std::string> wanted;
-    for (size_t i = 0; i < spec_.outputs.size(); ++i) {
-      if (node_.output_count(i) > 0) wanted.push_back(spec_.outputs[i].name);
-    }
-    const bool wants_all = wanted.size() == spec_.outputs.size();
-    Definitions defined =
-        instantiate(node_, callees, wants_all ? *spec_.body : needed_nodes(callees, *spec_.body, wanted), environment_);
-    std::vector<Values> outputs(spec_.outputs.size());
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (node_.output_count(i) == 0) continue;
-      const Parameter& output = spec_.outputs[i];
-      const Data* list = output.arity == Arity::List ? defined.at(output.name).as<Data>() : nullptr;
-      for (const Datum& item : list ? *list : Data()) outputs[i].push_back(*item.as<Value*>());
-      if (!list) outputs[i] = {value_named(defined, {output.name, spec_.output_specs[i].location})};
-    }
-    return outputs;
-  }
-
-  std::vector<Values> from_compute() const {
-    std::vector<ComputeOutput> wanted;
-    for (size_t i = 0; i < spec_.outputs.size(); ++i) {
-      const Parameter& output = spec_.outputs[i];
-      wanted.push_back({.name = output.name, .is_wanted = node_.output_count(i) > 0});
-      if (!wanted.back().is_wanted) continue;
-      wanted.back().dtype = output.in_place ? node_.input(*output.in_place)->dtype() : inferred(i).dtype;
-    }
-    std::vector<Values> outputs;
-    for (Value* value : elaborate_compute(node_, spec_.compute, environment_, wanted)) outputs.push_back({value});
-    return outputs;
-  }
-
-  void check_derived(size_t position, const Values& values) const {
-    const Parameter& output = spec_.outputs[position];
-    const OutputSpec& spec = spec_.output_specs[position];
-    const Demand demand = inferred(position);
-    for (const Value* value : values) {
-      const TensorType stated{demand.dtype.value_or(value->dtype()), demand.shape.value_or(value->shape())};
-      if (stated == value->type) continue;
-      fail_input((stated.shape != value->shape() ? spec.shape : spec.dtype)->location,
-                 "'infer' makes {} {}, but the definition makes it {}", quote(output.name), to_string(stated),
-                 to_string(value->type));
-    }
-    if (!output.in_place) return;
-    const Values& inputs = node_.list(*output.in_place);
-    if (std::ranges::equal(values, inputs, {}, &Value::type, &Value::type)) return;
-    const auto show = [](const Values& list) { return join(list, ", ", [](Value* v) { return to_string(v->type); }); };
-    fail_input(spec.location, "{} is in-place with {}, so it must be {}, but it is {}", quote(output.name),
-               quote(spec_.inputs[*output.in_place].name), show(inputs), show(values));
-  }
-
-  Expansion& node_;
-  const OpSpec& spec_;
-  Environment environment_;
-};
+  std::vector<Values> outputs;
+  for (Value* value : elaborate_compute(node, spec.compute, environment, wanted)) outputs.push_back({value});
+  return outputs;
+}
 
 }  // namespace
 
-void define_custom(Expansion& node, const OpSpec& spec, const Registry& callees) {
-  Definition(node, spec).build(callees);
+void define_portable(Expansion& node, const OpSpec& spec, const Registry& callees) {
+  const Environment environment = checked_operands(node, spec);
+  const std::vector<Values> outputs =
+      spec.body ? from_body(node, spec, environment, callees) : from_compute(node, spec, environment);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (node.output_count(i) == 0) continue;
+    check_output_types(node, spec, i, types_of(outputs[i]), inferred_type(spec.output_specs[i], environment));
+    node.set_outputs(i, outputs[i]);
+  }
+}
+
+Environment checked_operands(Expansion& node, const OpSpec& spec) {
+  Environment environment;
+  environment.contents = [&node](Value* value) { return node.contents(value); };
+  for (size_t i = 0; i < spec.inputs.size(); ++i)
+    environment.bind(spec.inputs[i].name, to_datum(node.list(i), spec.inputs[i].arity));
+  for (const AttributeParameter& attribute : spec.attributes) {
+    environment.bind(attribute.name, to_datum(node.attribute(attribute.name), attribute.type));
+  }
+  for (const Expression& requirement : spec.requirements) {
+    if (evaluate_condition(requirement, environment)) continue;
+    fail_input(requirement.location, "{} requires {}", spec.name, to_string(requirement));
+  }
+  return environment;
+}
+
+Datum to_datum(const Values& values, Arity arity) {
+  return arity == Arity::List ? to_datum(values) : values.empty() ? Datum() : values[0];
+}
+
+PartialType inferred_type(const OutputSpec& output, const Environment& environment) {
+  PartialType type;
+  if (output.dtype) type.dtype = evaluate_dtype(*output.dtype, environment);
+  if (!output.shape) return type;
+  type.shape = evaluate_shape(*output.shape, environment);
+  try {
+    check_shape(*type.shape);
+  } catch (const InputError& error) {
+    fail_input(output.shape->location, "{}", error.message);
+  }
+  return type;
+}
+
+void check_output_types(const Expansion& node, const OpSpec& spec, size_t output, std::span<const TensorType> types,
+                        const PartialType& inferred) {
+  const std::string name = quote(spec.outputs[output].name);
+  const OutputSpec& written = spec.output_specs[output];
+  for (const TensorType& type : types) {
+    const TensorType stated = inferred.completed_by(type);
+    if (stated == type) continue;
+    fail_input((stated.shape != type.shape ? written.shape : written.dtype)->location,
+               "'infer' makes {} {}, but the definition makes it {}", name, to_string(stated), to_string(type));
+  }
+  const std::optional<size_t> input = spec.outputs[output].in_place;
+  if (!input || std::ranges::equal(types, types_of(node.list(*input)))) return;
+  const auto show = [](std::span<const TensorType> list) {
+    return join(list, ", ", [](const TensorType& type) { return to_string(type); });
+  };
+  fail_input(written.location, "{} is in-place with {}, so it must be {}, but it is {}", name,
+             quote(spec.inputs[*input].name), show(types_of(node.list(*input))), show(types));
 }
 
 }  // namespace heddle

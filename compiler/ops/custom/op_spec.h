@@ -8,16 +8,20 @@
 
 #include "compiler/expr/expression.h"
 #include "compiler/frontend/document.h"
+#include "runtime/emulator/ptx/interface.h"
+
+struct heddle_op;
 
 namespace heddle {
 
 // The user's own PTX, and how to launch it.
 struct KernelSpec {
   std::shared_ptr<const Source> ptx;
-  NameSpec entry;
+  std::string target;  // Of the PTX.
+  ptx::Entry entry;
   std::vector<Expression> grid, block;
   std::optional<Expression> shared;
-  std::vector<Expression> arguments;
+  std::vector<Expression> arguments;  // One for each of the entry's parameters.
   Location location;
 };
 
@@ -25,6 +29,15 @@ struct KernelSpec {
 struct OutputSpec {
   std::optional<Expression> shape, dtype;
   Location location;
+};
+
+struct PartialType {
+  std::optional<Shape> shape;
+  std::optional<DType> dtype;
+
+  TensorType completed_by(const TensorType& other) const {
+    return {dtype.value_or(other.dtype), shape.value_or(other.shape)};
+  }
 };
 
 struct OpSpec {
@@ -35,13 +48,16 @@ struct OpSpec {
   std::vector<Expression> requirements;
   bool side_effect = false;
 
-  // At least one of these is there, and never both of the first two.
+  // At least one of these is there. `compute`, `body` and a plugin exclude each other.
   std::vector<ComputeStatement> compute;
   std::optional<std::vector<NodeSpec>> body;
   std::optional<KernelSpec> kernel;
+  const heddle_op* plugin = nullptr;
 
   std::string text;  // Equal for equal definitions.
   Location location;
+
+  bool is_portable() const { return !compute.empty() || body; }
 };
 
 }  // namespace heddle

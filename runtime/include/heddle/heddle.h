@@ -53,6 +53,9 @@ HEDDLE_API const char* heddle_version(void);
 /* The message of this thread's last failure, or "". It is valid until the next one. */
 HEDDLE_API const char* heddle_last_error(void);
 
+/* Loads a plugin for the rest of the process, so that programs may call its host functions. */
+HEDDLE_API heddle_status heddle_load_plugin(const char* path);
+
 /* Loads a program and allocates all its memory. `device` is "cpu", "cuda[:N]" or "emu[:ARCH]"; NULL and "auto" mean the
  * one that the program was compiled for. Zero threads means as many as the process may use. On failure *session is
  * NULL. */

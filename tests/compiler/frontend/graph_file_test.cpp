@@ -141,7 +141,8 @@ TEST_CASE("every unknown op is reported at once") {
   CHECK(
       nodes(
           R"({"op": "Sofmax", "outputs": ["y"]}, {"op": "Sofmax", "outputs": ["z"]}, {"op": "a.Qq", "outputs": ["w"]})") ==
-      "unknown op 'Sofmax'; did you mean 'Softmax'? @{op | also, unknown op 'a.Qq' @{op");
+      "2 unsupported ops: 'Sofmax' (2 nodes; did you mean 'Softmax'?), 'a.Qq' (1 node); a file given to --include can "
+      "define them @{op");
 }
 
 TEST_CASE("an operand may be absent, numbers, a typed constant or a list") {

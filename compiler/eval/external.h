@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "compiler/external.h"
+
+namespace heddle {
+
+// By the portable definition, else by the host function.
+std::vector<Tensor> evaluate(const External& external, const std::vector<Tensor>& inputs);
+
+}  // namespace heddle

@@ -1,0 +1,209 @@
+#include "compiler/ops/custom/launch.h"
+
+#include <algorithm>
+
+#include "runtime/cuda/architectures.h"
+#include "runtime/support/arithmetic.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+using Kind = Expression::Kind;
+using Extents = std::array<int64_t, 3>;
+using ptx::ParameterKind;
+
+constexpr int64_t kAddressBytes = 8;
+
+// An argument, or a member of a struct.
+struct Piece {
+  enum class Form : uint8_t { Integer, Float, Struct };
+  Argument argument;
+  int64_t alignment;
+  Form form;
+  std::string description;  // "an address"
+
+  int64_t size() const { return std::ssize(argument.bytes); }
+  void pad_to(int64_t multiple) { argument.bytes.resize(round_up(size(), multiple)); }
+};
+
+Piece address_of(std::optional<int> buffer) {
+  const Argument argument =
+      buffer ? Argument::pointer({.index = *buffer}, false) : Argument{std::string(kAddressBytes, '\0')};
+  return {argument, kAddressBytes, Piece::Form::Integer, "an address"};
+}
+
+// Lays the members out as C does.
+Piece struct_of(const std::vector<Piece>& members) {
+  Piece whole{.alignment = 1, .form = Piece::Form::Struct};
+  for (const Piece& member : members) {
+    whole.alignment = std::max(whole.alignment, member.alignment);
+    whole.pad_to(member.alignment);
+    for (Argument::Address address : member.argument.addresses) {
+      address.position += static_cast<int32_t>(whole.size());
+      whole.argument.addresses.push_back(address);
+    }
+    whole.argument.bytes += member.argument.bytes;
+  }
+  whole.pad_to(whole.alignment);
+  whole.description = "a struct of " + plural(whole.size(), "byte");
+  return whole;
+}
+
+bool fits(const Piece& piece, const ptx::Parameter& parameter) {
+  if (piece.size() != parameter.size) return false;
+  switch (parameter.kind) {
+    case ParameterKind::Integer:
+      return piece.form == Piece::Form::Integer || (piece.form == Piece::Form::Float && piece.size() == 2);
+    case ParameterKind::Float: return piece.form == Piece::Form::Float;
+    case ParameterKind::Bits: return piece.form != Piece::Form::Struct;
+    case ParameterKind::Bytes: return true;
+  }
+  HEDDLE_UNREACHABLE();
+}
+
+std::string to_text(const Extents& extents) { return to_string(Shape(extents.begin(), extents.end())); }
+
+class LaunchResolver {
+ public:
+  LaunchResolver(const KernelSpec& spec, const Environment& environment, const Values& buffers)
+      : spec_(spec), environment_(environment), buffers_(buffers) {}
+
+  UserKernel resolve() {
+    kernel_ = {.ptx = spec_.ptx, .entry = spec_.entry.name, .target = spec_.target};
+    kernel_.launch.size = {.grid = spec_.grid.empty() ? Extents{0, 1, 1} : extents(spec_.grid, "grid", 0, kMaxGridSize),
+                           .block = block(),
+                           .shared_bytes = spec_.shared ? byte_count(*spec_.shared) : 0};
+    for (size_t i = 0; i < spec_.arguments.size(); ++i) {
+      kernel_.launch.arguments.push_back(argument(spec_.arguments[i], i));
+    }
+    // The tables are numbered after all the scratch buffers, which are only now counted.
+    for_each_address(kernel_.launch, [&](Argument::Address& address) {
+      int32_t& index = address.slice.index;
+      if (index < 0) index = static_cast<int32_t>(buffers_.size() + kernel_.scratch_bytes.size()) - index - 1;
+    });
+    return std::move(kernel_);
+  }
+
+ private:
+  Extents extents(const std::vector<Expression>& written, std::string_view what, int64_t least,
+                  const int64_t (&most)[3]) const {
+    Extents extents = {1, 1, 1};
+    for (size_t axis = 0; axis < written.size(); ++axis) {
+      extents[axis] = evaluate_integer(written[axis], environment_);
+      if (extents[axis] >= least && extents[axis] <= most[axis]) continue;
+      fail_input(written[axis].location, "expected a {} size from {} to {}, found {}", what, least, most[axis],
+                 extents[axis]);
+    }
+    return extents;
+  }
+
+  Extents block() const {
+    const Extents block = extents(spec_.block, "block", 1, kMaxBlockSize);
+    const ptx::Entry& entry = spec_.entry;
+    const Location& location = spec_.block.empty() ? spec_.location : spec_.block[0].location;
+    if (entry.required_block && block != *entry.required_block) {
+      fail_input(location, "{} needs the block {}, found {}", quote(entry.name), to_text(*entry.required_block),
+                 to_text(block));
+    }
+    const int64_t most = std::min<int64_t>(entry.max_block_threads.value_or(kMaxBlockThreads), kMaxBlockThreads);
+    if (block[0] * block[1] * block[2] > most) {
+      fail_input(location, "{} takes at most {} threads a block, found {}", quote(entry.name), most, to_text(block));
+    }
+    return block;
+  }
+
+  int64_t byte_count(const Expression& expression) const {
+    const int64_t bytes = evaluate_integer(expression, environment_);
+    if (bytes < 0 || bytes > kMaxElements)
+      fail_input(expression.location, "expected a number of bytes, found {}", bytes);
+    return bytes;
+  }
+
+  Argument argument(const Expression& expression, size_t position) {
+    const ptx::Parameter& parameter = spec_.entry.parameters[position];
+    const bool by_value = parameter.kind == ParameterKind::Bytes;
+    Piece given = piece(expression, by_value ? parameter.size : 0);
+    if (by_value && given.form == Piece::Form::Struct) given.pad_to(parameter.alignment);
+    if (fits(given, parameter)) return std::move(given.argument);
+    InputError error(fmt::format("argument {} of {} is {}, but the parameter is {}", position + 1,
+                                 quote(spec_.entry.name), given.description, parameter.type),
+                     expression.location);
+    error.notes.push_back({parameter.location, "it is declared here"});
+    throw InputError(std::move(error));
+  }
+
+  // `room` is the size of a parameter that takes a list by value, or 0.
+  Piece piece(const Expression& expression, int64_t room = 0) {
+    const auto calls = [&](Function function) {
+      return expression.kind == Kind::Call && expression.function == function;
+    };
+    if (expression.kind == Kind::Cast) return scalar(expression);
+    if (expression.kind == Kind::List) {
+      std::vector<Piece> members;
+      for (const Expression& member : expression.operands) members.push_back(piece(member));
+      return struct_of(members);
+    }
+    if (calls(Function::TensorMap)) fail_input(expression.location, "tensor_map is not supported yet");
+    if (calls(Function::Select)) {
+      return piece(expression.operands[evaluate_condition(expression.operands[0], environment_) ? 1 : 2], room);
+    }
+    if (calls(Function::Scratch)) {
+      kernel_.scratch_bytes.push_back(byte_count(expression.operands[0]));
+      return address_of(static_cast<int>(buffers_.size() + kernel_.scratch_bytes.size() - 1));
+    }
+    const Datum datum = evaluate(expression, environment_);
+    return datum.as<Data>() ? list(*datum.as<Data>(), expression, room) : address(datum, expression);
+  }
+
+  Piece scalar(const Expression& cast) const {
+    const Scalar value = *evaluate(cast, environment_).as<Scalar>();
+    // A size that wrapped would have the kernel do a part of its work and no error say so.
+    const Scalar given = *evaluate(cast.operands[0], environment_).as<Scalar>();
+    if (is_integer(cast.dtype) && is_integer(given.dtype()) && value.bits() != given.bits()) {
+      fail_input(cast.location, "{} does not fit in {}", to_string(given), name_of(cast.dtype));
+    }
+    std::string bytes(size_of(cast.dtype), '\0');
+    value.store(reinterpret_cast<std::byte*>(bytes.data()));
+    return {{bytes},
+            size_of(cast.dtype),
+            is_float(cast.dtype) ? Piece::Form::Float : Piece::Form::Integer,
+            std::string(name_of(cast.dtype))};
+  }
+
+  Piece address(const Datum& datum, const Expression& expression) const {
+    if (datum.is_absent()) return address_of(std::nullopt);
+    const auto* tensor = datum.as<Value*>();
+    if (!tensor) {
+      fail_input(expression.location,
+                 "expected a tensor, or a cast such as i32(...) that says how to pass a number; found {}",
+                 describe(datum));
+    }
+    return address_of(static_cast<int>(std::ranges::find(buffers_, *tensor) - buffers_.begin()));
+  }
+
+  Piece list(const Data& items, const Expression& expression, int64_t room) {
+    std::vector<Piece> addresses;
+    for (const Datum& item : items) addresses.push_back(address(item, expression));
+    Piece array = struct_of(addresses);
+    if (room > 0) {
+      array.argument.bytes.resize(std::max(room, array.size()));
+      return array;
+    }
+    kernel_.launch.tables.push_back({.contents = std::move(array.argument)});
+    return address_of(-static_cast<int>(kernel_.launch.tables.size()));
+  }
+
+  const KernelSpec& spec_;
+  const Environment& environment_;
+  const Values& buffers_;
+  UserKernel kernel_;
+};
+
+}  // namespace
+
+UserKernel resolve_launch(const KernelSpec& spec, const Environment& environment, const Values& buffers) {
+  return LaunchResolver(spec, environment, buffers).resolve();
+}
+
+}  // namespace heddle

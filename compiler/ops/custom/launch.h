@@ -1,0 +1,13 @@
+// Works out a `kernel`'s sizes and arguments for one node, and checks them against the PTX's entry.
+#pragma once
+
+#include "compiler/expr/evaluate.h"
+#include "compiler/external.h"
+#include "compiler/ops/custom/op_spec.h"
+
+namespace heddle {
+
+// `buffers` are the node's inputs and then its outputs, which `environment` names. All are distinct.
+UserKernel resolve_launch(const KernelSpec& spec, const Environment& environment, const Values& buffers);
+
+}  // namespace heddle
