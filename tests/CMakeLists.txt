@@ -35,6 +35,9 @@ heddle_tests(compiler compiler)
 heddle_tests(passes passes)
 heddle_tests(codegen codegen)
 add_subdirectory(cli)
+foreach(name onnx_suite oracle)
+  heddle_python_test(ops_${name} ops/${name}_test.py $<TARGET_FILE:heddle> ref,cpu,emu)
+endforeach()
 
 # A sanitized library would need the sanitizers' runtime in the programs that use it.
 if(NOT HEDDLE_SANITIZE)

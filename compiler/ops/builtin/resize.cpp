@@ -204,6 +204,7 @@ void upgrade_resize(Request& request) {
 }
 
 void upgrade_upsample(Request& request) {
+  if (request.opset >= 10) return;
   if (request.opset < 7) {
     const auto scale = [&](std::string_view name) {
       const Attribute value = take_attribute(request, name, AttributeType::F32);
@@ -220,7 +221,8 @@ constexpr Definition kOps[] = {
      "cubic_coeff_a=-0.75 exclude_outside=0 extrapolation_value=0.0 keep_aspect_ratio_policy=stretch mode=nearest "
      "nearest_mode=round_prefer_floor",
      "Resamples by nearest, linear or cubic interpolation.", resize, upgrade_resize},
-    {"Upsample", "X scales:f32 -> Y; mode=nearest", "The old spelling of Resize.", nullptr, upgrade_upsample},
+    {"Upsample", "X scales:f32 -> Y; mode=nearest", "The spelling of Resize before opset 10.",
+     [](Expansion&) { fail_input("it ended with opset 9; use Resize"); }, upgrade_upsample},
 };
 
 }  // namespace

@@ -28,11 +28,7 @@ Taps grid_taps(const Expansion& e, Term normalised, int64_t extent) {
   const bool aligned = flag(e, "align_corners");
   const auto border = option<Border>(e, "padding_mode", {"zeros", "border", "reflection"});
   const int mode = option(e, "mode", {"nearest", "linear", "cubic"});
-  Term at = aligned ? (normalised + 1) / 2 * (extent - 1) : ((normalised + 1) * extent - 1) / 2;
-  if (border == Border::Edge) {
-    const Term margin = constant_like(at, aligned ? 0 : 0.5);
-    at = select(lt(at, -margin) | gt(at, margin + (extent - 1)), clamp(at, 0, extent - 1), at);
-  }
+  const Term at = aligned ? (normalised + 1) / 2 * (extent - 1) : ((normalised + 1) * extent - 1) / 2;
   const Taps taps = mode == 0   ? Taps{{cast(apply(Round, at), DType::I64), constant_like(at, 1)}}
                     : mode == 1 ? linear_taps(at)
                                 : cubic_taps(at);
