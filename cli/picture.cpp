@@ -30,6 +30,14 @@ std::string two_lines(std::string_view title, std::string_view detail) {
                      label_text(detail));
 }
 
+std::string constant_title(const Value& value, const Tensor& tensor) {
+  constexpr int64_t kMostShown = 6;
+  if (tensor.size() > kMostShown) return value.name.empty() ? "constant" : value.name;
+  std::vector<std::string> elements;
+  for (int64_t i = 0; i < tensor.size(); ++i) elements.push_back(to_string(tensor.at(i)));
+  return value.rank() == 0 ? elements[0] : "[" + join(elements, ", ") + "]";
+}
+
 Path scope_path(std::string_view scope) {
   const std::vector<std::string_view> names = split(scope, '/');
   return {names.begin(), names.end()};
@@ -95,9 +103,8 @@ class Picture {
     std::string from = value.producer ? fmt::format("n{}", value.producer->id) : fmt::format("i{}", value.position);
     if (const Tensor* tensor = constant_of(&value)) {
       from = fmt::format("c{}", constants_++);
-      const std::string title = tensor->size() == 1 ? to_string(tensor->at(0)) : value.name;
       beside += fmt::format("{} [label=<{}>, shape=note, style=filled, fillcolor=gray96, fontsize=9, height=0.2]\n",
-                            from, label_text(title.empty() ? "constant" : title));
+                            from, label_text(constant_title(value, *tensor)));
     }
     edges_ += fmt::format("{} -> {} [label=\" {}\"]\n", from, to, to_string(value.type));
   }

@@ -32,6 +32,9 @@ pkgconf             pkg-config'
 package_packages='
 dpkg-dev            dpkg-shlibdeps (only for the .deb)
 file                file'
+bundle_packages='
+binutils            GNU Binutils
+xz-utils            XZ Utils'
 sanitize_packages='
 libclang-rt-22-dev  the sanitizer and libFuzzer runtimes of Clang 22'
 lint_packages='

@@ -63,8 +63,8 @@ Outcome test_command(const Options& given) {
   const ProcessLimits limits{static_cast<int>(given.jobs.value_or(default_thread_count())), given.timeout};
 
   Options options = with_absolute_paths(given);
-  if (!options.threads)
-    options.threads = std::max<int64_t>(1, default_thread_count() / std::min<size_t>(limits.jobs, count));
+  const int64_t at_once = std::clamp<int64_t>(count, 1, limits.jobs);
+  if (!options.threads) options.threads = std::max<int64_t>(1, default_thread_count() / at_once);
   Registry::builtins();  // Built once here, rather than in each child.
   if (options.update) update_cases(cases, devices, options, limits);
 

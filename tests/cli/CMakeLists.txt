@@ -8,9 +8,10 @@ endforeach()
 heddle_python_test(minilm minilm_test.py $<TARGET_FILE:heddle>)
 set_tests_properties(minilm PROPERTIES ENVIRONMENT CUDA_HOME=${HEDDLE_CUDA_ROOT} LABELS models)
 
+set(cases testdata/cases testdata/traps examples/transformer examples/make)
 foreach(device ref cpu emu:sm_80 emu cuda)
   string(REPLACE ":" "_" name cases_${device})
-  add_test(NAME ${name} COMMAND heddle test testdata/cases testdata/traps examples --device ${device} --check-spills
+  add_test(NAME ${name} COMMAND heddle test ${cases} --device ${device} --check-spills
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES
     ENVIRONMENT "CUDA_HOME=${HEDDLE_CUDA_ROOT};HEDDLE_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache")

@@ -23,7 +23,9 @@ class Usage(Case):
     def test_every_example_in_the_help_parses(self):
         text = "".join(self.ok(command, "-h") for command in ("run", "compile", "check", "test", "bench", "import"))
         for line in re.findall(r"^  (heddle .*)", text, re.MULTILINE):
-            self.assertRegex(self.call(HEDDLE, *line.split()[1:]).stderr, "^heddle: error: cannot read '.*': No such file")
+            self.assertRegex(
+                self.call(HEDDLE, *line.split()[1:]).stderr, "^heddle: error: cannot read '.*': No such file"
+            )
 
     def test_bad_usage(self):
         self.assertEqual(self.call(HEDDLE).returncode, 2)
@@ -46,7 +48,9 @@ class Usage(Case):
     def test_a_flag_beats_the_environment(self):
         bench = ("bench", self.write("g.json", negation()), "--random", "0", "--json", "--runs", "1", "--warmup", "0")
         self.assertEqual(json.loads(self.ok(*bench, env={"HEDDLE_DEVICE": "ref"}))["device"], "ref")
-        self.assertEqual(json.loads(self.ok(*bench, "--device", "emu", env={"HEDDLE_DEVICE": "x"}))["device"], "emu:sm_90a")
+        self.assertEqual(
+            json.loads(self.ok(*bench, "--device", "emu", env={"HEDDLE_DEVICE": "x"}))["device"], "emu:sm_90a"
+        )
         message = "HEDDLE_THREADS: expected a whole number from 1 to 1024, found 'many'"
         self.refuses(message, *bench, env={"HEDDLE_THREADS": "many"})
 
@@ -65,10 +69,22 @@ class Run(Case):
 
     def test_bad_inputs(self):
         graph = self.write("g.json", SUM)
-        self.refuses("the input 'b' has no value; give it one with -i NAME=FILE, or use --random SEED", "run", graph, "-i", "a=[1]")
+        self.refuses(
+            "the input 'b' has no value; give it one with -i NAME=FILE, or use --random SEED",
+            "run",
+            graph,
+            "-i",
+            "a=[1]",
+        )
         self.refuses("the graph has no input named 'zzz'; its inputs are 'a', 'b'", "run", graph, "-i", "zzz=[1]")
         self.refuses("the input 'a' is given twice", "run", graph, "-i", "a=[1]", "-i", "a=[1]")
-        self.refuses("expected NAME=FILE, NAME=VALUES, or a .safetensors or .npz file, found 'a.npy'", "run", graph, "-i", "a.npy")
+        self.refuses(
+            "expected NAME=FILE, NAME=VALUES, or a .safetensors or .npz file, found 'a.npy'",
+            "run",
+            graph,
+            "-i",
+            "a.npy",
+        )
         self.refuses("cannot read 'a.npy': No such file or directory", "run", graph, "-i", "a=a.npy")
 
     def test_dtypes_must_agree(self):
@@ -86,7 +102,11 @@ class Run(Case):
         self.assertNotIn(self.ok(*run, "8"), results)
 
     def test_a_shape_may_depend_on_an_input(self):
-        graph = {"inputs": {"x": "f32[4]", "s": "i64[2]"}, "nodes": [node("Reshape", ["x", "s"], "y")], "outputs": ["y"]}
+        graph = {
+            "inputs": {"x": "f32[4]", "s": "i64[2]"},
+            "nodes": [node("Reshape", ["x", "s"], "y")],
+            "outputs": ["y"],
+        }
         self.write("g.json", graph)
         expected = "y: f32[2,2]\n[[1. 2.]\n [3. 4.]]\n"
         self.assertEqual(self.ok("run", "g.json", "-i", "x=[1,2,3,4]", "-i", "s=[2,2]"), expected)
@@ -107,7 +127,7 @@ class Run(Case):
         self.fails(1, "e: error: output 'y': nothing is expected of it", *run)
         self.write("e/y.npy", f32(-1, -2.5, -3))
         worst = "the worst is at [1]: expected -2.5, found -2.0"
-        self.fails(1, f"e: error: output 'y': 1 of 3 elements differ (rtol 0.0001, atol 1e-05); {worst}", *run)
+        self.fails(1, f"e: error: output 'y': 1 of 3 elements differs (rtol 0.0001, atol 1e-05); {worst}", *run)
         self.ok(*run, "--atol", "0.5")
         self.ok(*run, "--rtol", "0.2")
 
@@ -120,7 +140,9 @@ class Run(Case):
         self.assertEqual(json.loads(self.ok(*run, "-O0")), fused | {"launches": 2, "kernels": 2, "arena_bytes": 4096})
         counts = {"global_bytes_read": 4096, "global_bytes_written": 4096, "bank_conflicts": 0}
         self.assertEqual(json.loads(self.ok(*run, "--device", "emu")), fused | counts)
-        self.refuses("--stats describes a compiled program, and ref has none; choose another --device", *run, "--device", "ref")
+        self.refuses(
+            "--stats describes a compiled program, and ref has none; choose another --device", *run, "--device", "ref"
+        )
 
     def test_a_failed_run_exits_3(self):
         graph = {"inputs": {"x": "f32[2]", "i": "i64[1]"}, "nodes": [node("Gather", ["x", "i"], "y")], "outputs": ["y"]}
@@ -138,16 +160,27 @@ class Run(Case):
 class Check(Case):
     def test_types_and_counts(self):
         self.assertEqual(self.ok("check", *BLOCK), "y: f32[1,4,64]\n")
-        self.assertEqual(json.loads(self.ok("check", *BLOCK, "--json")), {"outputs": {"y": "f32[1,4,64]"}, "rules": {"rms-norm": 2}})
-        self.assertEqual(json.loads(self.ok("check", *BLOCK, "--json", "--disable-rule", "rms-norm"))["rules"], {"rms-norm": 0})
+        self.assertEqual(
+            json.loads(self.ok("check", *BLOCK, "--json")), {"outputs": {"y": "f32[1,4,64]"}, "rules": {"rms-norm": 2}}
+        )
+        self.assertEqual(
+            json.loads(self.ok("check", *BLOCK, "--json", "--disable-rule", "rms-norm"))["rules"], {"rms-norm": 0}
+        )
 
     def test_json_holds_any_name(self):
         name = 'a"\\\n\x01é'
-        self.assertEqual(json.loads(self.ok("check", self.write("g.json", negation(y=name)), "--json"))["outputs"], {name: "f32[3]"})
+        self.assertEqual(
+            json.loads(self.ok("check", self.write("g.json", negation(y=name)), "--json"))["outputs"], {name: "f32[3]"}
+        )
 
     def test_explain(self):
-        self.assertRegex(self.ok("check", *BLOCK, "--explain", "rms-norm"), r"(?s)fired at .*\nrule 'rms-norm' fired 2 times, with")
-        self.assertRegex(self.ok("check", *BLOCK, "--explain", "fusion"), r"(?s)graph.json:\d+:5: .* is not fused into .*\nthe graph became \d+ kernels\n$")
+        self.assertRegex(
+            self.ok("check", *BLOCK, "--explain", "rms-norm"), r"(?s)fired at .*\nrule 'rms-norm' fired 2 times, with"
+        )
+        self.assertRegex(
+            self.ok("check", *BLOCK, "--explain", "fusion"),
+            r"(?s)graph.json:\d+:5: .* is not fused into .*\nthe graph became \d+ kernels\n$",
+        )
 
     def test_verify_rules(self):
         self.assertEqual(self.ok("check", *BLOCK, "--verify-rules"), "y: f32[1,4,64]\nverified 2 rewrites\n")
@@ -159,16 +192,36 @@ class Check(Case):
 
 class Bench(Case):
     def test_profile_and_trace(self):
-        graph = {"inputs": {"a": "f32[8,16]", "b": "f32[16,32]"}, "nodes": [node("MatMul", ["a", "b"], "y")], "outputs": ["y"]}
-        bench = ("bench", self.write("g.json", graph), "--random", "0", "--device", "emu", "--runs", "3", "--warmup", "0", "--profile")
+        graph = {
+            "inputs": {"a": "f32[8,16]", "b": "f32[16,32]"},
+            "nodes": [node("MatMul", ["a", "b"], "y")],
+            "outputs": ["y"],
+        }
+        bench = (
+            "bench",
+            self.write("g.json", graph),
+            "--random",
+            "0",
+            "--device",
+            "emu",
+            "--runs",
+            "3",
+            "--warmup",
+            "0",
+            "--profile",
+        )
         result = json.loads(self.ok(*bench, "--json", "--trace", "trace.json"))
         self.assertEqual(result["runs"], 3)
         self.assertTrue(0 < result["min_ms"] <= result["median_ms"] <= result["max_ms"] and result["compile_ms"] > 0)
         [row] = result["profile"]
-        self.assertEqual((row["flops"], row["bytes"], row["nodes"]), (2 * 8 * 16 * 32, 4 * (128 + 512 + 256), ["MatMul 'y'"]))
+        self.assertEqual(
+            (row["flops"], row["bytes"], row["nodes"]), (2 * 8 * 16 * 32, 4 * (128 + 512 + 256), ["MatMul 'y'"])
+        )
         events = json.loads(self.read("trace.json"))["traceEvents"]
         self.assertEqual([event["name"] for event in events if event["ph"] == "X"], [row["kernel"]])
-        self.assertRegex(self.ok(*bench), rf"^kernel +launches .*\n{row['kernel']} +1 .* MatMul 'y'\n\nemu:sm_90a: median ")
+        self.assertRegex(
+            self.ok(*bench), rf"^kernel +launches .*\n{row['kernel']} +1 .* MatMul 'y'\n\nemu:sm_90a: median "
+        )
 
 
 class Lists(Case):

@@ -13,8 +13,19 @@ SVG = "{http://www.w3.org/2000/svg}"
 class Stages(Case):
     def test_the_extension_chooses_the_stage(self):
         graph = self.write("g.json", negation())
-        marks = {"graph": b"Neg(%x)", "ir": b"Neg(%x)", "kernels": b"pointwise", "loops": b"pointwise", "ll": b"define ",
-                 "ptx": b".target sm_90a", "cubin": b"\x7fELF", "s": b".entry", "plan": b"arena", "dot": b"digraph", "svg": b"<svg"}
+        marks = {
+            "graph": b"Neg(%x)",
+            "ir": b"Neg(%x)",
+            "kernels": b"pointwise",
+            "loops": b"pointwise",
+            "ll": b"define ",
+            "ptx": b".target sm_90a",
+            "cubin": b"\x7fELF",
+            "s": b".entry",
+            "plan": b"arena",
+            "dot": b"digraph",
+            "svg": b"<svg",
+        }
         for extension, mark in marks.items():
             self.assertEqual(self.ok("compile", graph, "-o", f"g.{extension}"), "")
             self.assertIn(mark, (self.folder / f"g.{extension}").read_bytes(), extension)
@@ -24,7 +35,9 @@ class Stages(Case):
 
     def test_graph_comes_before_the_rules_and_ir_after(self):
         for stage, count in (("graph", 0), ("ir", 2)):
-            self.assertEqual(self.ok("compile", TRANSFORMER / "graph.json", *DIMS, "--emit", stage).count("example.RmsNorm("), count)
+            self.assertEqual(
+                self.ok("compile", TRANSFORMER / "graph.json", *DIMS, "--emit", stage).count("example.RmsNorm("), count
+            )
 
     def test_refusals(self):
         graph = self.write("g.json", negation())
@@ -70,7 +83,9 @@ class Programs(Case):
             self.ok("run", "-", *data, stdin=program)
         self.refuses("--dim can't change a compiled program; give it to 'heddle compile'", "run", "cpu", *DIMS)
         self.refuses("ref evaluates graphs, and this is a compiled program", "run", "cpu", "--device", "ref")
-        self.fails(2, "cpu: error: expected a graph, found a compiled program, which run and bench take", "check", "cpu")
+        self.fails(
+            2, "cpu: error: expected a graph, found a compiled program, which run and bench take", "check", "cpu"
+        )
 
     def test_a_damaged_program_is_refused(self):
         self.ok("compile", self.write("g.json", negation()), "--target", "cpu", "-o", "p")
@@ -89,7 +104,9 @@ class Reproducible(Case):
             flags = (*DIMS, "--emit", stage, "--target", target, "-o")
             self.ok("compile", TRANSFORMER / "graph.json", *flags, "cold", "--threads", "3")
             self.ok("compile", "é lsewhere/graph.json", *flags, "warm", env={"LC_ALL": "de_DE.UTF-8"})
-            self.ok("compile", "graph.json", *flags, self.folder / "none", "--threads", "1", "--no-cache", cwd=TRANSFORMER)
+            self.ok(
+                "compile", "graph.json", *flags, self.folder / "none", "--threads", "1", "--no-cache", cwd=TRANSFORMER
+            )
             self.assertEqual(len({(self.folder / name).read_bytes() for name in ("cold", "warm", "none")}), 1, stage)
 
     def test_eight_compiles_share_one_cache(self):

@@ -13,7 +13,12 @@ class Schema(Case):
     def test_every_example_satisfies_it(self):
         Draft202012Validator.check_schema(SCHEMA)
         folders = ("examples", "testdata/cases", "compiler", "passes")
-        paths = [path for folder in folders for path in (ROOT / folder).rglob("*.json") if path.name != "case.json" and "build" not in path.relative_to(ROOT).parts]
+        paths = [
+            path
+            for folder in folders
+            for path in (ROOT / folder).rglob("*.json")
+            if path.name != "case.json" and "build" not in path.relative_to(ROOT).parts
+        ]
         self.assertIn(ROOT / "examples/transformer/graph.json", paths)
         for path in paths:
             errors = VALIDATOR.iter_errors(json.loads(path.read_text(encoding="utf-8")))

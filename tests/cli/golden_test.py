@@ -40,25 +40,34 @@ class Golden(Case):
             self.report(1, "all/", "all/a", "--device", "ref", "--device", "emu,emu:sm_90a", "-j", "3"),
             "SKIP all/a on ref: it runs only on emu\n"
             "FAIL all/c on ref\n"
-            "    expected/y.npy: output 'y': 1 of 3 elements differ (rtol 0.0001, atol 1e-05); "
+            "    expected/y.npy: output 'y': 1 of 3 elements differs (rtol 0.0001, atol 1e-05); "
             "the worst is at [1]: expected 2.0, found -2.0\n"
             "SKIP all/c on emu:sm_90a: it runs only on ref, emu:sm_80\n"
             "3 passed, 1 failed, 2 skipped\n",
         )
 
     def test_running_nothing_fails(self):
-        self.assertEqual(self.report(1, "."), "0 passed, 0 failed, 0 skipped; found no folder with graph.json or model.onnx\n")
+        self.assertEqual(
+            self.report(1, "."), "0 passed, 0 failed, 0 skipped; found no folder with graph.json or model.onnx\n"
+        )
         self.case("a", devices=["cuda"])
-        self.assertEqual(self.report(1, "."), "SKIP ./a on cpu: it runs only on cuda\n0 passed, 0 failed, 1 skipped; no case ran\n")
+        self.assertEqual(
+            self.report(1, "."), "SKIP ./a on cpu: it runs only on cuda\n0 passed, 0 failed, 1 skipped; no case ran\n"
+        )
         self.refuses("cannot read 'b': No such file or directory", "test", "a", "b")
-        self.refuses("unknown device 'gpu'; expected auto, cuda[:N], emu[:ARCH], cpu or ref", "test", "a", "--device", "gpu")
+        self.refuses(
+            "unknown device 'gpu'; expected auto, cuda[:N], emu[:ARCH], cpu or ref", "test", "a", "--device", "gpu"
+        )
 
     def test_outputs_and_expected_files_must_pair_up(self):
         self.case("a", expected=None)
         self.write("a/expected/z.npy", f32(1))
         said = "expected/y.npy: output 'y': the file is missing; --update writes it\nexpected/z.npy: the graph has no such output"
         self.assertEqual(self.failure("a"), said)
-        self.assertEqual(self.report(0, "a", "--update"), "updated a/expected/y.npy\nremoved a/expected/z.npy\n1 passed, 0 failed, 0 skipped\n")
+        self.assertEqual(
+            self.report(0, "a", "--update"),
+            "updated a/expected/y.npy\nremoved a/expected/z.npy\n1 passed, 0 failed, 0 skipped\n",
+        )
         np.testing.assert_array_equal(self.load("a/expected/y.npy"), f32(-1, -2, np.nan))
         self.assertEqual(self.report(0, "a", "--update"), "1 passed, 0 failed, 0 skipped\n")
 
@@ -68,7 +77,9 @@ class Golden(Case):
         self.write("b/rules.json", {"rules": [TWICE]})
         self.report(0, "a", "b", "--device", "ref,cpu", "--atol", "0")
         self.case("c", rules={"twice": 0, "other": 0})
-        said = "case.json: rule 'twice': expected it to fire 0 times, found 1\ncase.json: there is no rule named 'other'"
+        said = (
+            "case.json: rule 'twice': expected it to fire 0 times, found 1\ncase.json: there is no rule named 'other'"
+        )
         self.assertEqual(self.failure("c", "--include", "b/rules.json"), said)
         self.case("d", flags=["--rtl", "1"])
         self.assertIn("case.json:1:11: error: unknown flag '--rtl'; did you mean '--rtol'?", self.failure("d"))
@@ -104,30 +115,42 @@ class Golden(Case):
 
     def test_onnx_layout(self):
         x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n"]) for name in "xy")
-        self.write("a/model.onnx", helper.make_model(helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "g", [x], [y])))
+        self.write(
+            "a/model.onnx", helper.make_model(helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "g", [x], [y]))
+        )
         for number, (given, expected) in enumerate([(f32(1000), f32(-1000.9)), (f32(1, 0), f32(-1, 1e-6))]):
             self.write(f"a/test_data_set_{number}/input_0.pb", numpy_helper.from_array(given))
             self.write(f"a/test_data_set_{number}/output_0.pb", numpy_helper.from_array(expected))
-        said = "1 of 2 elements differ (rtol 0.001, atol 1e-07); the worst is at [1]: expected 1e-06, found -0.0"
+        said = "1 of 2 elements differs (rtol 0.001, atol 1e-07); the worst is at [1]: expected 1e-06, found -0.0"
         self.assertEqual(self.failure("a"), "test_data_set_1/output_0.pb: output 'y': " + said)
         self.report(0, "a", "--update")
-        np.testing.assert_array_equal(numpy_helper.to_array(load_tensor(self.folder / "a/test_data_set_1/output_0.pb")), f32(-1, 0))
+        np.testing.assert_array_equal(
+            numpy_helper.to_array(load_tensor(self.folder / "a/test_data_set_1/output_0.pb")), f32(-1, 0)
+        )
 
     def test_junit(self):
-        self.case("all/<a> & \"b\"\x01", (0, 0, 0))
+        self.case('all/<a> & "b"\x01', (0, 0, 0))
         self.case("all/c", devices=["cuda"])
         self.case("all/d")
         self.report(1, "all", "--junit", "out.xml")
         suite = ElementTree.parse(self.folder / "out.xml").find("testsuite")
         self.assertEqual([suite.get(key) for key in ("tests", "failures", "skipped")], ["3", "1", "1"])
         found = [(case.get("name"), case.get("classname"), [child.tag for child in case]) for case in suite]
-        self.assertEqual(found, [('all/<a> & "b"\ufffd', "cpu", ["failure"]), ("all/c", "cpu", ["skipped"]), ("all/d", "cpu", [])])
+        self.assertEqual(
+            found, [('all/<a> & "b"\ufffd', "cpu", ["failure"]), ("all/c", "cpu", ["skipped"]), ("all/d", "cpu", [])]
+        )
 
     def test_known_failures(self):
         self.case("bad_1", (0, 0, 0))
         self.case("good")
-        known = ("--known-failures", self.write("known.txt", "# Why.\r\n\r\nbad_* cpu emu:sm_80: it is wrong\r\ngood cpu: stale\r\n"))
-        self.assertEqual(self.report(0, "bad_1", *known, "-v"), "KNOWN bad_1 on cpu: it is wrong\n0 passed, 0 failed, 0 skipped, 1 known failure\n")
+        known = (
+            "--known-failures",
+            self.write("known.txt", "# Why.\r\n\r\nbad_* cpu emu:sm_80: it is wrong\r\ngood cpu: stale\r\n"),
+        )
+        self.assertEqual(
+            self.report(0, "bad_1", *known, "-v"),
+            "KNOWN bad_1 on cpu: it is wrong\n0 passed, 0 failed, 0 skipped, 1 known failure\n",
+        )
         self.report(1, "bad_1", *known, "--device", "ref")
         self.assertEqual(self.failure("good", *known), "it passes, but known.txt:4:1 lists it as a known failure")
         self.write("known.txt", "bad_1\n")
@@ -144,7 +167,9 @@ class Golden(Case):
         self.report(0, "a", "--device", "emu", "--check-spills")
         (self.folder / self.write("cuda/bin/ptxas", '#!/bin/sh\necho "$@" >&2\nexit 1\n')).chmod(0o755)
         self.env["CUDA_HOME"] = "cuda"
-        self.assertRegex(self.report(1, "a", "--device", "emu", "--check-spills"), "ptxas failed:\n.*sm_90a.*--warn-on-spills")
+        self.assertRegex(
+            self.report(1, "a", "--device", "emu", "--check-spills"), "ptxas failed:\n.*sm_90a.*--warn-on-spills"
+        )
 
 
 if __name__ == "__main__":

@@ -33,7 +33,9 @@ class Case(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.cache = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        self.env = {key: value for key, value in os.environ.items() if not key.startswith(("HEDDLE_", "MAKE", "NO_COLOR"))}
+        self.env = {
+            key: value for key, value in os.environ.items() if not key.startswith(("HEDDLE_", "MAKE", "NO_COLOR"))
+        }
         self.env |= {"HEDDLE_CACHE_DIR": str(self.cache), "HEDDLE_DEVICE": "cpu"}
 
     def write(self, name, content):

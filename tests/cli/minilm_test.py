@@ -13,7 +13,7 @@ SENTENCES = ["A loom weaves thread into cloth, one row at a time.", "It rained a
 
 
 def padded_batch():
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json", revision=REVISION))
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json", revision=REVISION)).compile()
     encodings = [tokenizer.encode(sentence) for sentence in SENTENCES]
     rows = [encoding.ids[: sum(encoding.attention_mask)] for encoding in encodings]
     ids = np.array([row + [0] * (max(map(len, rows)) - len(row)) for row in rows], np.int64)
@@ -39,7 +39,9 @@ class MiniLm(Case):
         return error
 
     def test_rules_find_every_layer_norm_and_gelu(self):
-        self.assertEqual(json.loads(self.ok("check", *self.graph, *self.dims, "--json"))["rules"], {"layer-norm": 13, "gelu": 6})
+        self.assertEqual(
+            json.loads(self.ok("check", *self.graph, *self.dims, "--json"))["rules"], {"layer-norm": 13, "gelu": 6}
+        )
 
     def test_cpu(self):
         self.assertLess(self.error("--device", "cpu"), 1e-4)
@@ -53,8 +55,24 @@ class MiniLm(Case):
 
     def test_ptxas_takes_it_with_no_spills(self):
         long = ("--dim", "batch_size=8", "--dim", "sequence_length=128")
-        for dims, precision, target in ((self.dims, "f32", "sm_90a"), (self.dims, "f16", "sm_90a"), (long, "f32", "sm_80"), (long, "f16", "sm_80")):
-            self.ok("compile", *self.graph, *dims, "--precision", precision, "--target", target, "-o", "m.cubin", "--check-spills")
+        for dims, precision, target in (
+            (self.dims, "f32", "sm_90a"),
+            (self.dims, "f16", "sm_90a"),
+            (long, "f32", "sm_80"),
+            (long, "f16", "sm_80"),
+        ):
+            self.ok(
+                "compile",
+                *self.graph,
+                *dims,
+                "--precision",
+                precision,
+                "--target",
+                target,
+                "-o",
+                "m.cubin",
+                "--check-spills",
+            )
 
 
 if __name__ == "__main__":

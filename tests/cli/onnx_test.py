@@ -8,8 +8,21 @@ import onnx
 from harness import HEDDLE, Case, f32, main
 from onnx import TensorProto, helper, numpy_helper, parser
 
-DTYPES = [np.bool_, np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64, np.float16,
-          ml_dtypes.bfloat16, np.float32, np.float64]
+DTYPES = [
+    np.bool_,
+    np.int8,
+    np.int16,
+    np.int32,
+    np.int64,
+    np.uint8,
+    np.uint16,
+    np.uint32,
+    np.uint64,
+    np.float16,
+    ml_dtypes.bfloat16,
+    np.float32,
+    np.float64,
+]
 
 
 def model(text, opset=18):
@@ -40,7 +53,9 @@ class Onnx(Case):
         for graph in ("m.onnx", "m.json"):
             self.ok("run", graph, *flags, "--device", "ref", "-o", graph + ".out")
             for name, value in expected.items():
-                np.testing.assert_array_equal(self.load(f"{graph}.out/{name}.npy"), value, f"{graph} {name}", strict=True)
+                np.testing.assert_array_equal(
+                    self.load(f"{graph}.out/{name}.npy"), value, f"{graph} {name}", strict=True
+                )
 
     def rejects(self, proto, message, path="m.onnx"):
         self.fails(2, f"{path}: error: {message}", "check", self.write(path, proto))
@@ -52,7 +67,9 @@ class Onnx(Case):
             for raw, count in ((False, 1), (True, 1), (False, 9), (True, 0)):
                 name, array = f"{dtype.name}_{raw}_{count}", np.array([[*ends, 1.1]] * count, dtype).reshape(count, 3)
                 code = helper.np_dtype_to_tensor_dtype(dtype)
-                proto.graph.initializer.append(helper.make_tensor(name, code, array.shape, array.tobytes() if raw else array, raw))
+                proto.graph.initializer.append(
+                    helper.make_tensor(name, code, array.shape, array.tobytes() if raw else array, raw)
+                )
                 proto.graph.output.add(name=name)
                 expected[name] = array.astype(np.float32) if dtype == ml_dtypes.bfloat16 else array
         self.gives(proto, expected)
@@ -64,13 +81,24 @@ class Onnx(Case):
         for name, indices, dims in (("e", [[1, 0]], [2, 2]), ("f", [2], [3])):
             parts = numpy_helper.from_array(f32(7), name), numpy_helper.from_array(np.array(indices))
             proto.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, dims))
-        self.gives(proto, {"a": np.float32(0.1), "b": f32(1, 2.5), "c": np.int64(-3), "d": np.array([4, 5]),
-                           "e": f32([0, 0], [7, 0]), "f": f32(0, 0, 7)})
+        self.gives(
+            proto,
+            {
+                "a": np.float32(0.1),
+                "b": f32(1, 2.5),
+                "c": np.int64(-3),
+                "d": np.array([4, 5]),
+                "e": f32([0, 0], [7, 0]),
+                "f": f32(0, 0, 7),
+            },
+        )
         proto.graph.sparse_initializer[1].dims[0] = 2
         self.rejects(proto, "initializer 'f': the sparse index 2 is outside f32[2]")
 
     def test_dims_and_initializers_among_the_inputs(self):
-        proto = model("g (float[batch,?,1] x, float[?] z, float[1] w) => (float[] y) <float[1] w = {2}> { y = Mul(x, w) }")
+        proto = model(
+            "g (float[batch,?,1] x, float[?] z, float[1] w) => (float[] y) <float[1] w = {2}> { y = Mul(x, w) }"
+        )
         proto.graph.input[0].type.tensor_type.shape.dim[2].dim_value = -1
         proto.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "Max(1, n)"
         self.gives(proto, {"y": f32([[2], [4]])}, "-i", "x=[[[1],[2]]]", "-i", "z=[1,2,3]")
@@ -89,8 +117,14 @@ class Onnx(Case):
         self.gives(proto, {"t": f32(-8, 2), "y": f32(-0.75, 3), "z": f32(-17, 1)}, "-i", "x=[-17,1]")
 
     def test_functions_without_end(self):
-        head, function = "g (float x) => (float y) { y = my.F0(x) }", '<domain: "my", opset_import: ["my" : 1]> F{} (a) => (b) {{ {} }}\n'
-        self.rejects(model(head + function.format(0, "b = my.F0(a)")), "graphs and functions nest more than 64 deep; does a function call itself?")
+        head, function = (
+            "g (float x) => (float y) { y = my.F0(x) }",
+            '<domain: "my", opset_import: ["my" : 1]> F{} (a) => (b) {{ {} }}\n',
+        )
+        self.rejects(
+            model(head + function.format(0, "b = my.F0(a)")),
+            "graphs and functions nest more than 64 deep; does a function call itself?",
+        )
         doubling = "".join(function.format(i, f"t = my.F{i + 1}(a) b = my.F{i + 1}(t)") for i in range(50))
         self.rejects(model(head + doubling), "the model's functions expand to too many nodes")
 
@@ -118,7 +152,11 @@ class Onnx(Case):
         (self.folder / "in").mkdir()
         (self.folder / "in/link").symlink_to("../other.bin")
         for location in ("../other.bin", str(self.folder / "other.bin"), "link"):
-            self.rejects(external(location), f"initializer 'w': its external data '{location}' is outside the model's folder", "in/m.onnx")
+            self.rejects(
+                external(location),
+                f"initializer 'w': its external data '{location}' is outside the model's folder",
+                "in/m.onnx",
+            )
 
     def test_a_download_cache_of_links(self):
         self.write("blobs/1", external("w.bin"))
@@ -131,7 +169,9 @@ class Onnx(Case):
     def test_a_file_of_five_gigabytes(self):
         # protobuf won't write one, so this spells the last three fields itself and leaves the weights a hole.
         size, whole = 5 << 30, model("g () => (int64[1] y) { y = Shape(w) }")
-        tensor = TensorProto(name="w", data_type=TensorProto.UINT8, dims=[size]).SerializeToString() + b"\x4a" + varint(size)
+        tensor = (
+            TensorProto(name="w", data_type=TensorProto.UINT8, dims=[size]).SerializeToString() + b"\x4a" + varint(size)
+        )
         graph = whole.graph.SerializeToString() + b"\x2a" + varint(len(tensor) + size) + tensor
         whole.ClearField("graph")
         head = whole.SerializeToString() + b"\x3a" + varint(len(graph) + size) + graph
@@ -141,8 +181,13 @@ class Onnx(Case):
 
     def test_unsupported_ops_are_listed_together(self):
         proto = model("g (float[1] x) => (float[1] y) { a = my.Up(x)  b = my.Up(a)  y = Mystery(b) }")
-        self.rejects(proto, "2 unsupported ops: 'Mystery' (1 node), 'my.Up' (2 nodes); a file given to --include can define them")
-        ops = {name: {"inputs": ["x"], "outputs": ["y"], "compute": [f"y[i] = x[i] {step}"]} for name, step in (("my.Up", "+ 1"), ("Mystery", "* 2"))}
+        self.rejects(
+            proto, "2 unsupported ops: 'Mystery' (1 node), 'my.Up' (2 nodes); a file given to --include can define them"
+        )
+        ops = {
+            name: {"inputs": ["x"], "outputs": ["y"], "compute": [f"y[i] = x[i] {step}"]}
+            for name, step in (("my.Up", "+ 1"), ("Mystery", "* 2"))
+        }
         self.gives(proto, {"y": f32(6)}, "-i", "x=[1]", "--include", self.write("lib/ops.json", {"ops": ops}))
         (self.folder / "out").mkdir()
         self.ok("import", "m.onnx", "--include", "lib/ops.json", "-o", "out/m.json")
@@ -153,9 +198,14 @@ class Onnx(Case):
         self.rejects(model("g (seq(float[1]) x) => () {}"), "input 'x': expected a tensor, found a sequence")
         self.rejects(model("g () => () {}", opset=99), "expected an opset from 1 to 26, found 99")
         self.rejects(model("g () => (float y) { y = Neg(x) }"), "Neg 'y': nothing defines the value 'x'")
-        self.rejects(adding(helper.make_tensor("w", TensorProto.INT4, [1], [1])), "initializer 'w': its dtype is int4, which Heddle doesn't support")
+        self.rejects(
+            adding(helper.make_tensor("w", TensorProto.INT4, [1], [1])),
+            "initializer 'w': its dtype is int4, which Heddle doesn't support",
+        )
         huge = TensorProto(name="w", data_type=TensorProto.FLOAT, dims=[1 << 40, 1 << 40])
-        self.rejects(adding(huge), f"initializer 'w': the shape [{1 << 40},{1 << 40}] is past the limit of 2^48 elements")
+        self.rejects(
+            adding(huge), f"initializer 'w': the shape [{1 << 40},{1 << 40}] is past the limit of 2^48 elements"
+        )
 
     def test_a_truncated_file(self):
         whole = adding(numpy_helper.from_array(f32(1, 2), "w"))
@@ -167,11 +217,16 @@ class Onnx(Case):
             self.assertRegex(result.stderr, "^m.onnx: error: the file is truncated", size)
 
     def test_import_is_readable(self):
-        proto = model("g (float[n,20] x) => (float[n,20] y) { a = Mul(x, w)  h = Constant<value = float {0.5}>()  b = Clip(a, , h)  y = Elu<alpha = 0.1>(b) }", 13)
+        proto = model(
+            "g (float[n,20] x) => (float[n,20] y) { a = Mul(x, w)  h = Constant<value = float {0.5}>()  b = Clip(a, , h)  y = Elu<alpha = 0.1>(b) }",
+            13,
+        )
         proto.graph.initializer.append(numpy_helper.from_array(np.ones(20, np.float32), "w"))
         onnx.checker.check_model(proto)
         self.assertEqual(self.ok("import", self.write("m.onnx", proto), "-o", "net.json"), "")
-        self.assertEqual(self.read("net.json"), """{
+        self.assertEqual(
+            self.read("net.json"),
+            """{
   "heddle": 1,
   "name": "g",
   "opset": 13,
@@ -188,7 +243,8 @@ class Onnx(Case):
   ],
   "outputs": ["y"]
 }
-""")
+""",
+        )
         self.refuses("the model's weights need a file; name the graph's with -o", "import", "m.onnx")
         self.refuses("writing 'm.onnx' would replace the input 'm.onnx'", "import", "m.onnx", "-o", "m.onnx")
 

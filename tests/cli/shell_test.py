@@ -14,7 +14,12 @@ from harness import HEDDLE, ROOT, Case, f32, main, negation, node
 
 
 def with_weights(path):
-    return {"inputs": {"x": "f32[1]"}, "constants": {"w": {"file": path}}, "nodes": [node("Add", ["x", "w"], "y")], "outputs": ["y"]}
+    return {
+        "inputs": {"x": "f32[1]"},
+        "constants": {"w": {"file": path}},
+        "nodes": [node("Add", ["x", "w"], "y")],
+        "outputs": ["y"],
+    }
 
 
 class Make(Case):
@@ -40,7 +45,16 @@ class Make(Case):
 
     def test_awkward_names(self):
         self.write("Makefile", "out.ir:\n\t$(HEDDLE) compile g.json -o $@ --depfile out.d\n-include out.d\n")
-        for name in ("a b.npy", "#$x.npy", "c:é.npy", "lr=0.1/w.npy", "back\\ slash.npy", "$(error no).npy", "w[0].npy", "5%.npy"):
+        for name in (
+            "a b.npy",
+            "#$x.npy",
+            "c:é.npy",
+            "lr=0.1/w.npy",
+            "back\\ slash.npy",
+            "$(error no).npy",
+            "w[0].npy",
+            "5%.npy",
+        ):
             self.write("g.json", with_weights(self.write(name, f32(1))))
             self.make("-B")
             self.assertNotIn(" compile ", self.make(), name)
@@ -111,7 +125,9 @@ class Writes(Case):
 
         self.fails(3, "heddle: error: cannot write 'out/p': File too large", *self.compile, preexec_fn=limit)
         self.assert_untouched()
-        self.fails(3, "heddle: error: cannot write '/dev/full': No space left on device", *self.compile, "-o", "/dev/full")
+        self.fails(
+            3, "heddle: error: cannot write '/dev/full': No space left on device", *self.compile, "-o", "/dev/full"
+        )
         with open("/dev/full", "wb") as full:
             self.fails(3, "heddle: error: cannot write standard output: No space left on device", "ops", stdout=full)
 
@@ -126,7 +142,9 @@ class Writes(Case):
         self.addCleanup(os.close, writer)
         result = self.call(HEDDLE, "ops", stdout=writer)
         self.assertEqual((result.returncode, result.stderr), (-signal.SIGPIPE, ""))
-        self.fails(3, "heddle: error: cannot write standard output: Broken pipe", "ops", stdout=writer, restore_signals=False)
+        self.fails(
+            3, "heddle: error: cannot write standard output: Broken pipe", "ops", stdout=writer, restore_signals=False
+        )
 
 
 class Terminal(Case):
