@@ -104,7 +104,7 @@ TEST_CASE("the PTX of any number of kernels is one file that ptxas takes") {
 TEST_CASE("unknown names of schedules, targets and precisions are refused") {
   CHECK_THROWS_WITH_AS(run(kChain, {.schedule = "fast"}),
                        "unknown schedule 'fast' for cpu; expected one of map, map-transposing, row-along, row-across, "
-                       "tile, tile-copying",
+                       "tile, tile-copying, lines",
                        InputError);
   CHECK_THROWS_WITH_AS(parse_target("cpu:avx"),
                        "unknown target 'cpu:avx'; expected sm_80 or later, cpu, cpu:avx512, cpu:avx2 or cpu:sse2",

@@ -5,6 +5,7 @@
 
 #include <doctest/doctest.h>
 
+#include "tests/codegen/cpu_targets.h"
 #include "tests/codegen/harness.h"
 
 namespace heddle::testing {
@@ -16,9 +17,10 @@ int64_t setting(const char* name, int64_t fallback) {
 }
 
 // How the device differs from the evaluator, if it does.
-std::string difference(const RandomGraph& graph, const std::string& device) {
+std::string difference(const RandomGraph& graph, Trial device) {
   try {
-    const TrialResult result = run(graph.json(), {.device = device, .inputs = graph.inputs()});
+    device.inputs = graph.inputs();
+    const TrialResult result = run(graph.json(), device);
     for (size_t i = 0; i < graph.outputs.size(); ++i) {
       const RandomValue& value = graph.values[graph.outputs[i]];
       const auto found = find_difference(result.outputs[i], value.expected, {.rtol = 0, .atol = value.error});
@@ -31,7 +33,7 @@ std::string difference(const RandomGraph& graph, const std::string& device) {
 }
 
 // Drops outputs, and turns nodes into inputs, for as long as the difference stays.
-RandomGraph shrink(RandomGraph graph, const std::string& device) {
+RandomGraph shrink(RandomGraph graph, const Trial& device) {
   const auto keep_if_failing = [&](const RandomGraph& smaller) {
     if (!smaller.outputs.empty() && !difference(smaller, device).empty()) graph = smaller;
   };
@@ -48,10 +50,12 @@ RandomGraph shrink(RandomGraph graph, const std::string& device) {
   return graph;
 }
 
-void check_random_graphs(const std::string& device) {
+// The seeds take the devices in turn.
+void check_random_graphs(const std::vector<Trial>& devices) {
   const int64_t first = setting("HEDDLE_RANDOM_SEED", 0), count = setting("HEDDLE_RANDOM_GRAPHS", 200);
   for (int64_t seed = first; seed < first + count; ++seed) {
     const RandomGraph graph = random_graph(seed);
+    const Trial& device = devices[seed % devices.size()];
     std::string report = difference(graph, device);
     if (!report.empty()) {
       const RandomGraph small = shrink(graph, device);
@@ -63,7 +67,15 @@ void check_random_graphs(const std::string& device) {
 
 }  // namespace
 
-TEST_CASE("random graphs on the CPU agree with the evaluator") { check_random_graphs("cpu"); }
-TEST_CASE("random graphs on the emulator agree with the evaluator") { check_random_graphs("emu"); }
+TEST_CASE("random graphs on the CPU agree with the evaluator") {
+  std::vector<Trial> devices;
+  for (const Target& target : cpu_targets()) {
+    for (const char* config : {"", "", "", "row-along", "row-across", "tile-copying"}) {
+      devices.push_back({.target = target, .schedule = config});
+    }
+  }
+  check_random_graphs(devices);
+}
+TEST_CASE("random graphs on the emulator agree with the evaluator") { check_random_graphs({{.device = "emu"}}); }
 
 }  // namespace heddle::testing
