@@ -35,7 +35,7 @@ heddle_tests(compiler compiler)
 heddle_tests(passes passes)
 heddle_tests(codegen codegen)
 add_subdirectory(cli)
-foreach(name onnx_suite oracle)
+foreach(name onnx_suite oracle traps)
   heddle_python_test(ops_${name} ops/${name}_test.py $<TARGET_FILE:heddle> ref,cpu,emu)
 endforeach()
 

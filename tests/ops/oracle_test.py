@@ -1,19 +1,14 @@
 """Compares single ops with ONNX Runtime, or with NumPy, where ONNX's own tests don't go: combined attributes, older
 opsets, and sizes at which schedules cut their work."""
 
-import fnmatch
-import json
 import sys
-import tempfile
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
-from harness import arguments, run_cases
-from onnx import helper, numpy_helper
+from harness import compare
+from onnx import helper
 
 RANDOM = np.random.default_rng(1)
 
@@ -209,29 +204,11 @@ def model_of(item):
     return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", item.opset)]), feed
 
 
-def write_case(folder, item):
-    model, feed = model_of(item)
-    expected = item.expected or onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
-    data = folder / "test_data_set_0"
-    data.mkdir(parents=True)
-    onnx.save(model, folder / "model.onnx")
-    (folder / "case.json").write_text(json.dumps({"rtol": 1e-4, "atol": 1e-4}))
-    for kind, values in [("input", feed.values()), ("output", expected)]:
-        for n, value in enumerate(values):
-            onnx.save_tensor(numpy_helper.from_array(np.asarray(value)), data / f"{kind}_{n}.pb")
-
-
-def main():
-    options = arguments()
-    onnxruntime.set_default_logger_severity(3)
-    with tempfile.TemporaryDirectory() as root:
-        for family in [convolutions, pools, sampling, recurrent, sweeps, products, older_opsets, edges]:
-            for n, item in enumerate(family()):
-                name = f"{family.__name__}-{n}-{item.op}"
-                if fnmatch.fnmatch(name, options.only):
-                    write_case(Path(root) / name, item)
-        return run_cases(options, [root])
+def cases():
+    for family in [convolutions, pools, sampling, recurrent, sweeps, products, older_opsets, edges]:
+        for n, item in enumerate(family()):
+            yield f"{family.__name__}-{n}-{item.op}", *model_of(item), item.expected
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(compare(cases()))
