@@ -11,8 +11,8 @@
 //    tile_k               +------+------+
 //                             tile_n
 //
-// Then the sums take the ring's place, and the block runs the epilogue over them as a map would: in a loop, a row at a
-// time, 16 bytes a thread. So its stores are wide and its code is short, however the multiplier holds its sums.
+// Then the sums take the ring's place, and the block runs the epilogue over them as a map would: in a loop, row by
+// row, 16 bytes a thread. So its stores are wide and its code is short, however the multiplier holds its sums.
 #include "codegen/gpu/contraction.h"
 
 #include <algorithm>
@@ -34,6 +34,8 @@ using Unit = ContractionConfig::Unit;
 constexpr int64_t kFewSums = 32;
 // Blocks that run together take this many tiles down before going across, and so share operands in the L2 cache.
 constexpr int64_t kTileGroup = 8;
+// How many of its vectors a thread takes in one trip of the epilogue's loop.
+constexpr int64_t kEpilogueTurns = 4;
 
 // A kernel as one config sees it. M and N change places if the stores are contiguous along M.
 struct Product {
@@ -166,29 +168,29 @@ class ContractionSchedule {
         frame_.kernel.outputs, [&](const Buffer& output) { return size_of(output.dtype) < size_of(sums.array.dtype); });
     // Ragged rows are not aligned, and neighbouring threads had then better store neighbouring elements.
     const int lanes = static_cast<int>(std::gcd<int64_t>(has_narrow_output ? 2 * chunk : chunk, product_.n));
-    const int piece = std::min(lanes, chunk);
-    const int64_t row_threads = std::min(sums.columns / lanes, product_.threads);
-    const Shape trips{
-        std::min(sums.rows * row_threads, round_up(product_.m * row_threads, product_.threads)) / product_.threads,
-        sums.columns / lanes / row_threads};
-    lowering_.loop(element_count(trips), [&](Term i) {
-      const Terms trip = unflatten(i, trips);
-      const Term row = trip[0] * (product_.threads / row_threads) + floor_div(thread_, row_threads);
-      const Term column = (trip[1] * row_threads + floor_mod(thread_, row_threads)) * lanes;
-      const Term m = first_m_ + row, n = first_n_ + column;
-      lowering_.when(lt(m, product_.m) & lt(n, product_.n), [&] {
-        Exprs pieces;
-        for (int first = 0; first < lanes; first += piece) {
-          pieces.push_back(lowering_.load(sums.array, sums.offset(row, column + first + lowering_.lane(piece))));
-        }
-        Point point{{batch_, lowering_.index(lowering_.offset(m), product_.m),
-                     lowering_.index(lowering_.offset(floor_div(n, lanes)), product_.n / lanes) * lanes +
-                         lowering_.lane(lanes)},
-                    {lowering_.local(concat(pieces))}};
-        if (product_.is_transposed) std::swap(point.indices[Axis::kM], point.indices[Axis::kN]);
-        for (const Store& store : product_.form.stores) lowering_.store(store, point);
-      });
+    const int64_t row_threads = std::min(sums.columns / lanes, product_.threads), rows = product_.threads / row_threads;
+    const Shape turns{std::min(sums.rows / rows, ceil_div(product_.m, rows)), sums.columns / lanes / row_threads};
+    const int64_t trip = std::gcd(element_count(turns), kEpilogueTurns);
+    lowering_.loop(element_count(turns) / trip, [&](Term i) {
+      std::vector<Visit> visits;
+      for (int64_t j = 0; j < trip; ++j) {
+        const Terms turn = unflatten(i * trip + j, turns);
+        visits.push_back(visit_sums(sums, turn[0] * rows + floor_div(thread_, row_threads),
+                                    (turn[1] * row_threads + floor_mod(thread_, row_threads)) * lanes, lanes));
+      }
+      frame_.store(product_.form.stores, visits);
     });
+  }
+
+  Visit visit_sums(const SharedTile& sums, Term row, Term column, int lanes) {
+    const int piece = std::min(lanes, kChunkBytes / size_of(sums.array.dtype));
+    Exprs pieces;
+    for (int first = 0; first < lanes; first += piece) {
+      pieces.push_back(lowering_.load(sums.array, sums.offset(row, column + first + lowering_.lane(piece))));
+    }
+    const Term m = first_m_ + row, n = first_n_ + column + lowering_.lane(lanes);
+    return {{product_.is_transposed ? Terms{batch_, n, m} : Terms{batch_, m, n}, {lowering_.local(concat(pieces))}},
+            lt(m, product_.m) & lt(first_n_ + column, product_.n)};
   }
 
   Frame& frame_;

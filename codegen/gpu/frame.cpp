@@ -1,11 +1,35 @@
 #include "codegen/gpu/frame.h"
 
+#include <unordered_set>
+
 #include "runtime/cuda/architectures.h"
 #include "runtime/support/arithmetic.h"
 
 namespace heddle::gpu {
 
 using namespace loop;
+
+namespace {
+
+// The Reads that the stores make whichever way their Selects go.
+Terms unconditional_reads(const std::vector<Store>& stores) {
+  Terms pending, reads;
+  for (const Store& store : stores) pending.push_back(store.value);
+  std::unordered_set<Term> seen;
+  for (size_t i = 0; i < pending.size(); ++i) {
+    const Term term = pending[i];
+    if (!term.has(TermKind::Read) || !seen.insert(term).second) continue;
+    if (term.kind() == TermKind::Read) {
+      reads.push_back(term);
+    } else {
+      const std::span<const Term> operands = term.is(ScalarOp::Select) ? term.operands().first(1) : term.operands();
+      pending.insert(pending.end(), operands.begin(), operands.end());
+    }
+  }
+  return reads;
+}
+
+}  // namespace
 
 void Frame::launch(int64_t blocks, int64_t threads, const std::function<void(Term, Term)>& body) {
   // Blocks that the first axis can't hold spill into the second.
@@ -20,5 +44,14 @@ void Frame::launch(int64_t blocks, int64_t threads, const std::function<void(Ter
 }
 
 Term Frame::opaque(Term term) { return lowering.index(lowering.offset(term), term.range().high + 1); }
+
+void Frame::store(const std::vector<Store>& stores, std::span<const Visit> visits) {
+  for (const Term read : unconditional_reads(stores)) {
+    for (const auto& [point, guard] : visits) lowering.value(point(read), guard);
+  }
+  for (const auto& [point, guard] : visits) {
+    for (const Store& each : stores) lowering.store(each, point, guard);
+  }
+}
 
 }  // namespace heddle::gpu

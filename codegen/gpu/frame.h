@@ -7,6 +7,12 @@
 
 namespace heddle::gpu {
 
+// A point of a kernel's domain that a thread visits, if the guard holds.
+struct Visit {
+  loop::Point point;
+  Term guard;
+};
+
 struct Frame {
   Frame(const Kernel& kernel, const Target& target) : kernel(kernel), lowering(builder, kernel, target) {}
 
@@ -14,6 +20,9 @@ struct Frame {
   void launch(int64_t blocks, int64_t threads, const std::function<void(Term block, Term thread)>& body);
   // An Index with the term's value, which is not negative. It keeps later terms from repeating the arithmetic.
   Term opaque(Term term);
+  // Makes the stores at each visit. All their loads go first, and so are in flight together: ptxas won't move one up past
+  // a branch, and masked stores and divisions have those.
+  void store(const std::vector<Store>& stores, std::span<const Visit> visits);
 
   const Kernel& kernel;
   loop::Builder builder;

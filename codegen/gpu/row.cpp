@@ -29,8 +29,8 @@ using Along = RowConfig::Along;
 
 // Of a thread's 255 registers, how many may hold values from one pass for another.
 constexpr int64_t kKeptRegisters = 128;
-// The most elements that a thread takes without a loop, and in one trip of a loop.
-constexpr int64_t kUnrolledElements = 64, kTripElements = 16;
+// The most that a thread takes without a loop, and in one trip of a loop.
+constexpr int64_t kUnrolledElements = 64, kTripElements = 32, kTripTurns = 8;
 // About as many threads as keep a large GPU's memory busy.
 constexpr int64_t kEnoughThreads = 32768;
 
@@ -114,32 +114,30 @@ class RowSchedule {
       for (const Pass pass : passes_of(form_)) reduce_row(pass);
       for (const Store& store : form_.row_stores) lowering_.store(store, point_, has_row_ & eq(part_, 0));
       if (form_.element_stores.empty()) return;
-      sweep([&](const Point& point, Term guard) {
-        for (const Store& store : form_.element_stores) lowering_.store(store, point, guard);
-      });
+      sweep([&](std::span<const Visit> turns) { frame_.store(form_.element_stores, turns); });
     });
   }
 
  private:
   Term with_lane(Term vector) { return vector * lanes_ + lowering_.lane(lanes_); }
 
-  // Calls `body` for each of this thread's turns.
-  void sweep(const std::function<void(const Point&, Term guard)>& body) {
-    const auto take_turn = [&](Term turn) {
-      const Term column = turn * parts_ + part_;
-      Point point = point_;
-      for (const Term axis : unflatten(along_rows_ ? column : with_lane(column), form_.columns))
-        point.indices.push_back(axis);
-      body(point, has_row_ & lt(column, columns_));
+  // Calls `body` on this thread's turns, a few at a time.
+  void sweep(const std::function<void(std::span<const Visit>)>& body) {
+    const auto take_turns = [&](Term first, int64_t count) {
+      std::vector<Visit> visits;
+      for (int64_t turn = 0; turn < count; ++turn) {
+        const Term column = (first + turn) * parts_ + part_;
+        Terms& indices = visits.emplace_back(Visit{point_, has_row_ & lt(column, columns_)}).point.indices;
+        for (const Term axis : unflatten(along_rows_ ? column : with_lane(column), form_.columns)) indices.push_back(axis);
+      }
+      body(visits);
     };
     const int64_t turns = ceil_div(columns_, parts_), elements = turns * lanes_;
     const bool stays = kept_ > 0 && elements <= kUnrolledElements && elements * kept_ <= kKeptRegisters;
-    const int64_t trip = std::clamp<int64_t>(kTripElements / lanes_, 1, 4);
+    const int64_t trip = std::min(kTripElements / lanes_, kTripTurns);
     const int64_t trips = stays ? 0 : columns_ / parts_ / trip;
-    lowering_.loop(trips, [&](Term i) {
-      for (int64_t turn = 0; turn < trip; ++turn) take_turn(i * trip + turn);
-    });
-    for (int64_t turn = trips * trip; turn < turns; ++turn) take_turn(turn);
+    lowering_.loop(trips, [&](Term i) { take_turns(i * trip, trip); });
+    for (int64_t turn = trips * trip; turn < turns; turn += trip) take_turns(turn, std::min(trip, turns - turn));
   }
 
   void reduce_row(Pass pass) {
@@ -148,12 +146,13 @@ class RowSchedule {
     for (const auto& [op, body] : reductions) {
       totals.push_back(builder_.variable(constant(identity(op, body.dtype()), lanes_)));
     }
-    sweep([&](const Point& point, Term guard) {
-      for (size_t i = 0; i < reductions.size(); ++i) {
-        const auto& [op, body] = reductions[i];
-        const Expr value = lowering_.value(point(body), guard);
-        const Expr total = apply(combiner(op), {totals[i], value});
-        builder_.assign(totals[i], guard.as_int() ? total : select(lowering_.value(guard), total, totals[i]));
+    sweep([&](std::span<const Visit> turns) {
+      for (const auto& [point, guard] : turns) {
+        for (size_t i = 0; i < reductions.size(); ++i) {
+          const Expr value = lowering_.value(point(reductions[i].body), guard);
+          const Expr total = apply(combiner(reductions[i].op), {totals[i], value});
+          builder_.assign(totals[i], guard.as_int() == 1 ? total : select(lowering_.value(guard), total, totals[i]));
+        }
       }
     });
     for (size_t i = 0; i < reductions.size(); ++i) {

@@ -62,6 +62,8 @@ class NvptxEmitter : public Emitter {
     kernel->setCallingConv(llvm::CallingConv::PTX_Kernel);
     kernel->setConvergent();
     kernel->addFnAttr("nvvm.maxntid", std::to_string(function_.size.block[0]));
+    // Otherwise ptxas saves registers so that more blocks fit a multiprocessor: it spaces loads out, and even spills.
+    kernel->addFnAttr("nvvm.minctasm", "1");
     // Inputs are then loaded through the read-only cache, and may move above stores.
     for (size_t i = 0; i < parameters.size(); ++i) {
       if (!parameters[i]->read_only) continue;

@@ -140,8 +140,8 @@ TEST_CASE("tensor cores get their operands by asynchronous copies, and results l
   CHECK(count_of(ptx, "cp.async.cg.shared.global") == 4 * 8);
   CHECK(count_of(ptx, "cp.async.wait_group \t2") == 2);
   CHECK(count_of(ptx, "ldmatrix") == 3 * 8);
-  CHECK(count_of(ptx, "st.global") == 1);
-  CHECK(count_of(ptx, "st.global.v4.b32") == 1);
+  CHECK(count_of(ptx, "st.global") == 4);
+  CHECK(count_of(ptx, "st.global.v4.b32") == 4);
 }
 
 TEST_CASE("a GPU product's config follows its precision and size") {
