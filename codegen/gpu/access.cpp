@@ -7,6 +7,9 @@
 namespace heddle::gpu {
 namespace {
 
+// That one thread holds, of all buffers together.
+constexpr int kMostElements = 128;
+
 int64_t bytes_of(const Buffer& buffer) { return buffer.size * size_of(buffer.dtype); }
 
 }  // namespace
@@ -41,13 +44,16 @@ int vector_lanes(const Kernel& kernel) {
   std::vector<Buffer> buffers = kernel.inputs;
   buffers.insert(buffers.end(), kernel.outputs.begin(), kernel.outputs.end());
   const int64_t largest = std::ranges::max(buffers, {}, &Buffer::size).size;
-  int narrowest = kChunkBytes, widest = 1;
+  int narrowest = kChunkBytes, widest = 1, count = 0;
   for (const auto& [dtype, size] : buffers) {
     if (size < largest / 4) continue;
+    ++count;
     narrowest = std::min(narrowest, size_of(dtype));
     widest = std::max(widest, size_of(dtype));
   }
-  return std::min(kChunkBytes / narrowest, 2 * kChunkBytes / widest);
+  int lanes = std::min(kChunkBytes / narrowest, 2 * kChunkBytes / widest);
+  while (lanes > 1 && lanes * count > kMostElements) lanes /= 2;
+  return lanes;
 }
 
 }  // namespace heddle::gpu

@@ -15,8 +15,8 @@ bool is_contiguous(Term offset, Term axis);
 int64_t bytes_read_along(const Kernel& kernel, const Terms& roots, Term axis);
 int64_t bytes_written_along(const Kernel& kernel, const std::vector<Store>& stores, Term axis);
 
-// How many elements a thread should take at once: a chunk of the narrowest dtype, but at most two of the widest.
-// Buffers much smaller than the largest don't count.
+// How many elements a thread should take at once: a chunk of the narrowest dtype, but at most two of the widest, and
+// fewer if so many buffers would not fit its registers. Buffers much smaller than the largest don't count.
 int vector_lanes(const Kernel& kernel);
 
 }  // namespace heddle::gpu

@@ -11,7 +11,9 @@ using namespace loop;
 
 namespace {
 
-// The Reads that the stores make whichever way their Selects go.
+constexpr int64_t kEarlyRegisters = 64;
+
+// The Reads that the stores make whichever way their Selects go, those nearest the stores first.
 Terms unconditional_reads(const std::vector<Store>& stores) {
   Terms pending, reads;
   for (const Store& store : stores) pending.push_back(store.value);
@@ -39,15 +41,22 @@ void Frame::launch(int64_t blocks, int64_t threads, const std::function<void(Ter
   const Term x = lowering.index(call(Intrinsic::BlockIndex, {i32(0)}), width);
   const Term y = lowering.index(call(Intrinsic::BlockIndex, {i32(1)}), height);
   const Term thread = lowering.index(call(Intrinsic::ThreadIndex), threads);
-  const Term block = y * width + x;
-  lowering.when(lt(block, blocks), [&] { body(lowering.index(lowering.offset(block), blocks), thread); });
+  when_below(y * width + x, blocks, [&](Term block) { body(block, thread); });
+}
+
+void Frame::when_below(Term term, int64_t extent, const std::function<void(Term)>& body) {
+  lowering.when(lt(term, extent), [&] { body(lowering.index(lowering.offset(term), extent)); });
 }
 
 Term Frame::opaque(Term term) { return lowering.index(lowering.offset(term), term.range().high + 1); }
 
 void Frame::store(const std::vector<Store>& stores, std::span<const Visit> visits) {
+  int64_t registers = 0;
   for (const Term read : unconditional_reads(stores)) {
-    for (const auto& [point, guard] : visits) lowering.value(point(read), guard);
+    for (const auto& [point, guard] : visits) {
+      if (registers >= kEarlyRegisters) break;
+      registers += lowering.value(point(read), guard).lanes() * ceil_div(size_of(read.dtype()), 4);
+    }
   }
   for (const auto& [point, guard] : visits) {
     for (const Store& each : stores) lowering.store(each, point, guard);

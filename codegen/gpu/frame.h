@@ -18,10 +18,12 @@ struct Frame {
 
   // Sets the launch size, and builds what each thread of each block does.
   void launch(int64_t blocks, int64_t threads, const std::function<void(Term block, Term thread)>& body);
+  // Runs the body where the term is in [0, extent), on an Index that stands for it.
+  void when_below(Term term, int64_t extent, const std::function<void(Term)>& body);
   // An Index with the term's value, which is not negative. It keeps later terms from repeating the arithmetic.
   Term opaque(Term term);
-  // Makes the stores at each visit. All their loads go first, and so are in flight together: ptxas won't move one up past
-  // a branch, and masked stores and divisions have those.
+  // Makes the stores at each visit. Their loads go first, as far as registers allow, and so are in flight together:
+  // ptxas won't move one up past a branch, and masked stores and divisions have those.
   void store(const std::vector<Store>& stores, std::span<const Visit> visits);
 
   const Kernel& kernel;

@@ -35,11 +35,8 @@ void build_flat(Frame& frame, const PointwiseKernel& form, int lanes) {
   };
   frame.launch(std::max<int64_t>(1, ceil_div(vectors, kThreads)), kThreads, [&](Term block, Term thread) {
     const Term item = block * kThreads + thread;
-    const auto for_first = [&](int64_t count, const std::function<void(Term)>& body) {
-      lowering.when(lt(item, count), [&] { body(lowering.index(lowering.offset(item), count)); });
-    };
-    for_first(vectors, [&](Term vector) { store_at(vector * lanes + lowering.lane(lanes)); });
-    for_first(size % lanes, [&](Term rest) { store_at(vectors * lanes + rest); });
+    frame.when_below(item, vectors, [&](Term vector) { store_at(vector * lanes + lowering.lane(lanes)); });
+    frame.when_below(item, size % lanes, [&](Term rest) { store_at(vectors * lanes + rest); });
   });
 }
 
@@ -103,9 +100,8 @@ void build_transpose(Frame& frame, const PointwiseKernel& form, const Crossing& 
   const int64_t warps = element_count(layout), block_warps = kThreads / (kSquaresDown * kSquaresAcross);
   frame.launch(ceil_div(warps, block_warps), kThreads, [&](Term block, Term thread) {
     const Terms place = unflatten(thread, {block_warps, kSquaresDown, kSquaresAcross});
-    const Term warp = block * block_warps + place[0];
-    lowering.when(lt(warp, warps), [&] {
-      Terms corner = unflatten(lowering.index(lowering.offset(warp), warps), layout);
+    frame.when_below(block * block_warps + place[0], warps, [&](Term warp) {
+      Terms corner = unflatten(warp, layout);
       const Term down = corner[crossing.axis] * kSquaresDown + place[1];
       const Term across = corner.back() * kSquaresAcross + place[2];
       lowering.when(lt(down, height) & lt(across, width), [&] {

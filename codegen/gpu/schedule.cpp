@@ -131,10 +131,8 @@ const Config& choose(const Kernel& kernel, const Target& target) {
 void build(Frame& frame, const SweepKernel& form) {
   constexpr int64_t kGrain = 8, kThreads = 128;
   loop::build_sweep(frame.builder, frame.lowering, form, kGrain, [&](int64_t count, int64_t, const auto& body) {
-    frame.launch(ceil_div(count, kThreads), kThreads, [&](Term block, Term thread) {
-      const Term item = block * kThreads + thread;
-      frame.lowering.when(lt(item, count), [&] { body(frame.lowering.index(frame.lowering.offset(item), count)); });
-    });
+    frame.launch(ceil_div(count, kThreads), kThreads,
+                 [&](Term block, Term thread) { frame.when_below(block * kThreads + thread, count, body); });
   });
 }
 
@@ -143,6 +141,13 @@ loop::Function build_function(const Kernel& kernel, const Target& target, const 
   Frame frame(kernel, target);
   build(frame, settings);
   return std::move(frame.builder).finish();
+}
+
+loop::Function build_plain(const Kernel& kernel, const Target& target) {
+  if (const auto* sweep = std::get_if<SweepKernel>(&kernel.form)) return build_function(kernel, target, *sweep);
+  if (std::holds_alternative<PointwiseKernel>(kernel.form))
+    return build_function(kernel, target, PointwiseConfig::Scalars);
+  return build_function(as_row_kernel(kernel), target, RowConfig{Rows, 1, false});
 }
 
 }  // namespace
@@ -158,14 +163,7 @@ loop::Function schedule(const Kernel& kernel, const Target& target, std::string_
   if (config == kConfigs.end() || !takes(*config, kernel, target)) config = &choose(kernel, target);
   loop::Function function =
       std::visit(Overloaded{
-                     [&](PlainConfig) {
-                       if (const auto* sweep = std::get_if<SweepKernel>(&kernel.form)) {
-                         return build_function(kernel, target, *sweep);
-                       }
-                       return std::holds_alternative<PointwiseKernel>(kernel.form)
-                                  ? build_function(kernel, target, PointwiseConfig::Scalars)
-                                  : build_function(as_row_kernel(kernel), target, RowConfig{Rows, 1, false});
-                     },
+                     [&](PlainConfig) { return build_plain(kernel, target); },
                      [&](const RowConfig& settings) { return build_function(as_row_kernel(kernel), target, settings); },
                      [&](const auto& settings) { return build_function(kernel, target, settings); },
                  },

@@ -35,7 +35,9 @@ Value* shift(IRBuilder<>& ir, ScalarOp op, bool is_signed, Value* a, Value* coun
   Value* last = ConstantInt::get(a->getType(), a->getType()->getScalarSizeInBits() - 1);
   Value* in_range = ir.CreateICmpULE(count, last);
   if (op == Shr && is_signed) return ir.CreateAShr(a, ir.CreateSelect(in_range, count, last));
-  return ir.CreateSelect(in_range, op == Shl ? ir.CreateShl(a, count) : ir.CreateLShr(a, count), zero_like(a));
+  // Without the mask, NVPTX takes this for PTX's own clamping shift, which sees only 32 bits of a 64-bit count.
+  Value* masked = ir.CreateAnd(count, last);
+  return ir.CreateSelect(in_range, op == Shl ? ir.CreateShl(a, masked) : ir.CreateLShr(a, masked), zero_like(a));
 }
 
 Value* on_integers(IRBuilder<>& ir, ScalarOp op, DType dtype, Value* a, Value* b, bool no_overflow) {

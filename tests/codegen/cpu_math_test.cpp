@@ -49,7 +49,7 @@ TEST_CASE("inline math functions are within 3 ulp of libm's f64 results") {
                         .outputs = {{DType::F32, size}},
                         .form = PointwiseKernel{{size}, {{0, i, apply(op, read(0, DType::F32, {i}))}}}};
     for (const Target& target : cpu_targets()) {
-      const Tensor output = run(kernel, {input}, {.target = target})[0];
+      const Tensor output = run(kernel, {input}, {.target = target}).outputs[0];
       const auto* results = reinterpret_cast<const float*>(output.data());
       double worst = 0, worst_at = 0;
       for (int64_t j = 0; j < size; ++j) {

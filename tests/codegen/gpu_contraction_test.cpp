@@ -43,8 +43,8 @@ void check_exactly(const Problem& problem, const std::string& config, const std:
                                                 false,
                                                 {{0, row * n + column, local(0, widened(dtype))}}}};
   CHECK(gpu::schedule(kernel, parse_target("sm_80"), config).config == config);
-  const TrialResult result = run_kernel(kernel, {Tensor::of_floats(a, dtype), Tensor::of_floats(b, dtype)},
-                                        {.device = device, .schedule = config});
+  const TrialResult result =
+      run(kernel, {Tensor::of_floats(a, dtype), Tensor::of_floats(b, dtype)}, {.device = device, .schedule = config});
   CHECK((result.outputs[0].floats() == expected));
   if (n % 4 == 0) CHECK(result.counts->bank_conflicts == 0);
 }

@@ -48,7 +48,7 @@ TEST_CASE("every GPU row config sums and spreads exactly") {
       for (const std::string& device : kEmulators) {
         CAPTURE(config);
         const std::vector<Tensor> outputs =
-            run(kernel, {Tensor::of_floats(input)}, {.device = device, .schedule = config});
+            run(kernel, {Tensor::of_floats(input)}, {.device = device, .schedule = config}).outputs;
         CHECK(outputs[0].floats() == sums);
         CHECK(outputs[1].floats() == rests);
       }
@@ -90,7 +90,21 @@ TEST_CASE("GPU rows reduce every size of dtype") {
                         .form = RowKernel{{2}, {70}, {{ReduceOp::Max, x}}, {{0, i, local(0, dtype)}}}};
     Tensor input({dtype, {140}});
     input.set(139, Scalar::from_int(1));
-    CHECK(run(kernel, {input}, {.device = "emu", .schedule = "row-64"})[0].ints() == std::vector<int64_t>{0, 1});
+    CHECK(run(kernel, {input}, {.device = "emu", .schedule = "row-64"}).outputs[0].ints() ==
+          std::vector<int64_t>{0, 1});
+  }
+}
+
+TEST_CASE("GPU rows with many operands don't spill") {
+  for (const int columns : {16384, 20000}) {
+    Names inputs;
+    for (const char name : std::string_view("abcdefgh")) inputs.push_back(fmt::format("{}: f32[2,{}]", name, columns));
+    check_gpu_configs(
+        compute_graph(
+            inputs,
+            {"m[i] = max(j: a[i, j] * b[i, j] + c[i, j] * d[i, j])",
+             "y[i, j] = (a[i, j] + b[i, j] * c[i, j] - d[i, j]) / m[i] + e[i, j] * f[i, j] + g[i, j] * h[i, j]"}),
+        {"row-256"});
   }
 }
 

@@ -74,7 +74,7 @@ TrialResult run(std::string_view json, const Trial& trial) {
   return run_lowered(graph, inputs_for(graph, trial), trial);
 }
 
-TrialResult run_kernel(const Kernel& kernel, const std::vector<Tensor>& inputs, const Trial& trial) {
+TrialResult run(const Kernel& kernel, const std::vector<Tensor>& inputs, const Trial& trial) {
   Graph graph;
   for (size_t i = 0; i < inputs.size(); ++i) graph.add_input(fmt::format("x{}", i), inputs[i].type());
   std::vector<TensorType> types;

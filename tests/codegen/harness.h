@@ -36,10 +36,7 @@ struct TrialResult {
 Graph lower(std::string_view json, const Trial& trial = {});
 TrialResult run(std::string_view json, const Trial& trial = {});
 // Runs one kernel that was built by hand. Its outputs have rank 1.
-TrialResult run_kernel(const Kernel& kernel, const std::vector<Tensor>& inputs, const Trial& trial = {});
-inline std::vector<Tensor> run(const Kernel& kernel, const std::vector<Tensor>& inputs, const Trial& trial = {}) {
-  return run_kernel(kernel, inputs, trial).outputs;
-}
+TrialResult run(const Kernel& kernel, const std::vector<Tensor>& inputs, const Trial& trial = {});
 // Runs, and CHECKs each output against the evaluator's.
 TrialResult check_against_ref(std::string_view json, const Trial& trial = {});
 

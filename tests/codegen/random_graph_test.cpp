@@ -5,6 +5,7 @@
 
 #include <doctest/doctest.h>
 
+#include "codegen/gpu/schedule.h"
 #include "tests/codegen/cpu_targets.h"
 #include "tests/codegen/harness.h"
 
@@ -76,6 +77,13 @@ TEST_CASE("random graphs on the CPU agree with the evaluator") {
   }
   check_random_graphs(devices);
 }
-TEST_CASE("random graphs on the emulator agree with the evaluator") { check_random_graphs({{.device = "emu"}}); }
+TEST_CASE("random graphs on the emulator agree with the evaluator") {
+  std::vector<Trial> devices;
+  for (const std::string& config : gpu::config_names()) {
+    devices.push_back({.device = "emu"});
+    devices.push_back({.device = "emu:sm_80", .schedule = config});
+  }
+  check_random_graphs(devices);
+}
 
 }  // namespace heddle::testing

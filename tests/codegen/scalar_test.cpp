@@ -71,8 +71,9 @@ void check_cases(DType dtype, const std::function<std::vector<Case>(Term a, Term
   }
   kernel.form = form;
 
-  for (const char* target : {"cpu:sse2", "cpu"}) {
-    const std::vector<Tensor> outputs = run(kernel, {a, b}, {.target = parse_target(target)});
+  for (const auto& [device, target] :
+       {std::pair{"cpu", "cpu:sse2"}, {"cpu", "cpu"}, {"emu:sm_80", "sm_80"}, {"emu", "sm_90a"}}) {
+    const std::vector<Tensor> outputs = run(kernel, {a, b}, {.device = device, .target = parse_target(target)}).outputs;
     for (size_t c = 0; c < cases.size(); ++c) {
       std::string faults;
       for (int64_t j = 0; j < size; ++j) {
@@ -86,7 +87,7 @@ void check_cases(DType dtype, const std::function<std::vector<Case>(Term a, Term
   }
 }
 
-TEST_CASE("each scalar op gives its defined result on the CPU") {
+TEST_CASE("each scalar op gives its defined result on every target") {
   for (const DType dtype : kDTypes) {
     if (is_half(dtype)) continue;
     check_cases(dtype, [&](Term a, Term b) {
@@ -105,7 +106,7 @@ TEST_CASE("each scalar op gives its defined result on the CPU") {
   }
 }
 
-TEST_CASE("each cast gives its defined result on the CPU") {
+TEST_CASE("each cast gives its defined result on every target") {
   for (const DType from : kDTypes) {
     check_cases(from, [&](Term a, Term) {
       std::vector<Case> cases;
