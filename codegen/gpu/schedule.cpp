@@ -159,6 +159,11 @@ std::vector<std::string> config_names() {
 }
 
 loop::Function schedule(const Kernel& kernel, const Target& target, std::string_view forced) {
+  constexpr size_t kMostBuffers = 511;  // With the status words, 4 KB of parameters.
+  if (const size_t buffers = kernel.inputs.size() + kernel.outputs.size(); buffers > kMostBuffers) {
+    fail_input("one node needs a kernel with {} tensors, and a GPU takes at most {}; split the node", buffers,
+               kMostBuffers);
+  }
   const auto* config = std::ranges::find(kConfigs, forced, &Config::name);
   if (config == kConfigs.end() || !takes(*config, kernel, target)) config = &choose(kernel, target);
   loop::Function function =

@@ -11,6 +11,8 @@ namespace {
 
 // A larger body stays where it is, which keeps kernels, and this pass's time, bounded.
 constexpr size_t kLargestInlined = 200;
+// Nor may inlining give one statement more reads than this: a kernel takes only so many operands.
+constexpr size_t kMostReads = 128;
 // What writing an element and reading it again costs, in additions.
 constexpr int64_t kRoundTripCost = 8;
 
@@ -53,7 +55,7 @@ void change_bodies(Graph& graph, const std::function<Term(const Node&, Term)>& c
     const auto* statement = node->as<Statement>();
     if (!statement) continue;
     const Term body = body_of(*node), changed = change(*node, body);
-    if (changed == body) continue;
+    if (changed == body || reads_of(changed).size() > std::max(kMostReads, reads_of(body).size())) continue;
     const Values inputs = node->inputs;
     replace_statement(graph, node, {changed, statement->reduction, statement->reduced});
     // Later choices count uses, so a producer that was absorbed must go now.

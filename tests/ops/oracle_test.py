@@ -169,7 +169,7 @@ def edges():
         yield case("Pad", x, i64(7, -1, 2, 5), mode=mode, expected=[expected])
     lowest, highest = np.iinfo(np.int64).min, np.iinfo(np.int64).max
     yield case("Slice", x, i64(highest, -9), i64(lowest, highest), i64(0, 1), i64(-2, highest))
-    pieces = [reals(2, n % 3) for n in range(700)]
+    pieces = [reals(2, n % 3) for n in range(1100)]
     yield case("Concat", *pieces, axis=1)
     large = f32(-3e38, -200, -20, -0.0, 20, 200, 3e38)
     wide = large.astype(np.float64)

@@ -60,7 +60,8 @@ std::vector<Function> activations(const Expansion& e, const std::vector<std::str
 // What a cell sees at one step of one direction. Its tensors and subscripts are [batch, hidden].
 struct Step {
   Expansion& e;
-  int64_t direction, time;
+  int64_t direction;
+  Term time;
   std::span<const Function> functions;
   const Value* projected;  // [time, batch, gates * hidden]
   Values state;            // The hidden state, then any other.
@@ -205,6 +206,11 @@ Value* stacked(Expansion& e, const Sizes& n, const Values& pieces, const Shape& 
   });
 }
 
+// The time as a read, so that all steps compile to the same kernels. A tensor of one element would be inlined.
+Term time_at_run(Builder& b, int64_t time, int64_t steps) {
+  return clamp(read(b.constant(Tensor::of_ints({time, time})), {0}), 0, steps - 1);
+}
+
 void unroll(Expansion& e, const Cell& cell) {
   const Sizes n = checked_sizes(e, cell);
   const std::vector<Function> functions = activations(e, cell.activations, n.directions);
@@ -214,9 +220,10 @@ void unroll(Expansion& e, const Cell& cell) {
     Step step = first_step(e, cell, n, direction);
     step.functions = std::span(functions).subspan(direction * cell.activations.size());
     for (int64_t done = 0; done < n.steps; ++done) {
-      step.time = n.reversed || direction == 1 ? n.steps - 1 - done : done;
+      const int64_t time = n.reversed || direction == 1 ? n.steps - 1 - done : done;
+      step.time = time_at_run(e, time, n.steps);
       const Values next = cell.advance(step);
-      sequence[step.time * n.directions + direction] =
+      sequence[time * n.directions + direction] =
           step.while_running(next[0], [&](const Terms&) { return real(0, next[0]->dtype()); });
       for (int s = 0; s < cell.states; ++s) step.state[s] = step.while_running(next[s], elements_of(step.state[s]));
     }

@@ -61,6 +61,14 @@ Value* filled(Builder& b, const Shape& shape, Scalar value) {
 
 Value* concatenated(Builder& b, const Values& pieces, int axis) {
   if (pieces.size() == 1) return pieces[0];
+  // In rounds, since a kernel tries every piece for each element, and takes only so many operands.
+  if (constexpr size_t kMostPieces = 32; pieces.size() > kMostPieces) {
+    Values groups;
+    for (size_t first = 0; first < pieces.size(); first += kMostPieces) {
+      groups.push_back(concatenated(b, part(pieces, first, std::min(first + kMostPieces, pieces.size())), axis));
+    }
+    return concatenated(b, groups, axis);
+  }
   std::vector<Piece> present;
   int64_t length = 0;
   for (const Value* piece : pieces) {
