@@ -3,16 +3,14 @@
 Each graph repeats one block. In it some rules fire and others nearly do, and a few values are used by every block.
 """
 
-import argparse
 import json
-import subprocess
 import tempfile
-import time
-from pathlib import Path
+
+from measure import HEDDLE, run, show, show_machine
 
 Json = dict[str, object]
 
-SIZES = (10_000, 100_000)
+RUNS = 5
 
 
 def nodes(text: str, prefix: str = "") -> list[Json]:
@@ -82,27 +80,21 @@ def graph(size: int) -> Json:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--heddle", type=Path, default=Path(__file__).resolve().parents[1] / "build/heddle")
-    parser.add_argument("--runs", type=int, default=5, help="the fastest is reported")
-    arguments = parser.parse_args()
+def seconds(size: int, most: float | None = None) -> float:
+    """The fastest of a few runs."""
+    with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+        json.dump(graph(size), file)
+        file.flush()
+        best = min((run(HEDDLE, "check", file.name, "--json") for _ in range(RUNS)), key=lambda each: each.seconds)
+    counts = json.loads(best.output)["rules"]
+    show(f"{len(counts)} rules, {size} nodes, {sum(counts.values())} firings", best.seconds, "s", most=most)
+    return best.seconds
 
-    print(f"{'nodes':>8} {'rules':>6} {'firings':>8} {'seconds':>8}")
-    fastest = []
-    for size in SIZES:
-        with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
-            json.dump(graph(size), file)
-            file.flush()
-            times = []
-            for _ in range(arguments.runs):
-                start = time.perf_counter()
-                output = subprocess.check_output([arguments.heddle, "check", file.name, "--json"])
-                times.append(time.perf_counter() - start)
-        counts = json.loads(output)["rules"]
-        fastest.append(min(times))
-        print(f"{size:>8} {len(counts):>6} {sum(counts.values()):>8} {fastest[-1]:>8.3f}")
-    print(f"{SIZES[1] // SIZES[0]} times the nodes take {fastest[1] / fastest[0]:.1f} times as long")
+
+def main() -> None:
+    show_machine()
+    small, large = seconds(10_000), seconds(100_000, most=2)
+    show("ten times the nodes take", large / small, "x", most=12)
 
 
 if __name__ == "__main__":

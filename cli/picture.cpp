@@ -57,7 +57,9 @@ class Picture {
       add_port(fmt::format("i{}", input->position), input->name, "#dbeafe");
     }
     for (Node* node : graph.nodes()) {
-      if (const Call* call = node->as<Call>()) add_op(*node, *call);
+      if (const Call* call = node->as<Call>()) add_op(*node, call->op->name);
+      if (const Control* control = node->as<Control>())
+        add_op(*node, control->kind == Control::Kind::Loop ? "Loop" : "If");
     }
     for (size_t i = 0; i < graph.outputs().size(); ++i) {
       const auto& [name, value] = graph.outputs()[i];
@@ -88,10 +90,10 @@ class Picture {
     ports_ += fmt::format("{} [label=<{}>, shape=ellipse, fillcolor=\"{}\"]\n", id, label_text(name), colour);
   }
 
-  void add_op(Node& node, const Call& call) {
+  void add_op(Node& node, const std::string& title) {
     const std::string id = fmt::format("n{}", node.id);
     const std::string names = join(node.outputs, ", ", [](const Value* value) { return value->name; });
-    DrawnOp op{fmt::format("{} [label={}]\n", id, two_lines(call.op->name, names)), scope_path(node.origin.scope)};
+    DrawnOp op{fmt::format("{} [label={}]\n", id, two_lines(title, names)), scope_path(node.origin.scope)};
     for (const Value* input : node.inputs) add_edge(*input, id, op.statements);
     node.origin.label += fmt::format(" #{}", ops_.size());
     by_label_[node.origin.label] = ops_.size();

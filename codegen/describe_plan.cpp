@@ -1,4 +1,5 @@
 #include "codegen/generate.h"
+#include "runtime/program/inspect.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
@@ -48,14 +49,37 @@ std::string describe(const Program& program, const Copy& copy) {
   return fmt::format("{} = copy({})", describe(program, copy.to), describe(program, copy.from));
 }
 
-std::string describe(const Program& program, std::string_view title, const std::vector<Instruction>& instructions) {
-  if (instructions.empty()) return "";
-  std::string text = fmt::format("\n{}:\n", title);
-  for (const Instruction& instruction : instructions) {
-    if (!instruction.nodes.empty()) text += fmt::format("  # {}\n", join(instruction.nodes, ", "));
-    text += "  " + std::visit([&](const auto& action) { return describe(program, action); }, instruction.action) + "\n";
+std::string describe(const Program& program, const Branch& branch) {
+  return "if " + describe(program, branch.condition) + ":";
+}
+
+std::string describe(const Program& program, const Loop& loop) {
+  std::string text =
+      fmt::format("for {} below {}, while {}", loop.iteration.bytes > 0 ? describe(program, loop.iteration) : "_",
+                  describe(program, loop.limit), describe(program, loop.condition));
+  for (const auto& [from, to] : loop.stacks)
+    text += fmt::format(", stacking {} in {}", describe(program, from), describe(program, to));
+  return text + ":";
+}
+
+std::string describe_block(const Program& program, std::span<const Instruction> instructions,
+                           const std::string& indent) {
+  std::string text;
+  for (size_t i = 0; i < instructions.size(); i += 1 + block_length(instructions[i])) {
+    const Instruction& instruction = instructions[i];
+    if (!instruction.nodes.empty()) text += fmt::format("{}# {}\n", indent, join(instruction.nodes, ", "));
+    text +=
+        indent + std::visit([&](const auto& action) { return describe(program, action); }, instruction.action) + "\n";
+    const std::span<const Instruction> block = instructions.subspan(i + 1, block_length(instruction));
+    const auto* branch = std::get_if<Branch>(&instruction.action);
+    text += describe_block(program, branch ? block.first(branch->then_length) : block, indent + "  ");
+    if (branch) text += indent + "else:\n" + describe_block(program, block.last(branch->else_length), indent + "  ");
   }
   return text;
+}
+
+std::string describe(const Program& program, std::string_view title, const std::vector<Instruction>& instructions) {
+  return instructions.empty() ? "" : fmt::format("\n{}:\n{}", title, describe_block(program, instructions, "  "));
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "codegen/control_flow.h"
 #include "codegen/external_calls.h"
 #include "codegen/kernel_code.h"
 #include "codegen/program_builder.h"
@@ -100,6 +101,9 @@ class Translator {
   void translate(const Node& node) {
     std::visit(Overloaded{[&](const KernelCall& call) { translate(node, call); },
                           [&](const ExternalCall& call) { externals_.translate(node, *call.external); },
+                          [&](const Control&) {
+                            translate_control(node, builder_, [&](const Node& inner) { translate(inner); });
+                          },
                           [](const Constant&) {},  // It gets its slice when it is first read.
                           [&](const auto&) { fail_internal("{} was not lowered to a kernel", node.origin.label); }},
                node.operation);
@@ -131,13 +135,12 @@ class Translator {
 
 Program generate(const Graph& graph, const Target& target, const CodegenOptions& options) {
   check_schedule(options.schedule, target);
-  const std::vector<Node*> nodes = graph.nodes();
-  const KernelSet set = collect_kernels(nodes);
+  const KernelSet set = collect_kernels(nested_nodes(graph));
   ProgramBuilder builder(graph, target);
   Translator translator(builder, target, set, compile_kernels(set, target, options));
 
   const Stopwatch watch;
-  for (const Node* node : nodes) translator.translate(*node);
+  for (const Node* node : graph.nodes()) translator.translate(*node);
   Program program = std::move(builder).finish();
   if (options.on_timing) options.on_timing("memory plan", watch.milliseconds());
   return program;
@@ -145,7 +148,7 @@ Program generate(const Graph& graph, const Target& target, const CodegenOptions&
 
 std::string generate_text(const Graph& graph, const Target& target, CodeStage stage, const CodegenOptions& options) {
   check_schedule(options.schedule, target);
-  const KernelSet set = collect_kernels(graph.nodes());
+  const KernelSet set = collect_kernels(nested_nodes(graph));
   std::vector<std::string> texts;
   if (stage == CodeStage::Assembly && target.is_gpu()) {
     for (KernelCode& code : compile_kernels(set, target, options)) texts.push_back(std::move(code.image.code));

@@ -30,6 +30,11 @@ std::vector<Slice*> arena_slices(Instruction& instruction) {
                         [&](HostCall& call) {
                           for (HostCall::Operand& tensor : call.tensors) slices.push_back(&tensor.slice);
                         },
+                        [&](Branch& branch) { slices = {&branch.condition}; },
+                        [&](Loop& loop) {
+                          slices = {&loop.limit, &loop.condition, &loop.iteration};
+                          for (Copy& stack : loop.stacks) slices.insert(slices.end(), {&stack.from, &stack.to});
+                        },
                         [&](Copy& copy) { slices = {&copy.from, &copy.to}; }},
              instruction.action);
   std::erase_if(slices, [](const Slice* slice) { return slice->storage != Storage::Arena; });
@@ -38,33 +43,31 @@ std::vector<Slice*> arena_slices(Instruction& instruction) {
 
 }  // namespace
 
-ProgramBuilder::ProgramBuilder(const Graph& graph, const Target& target)
-    : graph_(graph), slices_(graph.value_limit()), has_instructions_(graph.node_limit()) {
+ProgramBuilder::ProgramBuilder(const Graph& graph, const Target& target) : graph_(graph) {
   program_.target = target.name;
   program_.cpu_features = target.cpu_features;
   for (const Value* input : graph.inputs()) {
-    slices_[input->id] = Slice{.storage = Storage::Input, .index = input->position, .bytes = input->type.bytes()};
+    slices_[input] = Slice{.storage = Storage::Input, .index = input->position, .bytes = input->type.bytes()};
     program_.inputs.push_back({input->name, input->type});
   }
   for (const auto& [name, value] : graph.outputs()) {
     program_.outputs.push_back({name, value->type});
     const bool computed_by_step = value->producer && !constant_of(value) && !runs_in_prepare(*value->producer);
-    if (computed_by_step && !slices_[value->id]) slices_[value->id] = output_slice(program_.outputs.size() - 1);
+    if (computed_by_step && !slices_.contains(value)) slices_[value] = output_slice(program_.outputs.size() - 1);
   }
 }
 
 Slice ProgramBuilder::slice_of(const Value* value) {
-  std::optional<Slice>& slice = slices_[value->id];
-  if (!slice) slice = choose_slice(value);
-  return *slice;
+  if (!slices_.contains(value)) place(value, choose_slice(value));
+  return slices_.at(value);
 }
 
 Slice ProgramBuilder::choose_slice(const Value* value) {
   const int64_t bytes = value->type.bytes();
   if (const Tensor* tensor = constant_of(value)) {
-    const auto index = static_cast<int32_t>(program_.constants.size());
-    program_.constants.push_back(*tensor);
-    return {.storage = Storage::Constant, .index = index, .bytes = bytes};
+    const auto [entry, is_new] = constants_.try_emplace({tensor->data(), bytes}, program_.constants.size());
+    if (is_new) program_.constants.push_back(*tensor);
+    return {.storage = Storage::Constant, .index = entry->second, .bytes = bytes};
   }
   return is_prepared_for_step(value) ? add_permanent(bytes) : add_temporary(bytes);
 }
@@ -72,10 +75,12 @@ Slice ProgramBuilder::choose_slice(const Value* value) {
 Slice ProgramBuilder::start_as(const Value* output, const Value* input) {
   const Node& node = *output->producer;
   const Slice from = slice_of(input);
-  const auto is_to_come = [&](Use use) { return use.node == &node || !has_instructions_[use.node->id]; };
-  const bool is_last_use = input->output_uses == 0 && std::ranges::count_if(input->uses, is_to_come) == 1;
-  if (from.storage == Storage::Arena && is_last_use && !slices_[output->id] && !is_prepared_for_step(output)) {
-    slices_[output->id] = from;
+  const auto is_to_come = [&](Use use) { return use.node == &node || !has_instructions_.contains(use.node); };
+  // A region's input lies in a value of the graph around it.
+  const bool is_last_use =
+      input->producer && input->output_uses == 0 && std::ranges::count_if(input->uses, is_to_come) == 1;
+  if (from.storage == Storage::Arena && is_last_use && !slices_.contains(output) && !is_prepared_for_step(output)) {
+    place(output, from);
   } else {
     add_instruction(node, {.action = Copy{from, slice_of(output)}, .nodes = {node.origin.label}});
   }
@@ -111,8 +116,18 @@ int ProgramBuilder::add_kernel(KernelImage image) {
 }
 
 void ProgramBuilder::add_instruction(const Node& node, Instruction instruction) {
-  has_instructions_[node.id] = true;
-  (runs_in_prepare(node) ? program_.prepare : program_.step).push_back(std::move(instruction));
+  has_instructions_.insert(&node);
+  instructions_of(node).push_back(std::move(instruction));
+}
+
+std::vector<Instruction>& ProgramBuilder::instructions_of(const Node& node) {
+  return is_preparing_ || runs_in_prepare(node) ? program_.prepare : program_.step;
+}
+
+void ProgramBuilder::inside(const Node& control, const std::function<void()>& translate) {
+  const bool was_preparing = std::exchange(is_preparing_, is_preparing_ || runs_in_prepare(control));
+  translate();
+  is_preparing_ = was_preparing;
 }
 
 // No temporary is shared between `prepare` and `step`, so each has the whole arena.
@@ -120,10 +135,15 @@ void ProgramBuilder::plan_arena(std::vector<Instruction>& instructions) {
   constexpr Lifetime kUnused{.bytes = 0, .first = -1, .last = -1};
   std::vector<Lifetime> lifetimes(temporary_bytes_.size(), kUnused);
   std::vector<Slice*> slices;
+  std::vector<std::pair<int, int>> loops;  // The first and last instructions of those that are open, outermost first.
   for (int time = 0; time < std::ssize(instructions); ++time) {
+    while (!loops.empty() && loops.back().second < time) loops.pop_back();
+    if (const auto* loop = std::get_if<Loop>(&instructions[time].action)) loops.emplace_back(time, time + loop->length);
     for (Slice* slice : arena_slices(instructions[time])) {
       Lifetime& lifetime = lifetimes[slice->index];
-      lifetime = {temporary_bytes_[slice->index], lifetime.first < 0 ? time : lifetime.first, time};
+      const int first = lifetime.first < 0 ? time : lifetime.first;
+      const auto entered = std::ranges::find_if(loops, [&](const auto& loop) { return first <= loop.first; });
+      lifetime = {temporary_bytes_[slice->index], first, entered == loops.end() ? time : entered->second};
       slices.push_back(slice);
     }
   }

@@ -1,11 +1,15 @@
 // Gives a graph's values their places in a program, and collects the instructions that read and write them.
 //
 // Whoever translates a node asks for slices and appends instructions. A temporary lives from the first instruction that
-// names it to the last, and gets its place in the arena at the end, so no translator thinks about lifetimes.
+// names it to the last, or to the end of a loop that it enters. It gets its place in the arena at the end, so no
+// translator thinks about lifetimes.
 #pragma once
 
-#include <optional>
+#include <functional>
+#include <map>
 #include <string>
+#include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "compiler/ir/graph.h"
@@ -20,6 +24,8 @@ class ProgramBuilder {
 
   // Where the value lies. It is chosen on the first call.
   Slice slice_of(const Value* value);
+  // For an input of a region.
+  void place(const Value* value, const Slice& slice) { slices_[value] = slice; }
   // The slice of an output that its node writes in place: the input's own if nothing else will read that, else a copy.
   Slice start_as(const Value* output, const Value* input);
   // Space that nothing else ever uses.
@@ -31,6 +37,9 @@ class ProgramBuilder {
   int add_kernel(KernelImage image);
   // Appends to `prepare` if the node depends on constants alone, else to `step`.
   void add_instruction(const Node& node, Instruction instruction);
+  std::vector<Instruction>& instructions_of(const Node& node);
+  // Calls `translate` for the nodes of a Control node's region, which run in `prepare` if that node does.
+  void inside(const Node& control, const std::function<void()>& translate);
 
   Program finish() &&;
 
@@ -41,8 +50,11 @@ class ProgramBuilder {
 
   const Graph& graph_;
   Program program_;
-  std::vector<std::optional<Slice>> slices_;  // By value id.
-  std::vector<bool> has_instructions_;        // By node id.
+  std::unordered_map<const Value*, Slice> slices_;
+  std::unordered_set<const Node*> has_instructions_;
+  // Regions have their own Constant nodes, which share the bytes of the outer graph's.
+  std::map<std::pair<const std::byte*, int64_t>, int32_t> constants_;
+  bool is_preparing_ = false;
   // Until `finish`, an Arena slice's index says which of these it lies in.
   std::vector<int64_t> temporary_bytes_;
 };

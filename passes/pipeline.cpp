@@ -17,12 +17,12 @@
 namespace heddle {
 namespace {
 
-// Times a pass, verifies what it leaves, and names it if that is broken.
+// Runs a pass on a graph and its regions, times it, verifies what it leaves, and names it if that is broken.
 void run_pass(std::string_view name, Graph& graph, const PassOptions& options,
               const std::function<void(Graph&)>& pass) {
   const auto start = std::chrono::steady_clock::now();
   try {
-    pass(graph);
+    for_each_graph(graph, pass);
     verify(graph);
   } catch (InternalError& error) {
     error.message += fmt::format(" (in the pass {})", name);

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runtime/program/inspect.h"
 #include "runtime/support/arithmetic.h"
 #include "runtime/support/error.h"
+#include "runtime/support/overloaded.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
@@ -57,22 +59,54 @@ void Executor::rebind() {
   }
 }
 
-void Executor::run() {
-  for (size_t i = 0; i < instructions_.size(); ++i) {
-    visit(i, [&](const auto& action, Parameters& parameters) { run(action, parameters); });
-  }
+size_t Executor::run_at(size_t index) {
+  visit(index, Overloaded{[&](const Branch& branch, Parameters&) { run_block(branch, index + 1); },
+                          [&](const Loop& loop, Parameters&) { run_block(loop, index + 1); },
+                          [&](const auto& action, Parameters& parameters) { run(action, parameters); }});
+  return index + 1 + block_length(instructions_[index]);
 }
+
+void Executor::run_range(size_t first, size_t count) {
+  for (size_t i = first; i < first + count;) i = run_at(i);
+}
+
+void Executor::run() { run_range(0, instructions_.size()); }
 
 void Executor::run_with_marks() {
   backend_.reserve_marks(instructions_.size() + 1);
   backend_.mark(0);
-  for (size_t i = 0; i < instructions_.size(); ++i) {
-    visit(i, [&](const auto& action, Parameters& parameters) { run(action, parameters); });
-    backend_.mark(i + 1);
+  for (size_t i = 0; i < instructions_.size();) {
+    for (const size_t next = run_at(i); i < next;) backend_.mark(++i);
   }
 }
 
-void Executor::bind(const Launch& launch, Parameters& parameters) const {
+template <class T>
+T Executor::read(const Slice& slice) {
+  T value{};
+  backend_.download(std::as_writable_bytes(std::span(&value, 1)), memory_.address_of(slice));
+  return value;
+}
+
+void Executor::run_block(const Branch& branch, size_t first) {
+  if (read<uint8_t>(branch.condition) != 0) return run_range(first, branch.then_length);
+  run_range(first + branch.then_length, branch.else_length);
+}
+
+void Executor::run_block(const Loop& loop, size_t first) {
+  const auto limit = read<int64_t>(loop.limit);
+  for (int64_t i = 0; i < limit; ++i) {
+    if ((i == 0 || loop.may_end_early) && read<uint8_t>(loop.condition) == 0) return;
+    if (loop.iteration.bytes > 0) backend_.upload(memory_.address_of(loop.iteration), std::as_bytes(std::span(&i, 1)));
+    run_range(first, loop.length);
+    for (const auto& [from, to] : loop.stacks) {
+      if (from.bytes == 0) continue;
+      if (i >= to.bytes / from.bytes) fail_run("it runs more often than its outputs have room for");
+      backend_.copy(memory_.address_of(to) + i * from.bytes, memory_.address_of(from), from.bytes);
+    }
+  }
+}
+
+void Executor::bind(const Launch& launch, Parameters& parameters) {
   if (is_empty(launch)) return;
   if (parameters.starts.empty()) {
     backend_.admit(launch);

@@ -18,17 +18,25 @@ class Executor {
   // Call this when a buffer has moved.
   void rebind();
   void run();
-  // Also sets mark i before instruction i, and one more after the last.
+  // Also sets mark i before instruction i, and one more after the last. A Branch or a Loop gets its block's time.
   void run_with_marks();
 
  private:
-  void bind(const Launch& launch, Parameters& parameters) const;
-  void bind(const Copy& /*copy*/, Parameters& /*parameters*/) const {}
+  void bind(const Launch& launch, Parameters& parameters);
+  void bind(const auto& /*without_parameters*/, Parameters& /*parameters*/) {}
   void bind(const HostCall& call, Parameters& /*parameters*/) { hosts_.try_emplace(&call, call, backend_, memory_); }
   void write_addresses(const Argument& argument, void* bytes) const;
   void run(const HostCall& call, Parameters& /*parameters*/) { hosts_.at(&call).run(); }
   void run(const Launch& launch, Parameters& parameters);
   void run(const Copy& copy, Parameters& parameters);
+  // These two take the position of their block. They wait for the device whenever they read or write it.
+  void run_block(const Branch& branch, size_t first);
+  void run_block(const Loop& loop, size_t first);
+  // Runs one instruction with its block, and returns the position after them.
+  size_t run_at(size_t index);
+  void run_range(size_t first, size_t count);
+  template <class T>
+  T read(const Slice& slice);
   template <class Visitor>
   void visit(size_t index, Visitor visitor);
 

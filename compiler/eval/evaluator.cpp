@@ -1,5 +1,6 @@
 #include "compiler/eval/evaluator.h"
 
+#include "compiler/eval/control.h"
 #include "compiler/eval/external.h"
 #include "compiler/eval/statement.h"
 #include "compiler/eval/sweep.h"
@@ -17,10 +18,12 @@ std::vector<Tensor> evaluate(const Node& node, const std::vector<Tensor>& inputs
             [&](const Statement& statement) { return Tensors{evaluate(statement, node.outputs[0]->type, inputs)}; },
             [&](const Sweep& sweep) { return Tensors{evaluate(sweep, node.outputs[0]->type, inputs)}; },
             [&](const ExternalCall& call) { return evaluate(*call.external, inputs); },
+            [&](const Control& control) { return evaluate(control, node, inputs); },
             [&](const KernelCall&) -> Tensors { fail_internal("the evaluator takes graphs before fusion"); }},
         node.operation);
   } catch (IndexError& error) {
-    // The outermost node has the last word, since it is the one in the user's graph.
+    if (node.as<Control>()) throw;
+    // Regions aside, the outermost node has the last word, since it is the one in the user's graph.
     if (!node.origin.label.empty()) error.message = fmt::format("{}: {}", node.origin.label, error.cause);
     if (node.origin.location) error.location = node.origin.location;
     throw;

@@ -4,6 +4,7 @@
 #include <queue>
 #include <set>
 
+#include "compiler/frontend/control_flow.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/text.h"
 
@@ -29,11 +30,33 @@ void add_mentions(const OperandSpec& operand, std::vector<Mention>& mentions) {
   }
 }
 
+const GraphSpec* graph_of(const AttributeSpec& attribute) {
+  const auto* graph = std::get_if<std::shared_ptr<const GraphSpec>>(&attribute.value);
+  return graph ? graph->get() : nullptr;
+}
+
+std::vector<Mention> mentions_of(const NodeSpec& node);
+
+// The names that a graph attribute reads from around it.
+void add_mentions(const GraphSpec& graph, std::vector<Mention>& mentions) {
+  std::set<std::string_view> own;
+  for (const NameSpec& input : graph.inputs) own.insert(input.name);
+  for (const NodeSpec& node : graph.nodes) {
+    for (const std::string_view name : outputs_of(node)) own.insert(name);
+  }
+  const auto add = [&](const Mention& mention) {
+    if (own.insert(mention.name).second) mentions.push_back(mention);
+  };
+  for (const NodeSpec& node : graph.nodes) std::ranges::for_each(mentions_of(node), add);
+  for (const NameSpec& output : graph.outputs) add({output.name, &output.location, true});
+}
+
 std::vector<Mention> mentions_of(const NodeSpec& node) {
   std::vector<Mention> mentions;
   for (const OperandSpec& operand : node.inputs) add_mentions(operand, mentions);
   for (const AttributeSpec& attribute : node.attributes) {
     if (const auto* expression = std::get_if<Computed>(&attribute.value)) add_mentions(*expression, mentions);
+    if (const GraphSpec* graph = graph_of(attribute)) add_mentions(*graph, mentions);
   }
   return mentions;
 }
@@ -51,18 +74,30 @@ std::string label_of(const NodeSpec& node) {
   fail_input(location, "nothing defines {}{}", quote(name), suggestion(name, others));
 }
 
+// What the nodes of a graph attribute take from the node that holds it.
+struct Holder {
+  std::string scope;
+  std::optional<int> order;  // If they are inlined.
+};
+
 class Instantiator {
  public:
   // `given` is null for the nodes of a graph file.
-  Instantiator(Builder& builder, std::span<const NodeSpec> nodes, Definitions defined, const Environment* given)
-      : builder_(builder), inherited_(builder.origin), nodes_(nodes), defined_(std::move(defined)), given_(given) {}
+  Instantiator(Builder& builder, std::span<const NodeSpec> nodes, Definitions defined, const Environment* given,
+               Holder holder = {})
+      : builder_(builder),
+        inherited_(builder.origin),
+        nodes_(nodes),
+        defined_(std::move(defined)),
+        given_(given),
+        holder_(std::move(holder)) {}
   ~Instantiator() { builder_.origin = inherited_; }
 
   Definitions run(const Registry& registry) {
     std::vector<std::shared_ptr<const Op>> ops;
     for (const NodeSpec& node : nodes_) ops.push_back(registry.get(node.op, node.location));
     find_producers();
-    for (const size_t position : sorted(ops)) add(position, ops[position]);
+    for (const size_t position : sorted(ops)) add(position, ops[position], registry);
     return std::move(defined_);
   }
 
@@ -198,24 +233,65 @@ class Instantiator {
 
   NamedAttribute attribute(const AttributeSpec& spec) const {
     if (const auto* value = std::get_if<Attribute>(&spec.value)) return {spec.name, *value, spec.location};
-    const auto* computed = std::get_if<Computed>(&spec.value);
-    if (!computed)
-      fail_input(spec.location, "the attribute {} is a graph, which is not supported yet", quote(spec.name));
-    return {spec.name, to_attribute(compute(**computed), (*computed)->location), spec.location};
+    const Expression& computed = *std::get<Computed>(spec.value);
+    return {spec.name, to_attribute(compute(computed), computed.location), spec.location};
   }
 
-  void add(size_t position, std::shared_ptr<const Op> op) {
+  void add(size_t position, std::shared_ptr<const Op> op, const Registry& registry) {
     const NodeSpec& spec = nodes_[position];
     builder_.origin = {.location = spec.location,
                        .label = label_of(spec),
-                       .scope = given_ ? inherited_.scope : spec.scope,
-                       .order = given_ ? inherited_.order : static_cast<int>(position)};
+                       .scope = given_               ? inherited_.scope
+                                : spec.scope.empty() ? holder_.scope
+                                                     : spec.scope,
+                       .order = given_ ? inherited_.order : holder_.order.value_or(position)};
     Request request{.op = std::move(op), .outputs = spec.outputs, .opset = spec.opset};
     for (const OperandSpec& input : spec.inputs) request.operands.push_back(operand(input));
-    for (const AttributeSpec& given : spec.attributes) request.attributes.push_back(attribute(given));
+    for (const AttributeSpec& given : spec.attributes) {
+      if (!graph_of(given)) {
+        request.attributes.push_back(attribute(given));
+      } else if (!request.op->traits.control) {
+        fail_input(given.location, "the attribute {} is a graph, which {} doesn't take", quote(given.name), spec.op);
+      }
+    }
+    if (request.op->traits.control) return add_control(spec, std::move(request), registry);
     Node* node = builder_.call(std::move(request));
     if (given_) node->origin.location = inherited_.location;
     define_outputs(spec, *node);
+  }
+
+  void add_control(const NodeSpec& spec, Request request, const Registry& registry) {
+    std::vector<Mention> mentions;
+    for (const AttributeSpec& attribute : spec.attributes) {
+      if (const GraphSpec* graph = graph_of(attribute)) add_mentions(*graph, mentions);
+    }
+    std::vector<std::pair<std::string, Datum>> outer;
+    for (const auto& [name, location, is_operand] : mentions) {
+      if (const Datum* datum = find(plain(name), is_operand)) outer.emplace_back(name, *datum);
+    }
+    const auto add_graph = [&](Builder& builder, const GraphSpec& graph, Definitions defined) {
+      const Holder holder{builder.origin.scope,
+                          &builder == &builder_ ? std::optional(builder.origin.order) : std::nullopt};
+      // What the graph defines hides an outer value that another of the node's graphs reads.
+      for (const NodeSpec& node : graph.nodes) {
+        for (const std::string_view name : outputs_of(node)) {
+          if (std::ranges::count(graph.inputs, name, &NameSpec::name) == 0) defined.erase(std::string(name));
+        }
+      }
+      defined = Instantiator(builder, graph.nodes, std::move(defined), nullptr, holder).run(registry);
+      Values outputs;
+      for (const NameSpec& output : graph.outputs) outputs.push_back(value_named(defined, output));
+      return outputs;
+    };
+    const int first_value = builder_.graph().value_limit();
+    const Values outputs = add_control_flow(builder_, spec, std::move(request), outer, add_graph);
+    for (size_t i = 0; i < spec.outputs.size(); ++i) {
+      const auto* name = std::get_if<std::string>(&spec.outputs[i]);
+      if (!name) fail_input(spec.location, "{}: each output is one name, not a list", label_of(spec));
+      if (name->empty()) continue;
+      if (outputs[i]->id >= first_value) outputs[i]->name = plain(*name);
+      defined_.emplace(plain(*name), outputs[i]);
+    }
   }
 
   // An in-place output follows its input, so one name may come to stand for a whole list, or for nothing.
@@ -237,6 +313,7 @@ class Instantiator {
   std::span<const NodeSpec> nodes_;
   Definitions defined_;
   const Environment* given_;
+  Holder holder_;
   std::unordered_map<std::string_view, size_t> producers_;
 };
 
@@ -257,6 +334,18 @@ std::vector<std::string_view> outputs_of(const NodeSpec& node) {
   }
   std::erase(names, "");
   return names;
+}
+
+std::vector<const NodeSpec*> nested_nodes(std::span<const NodeSpec> nodes) {
+  std::vector<const NodeSpec*> all;
+  for (const NodeSpec& node : nodes) {
+    all.push_back(&node);
+    for (const AttributeSpec& attribute : node.attributes) {
+      if (const GraphSpec* graph = graph_of(attribute))
+        std::ranges::copy(nested_nodes(graph->nodes), std::back_inserter(all));
+    }
+  }
+  return all;
 }
 
 Definitions instantiate_graph(Builder& builder, const Registry& registry, std::span<const NodeSpec> nodes,

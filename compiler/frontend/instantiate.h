@@ -40,4 +40,7 @@ std::vector<NodeSpec> needed_nodes(const Registry& registry, std::span<const Nod
 // Throws an InputError unless the name stands for one value.
 Value* value_named(const Definitions& defined, const NameSpec& name);
 
+// The nodes, and those inside their graph attributes at any depth.
+std::vector<const NodeSpec*> nested_nodes(std::span<const NodeSpec> nodes);
+
 }  // namespace heddle

@@ -237,6 +237,8 @@ Tensor Builder::contents(Value* wanted) {
       } catch (const RunError& error) {
         throw InputError(error.message, error.location);
       }
+    } else if (input_contents) {
+      value->known = input_contents(value);
     } else if (outer_) {
       value->known = outer_->contents(arguments_[value->position]);
       seen_.push_back(value->position);

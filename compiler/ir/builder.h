@@ -24,6 +24,8 @@ class Builder {
 
   // Given to the nodes that are made from now on, and to their errors.
   Origin origin;
+  // If it is set, `contents` asks it about an input of the graph.
+  std::function<Tensor(const Value*)> input_contents;
 
   Graph& graph() { return graph_; }
 

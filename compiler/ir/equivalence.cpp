@@ -21,6 +21,7 @@ bool same(const Constant& a, const Constant& b) {
 }
 bool same(const Statement& a, const Statement& b) { return a == b; }
 bool same(const Sweep& a, const Sweep& b) { return a == b; }
+bool same(const Control& a, const Control& b) { return a.regions == b.regions; }
 bool same(const KernelCall& a, const KernelCall& b) { return a.kernel == b.kernel; }
 bool same(const ExternalCall& a, const ExternalCall& b) { return a.external == b.external; }
 
@@ -58,6 +59,7 @@ uint64_t hash_operation(const Node& node) {
                         [&](const Statement& statement) { mix(statement.body.hash()); },
                         [&](const Sweep& sweep) { mix(static_cast<uint64_t>(sweep.kind)); },
                         [&](const ExternalCall& call) { mix(std::hash<const External*>()(call.external.get())); },
+                        [&](const Control& control) { mix(std::hash<const Graph*>()(control.regions[0].get())); },
                         [&](const KernelCall& call) { mix(std::hash<const Kernel*>()(call.kernel.get())); }},
              node.operation);
   return hash;

@@ -33,12 +33,14 @@ std::span<Value* const> Node::result(size_t parameter) const {
 }
 
 bool Node::has_side_effect() const {
+  if (const auto* control = as<Control>()) return std::ranges::any_of(control->regions, &Graph::has_side_effect);
   if (const auto* call = as<ExternalCall>()) return call->external->side_effect;
   const auto* call = as<Call>();
   return call && (call->op->traits.side_effect || call->definition->has_side_effect());
 }
 
 bool Node::is_random() const {
+  if (const auto* control = as<Control>()) return std::ranges::any_of(control->regions, &Graph::is_random);
   const auto* call = as<Call>();
   return call && (call->op->traits.random || call->definition->is_random());
 }
@@ -154,6 +156,26 @@ std::vector<Node*> Graph::nodes() const {
 const Tensor* constant_of(const Value* value) {
   const auto* constant = value->producer ? value->producer->as<Constant>() : nullptr;
   return constant ? &constant->tensor : nullptr;
+}
+
+void for_each_graph(Graph& graph, const std::function<void(Graph&)>& visit) {
+  visit(graph);
+  for (int id = 0; id < graph.node_limit(); ++id) {
+    const auto* control = graph.node(id)->as<Control>();
+    if (!control || graph.node(id)->erased) continue;
+    for (const auto& region : control->regions) for_each_graph(*region, visit);
+  }
+}
+
+std::vector<Node*> nested_nodes(const Graph& graph) {
+  std::vector<Node*> nodes;
+  for (Node* node : graph.nodes()) {
+    nodes.push_back(node);
+    const auto* control = node->as<Control>();
+    if (!control) continue;
+    for (const auto& region : control->regions) std::ranges::copy(nested_nodes(*region), std::back_inserter(nodes));
+  }
+  return nodes;
 }
 
 void remove_dead_nodes(Graph& graph) {

@@ -1,6 +1,7 @@
 // The typed SSA graph that every stage works on. Read its fields freely; change it only through Graph and Builder.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -90,7 +91,22 @@ struct ExternalCall {
   std::shared_ptr<const External> external;
 };
 
-using Operation = std::variant<Call, Constant, Statement, Sweep, KernelCall, ExternalCall>;
+// Control flow. A region is a closed graph with one input for each of the node's, and passes change it in place.
+struct Control {
+  enum class Kind : uint8_t {
+    // The outputs of region 0 if input 0, one bool, is true, and else those of region 1.
+    Branch,
+    // The inputs are an i64 limit, the carried values, and those that stay the same. The first carried value is a bool
+    // that ends the loop. The region gets the iteration's number in place of the limit. It gives the next carried
+    // values, and then values that the node's outputs stack along a new first axis.
+    Loop,
+  };
+  Kind kind;
+  std::vector<std::shared_ptr<Graph>> regions;
+  int carried = 0;
+};
+
+using Operation = std::variant<Call, Constant, Statement, Sweep, KernelCall, ExternalCall, Control>;
 
 struct Node {
   Operation operation;
@@ -162,6 +178,11 @@ class Graph {
 
 // The tensor of a value that a Constant node makes, else null.
 const Tensor* constant_of(const Value* value);
+
+// Visits a graph, and then the regions that it has after the visit, and theirs.
+void for_each_graph(Graph& graph, const std::function<void(Graph&)>& visit);
+// The nodes of a graph and of its regions, at any depth. A Control node comes before those inside it.
+std::vector<Node*> nested_nodes(const Graph& graph);
 
 // Removes the nodes that no output or side effect needs.
 void remove_dead_nodes(Graph& graph);

@@ -97,6 +97,18 @@ class Printer {
     return fmt::format("external {}({})", spelled(call.external->op), refer(node.inputs));
   }
 
+  // Each region follows, indented, with names of its own.
+  std::string show(const Control& control, const Node& node) const {
+    std::string text =
+        fmt::format("{}({})", control.kind == Control::Kind::Branch ? "branch" : "loop", refer(node.inputs));
+    for (const auto& region : control.regions) {
+      std::string lines = "\n" + to_string(*region);
+      lines.pop_back();
+      for (const char c : lines) text += c == '\n' ? "\n    " : std::string(1, c);
+    }
+    return text;
+  }
+
   std::string show(const KernelCall& call, const Node& node) {
     const auto [entry, is_new] = kernels_.try_emplace(to_string(*call.kernel), kernels_.size());
     if (is_new) kernel_texts_ += fmt::format("kernel @{} = {}\n", entry->second, entry->first);

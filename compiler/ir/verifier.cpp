@@ -73,6 +73,27 @@ void check(const Sweep& sweep, const Node& node) {
           node, "its values do not fit its lines");
 }
 
+void check(const Control& control, const Node& node) {
+  const bool is_loop = control.kind == Control::Kind::Loop;
+  require(control.regions.size() == (is_loop ? 1 : 2) && std::ssize(node.inputs) > control.carried, node,
+          "it is incomplete");
+  const Value* condition = node.inputs[is_loop ? 1 : 0];
+  require(condition->dtype() == DType::Bool && condition->type.size() == 1, node, "its condition is not one bool");
+  for (const auto& region : control.regions) {
+    verify(*region);
+    const auto fits = [&](const Output& result, const Value* output) {
+      TensorType type = result.value->type;
+      if (output->position < control.carried)
+        return type == output->type && type == node.inputs[output->position + 1]->type;
+      if (is_loop && output->rank() > 0) type.shape.insert(type.shape.begin(), output->shape()[0]);
+      return type == output->type;
+    };
+    require(std::ranges::equal(node.inputs, region->inputs(), {}, &Value::type, &Value::type) &&
+                std::ranges::equal(region->outputs(), node.outputs, fits),
+            node, "its types are not its region's");
+  }
+}
+
 void check(const KernelCall& call, const Node& node) {
   const Kernel& kernel = *call.kernel;
   const auto holds = [](const Buffer& buffer, const Value* value) {

@@ -18,6 +18,9 @@ class Lowering {
     }
     Operation operation = node.operation;
     if (auto* statement = std::get_if<Statement>(&operation)) statement->body = with_site(statement->body, origin);
+    if (auto* control = std::get_if<Control>(&operation)) {
+      for (auto& region : control->regions) region = lowered_copy(*region, origin);
+    }
     std::vector<TensorType> types;
     for (const Value* output : node.outputs) types.push_back(output->type);
     return graph_.add_node(std::move(operation), inputs, std::move(types), origin)->outputs;
@@ -36,6 +39,16 @@ class Lowering {
     Values results;
     for (const Output& output : definition.outputs()) results.push_back(copies[output.value->id]);
     return results;
+  }
+
+  // A definition is shared, and passes change a region in place.
+  std::shared_ptr<Graph> lowered_copy(const Graph& region, const Origin& origin) {
+    auto copy = std::make_shared<Graph>();
+    for (const Value* input : region.inputs()) copy->add_input(input->name, input->type);
+    for (Value* output : Lowering(*copy, target_, sites_).lower(region, copy->inputs(), origin)) {
+      copy->add_output(region.outputs()[copy->outputs().size()].name, output);
+    }
+    return copy;
   }
 
   Term with_site(Term body, const Origin& origin) {

@@ -131,7 +131,9 @@ RuleReport run_rules(Graph& graph, const RuleSet& set, const RuleOptions& option
   CompiledRules compiled{set.registry, set.scopes, std::span(rules).first(std::ranges::count_if(rules, is_enabled))};
   if (!options.explain.empty()) compiled.explained = &*std::ranges::find(rules, options.explain, &Rule::name);
 
-  Engine(graph, compiled, options, report).run();
+  // The inputs that were given are the outermost graph's.
+  const RuleOptions inner{.verify = options.verify, .seed = options.seed};
+  for_each_graph(graph, [&](Graph& each) { Engine(each, compiled, &each == &graph ? options : inner, report).run(); });
   if (compiled.explained && report.firings.empty() && report.near_misses.empty()) {
     report.near_misses.push_back({options.explain, compiled.explained->spec->location,
                                   "did not fire: once constants are folded, the graph has none of its ops"});

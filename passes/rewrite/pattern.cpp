@@ -39,6 +39,7 @@ class NodeCompiler {
 
   PatternNode compile(const Registry& registry) {
     Request request{.op = registry.get(spec_.op, spec_.location), .outputs = spec_.outputs, .opset = spec_.opset};
+    if (request.op->traits.control) fail_input("control flow can't be matched; rules apply inside it");
     for (const OperandSpec& input : spec_.inputs) request.operands.push_back(stand_in(input));
     for (const auto& [name, value, location] : spec_.attributes) {
       if (const auto* literal = std::get_if<Attribute>(&value))

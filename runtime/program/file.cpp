@@ -50,6 +50,10 @@ void transfer_fields(Archive& archive, Record& it) {
     archive(it.op, it.definition, it.input_counts, it.output_counts, it.tensors, it.attributes);
   } else if constexpr (std::is_same_v<T, Copy>) {
     archive(it.from, it.to);
+  } else if constexpr (std::is_same_v<T, Branch>) {
+    archive(it.condition, it.then_length, it.else_length);
+  } else if constexpr (std::is_same_v<T, Loop>) {
+    archive(it.limit, it.condition, it.iteration, it.may_end_early, it.length, it.stacks);
   } else if constexpr (std::is_same_v<T, Instruction>) {
     archive(it.action, it.nodes, it.flops);
   } else {

@@ -85,9 +85,33 @@ Flaw find_flaw(const Program& /*program*/, const Copy& copy) {
   return fmt::format("it copies {} bytes into {}", copy.from.bytes, copy.to.bytes);
 }
 
+Flaw find_flaw(const Program& /*program*/, const Branch& branch) {
+  return branch.condition.bytes == 1 ? Flaw() : "its condition is not one byte";
+}
+
+Flaw find_flaw(const Program& /*program*/, const Loop& loop) {
+  constexpr int64_t kCount = sizeof(int64_t);
+  if (loop.condition.bytes != 1) return "its condition is not one byte";
+  const bool counts = loop.limit.bytes == kCount && (loop.iteration.bytes == kCount || loop.iteration.bytes == 0);
+  return counts ? Flaw() : "its limit or its iteration is not an i64";
+}
+
+// `ends` has the ends of the blocks that are open, innermost last, and takes those that this instruction opens.
+Flaw open_blocks(const Instruction& instruction, int64_t position, std::vector<int64_t>& ends) {
+  while (ends.back() <= position) ends.pop_back();
+  const auto* branch = std::get_if<Branch>(&instruction.action);
+  for (const int64_t length : {block_length(instruction), branch ? int64_t{branch->then_length} : 0}) {
+    if (length < 0 || position + length >= ends.back()) return "its block doesn't fit in the one around it";
+    ends.push_back(position + length + 1);
+  }
+  return ends.size() > 2 * kMaxBlockDepth ? "its block is nested too deep" : Flaw();
+}
+
 Flaw find_flaw(const Program& program, const std::vector<Instruction>& list, bool preparing) {
+  std::vector<int64_t> ends = {std::ssize(list)};
   for (size_t i = 0; i < list.size(); ++i) {
     Flaw flaw = std::visit([&](const auto& action) { return find_flaw(program, action); }, list[i].action);
+    if (!flaw) flaw = open_blocks(list[i], i, ends);
     for (const SliceUse& use : slices_of(list[i])) {
       if (!flaw) flaw = find_flaw(program, use, preparing);
     }
@@ -108,6 +132,12 @@ std::vector<SliceUse> slices_of(const Instruction& instruction) {
                         [&](const HostCall& call) {
                           for (const auto& tensor : call.tensors) uses.push_back({tensor.slice, tensor.is_output});
                         },
+                        [&](const Branch& branch) { uses = {{branch.condition, false}}; },
+                        [&](const Loop& loop) {
+                          uses = {{loop.limit, false}, {loop.condition, false}, {loop.iteration, true}};
+                          for (const Copy& stack : loop.stacks)
+                            uses.insert(uses.end(), {{stack.from, false}, {stack.to, true}});
+                        },
                         [&](const Copy& copy) { uses = {{copy.from, false}, {copy.to, true}}; }},
              instruction.action);
   return uses;
@@ -116,8 +146,15 @@ std::vector<SliceUse> slices_of(const Instruction& instruction) {
 std::string name_of(const Program& program, const Instruction& instruction) {
   return std::visit(
       Overloaded{[&](const Launch& launch) { return program.kernels[launch.kernel].entry; },
+                 [](const Branch&) { return std::string("branch"); }, [](const Loop&) { return std::string("loop"); },
                  [](const Copy&) { return std::string("copy"); }, [](const HostCall& call) { return call.op; }},
       instruction.action);
+}
+
+int64_t block_length(const Instruction& instruction) {
+  if (const auto* loop = std::get_if<Loop>(&instruction.action)) return loop->length;
+  const auto* branch = std::get_if<Branch>(&instruction.action);
+  return branch ? int64_t{branch->then_length} + branch->else_length : 0;
 }
 
 std::optional<int64_t> buffer_bytes(const Program& program, Storage storage, int32_t index) {

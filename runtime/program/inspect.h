@@ -21,6 +21,9 @@ std::vector<SliceUse> slices_of(const Instruction& instruction);
 // A kernel's entry, "copy", or a host function's op.
 std::string name_of(const Program& program, const Instruction& instruction);
 
+// How many of the following instructions a Branch or a Loop governs. Zero for any other.
+int64_t block_length(const Instruction& instruction);
+
 // The size of one of a program's buffers, or nothing if it has no such buffer.
 std::optional<int64_t> buffer_bytes(const Program& program, Storage storage, int32_t index);
 

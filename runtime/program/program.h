@@ -109,8 +109,26 @@ struct HostCall {
   std::vector<Attribute> attributes;
 };
 
+// A Branch or a Loop governs a block of the instructions that follow it. Blocks nest, at most this deep.
+inline constexpr int kMaxBlockDepth = 256;
+
+// Runs the next `then_length` instructions if the condition, one byte, is not zero, and else the `else_length` after.
+struct Branch {
+  Slice condition;
+  int32_t then_length = 0, else_length = 0;
+};
+
+// Runs the next `length` instructions at most `limit` times, an i64, while the condition, one byte, is not zero.
+struct Loop {
+  Slice limit, condition;
+  Slice iteration;            // Takes each iteration's number as an i64, unless it is empty.
+  bool may_end_early = true;  // Else the condition is read only once.
+  int32_t length = 0;
+  std::vector<Copy> stacks;  // After iteration i, each `from` is copied to the i-th piece of its `to`.
+};
+
 struct Instruction {
-  std::variant<Launch, Copy, HostCall> action;
+  std::variant<Launch, Copy, HostCall, Branch, Loop> action;
   // For errors and profiles.
   std::vector<std::string> nodes;  // The graph's nodes that it came from: "MatMul 'h'".
   int64_t flops = 0;

@@ -26,6 +26,7 @@ void add_recurrent(Registry& registry);
 void add_quantization(Registry& registry);
 void add_losses(Registry& registry);
 void add_signal(Registry& registry);
+void add_control(Registry& registry);
 void add_refused(Registry& registry);
 
 struct Family {
@@ -53,6 +54,7 @@ inline constexpr Family kFamilies[] = {
     {"Quantisation", add_quantization},
     {"Losses", add_losses},
     {"Signal processing", add_signal},
+    {"Control flow", add_control},
     {"Refused", add_refused},
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/frontend/instantiate.h"
 #include "compiler/ops/custom/check.h"
 #include "compiler/ops/custom/define.h"
 #include "compiler/ops/custom/external.h"
@@ -60,12 +61,12 @@ class Definer {
           .traits = {.side_effect = spec->side_effect},
           .location = spec->location};
     Registry callees;
-    for (const NodeSpec& node : spec->body ? *spec->body : std::span<const NodeSpec>()) {
-      define(node.op, node.location);
-      const std::shared_ptr<const Op> callee = registry_.get(node.op, node.location);
+    for (const NodeSpec* node : nested_nodes(spec->body ? *spec->body : std::span<const NodeSpec>())) {
+      define(node->op, node->location);
+      const std::shared_ptr<const Op> callee = registry_.get(node->op, node->location);
       op.traits.side_effect |= callee->traits.side_effect;
       op.traits.random |= callee->traits.random;
-      if (!callees.find(node.op)) callees.add(callee);
+      if (!callees.find(node->op)) callees.add(callee);
     }
     op.define = [spec, callees = std::move(callees)](Expansion& node) { define_portable(node, *spec, callees); };
     if (spec->kernel || spec->plugin) {

@@ -1,0 +1,242 @@
+// If, Loop and Scan on the evaluator and on every device. The expected values are worked out by hand.
+#include <algorithm>
+
+#include <doctest/doctest.h>
+
+#include "compiler/eval/evaluator.h"
+#include "compiler/frontend/json_reader.h"
+#include "compiler/frontend/module.h"
+#include "compiler/ir/printer.h"
+#include "passes/rewrite/rules.h"
+#include "runtime/program/inspect.h"
+#include "runtime/support/text.h"
+#include "tests/codegen/harness.h"
+
+namespace heddle::testing {
+namespace {
+
+// Single quotes stand for double ones.
+std::string node(const std::string& op, const std::string& inputs, const std::string& outputs,
+                 const std::string& attributes = "") {
+  return fmt::format("{{'op': '{}', 'inputs': [{}], 'outputs': [{}], 'attrs': {{{}}}}}", op, inputs, outputs,
+                     attributes);
+}
+
+std::string graph(const std::string& name, const std::string& inputs, const std::vector<std::string>& nodes,
+                  const std::string& outputs) {
+  return fmt::format("'{}': {{'inputs': [{}], 'nodes': [{}], 'outputs': [{}]}}", name, inputs, join(nodes, ", "),
+                     outputs);
+}
+
+std::string branches(const std::string& then_node, const std::string& else_node) {
+  return graph("then_branch", "", {then_node}, "'r'") + ", " + graph("else_branch", "", {else_node}, "'r'");
+}
+
+// Its inputs are x = [1, 2], m = [[1, 2], [3, 4], [5, 6]], n = 3 and yes = true.
+std::string file(const std::vector<std::string>& nodes, const std::string& outputs = "'y'",
+                 const std::string& more = "") {
+  std::string text = fmt::format(
+      "{{{}'inputs': {{'x': 'f32[2]', 'm': 'f32[3,2]', 'n': 'i64[]', 'yes': 'bool[]'}}, 'nodes': [{}], 'outputs': "
+      "[{}]}}",
+      more, join(nodes, ", "), outputs);
+  std::ranges::replace(text, '\'', '"');
+  return text;
+}
+
+std::string spelled(const std::vector<Tensor>& tensors) {
+  return join(tensors, "; ", [](const Tensor& tensor) {
+    return to_string(tensor.shape()) +
+           join(tensor.floats(), "", [](double value) { return fmt::format(" {}", value); });
+  });
+}
+
+// What every device gives, or the error.
+std::string results(const std::string& json) {
+  const std::vector<Tensor> values = {Tensor::of_floats({1, 2}), Tensor::of_floats({1, 2, 3, 4, 5, 6}).reshaped({3, 2}),
+                                      Tensor::of(Scalar::from_int(3)), Tensor::of(Scalar::from_bool(true))};
+  const std::vector<NamedTensor> inputs = {{"x", values[0]}, {"m", values[1]}, {"n", values[2]}, {"yes", values[3]}};
+  try {
+    const std::string expected = spelled(evaluate(build_module(parse_document(json)).graph, values));
+    for (const std::string device : {"cpu", "emu"}) {
+      INFO(device);
+      CHECK(spelled(run(json, {.device = device, .inputs = inputs}).outputs) == expected);
+    }
+    return expected;
+  } catch (const Error& error) {
+    return error.message;
+  }
+}
+
+const std::string kAddOrSubtract = branches(node("Add", "'x', 'm'", "'r'"), node("Sub", "'m', 1", "'r'"));
+
+TEST_CASE("control flow: an If runs one branch, which may read outer values") {
+  CHECK(results(file({node("If", "'yes'", "'y'", kAddOrSubtract)})) == "[3,2] 2 4 4 6 6 8");
+  CHECK(results(file({node("If", "'no'", "'y'", kAddOrSubtract), node("Not", "'yes'", "'no'")})) ==
+        "[3,2] 0 1 2 3 4 5");
+  const std::string safe = node("Gather", "'x', 0", "'r'"), unsafe = node("Gather", "'x', 'n'", "'r'");
+  CHECK(results(file({node("If", "'yes'", "'y'", branches(safe, unsafe))})) == "[] 1");
+  CHECK(results(file({node("If", "'yes'", "'y'", branches(unsafe, safe))})).starts_with("Gather 'r': "));
+}
+
+TEST_CASE("control flow: an If on a constant is inlined, and its other branch is not typed") {
+  const std::string json =
+      file({node("Size", "'x'", "'s'"), node("Equal", "'s', 2", "'c'"),
+            node("If", "'c'", "'y'", branches(node("Neg", "'x'", "'r'"), node("Reshape", "'x', [7]", "'r'")))});
+  CHECK(results(json) == "[2] -1 -2");
+  CHECK(launches(run(json).program) == "pointwise_0");
+}
+
+TEST_CASE("control flow: a Loop ends by its count or its condition") {
+  const auto doubling = [](const std::string& operands) {
+    const std::vector nodes = {node("Mul", "'v', 2", "'w'"), node("ReduceMax", "'w'", "'top'"),
+                               node("Less", "'top', 30", "'more'")};
+    return results(
+        file({node("Loop", operands + ", 'x'", "'y'", graph("body", "'i', 'c', 'v'", nodes, "'more', 'w'"))}));
+  };
+  CHECK(doubling("'n', 'yes'") == "[2] 8 16");
+  CHECK(doubling("9, 'yes'") == "[2] 16 32");
+  CHECK(doubling("null, true") == "[2] 16 32");
+  CHECK(doubling("6, null") == "[2] 64 128");
+  CHECK(doubling("0, true") == "[2] 1 2");
+  CHECK(doubling("'n', false") == "[2] 1 2");
+  CHECK(doubling("null, null") == "Loop 'y': it never ends: it has no trip count, and its condition stays true");
+}
+
+TEST_CASE("control flow: carried values change all at once, and scan outputs are stacked") {
+  const std::string body =
+      graph("body", "'i', 'c', 'a', 'b'", {node("Add", "'a', 'b'", "'sum'")}, "'c', 'sum', 'a', 'b', 'i'");
+  CHECK(results(file({node("Loop", "4, true, 'x', [0.0, 0.0]", "'a', 'b', 'bs', 'is'", body)},
+                     "'a', 'b', 'bs', 'is'")) == "[2] 5 10; [2] 3 6; [4,2] 0 0 1 2 1 2 2 4; [4] 0 1 2 3");
+  const std::string swap = graph("body", "'i', 'c', 'a', 'b'", {}, "'c', 'b', 'a'");
+  CHECK(results(file({node("Loop", "'n', null, 'x', [7.0, 8.0]", "'a', 'b'", swap)}, "'a', 'b'")) ==
+        "[2] 7 8; [2] 1 2");
+}
+
+TEST_CASE("control flow: what a loop reads from outside lives to its end") {
+  // The body's later temporaries could take the place of `t` if that ended at its last reader.
+  const std::vector nodes = {node("MatMul", "'v', 't'", "'p'"), node("MatMul", "'p', 'p'", "'q'"),
+                             node("MatMul", "'q', 'q'", "'u'"), node("MatMul", "'u', 'p'", "'w'")};
+  CHECK(results(file({node("Mul", "'x', [[0, 0.5], [1, 0]]", "'t'"),
+                      node("Loop", "'n', null, [[1.0, 0.0], [0.0, 1.0]]", "'y'",
+                           graph("body", "'i', 'c', 'v'", nodes, "'c', 'w'"))})) == "[2,2] 0 1 1 0");
+}
+
+TEST_CASE("control flow: loops and branches nest") {
+  const std::string inner = graph("body", "'j', 'c', 'v'", {node("Add", "'v', 'x'", "'w'")}, "'c', 'w'");
+  const std::string choice = branches(node("Loop", "'i', null, 'v'", "'r'", inner), node("Neg", "'v'", "'r'"));
+  const std::vector nodes = {node("Greater", "'i', 0", "'later'"), node("If", "'later'", "'w'", choice)};
+  CHECK(results(file({node("Loop", "4, null, 'x'", "'y'", graph("body", "'i', 'c', 'v'", nodes, "'c', 'w'"))})) ==
+        "[2] 5 10");
+}
+
+TEST_CASE("control flow: work on constants is done once, outside the step") {
+  const std::vector nodes = {node("Expand", "3.0, [100]", "'k'"), node("ReduceSum", "'k'", "'s'"),
+                             node("Add", "'v', 's'", "'w'")};
+  const std::string body = graph("body", "'i', 'c', 'v'", nodes, "'c', 'w'");
+  const std::string varying = file({node("Loop", "2, null, 'x'", "'y'", body)});
+  CHECK(results(varying) == "[2] 601 602");
+  CHECK(launches(run(varying).program) == "copy copy loop pointwise_0 copy");
+  const std::string constant = file({node("Loop", "2, null, [0.0]", "'z'", body), node("Add", "'x', 'z'", "'y'")});
+  CHECK(results(constant) == "[2] 601 602");
+  CHECK(run(constant).program.step.size() == 1);
+}
+
+TEST_CASE("control flow: shapes stay static") {
+  const auto loop = [](const std::string& operands, const std::vector<std::string>& nodes, const std::string& outputs) {
+    return results(
+        file({node("Loop", operands + ", 'x'", "null, 'y'", graph("body", "'i', 'c', 'v'", nodes, outputs))}));
+  };
+  const std::vector growing = {node("Concat", "'v', 'x'", "'w'", "'axis': 0"), node("ReduceSum", "'w'", "'s'")};
+  CHECK(loop("3, true", growing, "'c', 'w', 's'") == "[3,1] 6 9 12");
+  CHECK(loop("3, true", growing, "'yes', 'w', 's'") ==
+        "Loop 'y': a carried value must keep its type, but 'w' starts as f32[2] and becomes f32[4]");
+  CHECK(loop("null, true", {node("Less", "'i', 1", "'more'")}, "'more', 'v', 'i'") == "[2] 0 1");
+  CHECK(loop("3, true", {}, "'yes', 'v', 'i'") ==
+        "Loop 'y': scan outputs need a trip count that is known when compiling, but the body may end the loop");
+  CHECK(loop("'n', true", {}, "'c', 'v', 'i'") ==
+        "Loop 'y': its trip count decides a shape, so it needs the contents of the input 'n' when compiling; fix them "
+        "with --const n=FILE");
+  CHECK(loop("3, true", {node("Range", "0, 'i', 1", "'r'"), node("Size", "'r'", "'s'")}, "'c', 'v', 's'") ==
+        "[3] 0 1 2");
+  CHECK(loop("0, true", {}, "'c', 'v', 'v'") == "[0,2]");
+  CHECK(results(file({node("If", "'yes'", "'y'", branches(node("Neg", "'x'", "'r'"), node("Neg", "'m'", "'r'")))})) ==
+        "If 'y': its branches give f32[2] and f32[3,2], so it needs the contents of the input 'yes' when compiling; "
+        "fix them with --const yes=FILE");
+}
+
+TEST_CASE("control flow: a Scan has axes and directions") {
+  const auto scan = [](const std::string& start, const std::string& attributes) {
+    const std::string body = graph("body", "'s', 'row'", {node("Add", "'s', 'row'", "'t'")}, "'t', 't'");
+    return results(
+        file({node("Scan", start + ", 'm'", "'z', 'y'", body + ", 'num_scan_inputs': 1" + attributes)}, "'z', 'y'"));
+  };
+  CHECK(scan("'x'", "") == "[2] 10 14; [3,2] 2 4 5 8 10 14");
+  CHECK(scan("'x'", ", 'scan_input_directions': [1]") == "[2] 10 14; [3,2] 6 8 9 12 10 14");
+  CHECK(scan("'x'", ", 'scan_output_directions': [1], 'scan_output_axes': [-1]") == "[2] 10 14; [2,3] 10 5 2 14 8 4");
+  CHECK(scan("[0.0, 0.0, 0.0]", ", 'scan_input_axes': [1]") == "[3] 3 7 11; [2,3] 1 3 5 3 7 11");
+  CHECK(scan("'x'", ", 'scan_input_axes': [0, 0]") == "Scan 'z': scan_input_axes must have 1 item, found 2");
+}
+
+TEST_CASE("control flow: a body may hold it, and read the op's attributes") {
+  const std::string body = graph("body", "'i', 'c', 'v'", {node("Mul", "'v', 'a', ", "'w'")}, "'c', 'w'");
+  const std::string op = "'ops': {'Power': {'inputs': ['a'], 'attrs': {'k': 'i64'}, 'outputs': ['p'], 'body': [" +
+                         node("Loop", "'$k - 1', null, 'a'", "'p'", body) + "]}}, ";
+  CHECK(results(file({node("Power", "'x'", "'t'", "'k': 2"), node("Power", "'t'", "'y'", "'k': 2")}, "'y'", op)) ==
+        "[2] 1 16");
+}
+
+TEST_CASE("control flow: mistakes are errors") {
+  const auto error = [](const std::string& text) { return results(file({text})); };
+  CHECK(error(node("If", "'yes'", "'y'")) == "If 'y': the graph attribute 'then_branch' is required");
+  CHECK(error(node("If", "[true, true]", "'y'", kAddOrSubtract)) ==
+        "If 'y': the condition must be one bool, found bool[2]");
+  CHECK(error(node("If", "'yes'", "'y', 'z'", kAddOrSubtract)) == "If 'y': it has 1 output, and the node names 2");
+  CHECK(error(node("If", "'yes'", "'y'", branches(node("Neg", "'y'", "'r'"), node("Neg", "'x'", "'r'")))) ==
+        "the nodes form a cycle: 'y' -> 'y'");
+  CHECK(error(node("Loop", "1, true", "'y'", graph("body", "'i'", {}, "'i'"))) == "body must have 2 inputs, found 1");
+  CHECK(error(node("Loop", "1, true", "'y'", graph("bdy", "", {}, ""))) ==
+        "unknown graph attribute 'bdy'; it takes body");
+  CHECK(error(node("Neg", "'x'", "'y'", graph("body", "", {}, ""))) ==
+        "the attribute 'body' is a graph, which Neg doesn't take");
+}
+
+TEST_CASE("control flow: rules run inside regions, which print") {
+  const std::string rule = "'rules': [{'name': 'r', 'match': [" + node("Sub", "'a', 1", "'b'") + "], 'replace': [" +
+                           node("Add", "'a', -1", "'b'") + "]}], ";
+  const std::string choice = branches(node("Sub", "'x', 1", "'r'"), node("Neg", "'x'", "'r'"));
+  Module module = build_module(parse_document(file({node("If", "'yes'", "'y'", choice)}, "'y'", rule)));
+  CHECK(apply_rules(module, {.verify = true}).verified == 1);
+  CHECK(to_string(module.graph) == R"(graph(%x: f32[2], %m: f32[3,2], %n: i64[], %yes: bool[]) {
+  %y: f32[2] = branch(%yes, %x)
+    graph(%condition: bool[], %x: f32[2]) {
+      %0: f32[] = constant {-1.0}
+      %r: f32[2] = Add(%x, %0)
+      return %r
+    }
+    graph(%condition: bool[], %x: f32[2]) {
+      %r: f32[2] = Neg(%x)
+      return %r
+    }
+  return %y
+}
+)");
+}
+
+TEST_CASE("control flow: a program's blocks must nest") {
+  const Program good = run(file({node("If", "'yes'", "'y'", kAddOrSubtract)})).program;
+  const auto flaw = [&](auto change) {
+    Program program = good;
+    change(std::get<Branch>(program.step[0].action));
+    return find_flaw(program).value_or("none");
+  };
+  CHECK(flaw([](Branch&) {}) == "none");
+  CHECK(flaw([](Branch& branch) { ++branch.else_length; }) ==
+        "instruction 0 of step: its block doesn't fit in the one around it");
+  CHECK(flaw([](Branch& branch) { branch.then_length = -1; }) ==
+        "instruction 0 of step: its block doesn't fit in the one around it");
+  CHECK(flaw([](Branch& branch) { branch.condition.bytes = 0; }) ==
+        "instruction 0 of step: its condition is not one byte");
+}
+
+}  // namespace
+}  // namespace heddle::testing
