@@ -22,7 +22,7 @@ std::string explain_false(const Expression& whole, const Environment& environmen
   while (is(*part, [](Operator op) { return op == Operator::And; })) {
     part = &part->operands[evaluate_condition(part->operands[0], environment) ? 1 : 0];
   }
-  const std::string text = fmt::format("the condition \"{}\" is false", to_string(*part));
+  std::string text = fmt::format("the condition \"{}\" is false", to_string(*part));
   if (!is(*part, [](Operator op) { return is_comparison(op); })) return text;
   return fmt::format("{}: it is {} {} {}", text, to_string(evaluate(part->operands[0], environment)), name_of(part->op),
                      to_string(evaluate(part->operands[1], environment)));

@@ -46,7 +46,14 @@ class ReplaceReader {
     sources_.clear();
     reached_ = std::move(reached);
     for (size_t next = 0; next < reached_.size();) {
-      for (const OperandSpec& input : reached_[next++]->inputs) follow(input);
+      const NodeSpec& node = *reached_[next++];
+      for (const OperandSpec& input : node.inputs) follow(input);
+      // A graph attribute may read any name.
+      const auto is_graph = [](const AttributeSpec& attribute) {
+        return std::holds_alternative<std::shared_ptr<const GraphSpec>>(attribute.value);
+      };
+      if (std::ranges::none_of(node.attributes, is_graph)) continue;
+      for (const std::string& name : given_) follow(OperandSpec{name});
     }
     return {sources_.begin(), sources_.end()};
   }
