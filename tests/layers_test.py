@@ -19,6 +19,8 @@ def find_faults(path, text):
     allowed = LAYERS[: LAYERS.index(path.split("/")[0]) + 1]
     for bracket, header in INCLUDE.findall(text):
         top = header.split("/")[0]
+        if path.startswith("runtime/include/heddle/") and f"runtime/include/heddle/{header}" in SOURCES:
+            continue  # Installed headers find each other side by side.
         if top in ("llvm", "llvm-c"):
             if not path.startswith("codegen/llvm/"):
                 yield f"{path} includes {header}, and only codegen/llvm/ may include LLVM"

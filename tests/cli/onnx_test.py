@@ -132,11 +132,8 @@ class Onnx(Case):
         proto = model("""g (bool c, float[1] x) => (float[1] y) { y = If(c) <
             then_branch = a () => (float[1] t) <float[1] k = {2}> { t = Mul(x, k) },
             else_branch = b () => (float[1] k) <float[1] k = {5}> {} > }""")
-        self.ok("import", self.write("m.onnx", proto), "-o", "m.json")
-        graph = json.loads(self.read("m.json"))
-        branches = graph["nodes"][0]["attrs"]
-        self.assertEqual(branches["then_branch"]["nodes"][0]["inputs"], ["x", {"type": "f32[1]", "values": [2]}])
-        self.assertEqual(graph["constants"][branches["else_branch"]["outputs"][0]], {"type": "f32[1]", "values": [5]})
+        for condition, y in (("true", 6), ("false", 5)):
+            self.gives(proto, {"y": f32(y)}, "-i", f"c={condition}", "-i", "x=[3]")
 
     def test_external_data(self):
         self.write("data/w.bin", b"skip" + f32(1, 2).tobytes())
