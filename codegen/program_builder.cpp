@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "codegen/memory_plan.h"
+#include "compiler/external.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/text.h"
 
@@ -20,6 +21,18 @@ bool is_read_by_step(const Value* value) {
 }
 
 bool is_prepared_for_step(const Value* value) { return runs_in_prepare(*value->producer) && is_read_by_step(value); }
+
+bool is_computed_by_step(const Value* value) {
+  return value->producer && !constant_of(value) && !runs_in_prepare(*value->producer);
+}
+
+// The input that a value is written over, if nothing else needs that. Else null.
+const Value* overwritten_by(const Value* value) {
+  const auto* call = value->producer->as<ExternalCall>();
+  const std::optional<int> position = call ? call->external->in_place[value->position] : std::nullopt;
+  const Value* input = position ? value->producer->inputs[*position] : nullptr;
+  return input && input->uses.size() == 1 && input->output_uses == 0 ? input : nullptr;
+}
 
 std::vector<Slice*> arena_slices(Instruction& instruction) {
   std::vector<Slice*> slices;
@@ -52,8 +65,10 @@ ProgramBuilder::ProgramBuilder(const Graph& graph, const Target& target) : graph
   }
   for (const auto& [name, value] : graph.outputs()) {
     program_.outputs.push_back({name, value->type});
-    const bool computed_by_step = value->producer && !constant_of(value) && !runs_in_prepare(*value->producer);
-    if (computed_by_step && !slices_.contains(value)) slices_[value] = output_slice(program_.outputs.size() - 1);
+    const Value* each = value;
+    for (; each && is_computed_by_step(each) && !slices_.contains(each); each = overwritten_by(each)) {
+      slices_[each] = output_slice(program_.outputs.size() - 1);
+    }
   }
 }
 
@@ -81,7 +96,7 @@ Slice ProgramBuilder::start_as(const Value* output, const Value* input) {
       input->producer && input->output_uses == 0 && std::ranges::count_if(input->uses, is_to_come) == 1;
   if (from.storage == Storage::Arena && is_last_use && !slices_.contains(output) && !is_prepared_for_step(output)) {
     place(output, from);
-  } else {
+  } else if (slice_of(output) != from) {
     add_instruction(node, {.action = Copy{from, slice_of(output)}, .nodes = {node.origin.label}});
   }
   return slice_of(output);

@@ -3,6 +3,7 @@
 usage: package_test.py BUILD-FOLDER C-COMPILER
 """
 
+import ctypes
 import os
 import re
 import shutil
@@ -61,7 +62,9 @@ class Package(unittest.TestCase):
     def test_runs_a_graph(self):
         for device in ("cpu", "emu"):
             out = self.folder / device
-            run(self.heddle, "run", "graph.json", "-i", "point=[[2,0]]", "--device", device, "-o", out, cwd=self.example)
+            run(
+                self.heddle, "run", "graph.json", "-i", "point=[[2,0]]", "--device", device, "-o", out, cwd=self.example
+            )
             np.testing.assert_allclose(np.load(out / "probabilities.npy")[0], probabilities(2, 0), rtol=1e-5)
 
     def test_example_builds_with_cmake(self):
@@ -75,6 +78,36 @@ class Package(unittest.TestCase):
         classify = self.folder / "classify"
         run(C_COMPILER, "-std=c99", "-pedantic", "-Werror", self.example / "classify.c", *flags.split(), "-o", classify)
         self.check_classifier(classify, LD_LIBRARY_PATH=self.library.parent)
+
+    def test_plugin_example_builds_and_serves_a_stored_program(self):
+        example, plugin, program = self.example.parent / "plugin", self.folder / "plugin.so", self.folder / "p.heddle"
+        flags = run("pkg-config", "--cflags", "heddle", PKG_CONFIG_PATH=self.library.parent / "pkgconfig").split()
+        run(
+            C_COMPILER,
+            "-std=c99",
+            "-pedantic",
+            "-Werror",
+            "-shared",
+            "-fPIC",
+            *flags,
+            example / "plugin.c",
+            "-o",
+            plugin,
+        )
+        given = ("--plugin", plugin, "-i", "x=[[1, 5, 3, 4], [8, 6, 7, 2]]")
+        expected = "y: f32[2,2]\n[[5.5 4.5]\n [8.5 7.5]]\n"
+        self.assertEqual(run(self.heddle, "run", example / "graph.json", "--device", "cpu", *given), expected)
+        depfile = self.folder / "p.d"
+        run(self.heddle, "compile", example / "graph.json", "--plugin", plugin, "-o", program, "--depfile", depfile)
+        self.assertIn("plugin.so", depfile.read_text(encoding="utf-8"))
+        self.assertEqual(run(self.heddle, "run", program, "--device", "emu", *given), expected)
+
+        run(self.heddle, "compile", example / "graph.json", "--plugin", plugin, "--target", "cpu", "-o", program)
+        library, session = ctypes.CDLL(self.library), ctypes.c_void_p()
+        self.assertEqual(library.heddle_load(bytes(program), None, 1, ctypes.byref(session)), 2)
+        self.assertEqual(library.heddle_load_plugin(bytes(plugin)), 0)
+        self.assertEqual(library.heddle_load(bytes(program), None, 1, ctypes.byref(session)), 0)
+        library.heddle_free(session)
 
     def test_needs_only_the_c_library(self):
         for binary in (self.heddle, self.library):

@@ -41,7 +41,7 @@ std::string explain_fusion(Module& module, const Options& options) {
                         refusal.producer.label, refusal.consumer.label, refusal.reason);
   });
   size_t kernels = 0;
-  for (const Node* node : nested_nodes(module.graph)) kernels += node->as<KernelCall>() ? 1 : 0;
+  for (const Node* node : nested_nodes(module.graph)) kernels += node->as<Constant>() ? 0 : 1;
   return text + fmt::format("the graph became {}\n", plural(kernels, "kernel"));
 }
 

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-import triton  # type: ignore[import-not-found]
-import triton.language as tl  # type: ignore[import-not-found]
+import triton
+import triton.language as tl
 
 
 @triton.jit  # type: ignore[untyped-decorator]

@@ -96,7 +96,7 @@ TrialResult check_against_ref(std::string_view json, const Trial& trial) {
     const Tolerance tolerance = trial.tolerance.value_or(default_tolerance(expected[i].dtype()));
     const std::optional<std::string> difference = find_difference(result.outputs[i], expected[i], tolerance);
     CHECK_MESSAGE(!difference, fmt::format("output '{}' on {} {}: {}\n{}", graph.outputs()[i].name, trial.device,
-                                           trial.schedule, *difference, json.substr(0, kShownCharacters)));
+                                           trial.schedule, difference.value_or(""), json.substr(0, kShownCharacters)));
   }
   return result;
 }

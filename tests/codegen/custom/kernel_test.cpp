@@ -68,6 +68,8 @@ TEST_CASE("kernel: an in-place operand is copied only if it is still needed or i
   const std::string add = R"({"op": "Add", "inputs": ["m", "s"], "outputs": ["y"]})";
   check(make + shift(R"(["m"])", R"("s")") + use, "f32[3] 9.0 8.0 7.0", "pointwise_0 shift_all pointwise_1");
   check(make + shift(R"(["m"])", R"("s")") + add, "f32[3] 8.0 6.0 4.0", "pointwise_0 copy shift_all pointwise_1");
+  check(make + shift(R"(["m"])", R"("t")") + shift(R"(["t"])", R"("y")"), "f32[3] 19.0 18.0 17.0",
+        "pointwise_0 shift_all shift_all");
   check(shift(R"(["x"])", R"("s")") + use, "f32[3] 11.0 12.0 13.0", "copy shift_all pointwise_0");
   check(make + shift(R"(["m", "m"])", R"("t", "s")") + use, "f32[3] 9.0 8.0 7.0",
         "pointwise_0 copy copy shift_all pointwise_1");

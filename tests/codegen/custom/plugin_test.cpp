@@ -21,8 +21,8 @@ Run example(const std::string& device) {
 
 TEST_CASE("plugins: the example runs on every device, by PTX where it has that") {
   for (const char* device : {"ref", "cpu", "emu"}) CHECK(example(device).results == "f32[2,2] 4.5 3.5 8.5 7.5");
-  CHECK(launches(example("emu").program) == "pointwise_0 example.Largest pointwise_1 copy shift");
-  CHECK(launches(example("cpu").program) == "pointwise_0 example.Largest pointwise_1 copy example.Shift");
+  CHECK(launches(example("emu").program) == "pointwise_0 example.Largest pointwise_1 shift");
+  CHECK(launches(example("cpu").program) == "pointwise_0 example.Largest pointwise_1 example.Shift");
 }
 
 TEST_CASE("plugins: lists, optional operands and in-place outputs") {
