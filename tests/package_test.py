@@ -67,6 +67,9 @@ class Package(unittest.TestCase):
             )
             np.testing.assert_allclose(np.load(out / "probabilities.npy")[0], probabilities(2, 0), rtol=1e-5)
 
+    def test_runs_the_readme_example(self):
+        run(sys.executable, "-B", SOURCE / "tests/cli/tutorial_test.py", self.heddle, "Tutorial.test_readme")
+
     def test_example_builds_with_cmake(self):
         build = self.folder / "build"
         run("cmake", "-S", self.example, "-B", build, f"-DCMAKE_PREFIX_PATH={self.prefix}", CC=C_COMPILER)

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "cli/commands.h"
+#include "cli/depfile.h"
 #include "cli/profile.h"
 #include "cli/runner.h"
 #include "cli/terminal.h"
@@ -33,7 +34,9 @@ std::vector<double> time_steps(Runner& runner, std::optional<int64_t> count, int
 }  // namespace
 
 Outcome bench_command(const Options& options) {
+  const ReadLog reads;
   Runner runner(options);
+  protect_sources(options.trace, reads.paths());
   const bool needs_spans = options.profile || !options.trace.empty();
   Session* session = needs_spans ? &runner.session(options.profile ? "--profile" : "--trace") : nullptr;
   time_steps(runner, options.warmup, 1, kWarmupMilliseconds);

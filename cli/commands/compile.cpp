@@ -80,6 +80,8 @@ Outcome compile_command(const Options& options) {
   }
   if (options.check_spills && emit != Emit::Cubin) fail_input("--check-spills needs --emit cubin");
 
+  if (options.depfile == output) fail_input("-o and --depfile both name {}", quote(output));
+
   const ReadLog reads;
   Module module = make_module(read_graph(options), options);
   const std::vector<std::string> sources = reads.paths();

@@ -9,6 +9,22 @@
 #include "runtime/tensor/safetensors.h"
 
 namespace heddle::cli {
+namespace {
+
+const Metadata kMark = {{"written_by", "heddle import"}};
+
+// The user never names the weights' file, and a model's folder often has one of that name already.
+void protect_other_weights(const std::string& path) {
+  std::error_code error;
+  if (!std::filesystem::exists(path, error)) return;
+  try {
+    if (read_safetensors(path).metadata == kMark) return;
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): then it is not ours either.
+  }
+  fail_input("the weights would replace {}, which no import wrote; remove it, or give -o another name", quote(path));
+}
+
+}  // namespace
 
 Outcome import_command(const Options& options) {
   namespace fs = std::filesystem;
@@ -32,9 +48,10 @@ Outcome import_command(const Options& options) {
 
   const std::vector<std::string> sources = reads.paths();
   for (const std::string& path : {output, weights.string(), options.depfile}) protect_sources(path, sources);
+  if (!file.weights.empty()) protect_other_weights(weights);
   // The graph comes last, since it is what Make looks at.
   if (!options.depfile.empty()) write_file(options.depfile, depfile_text(output, sources));
-  if (!file.weights.empty()) write_safetensors(weights, file.weights);
+  if (!file.weights.empty()) write_safetensors(weights, file.weights, kMark);
   write_file(output, file.text);
   return Outcome::Success;
 }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "cli/depfile.h"
 #include "cli/inputs.h"
 #include "cli/outputs.h"
 #include "cli/runner.h"
@@ -72,7 +73,9 @@ Outcome compare_outputs(const std::vector<NamedTensor>& outputs, const Options& 
 }  // namespace
 
 Outcome run_command(const Options& options) {
+  const ReadLog reads;
   Runner runner(options);
+  protect_sources(options.stats, reads.paths());
   const Session* measured = options.stats.empty() ? nullptr : &runner.session("--stats");
   const Stopwatch watch;
   runner.step();

@@ -85,6 +85,7 @@ class Trial {
   }
 
   void compare_outputs(const DataSet& set, const std::vector<NamedTensor>& outputs) {
+    if (outputs.empty()) fail_input("the graph has no outputs to compare");
     std::vector<std::string> unused = set.expected_paths();
     for (size_t i = 0; i < outputs.size(); ++i) {
       const NamedTensor& output = outputs[i];

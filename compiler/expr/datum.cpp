@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/expr/evaluate.h"
+#include "compiler/expr/numbers.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/text.h"
 
@@ -54,9 +55,7 @@ std::optional<Literal> to_literal(const Datum& datum) {
   return whole;
 }
 
-bool same_number(Scalar a, Scalar b) {
-  return is_float(a.dtype()) || is_float(b.dtype()) ? a.as_float() == b.as_float() : a.as_int() == b.as_int();
-}
+bool same_number(Scalar a, Scalar b) { return expr::compute(Operator::Equal, a, b, {}).as_bool(); }
 
 }  // namespace
 

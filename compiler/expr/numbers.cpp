@@ -20,6 +20,11 @@ bool compare(Operator op, T a, T b) {
   return op == Greater ? a > b : a >= b;
 }
 
+// An f32 attribute or constant that was written as 0.1 must equal 0.1.
+bool is_f32_rounding(Scalar a, Scalar b) {
+  return is_real(a) && is_real(b) && std::isfinite(b.as_float()) && a.to(DType::F32).as_float() == b.as_float();
+}
+
 double real_modulo(double a, double b) {
   const double rest = std::fmod(a, b);
   if (rest == 0) return std::copysign(0.0, b);
@@ -90,6 +95,7 @@ Scalar compute(Operator op, Scalar a, const Location& location) {
 Scalar compute(Operator op, Scalar a, Scalar b, const Location& location) {
   const bool real = is_real(a) || is_real(b);
   if (is_comparison(op)) {
+    if (is_f32_rounding(a, b) || is_f32_rounding(b, a)) a = b;
     return Scalar::from_bool(real ? compare(op, a.as_float(), b.as_float()) : compare(op, a.as_int(), b.as_int()));
   }
   const auto written = [&] { return fmt::format("{} {} {}", to_string(a), name_of(op), to_string(b)); };

@@ -108,7 +108,7 @@ class KernelMaker {
   ContractionKernel contraction() const {
     const Contraction product = *as_contraction(graph_, *product_->node);
     ContractionKernel kernel{product.batch, product.m, product.n, product.k, a_, b_};
-    if (const auto half = half_dtype_of(a_); half && half == half_dtype_of(b_)) {
+    if (const auto half = half_dtype_of(a_, b_)) {
       kernel.precision = half == DType::F16 ? Precision::F16 : Precision::Bf16;
     } else if (a_.dtype() == DType::F32 && options_.target.is_gpu()) {
       kernel.precision = options_.precision_of(product_->node->origin);

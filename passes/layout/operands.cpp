@@ -44,7 +44,7 @@ void narrow_operands(Graph& graph, const std::function<Precision(const Origin&)>
     if (!product || product->a.dtype() != DType::F32) continue;
     const Precision precision = precision_of(node->origin);
     if (precision != Precision::F16 && precision != Precision::Bf16) continue;
-    if (half_dtype_of(product->a) && half_dtype_of(product->a) == half_dtype_of(product->b)) continue;
+    if (half_dtype_of(product->a, product->b)) continue;
     builder.origin = node->origin;
     for (Term* operand : {&product->a, &product->b}) {
       *operand = narrowed(builder, *operand, precision == Precision::F16 ? DType::F16 : DType::BF16);

@@ -22,13 +22,13 @@ IndexSet indices_in(Term term) {
   return set;
 }
 
-// Splits a product into the factors that use an index and those that don't. Either may be null.
-std::pair<Term, Term> split_product(Term term, int id, int depth = 0) {
+// Splits a product into the factors that use none of some indices, and the others. Either may be null.
+std::pair<Term, Term> split_product(Term term, IndexSet set, int depth = 0) {
   constexpr int kDeepest = 4;
-  if (!uses_index(term, id)) return {term, {}};
+  if ((indices_in(term) & set) == 0) return {term, {}};
   if (!term.is(ScalarOp::Mul) || depth == kDeepest) return {{}, term};
-  const auto [a0, b0] = split_product(term.operand(0), id, depth + 1);
-  const auto [a1, b1] = split_product(term.operand(1), id, depth + 1);
+  const auto [a0, b0] = split_product(term.operand(0), set, depth + 1);
+  const auto [a1, b1] = split_product(term.operand(1), set, depth + 1);
   const auto times = [](Term x, Term y) { return x && y ? x * y : x ? x : y; };
   return {times(a0, a1), times(b0, b1)};
 }
@@ -46,16 +46,18 @@ bool pays(const Graph& graph, const Contraction& product) {
 struct Classification {
   Contraction product;
   std::vector<Axis> roles;
+  Term scale;  // The factors that are the same at each step of the sum, if any. They are applied after it.
 };
 
 std::optional<Classification> classify(const Graph& graph, const Node& node) {
   const Shape& shape = node.outputs[0]->shape();
   const int rank = node.outputs[0]->rank();
-  const Term body = body_of(node);
+  const auto [scale, body] = split_product(body_of(node), ~IndexSet{0} << rank);
+  if (!body) return std::nullopt;
   std::optional<Classification> best;
   // The last axis is tried first and wins ties, so that n is contiguous in the result.
   for (int column = rank - 1; column >= 0; --column) {
-    const auto [a, b] = split_product(body, column);
+    const auto [a, b] = split_product(body, IndexSet{1} << column);
     if (!a || !b) continue;
     const IndexSet in_a = indices_in(a), in_b = indices_in(b);
     if ((in_a & in_b) >> rank == 0) continue;
@@ -67,7 +69,7 @@ std::optional<Classification> classify(const Graph& graph, const Node& node) {
     }
     const int64_t k = element_count(node.as<Statement>()->reduced);
     const Contraction product{extents[kBatch], extents[kM], extents[kN], k, a, b};
-    if (pays(graph, product) && (!best || product.batch < best->product.batch)) best = {product, roles};
+    if (pays(graph, product) && (!best || product.batch < best->product.batch)) best = {product, roles, scale};
   }
   return best;
 }
@@ -83,7 +85,7 @@ List of_role(const List& list, const std::vector<Axis>& roles, Axis role) {
 }
 
 void rewrite(Graph& graph, Node* node, const Classification& found) {
-  const auto& [product, roles] = found;
+  const auto& [product, roles, scale] = found;
   const TensorType type = node->outputs[0]->type;
   const Shape extents = {product.batch, product.m, product.n};
 
@@ -100,16 +102,39 @@ void rewrite(Graph& graph, Node* node, const Classification& found) {
   Builder builder(graph);
   builder.origin = node->origin;
   const Term body = substitute(product.a, old_indices) * substitute(product.b, old_indices);
-  const Value* result = builder.statement({type.dtype, extents}, {body, ReduceOp::Sum, {product.k}});
+  const Value* result = builder.statement({scale ? body.dtype() : type.dtype, extents}, {body, ReduceOp::Sum, {product.k}});
   replace_node(graph, node, builder.map(type, [&](const Terms& i) {
     const auto along = [&](Axis role) { return flatten(of_role(i, roles, role), of_role(type.shape, roles, role)); };
-    return read(result, {along(kBatch), along(kM), along(kN)});
+    const Term sum = read(result, {along(kBatch), along(kM), along(kN)});
+    return scale ? sum * scale : sum;
   }));
 }
 
 bool is_sum_of_products(const Node& node) {
   const auto* statement = node.as<Statement>();
   return statement && statement->reduction == ReduceOp::Sum && statement->body.is(ScalarOp::Mul);
+}
+
+// F16 or BF16, if every value of an f32 term is one.
+std::optional<DType> half_dtype_of(Term term) {
+  if (term.dtype() != DType::F32) return std::nullopt;
+  if (term.kind() == TermKind::Cast && is_half(term.operand(0).dtype())) return term.operand(0).dtype();
+  if (!term.is(ScalarOp::Select)) return std::nullopt;
+  // Padding.
+  for (const int side : {1, 2}) {
+    const Term other = term.operand(3 - side);
+    const auto dtype = other.kind() == TermKind::Constant ? half_dtype_of(term.operand(side)) : std::nullopt;
+    if (dtype && cast(other, *dtype) == other) return dtype;
+  }
+  return std::nullopt;
+}
+
+// Whether a term is a whole number that both half floats hold exactly, as an unpacked weight is.
+bool is_small_integer(Term term) {
+  constexpr int64_t kLargest = 256;
+  if (term.kind() != TermKind::Cast) return false;
+  const Range range = term.operand(0).range();
+  return range.low >= -kLargest && range.high <= kLargest;
 }
 
 }  // namespace
@@ -136,17 +161,10 @@ void set_operands(Graph& graph, Node* node, const Contraction& contraction) {
   if (body != body_of(*node)) replace_statement(graph, node, {body, ReduceOp::Sum, {contraction.k}});
 }
 
-std::optional<DType> half_dtype_of(Term term) {
-  if (term.dtype() != DType::F32) return std::nullopt;
-  if (term.kind() == TermKind::Cast && is_half(term.operand(0).dtype())) return term.operand(0).dtype();
-  if (!term.is(ScalarOp::Select)) return std::nullopt;
-  // Padding.
-  for (const int side : {1, 2}) {
-    const Term other = term.operand(3 - side);
-    const auto dtype = other.kind() == TermKind::Constant ? half_dtype_of(term.operand(side)) : std::nullopt;
-    if (dtype && cast(other, *dtype) == other) return dtype;
-  }
-  return std::nullopt;
+std::optional<DType> half_dtype_of(Term a, Term b) {
+  const auto dtype = half_dtype_of(a) ? half_dtype_of(a) : half_dtype_of(b);
+  const auto fits = [&](Term term) { return half_dtype_of(term) == dtype || is_small_integer(term); };
+  return dtype && fits(a) && fits(b) ? dtype : std::nullopt;
 }
 
 }  // namespace heddle

@@ -12,7 +12,7 @@ void Progress::record(const Match& match, std::span<Node* const> made, int64_t g
   last_fired_[match.rule - rules_.data()] = ++firings_;
   if (growth < 0) return;
   // A list that keeps growing would run out of memory before it ran out of firings.
-  constexpr int64_t kOperandsPerFiring = 64, kPlaces = 20;
+  constexpr int64_t kOperandsPerFiring = 16, kPlaces = 20;
   int64_t operands = 0;
   for (const Node* node : made) operands += std::ssize(node->inputs);
   const int64_t cost = 1 + operands / kOperandsPerFiring;

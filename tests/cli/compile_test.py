@@ -45,6 +45,9 @@ class Stages(Case):
         message = "the target 'cpu' has no PTX; use --emit asm, or a GPU's target such as sm_90a"
         self.refuses(message, "compile", graph, "-o", "g.ptx", "--target", "cpu")
         self.refuses("writing './g.json' would replace the input 'g.json'", "compile", graph, "-o", "./g.json")
+        self.refuses("-o and --depfile both name 'same'", "compile", graph, "-o", "same", "--depfile", "same")
+        for command, flag in (("run", "--stats"), ("bench", "--trace")):
+            self.refuses("writing 'g.json' would replace the input 'g.json'", command, graph, "--random=1", flag, graph)
         message = "heddle: error: cannot find dot; install Graphviz, or use --emit dot"
         self.fails(3, message, "compile", graph, "-o", "g.svg", env={"PATH": str(self.folder)})
         self.assertEqual(self.listing(), ["g.json"])

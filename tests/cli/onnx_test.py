@@ -213,6 +213,19 @@ class Onnx(Case):
             self.assertEqual(result.returncode, 2)
             self.assertRegex(result.stderr, "^m.onnx: error: the file is truncated", size)
 
+    def test_import_replaces_only_its_own_weights(self):
+        proto = model("g (float[20] x) => (float[20] y) { y = Mul(x, w) }", 13)
+        proto.graph.initializer.append(numpy_helper.from_array(np.ones(20, np.float32), "w"))
+        self.write("m.onnx", proto)
+        self.write("theirs.safetensors", "precious")
+        self.refuses(
+            "the weights would replace 'theirs.safetensors', which no import wrote; remove it, or give -o another name",
+            *("import", "m.onnx", "-o", "theirs.json"),
+        )
+        self.assertEqual(self.read("theirs.safetensors"), "precious")
+        for _ in range(2):
+            self.assertEqual(self.ok("import", "m.onnx", "-o", "ours.json"), "")
+
     def test_import_is_readable(self):
         proto = model(
             "g (float[n,20] x) => (float[n,20] y) { a = Mul(x, w)  h = Constant<value = float {0.5}>()  b = Clip(a, , h)  y = Elu<alpha = 0.1>(b) }",

@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md: saves its files, runs its commands, and compares what they print."""
+"""Follows the README and the tutorial: saves their files, runs their commands, and compares what they print."""
 
 import os
 import re
@@ -12,10 +12,16 @@ COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 
 
 class Tutorial(Case):
-    def test_every_command_prints_what_the_page_shows(self):
+    def test_readme(self):
+        self.assertEqual(self.follow("README.md"), 3)
+
+    def test_tutorial(self):
+        self.assertGreater(self.follow("docs/tutorial.md"), 5)
+
+    def follow(self, page):
         path = {"PATH": f"{Path(HEDDLE).parent}{os.pathsep}{os.environ['PATH']}"}
         commands = 0
-        for prose, kind, block in BLOCK.findall((ROOT / "docs/tutorial.md").read_text(encoding="utf-8")):
+        for prose, kind, block in BLOCK.findall((ROOT / page).read_text(encoding="utf-8")):
             if kind == "json":
                 self.write(re.findall(r"`(\w+\.json)`", prose)[-1], block)
                 continue
@@ -24,7 +30,7 @@ class Tutorial(Case):
                 self.assertEqual(result.stdout, shown, command)
                 self.assertEqual(result.returncode, 1 if "changes the result" in shown else 0, command)
                 commands += 1
-        self.assertGreater(commands, 5)
+        return commands
 
 
 if __name__ == "__main__":

@@ -125,6 +125,12 @@ TEST_CASE("a long reduction with few results is split in two") {
   CHECK(sum("f32[4000,100]", "1") == "row");
 }
 
+TEST_CASE("a very wide concat is joined in a tree") {
+  const std::string pieces = join(std::vector<std::string>(100, R"("x")"), ", ");
+  CHECK(fuse(R"("inputs": {"x": "f32[2,4]"}, "nodes": [{"op": "Concat", "inputs": [)" + pieces +
+             R"(], "attrs": {"axis": 1}, "outputs": ["y"]}])").kinds.starts_with("pointwise pointwise"));
+}
+
 TEST_CASE("each refusal gives its reason") {
   const Fused fused = fuse(R"("inputs": {"x": "f32[8,8]"}, "nodes": [
     {"op": "Exp", "inputs": ["x"], "outputs": ["e"]},

@@ -185,6 +185,7 @@ TEST_CASE("compute: integers are i64, floats f32, and they mix") {
   CHECK(compute("y[] = bytes[0] + bytes[1]") == "i64[] 300");
   CHECK(compute("y[i] = -ids[i] // 2 * 10 + -ids[i] % 2") == "i64[3] -19 0 -20");
   CHECK(compute("y[i] = ids[i] / 2") == "f32[3] 1.5 0.0 2.0");
+  CHECK(compute("y[i < 3] = 2 ** -i") == "f32[3] 1.0 0.5 0.25");
   CHECK(compute("y[i] = ids[i] ** 2 + 2 ** ids[i] + ceildiv(ids[i], 2)") == "i64[3] 19 1 34");
   CHECK(compute("y[i] = (bytes[i] >> 4) & 15 | (~ids[1] << 8)") == "i64[2] -244 -250");
   CHECK(compute("y[i] = -x[i] % 3 + x[i] // 3") == "f32[4] 2.0 1.0 3.0 3.0");

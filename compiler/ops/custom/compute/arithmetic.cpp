@@ -63,7 +63,8 @@ Term operate(const Expression& operation, Terms operands, DType real) {
   if ((is_logical || op == ShiftLeft || op == ShiftRight) && std::ranges::any_of(operands, is_float, &Term::dtype)) {
     fail_input(operation.location, "'{}' takes integers, found a float", name_of(op));
   }
-  if (op == Divide || (op == Power && operands[1].as_int().value_or(0) < 0)) {
+  const Term exponent = operands.back();
+  if (op == Divide || (op == Power && !exponent.has(TermKind::Read) && exponent.range().low < 0)) {
     cast_all(operands, real);
   } else if (is_logical) {
     unify(operands, real);
