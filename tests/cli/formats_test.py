@@ -1,0 +1,26 @@
+"""Files of every released format version still open. The fixtures are never regenerated."""
+
+import numpy as np
+from harness import ROOT, Case, main
+
+FIXTURES = {
+    "graph-1.json": "cpu",
+    "program-1-cpu.heddle": "cpu",
+    "program-1-sm_80.heddle": "emu",
+}
+
+
+class Formats(Case):
+    def test_each_fixture_gives_its_result(self):
+        folder = ROOT / "testdata/formats"
+        self.assertEqual(sorted(FIXTURES), sorted(path.name for path in folder.iterdir()))
+        x, rows = [[1, 0, 2], [0, -1, 3]], [1, 0]
+        expected = (np.array(x) @ np.arange(1, 7).reshape(3, 2))[rows]
+        for name, device in FIXTURES.items():
+            with self.subTest(name):
+                self.ok("run", folder / name, "-i", f"x={x}", "-i", f"i={rows}", "--device", device, "-o", name)
+                np.testing.assert_array_equal(self.load(f"{name}/y.npy"), expected)
+
+
+if __name__ == "__main__":
+    main()
