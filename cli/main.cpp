@@ -2,6 +2,8 @@
 #include <csignal>
 #include <new>
 
+#include <malloc.h>
+
 #include "cli/arguments.h"
 #include "cli/help.h"
 #include "cli/terminal.h"
@@ -49,6 +51,8 @@ int main(int count, char** words) {
   using namespace heddle::cli;
   // Passing a limit on file sizes is then a failed write, like a full disk.
   std::signal(SIGXFSZ, SIG_IGN);
+  // Graphs are many small blocks, which glibc's fast bins scatter and then spend long on merging.
+  mallopt(M_MXFAST, 0);
   try {
     return dispatch(std::vector<std::string>(words + (count > 0 ? 1 : 0), words + count));
   } catch (const InputError& error) {

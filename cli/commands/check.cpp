@@ -8,6 +8,14 @@
 namespace heddle::cli {
 namespace {
 
+// Freeing a large graph node by node takes a sixth of the command's time, and exit frees it at once.
+template <class T>
+T& until_exit(T value) {
+  static T* volatile kept = nullptr;  // So that leak checkers see it.
+  kept = new T(std::move(value));
+  return *kept;
+}
+
 std::string summary(const Graph& graph, const RuleReport& report, bool json) {
   if (!json) {
     return join(graph.outputs(), "", [](const Output& output) {
@@ -48,9 +56,9 @@ std::string explain_fusion(Module& module, const Options& options) {
 }  // namespace
 
 Outcome check_command(const Options& options) {
-  const Document document = read_graph(options);
+  const Document& document = until_exit(read_graph(options));
   const std::vector<NamedTensor> inputs = read_inputs(options.inputs, document.inputs, options.cast);
-  Module module = make_module(document, options, inputs);
+  Module& module = until_exit(make_module(document, options, inputs));
   const bool of_fusion = options.explain == "fusion";
   const RuleReport report = run_rules(module, options,
                                       {.explain = of_fusion ? "" : options.explain,

@@ -53,6 +53,7 @@ void add_mentions(const GraphSpec& graph, std::vector<Mention>& mentions) {
 
 std::vector<Mention> mentions_of(const NodeSpec& node) {
   std::vector<Mention> mentions;
+  mentions.reserve(node.inputs.size());
   for (const OperandSpec& operand : node.inputs) add_mentions(operand, mentions);
   for (const AttributeSpec& attribute : node.attributes) {
     if (const auto* expression = std::get_if<Computed>(&attribute.value)) add_mentions(*expression, mentions);
@@ -112,6 +113,7 @@ class Instantiator {
 
   void find_producers() {
     producers_.reserve(nodes_.size());
+    defined_.reserve(defined_.size() + nodes_.size());
     for (size_t position = 0; position < nodes_.size(); ++position) {
       for (const std::string_view name : outputs_of(nodes_[position])) {
         const auto [first, is_new] = producers_.emplace(plain(name), position);
@@ -246,6 +248,7 @@ class Instantiator {
                                                      : spec.scope,
                        .order = given_ ? inherited_.order : holder_.order.value_or(position)};
     Request request{.op = std::move(op), .outputs = spec.outputs, .opset = spec.opset};
+    request.operands.reserve(spec.inputs.size());
     for (const OperandSpec& input : spec.inputs) request.operands.push_back(operand(input));
     for (const AttributeSpec& given : spec.attributes) {
       if (!graph_of(given)) {

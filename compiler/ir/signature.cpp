@@ -95,6 +95,7 @@ std::vector<Operands> group_operands(const std::vector<Parameter>& parameters, O
   while (given.size() > parameters.size() && is_absent(given.back())) given.pop_back();
   if (is_too_many(parameters, given.size())) fail_count(parameters, "input", given.size());
   std::vector<Operands> groups;
+  groups.reserve(parameters.size());
   for (size_t i = 0; i < parameters.size(); ++i) {
     groups.push_back(operands_for(parameters[i], entries_for(parameters, i, given)));
     if (parameters[i].arity != Arity::One || !groups[i].empty()) continue;
@@ -151,6 +152,9 @@ DType agree(std::span<const Slot> slots) {
 void bind_inputs(const Op& op, Operands given, BoundRequest& bound) {
   const std::vector<Operands> groups = group_operands(op.inputs, std::move(given));
   std::vector<Slot> slots;
+  slots.reserve(groups.size());
+  bound.inputs.reserve(groups.size());
+  bound.call.input_counts.reserve(groups.size());
   for (size_t i = 0; i < groups.size(); ++i) {
     bound.call.input_counts.push_back(static_cast<int>(groups[i].size()));
     for (const Operand& operand : groups[i]) slots.push_back({&op.inputs[i], &operand});

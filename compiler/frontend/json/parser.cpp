@@ -156,6 +156,7 @@ class Parser {
       json.value = members(depth);
     } else if (accept("[")) {
       auto& array = json.value.emplace<Json::Array>();
+      array.reserve(2);
       items("]", [&] { array.push_back(value(depth + 1)); });
     } else if (peek() == '"') {
       json.value = string();
@@ -177,6 +178,7 @@ class Parser {
 
   Json::Object members(int depth) {
     Json::Object object;
+    object.reserve(4);  // Most are nodes.
     items("}", [&] {
       if (peek() != '"') fail_expected("a key in double quotes");
       Json::Member member{.location = here()};
