@@ -36,9 +36,12 @@ heddle_tests(fuzz compiler)
 heddle_tests(passes passes)
 heddle_tests(codegen codegen)
 add_subdirectory(cli)
-foreach(name onnx_suite oracle traps)
+foreach(name oracle traps)
   heddle_python_test(ops_${name} ops/${name}_test.py $<TARGET_FILE:heddle> ref,cpu,emu)
 endforeach()
+# Compiling ONNX's 1,500 cases is too slow with the sanitizers.
+heddle_python_test(ops_onnx_suite ops/onnx_suite_test.py $<TARGET_FILE:heddle>
+                   $<IF:$<BOOL:${HEDDLE_SANITIZE}>,ref,ref$<COMMA>cpu$<COMMA>emu>)
 
 # A sanitized library would need the sanitizers' runtime in the programs that use it.
 if(NOT HEDDLE_SANITIZE)
