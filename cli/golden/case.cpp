@@ -30,10 +30,11 @@ std::vector<std::string> entries(const fs::path& folder, std::string_view start 
   return paths;
 }
 
-// A folder with only case.json, or only its data, counts, so that a case whose graph is lost fails rather than vanishes.
+// A folder with only case.json, or only its data, counts, so that a case whose graph is lost fails rather than
+// vanishes.
 bool is_case(const fs::path& folder) {
-  return file_exists(folder / "graph.json") || file_exists(folder / "model.onnx") || file_exists(folder / "case.json") ||
-         (file_exists(folder / "inputs") && file_exists(folder / "expected"));
+  return file_exists(folder / "graph.json") || file_exists(folder / "model.onnx") ||
+         file_exists(folder / "case.json") || (file_exists(folder / "inputs") && file_exists(folder / "expected"));
 }
 
 std::vector<std::string> read_texts(const Json& json, std::string_view what) {

@@ -128,7 +128,8 @@ class RowSchedule {
       for (int64_t turn = 0; turn < count; ++turn) {
         const Term column = (first + turn) * parts_ + part_;
         Terms& indices = visits.emplace_back(Visit{point_, has_row_ & lt(column, columns_)}).point.indices;
-        for (const Term axis : unflatten(along_rows_ ? column : with_lane(column), form_.columns)) indices.push_back(axis);
+        for (const Term axis : unflatten(along_rows_ ? column : with_lane(column), form_.columns))
+          indices.push_back(axis);
       }
       body(visits);
     };

@@ -102,7 +102,8 @@ void rewrite(Graph& graph, Node* node, const Classification& found) {
   Builder builder(graph);
   builder.origin = node->origin;
   const Term body = substitute(product.a, old_indices) * substitute(product.b, old_indices);
-  const Value* result = builder.statement({scale ? body.dtype() : type.dtype, extents}, {body, ReduceOp::Sum, {product.k}});
+  const Value* result =
+      builder.statement({scale ? body.dtype() : type.dtype, extents}, {body, ReduceOp::Sum, {product.k}});
   replace_node(graph, node, builder.map(type, [&](const Terms& i) {
     const auto along = [&](Axis role) { return flatten(of_role(i, roles, role), of_role(type.shape, roles, role)); };
     const Term sum = read(result, {along(kBatch), along(kM), along(kN)});

@@ -128,7 +128,8 @@ TEST_CASE("a long reduction with few results is split in two") {
 TEST_CASE("a very wide concat is joined in a tree") {
   const std::string pieces = join(std::vector<std::string>(100, R"("x")"), ", ");
   CHECK(fuse(R"("inputs": {"x": "f32[2,4]"}, "nodes": [{"op": "Concat", "inputs": [)" + pieces +
-             R"(], "attrs": {"axis": 1}, "outputs": ["y"]}])").kinds.starts_with("pointwise pointwise"));
+             R"(], "attrs": {"axis": 1}, "outputs": ["y"]}])")
+            .kinds.starts_with("pointwise pointwise"));
 }
 
 TEST_CASE("each refusal gives its reason") {

@@ -41,7 +41,8 @@ TEST_CASE("compute: a product never writes the int4 weights that it unpacks") {
         const std::string instructions = launches(program, program.prepare) + " / " + launches(program);
         INFO(std::string(device), " ", rows, " rows, ", statements.size(), " statements: ", instructions);
         CHECK(program.prepared_bytes + program.arena_bytes < 128 * 96);
-        if (program.target != "cpu" && rows == "40") CHECK(program.kernels[0].code.find("mma.sync") != std::string::npos);
+        if (program.target != "cpu" && rows == "40")
+          CHECK(program.kernels[0].code.find("mma.sync") != std::string::npos);
       }
     }
   }
