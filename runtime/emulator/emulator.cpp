@@ -13,7 +13,12 @@ namespace emulator {
 namespace {
 
 std::mutex devices_mutex;
-std::vector<Gpu*> devices;  // By ordinal. Null where an emulator has gone.
+
+// By ordinal. Null where an emulator has gone. It is made on first use, so that it outlives even a static Emulator.
+std::vector<Gpu*>& devices() {
+  static std::vector<Gpu*> all;
+  return all;
+}
 
 thread_local CUcontext current_context = nullptr;
 thread_local std::string last_fault;
@@ -21,16 +26,16 @@ thread_local std::string last_fault;
 // A context's handle is its device's address. It is looked up before it is used.
 Gpu* find_context(CUcontext context) {
   const std::scoped_lock lock(devices_mutex);
-  const auto found = std::ranges::find(devices, reinterpret_cast<Gpu*>(context));
-  return found == devices.end() ? nullptr : *found;
+  const auto found = std::ranges::find(devices(), reinterpret_cast<Gpu*>(context));
+  return found == devices().end() ? nullptr : *found;
 }
 
 Gpu& device_at(int ordinal) {
   const std::scoped_lock lock(devices_mutex);
-  if (ordinal < 0 || ordinal >= std::ssize(devices) || devices[ordinal] == nullptr) {
+  if (ordinal < 0 || ordinal >= std::ssize(devices()) || devices()[ordinal] == nullptr) {
     fail(CUDA_ERROR_INVALID_DEVICE, "there is no emulated device {}", ordinal);
   }
-  return *devices[ordinal];
+  return *devices()[ordinal];
 }
 
 // For calls that only give things back, which work after a fault too.
@@ -91,7 +96,7 @@ void get_error_string(CUresult result, const char** text) { *text = result_text(
 
 void device_get_count(int* count) {
   const std::scoped_lock lock(devices_mutex);
-  *count = static_cast<int>(devices.size());
+  *count = static_cast<int>(devices().size());
 }
 void device_get(CUdevice* device, int ordinal) {
   device_at(ordinal);
@@ -258,16 +263,16 @@ constexpr Driver kDriver = {
 Emulator::Emulator(const EmulatorOptions& options) : gpu_(std::make_unique<emulator::Gpu>(options)) {
   using emulator::devices;
   const std::scoped_lock lock(emulator::devices_mutex);
-  ordinal_ = static_cast<int>(std::ranges::find(devices, nullptr) - devices.begin());
-  if (ordinal_ == std::ssize(devices)) devices.emplace_back();
-  devices[ordinal_] = gpu_.get();
+  ordinal_ = static_cast<int>(std::ranges::find(devices(), nullptr) - devices().begin());
+  if (ordinal_ == std::ssize(devices())) devices().emplace_back();
+  devices()[ordinal_] = gpu_.get();
 }
 
 Emulator::~Emulator() {
   using emulator::devices;
   const std::scoped_lock lock(emulator::devices_mutex);
-  devices[ordinal_] = nullptr;
-  while (!devices.empty() && devices.back() == nullptr) devices.pop_back();
+  devices()[ordinal_] = nullptr;
+  while (!devices().empty() && devices().back() == nullptr) devices().pop_back();
 }
 
 const Driver& Emulator::driver() { return emulator::kDriver; }
