@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <unordered_map>
 
 namespace heddle {
@@ -103,7 +104,19 @@ class Interpreter {
   int64_t clock_ = 1;
 };
 
+// No dtype is wider than f64, so what each addition rounds away is summed apart (Neumaier).
+Scalar sum_doubles(Interpreter& body, int64_t steps) {
+  double total = identity(ReduceOp::Sum, DType::F64).as_float(), lost = 0;
+  for (int64_t step = 0; step < steps; ++step) {
+    const double term = body.next().as_float(), next = total + term;
+    lost += std::abs(total) >= std::abs(term) ? (total - next) + term : (term - next) + total;
+    total = next;
+  }
+  return Scalar::from_float(std::isfinite(total) && lost != 0 ? total + lost : total, DType::F64);
+}
+
 Scalar reduce(Interpreter& body, ReduceOp op, int64_t steps, DType dtype) {
+  if (op == ReduceOp::Sum && dtype == DType::F64) return sum_doubles(body, steps);
   const DType wide = is_float(dtype) ? DType::F64 : dtype;
   const ScalarOp combine = combiner(op);
   Scalar total = identity(op, wide);

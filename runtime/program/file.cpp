@@ -22,7 +22,8 @@ struct Header {
 
 constexpr int64_t kHeaderBytes = kMagic.size() + sizeof(Header);
 
-// Each structure's fields, in the file's order, for both writing and reading. A change here needs a new version.
+// Each structure's fields, in the file's order, for both writing and reading. A change here needs a new version,
+// and a new field is transferred only from that `archive.version` on.
 template <class Archive, class Record>
 void transfer_fields(Archive& archive, Record& it) {
   using T = std::remove_const_t<Record>;
@@ -69,6 +70,8 @@ constexpr bool kIsPlain = std::is_arithmetic_v<T> || std::is_enum_v<T> || std::i
 // Gathers the file's pieces, so that weights go from where they lie to the disk.
 class Writer {
  public:
+  uint64_t version = kProgramVersion;
+
   template <class... Fields>
   void operator()(const Fields&... fields) {
     (write(fields), ...);
@@ -121,7 +124,12 @@ class Writer {
 
 class Reader {
  public:
-  explicit Reader(const Bytes& bytes) : reader_(bytes, "the program") { reader_.seek(kHeaderBytes); }
+  explicit Reader(const Bytes& bytes) : reader_(bytes, "the program") {
+    reader_.take(kMagic.size());
+    version = reader_.read<Header>().version;
+  }
+
+  uint64_t version;
 
   template <class... Fields>
   void operator()(Fields&... fields) {
@@ -196,8 +204,8 @@ Program parse_program(const Bytes& bytes) {
   if (checksum(bytes.text().substr(kHeaderBytes), header.version) != header.checksum) {
     fail_input("the program is damaged: its checksum doesn't match");
   }
-  if (header.version != kProgramVersion) {
-    fail_input("the program has format version {}, and this Heddle reads version {}; compile it again", header.version,
+  if (header.version < 1 || header.version > kProgramVersion) {
+    fail_input("the program has format version {}, and this Heddle reads 1 to {}; compile it again", header.version,
                kProgramVersion);
   }
   return parse_program_body(bytes);

@@ -7,14 +7,14 @@
 
 namespace heddle {
 
-inline constexpr uint32_t kProgramVersion = 1;
+inline constexpr uint32_t kProgramVersion = 2;  // Every earlier one is read too.
 
 // Whether bytes start as a program does. They may still be damaged.
 bool is_program(const Bytes& bytes);
 
 // Checks the size, the checksum and the version, and then every index and slice. The constants are views of the bytes.
 Program parse_program(const Bytes& bytes);
-// The same, but skips the header unread, since a fuzzer would never get past a checksum.
+// The same, but takes the header on trust, since a fuzzer would never get past a checksum.
 Program parse_program_body(const Bytes& bytes);
 Program read_program(const std::string& path);
 

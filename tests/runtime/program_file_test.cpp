@@ -91,8 +91,8 @@ TEST_CASE("program file: refusals say what is wrong") {
         fmt::format("the program is truncated: expected {} bytes, found 100", bytes.size()));
   CHECK(refusal(std::string(bytes).insert(7, "\r")) == "the program is damaged: it was copied as text");
   CHECK(refusal(sealed(bytes + "x")) == "the program is invalid: the file goes on after its end");
-  CHECK(refusal(sealed(bytes, 2)) ==
-        "the program has format version 2, and this Heddle reads version 1; compile it again");
+  CHECK(refusal(sealed(bytes, 3)) ==
+        "the program has format version 3, and this Heddle reads 1 to 2; compile it again");
   bytes.back() ^= 1;
   CHECK(refusal(bytes) == "the program is damaged: its checksum doesn't match");
 }
