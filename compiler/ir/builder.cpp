@@ -206,7 +206,7 @@ Value* Builder::statement(const TensorType& type, Statement statement) {
   const int64_t steps = element_count(statement.reduced);
   if (steps > kMaxElements / type.size()) fail_input("a reduction is past the limit of 2^48 steps");
   if (steps == 0) statement = {.body = identity(*statement.reduction, widened(type.dtype))};
-  if (steps == 1) statement = {.body = statement.body};
+  if (steps == 1) statement = {.body = statement.body, .is_staged = statement.is_staged};
   if (statement.body.dtype() != widened(type.dtype)) statement.body = cast(statement.body, type.dtype);
 
   Values inputs;

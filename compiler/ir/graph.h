@@ -76,6 +76,7 @@ struct Statement {
   Term body;
   std::optional<ReduceOp> reduction;
   Shape reduced;
+  bool is_staged = false;  // A map that a layout pass made in order to store it, so fusion keeps it out of its readers.
   bool operator==(const Statement&) const = default;
 };
 

@@ -85,6 +85,7 @@ class Printer {
           join(statement.reduced, ", ", [&](int64_t extent) { return fmt::format("i{} < {}", id++, extent); });
       text = fmt::format("{}({}: {})", name_of(*statement.reduction), bounds, text);
     }
+    if (statement.is_staged) text = "staged " + text;
     const std::vector<std::string> definitions = terms.take_definitions();
     return definitions.empty() ? text : fmt::format("{} where {}", text, join(definitions, "; "));
   }

@@ -237,6 +237,8 @@ class Grouper {
     if (!source.group || source.group->form == Form::Contraction || source.is_const != home.is_const) return false;
     if (source.is_read || (home.is_read && source.level > home.level)) return false;
     if (!has_room(*home.group, source.group->members)) return false;
+    const auto is_staged = [](const Member& each) { return each.node->as<Statement>()->is_staged; };
+    if (!home.is_const && std::ranges::any_of(source.group->members, is_staged)) return false;
     const Member member = *std::ranges::find(home.group->members, &consumer, &Member::node);
     const auto members = transplant(*home.group, member, source);
     if (!members) return false;

@@ -18,8 +18,8 @@ constexpr int64_t kRoundTripCost = 8;
 
 const Statement* map_of(const Value* value) {
   const auto* statement = value->producer ? value->producer->as<Statement>() : nullptr;
-  return statement && !statement->reduction && subterms(statement->body).size() <= kLargestInlined ? statement
-                                                                                                   : nullptr;
+  if (!statement || statement->reduction || statement->is_staged) return nullptr;
+  return subterms(statement->body).size() <= kLargestInlined ? statement : nullptr;
 }
 
 bool has_one_consumer(const Value* value) { return value->uses.size() == 1 && value->output_uses == 0; }
@@ -57,7 +57,7 @@ void change_bodies(Graph& graph, const std::function<Term(const Node&, Term)>& c
     const Term body = body_of(*node), changed = change(*node, body);
     if (changed == body || reads_of(changed).size() > std::max(kMostReads, reads_of(body).size())) continue;
     const Values inputs = node->inputs;
-    replace_statement(graph, node, {changed, statement->reduction, statement->reduced});
+    replace_statement(graph, node, {changed, statement->reduction, statement->reduced, statement->is_staged});
     // Later choices count uses, so a producer that was absorbed must go now.
     for (const Value* input : inputs) {
       if (!input->is_used() && map_of(input) && !input->producer->erased) graph.erase(input->producer);
