@@ -1,5 +1,6 @@
 #include "compiler/kernel.h"
 
+#include <algorithm>
 #include <array>
 
 #include "compiler/ir/term_printer.h"
@@ -18,6 +19,17 @@ int64_t float_ops(const Terms& roots) {
   int64_t count = 0;
   for (const Term term : subterms(roots)) count += term.kind() == TermKind::Apply && is_float(term.dtype()) ? 1 : 0;
   return count;
+}
+
+// In one batch, from a sample of its rows. A bound that depends on data counts as no bound.
+int64_t scores_in_band(const AttentionKernel& kernel) {
+  const int64_t samples = std::min<int64_t>(kernel.m, 64);
+  int64_t scores = 0;
+  for (int64_t i = 0; i < samples; ++i) {
+    const Terms at{Term(), kernel.m * (2 * i + 1) / (2 * samples)};
+    scores += std::max<int64_t>(0, substitute(kernel.end, at).range().high - substitute(kernel.begin, at).range().low);
+  }
+  return scores * kernel.m / samples;
 }
 
 std::string buffers_text(const std::vector<Buffer>& buffers, char prefix) {
@@ -65,6 +77,21 @@ class KernelPrinter {
     text += "\n";
   }
 
+  void operator()(const AttentionKernel& kernel) {
+    text += fmt::format(" over batch {} m {} n {} keys {} depth {} in {}{}\n", kernel.batch, kernel.m, kernel.n,
+                        kernel.keys, kernel.depth, name_of(kernel.precision), kernel.drops_nan ? ", dropping NaN" : "");
+    line("q = " + terms_.print(kernel.q));
+    line("k = " + terms_.print(kernel.k));
+    line("v = " + terms_.print(kernel.v));
+    const std::string begin = terms_.print(kernel.begin);
+    line(fmt::format("i3 in {} .. {}", begin, terms_.print(kernel.end)));
+    line("r3 = sum(q * k)");
+    line("score = " + terms_.print(kernel.score));
+    line("r2 = max(score); r1 = sum(exp(score - r2)); r0 = sum(exp(score - r2) * v)");
+    stores(kernel.row_stores);
+    stores(kernel.stores);
+  }
+
   std::string text;
 
  private:
@@ -86,7 +113,7 @@ class KernelPrinter {
 }  // namespace
 
 std::string_view kind_of(const Kernel& kernel) {
-  constexpr std::array kNames = {"pointwise", "row", "contraction", "sweep"};
+  constexpr std::array kNames = {"pointwise", "row", "contraction", "sweep", "attention"};
   static_assert(kNames.size() == std::variant_size_v<decltype(kernel.form)>);
   return kNames[kernel.form.index()];
 }
@@ -103,7 +130,12 @@ Terms roots_of(const Kernel& kernel) {
                           roots = {form.a, form.b};
                           add_roots(roots, form.stores);
                         },
-                        [](const SweepKernel&) {}},
+                        [](const SweepKernel&) {},
+                        [&](const AttentionKernel& form) {
+                          roots = {form.q, form.k, form.v, form.score, form.begin, form.end};
+                          add_roots(roots, form.row_stores);
+                          add_roots(roots, form.stores);
+                        }},
              kernel.form);
   return roots;
 }
@@ -111,15 +143,17 @@ Terms roots_of(const Kernel& kernel) {
 int64_t flops_of(const Kernel& kernel) {
   const int64_t ops = float_ops(roots_of(kernel));
   return std::visit(
-      Overloaded{[&](const PointwiseKernel& form) { return element_count(form.domain) * ops; },
-                 [&](const RowKernel& form) {
-                   return element_count(form.rows) * element_count(form.columns) * (ops + std::ssize(form.reductions));
-                 },
-                 [&](const ContractionKernel& form) { return form.batch * form.m * form.n * (2 * form.k + ops); },
-                 [&](const SweepKernel& form) {
-                   const bool computes = form.sweep.op && is_float(kernel.outputs[0].dtype);
-                   return computes ? form.sweep.lines() * form.sweep.length : 0;
-                 }},
+      Overloaded{
+          [&](const PointwiseKernel& form) { return element_count(form.domain) * ops; },
+          [&](const RowKernel& form) {
+            return element_count(form.rows) * element_count(form.columns) * (ops + std::ssize(form.reductions));
+          },
+          [&](const ContractionKernel& form) { return form.batch * form.m * form.n * (2 * form.k + ops); },
+          [&](const SweepKernel& form) {
+            const bool computes = form.sweep.op && is_float(kernel.outputs[0].dtype);
+            return computes ? form.sweep.lines() * form.sweep.length : 0;
+          },
+          [&](const AttentionKernel& form) { return form.batch * scores_in_band(form) * 2 * (form.depth + form.n); }},
       kernel.form);
 }
 

@@ -58,6 +58,39 @@ struct ContractionKernel {
   std::vector<Store> stores;  // Once for each (batch, m, n).
 };
 
+// A product, a softmax along its rows and a second product, whose scores never reach memory. For each batch and query
+// m, with the key running over [begin, end):
+//
+//   kProduct = the sum over depth of q(batch, m, depth) * k(batch, key, depth)
+//   kTop     = the largest score, or NaN if any is; -inf if there are no keys
+//   weight   = exp(score - kTop), but 0 if kTop is -inf
+//   kTotal   = the sum of the weights
+//   kSum     = the sum of weight * v(batch, key, n), for each n
+//
+// The stores divide, so a row that is wholly masked gives whatever the graph says. A schedule may subtract the largest
+// score so far instead, and rescale its sums as that grows. Every float is f32. As in a contraction, an index may stand
+// for several axes, and so be divided: with grouped queries, k and v divide the batch.
+struct AttentionKernel {
+  enum Axis : uint8_t { kBatch, kM, kN, kKey, kDepth };    // The ids of the indices.
+  enum Result : uint8_t { kSum, kTotal, kTop, kProduct };  // The ids of the Locals.
+  int64_t batch, m, n, keys, depth;
+  // Usually each is a Read, or a half-float Read widened, but any term without a Checked may come.
+  Term q, k, v;
+  // Of kProduct, batch, m and key, with no Checked: scales, biases, caps, and masks other than the band.
+  Term score;
+  // The band, in batch and m. Both are in [0, keys] and neither falls as m grows, so a tile of queries needs the keys
+  // from its first row's `begin` to its last row's `end`. They may read inputs, and `begin` may be past `end`. A key
+  // outside the band may be skipped, or be given the score -inf.
+  Term begin, end;
+  // What q, k, v and the weights may be rounded to. F16 or Bf16 also where q, k and v are exactly that already.
+  Precision precision = Precision::F32;
+  // Where kTop is NaN or +inf, kSum must still be finite if the values are: a NaN weight or rescaling counts as 0 in
+  // it.
+  bool drops_nan = false;
+  std::vector<Store> stores;      // Once for each (batch, m, n). They use kSum, kTotal and kTop.
+  std::vector<Store> row_stores;  // Once for each (batch, m). They use kTotal and kTop.
+};
+
 // A sweep, with the buffers of its node. It has no terms, and a scatter may store an element more than once.
 struct SweepKernel {
   Sweep sweep;
@@ -74,10 +107,10 @@ struct Buffer {
 struct Kernel {
   std::vector<Buffer> inputs, outputs;
   int site_count = 0;  // Checked terms have ids below this.
-  std::variant<PointwiseKernel, RowKernel, ContractionKernel, SweepKernel> form;
+  std::variant<PointwiseKernel, RowKernel, ContractionKernel, SweepKernel, AttentionKernel> form;
 };
 
-// "pointwise", "row", "contraction" or "sweep".
+// "pointwise", "row", "contraction", "sweep" or "attention".
 std::string_view kind_of(const Kernel& kernel);
 // Every term that the kernel computes: offsets, values, bodies and operands.
 Terms roots_of(const Kernel& kernel);

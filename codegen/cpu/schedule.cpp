@@ -5,6 +5,7 @@
 
 #include "codegen/cpu/forms.h"
 #include "runtime/support/error.h"
+#include "runtime/support/overloaded.h"
 
 namespace heddle::cpu {
 namespace {
@@ -26,7 +27,9 @@ std::vector<std::string> config_names() { return {kConfigNames.begin(), kConfigN
 loop::Function schedule(const Kernel& kernel, const Target& target, std::string_view forced) {
   Nest nest(kernel, target);
   const Choice choice =
-      std::visit([&](const auto& form) { return build(nest, form, find_config(forced)); }, kernel.form);
+      std::visit(Overloaded{[](const AttentionKernel&) -> Choice { fail_internal("the CPU has no attention kernel"); },
+                            [&](const auto& form) { return build(nest, form, find_config(forced)); }},
+                 kernel.form);
   loop::Function function = std::move(nest.builder).finish();
   function.config = fmt::format("{}, {}", kConfigNames[static_cast<size_t>(choice.config)], choice.sizes);
   return function;

@@ -196,6 +196,10 @@ class NvptxEmitter : public Emitter {
       case Intrinsic::Barrier: return ir_.CreateIntrinsic(nvvm::nvvm_barrier_cta_sync_aligned_all, {ir_.getInt32(0)});
       case Intrinsic::ShuffleXor:
         return map_lanes(operands, [&](const Values& scalars) { return shuffle_xor(scalars[0], scalars[1]); });
+      case Intrinsic::Exp2:
+        return map_lanes(operands, [&](const Values& scalars) {
+          return ir_.CreateIntrinsic(nvvm::nvvm_ex2_approx_ftz, {ir_.getFloatTy()}, scalars);
+        });
       case Intrinsic::CopyAsync: return copy_async(operands[0], operands[1], operands[2]);
       case Intrinsic::CommitCopies: return ir_.CreateIntrinsic(nvvm::nvvm_cp_async_commit_group, {});
       case Intrinsic::WaitCopies: return ir_.CreateIntrinsic(nvvm::nvvm_cp_async_wait_group, operands);

@@ -27,6 +27,7 @@ constexpr std::array kIntrinsics = std::to_array<Signature>({
     {"block_index", 1, Type{DType::I32}},
     {"barrier", 0},
     {"shuffle_xor", 2},
+    {"exp2", 1},
     {"copy_async", 3},
     {"commit_copies", 0},
     {"wait_copies", 1},

@@ -47,6 +47,7 @@ enum class Intrinsic : uint8_t {
   BlockIndex,              // (AXIS) -> i32.
   Barrier,                 // ()
   ShuffleXor,              // (value, MASK) -> the value in the warp's thread `own ^ MASK`. All 32 take part.
+  Exp2,                    // (f32) -> f32, in each lane: the hardware's, within 2 ulp. A subnormal result becomes 0.
   CopyAsync,               // (shared address, global address, bool): 16 bytes, or 16 zeros if false.
   CommitCopies,            // (): closes a group of this thread's copies.
   WaitCopies,              // (COUNT): until at most that many groups are in flight.
