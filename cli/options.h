@@ -26,6 +26,11 @@ struct Options {
   std::string expect, stats;
   std::optional<double> rtol, atol;
 
+  // Steps and state.
+  std::optional<int64_t> steps, seed;
+  std::vector<std::string> streams, collected;
+  std::string until, load_state, save_state;
+
   // check
   std::string explain;
   bool verify_rules = false;

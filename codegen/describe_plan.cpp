@@ -16,6 +16,7 @@ std::string describe(const Program& program, const Slice& slice) {
     case Storage::Prepared: return within("prepared");
     case Storage::Arena: return within("arena");
     case Storage::Status: return within("status");
+    case Storage::Variable: return fmt::format("variable {}", quote(program.variables[slice.index].name));
   }
   HEDDLE_UNREACHABLE();
 }

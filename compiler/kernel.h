@@ -2,9 +2,11 @@
 //
 // Buffers are flat here: a Read has one subscript, an element offset into input id(). One whose range is not within its
 // buffer is safe only where the Selects around it choose it, and a Checked term may fail only there. No extent is zero,
-// no two buffers overlap unless both are inputs, and every element of every output is stored exactly once.
+// no two buffers overlap unless both are inputs or one is `in_place`, and every element of every output is stored
+// exactly once.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -108,6 +110,10 @@ struct Kernel {
   std::vector<Buffer> inputs, outputs;
   int site_count = 0;  // Checked terms have ids below this.
   std::variant<PointwiseKernel, RowKernel, ContractionKernel, SweepKernel, AttentionKernel> form;
+  // Empty, or for each output the input whose memory it may share. Only one list of stores reads that input, at the
+  // output's own offset, and no store after the output's. So a schedule makes a point's stores in the list's order and
+  // once only, and doesn't use such an output as work space. A scatter's output always starts as its data.
+  std::vector<std::optional<int>> in_place;
 };
 
 // "pointwise", "row", "contraction", "sweep" or "attention".

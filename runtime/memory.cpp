@@ -25,8 +25,9 @@ ProgramMemory::ProgramMemory(const Program& program, Backend& backend)
   if (backend.reads_host_memory() && total_bytes() > static_cast<double>(available_bytes_)) fail_to_fit();
   for (const Slice& whole : needed) buffers(whole.storage)[whole.index] = allocate(whole.bytes);
   for (const Slice& whole : needed) {
-    if (whole.storage != Storage::Constant) continue;
-    backend.upload(address_of(whole), program.constants[whole.index].bytes().span);
+    if (whole.storage != Storage::Constant && whole.storage != Storage::Variable) continue;
+    const int32_t constant = whole.storage == Storage::Constant ? whole.index : program.variables[whole.index].initial;
+    backend.upload(address_of(whole), program.constants[constant].bytes().span);
   }
   input_copies_ = buffers(Storage::Input);
 }
@@ -52,6 +53,7 @@ std::vector<Slice> ProgramMemory::plan() {
   add_all(Storage::Input, port_bytes_);
   add_all(Storage::Output, port_bytes_);
   add_all(Storage::Constant, weight_bytes_);
+  add_all(Storage::Variable, weight_bytes_);
   add_all(Storage::Prepared, weight_bytes_);
   add_all(Storage::Arena, temporary_bytes_);
   add_all(Storage::Status, temporary_bytes_);

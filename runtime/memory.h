@@ -12,7 +12,8 @@ namespace heddle {
 // and the sanitizers catch a kernel that strays from one.
 class ProgramMemory {
  public:
-  // Uploads the constants that instructions use. If the whole doesn't fit, a RunError says how much it needs.
+  // Uploads the variables, and the constants that instructions use. If the whole doesn't fit, a RunError says how much
+  // it needs.
   ProgramMemory(const Program& program, Backend& backend);
 
   DeviceAddress address_of(const Slice& slice) const {

@@ -54,17 +54,14 @@ struct Session::State {
     throw RunError(program.checks[failed - status.begin()]);
   }
 
-  void run_step(void (Executor::*run)()) {
+  void start_step() {
+    const bool with_marks = std::exchange(is_profiling, false);
     for (size_t i = 0; i < inputs_set.size(); ++i) {
       if (!inputs_set[i]) fail_input("the input {} has no value", quote(program.inputs[i].name));
     }
     if (std::exchange(inputs_moved, false)) step.rebind();
-    has_outputs = false;
     backend->take_counts();
-    (step.*run)();
-    finish();
-    counts = backend->take_counts();
-    has_outputs = true;
+    with_marks ? step.run_with_marks() : step.run();
   }
 
   const Program program;
@@ -74,7 +71,7 @@ struct Session::State {
   std::vector<uint32_t> status;
   std::vector<bool> inputs_set;
   bool inputs_moved = false;
-  bool has_outputs = false;
+  bool is_profiling = false;  // For the next step.
   std::optional<MemoryCounts> counts;
 };
 
@@ -92,10 +89,16 @@ void Session::set_input(std::string_view name, const Tensor& tensor) {
   state_->inputs_set[index] = true;
 }
 
-void Session::step() { state_->run_step(&Executor::run); }
+void Session::start_step() { state_->start_step(); }
+
+void Session::finish_steps() {
+  state_->finish();
+  state_->counts = state_->backend->take_counts();
+}
 
 std::vector<Span> Session::profile_step() {
-  state_->run_step(&Executor::run_with_marks);
+  state_->is_profiling = true;
+  step();
   std::vector<Span> spans;
   for (size_t i = 0; i < program().step.size(); ++i) {
     spans.push_back({state_->backend->milliseconds_between(0, i), state_->backend->milliseconds_between(i, i + 1)});
@@ -103,20 +106,17 @@ std::vector<Span> Session::profile_step() {
   return spans;
 }
 
-std::vector<NamedTensor> Session::outputs() const {
-  std::vector<NamedTensor> outputs;
-  for (const auto& [name, type] : program().outputs) {
-    Tensor tensor(type);
-    read_output(outputs.size(), {tensor.mutable_data(), static_cast<size_t>(type.bytes())});
-    outputs.push_back({name, std::move(tensor)});
-  }
-  return outputs;
+void Session::copy_output(size_t index, std::span<std::byte> buffer) const {
+  state_->backend->download(buffer, state_->memory.address_of({Storage::Output, static_cast<int32_t>(index)}));
 }
 
-void Session::read_output(size_t index, std::span<std::byte> buffer) const {
-  HEDDLE_ASSERT(index < program().outputs.size() && buffer.size() == program().outputs[index].type.bytes());
-  if (!state_->has_outputs) fail_input("there are no outputs until a step has succeeded");
-  state_->backend->download(buffer, state_->memory.address_of({Storage::Output, static_cast<int32_t>(index)}));
+void Session::copy_variable(size_t index, std::span<std::byte> buffer) const {
+  state_->backend->download(buffer, state_->memory.address_of({Storage::Variable, static_cast<int32_t>(index)}));
+}
+
+void Session::store_variable(size_t index, const Tensor& tensor) {
+  state_->backend->upload(state_->memory.address_of({Storage::Variable, static_cast<int32_t>(index)}),
+                          tensor.bytes().span);
 }
 
 std::optional<MemoryCounts> Session::memory_counts() const { return state_->counts; }

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/program/program.h"
+#include "runtime/stepper.h"
 
 namespace heddle {
 
@@ -48,26 +48,25 @@ struct Span {
   double start_ms = 0, duration_ms = 0;
 };
 
-class Session {
+class Session final : public Stepper {
  public:
   // Loads the kernels, allocates all memory and runs `prepare`. The device is not Reference, which takes graphs.
   Session(Program program, const Device& device);
-  ~Session();
+  ~Session() override;
 
-  const Program& program() const;
-  // The CPU reads the tensor where it lies, so its bytes must not change during a step.
-  void set_input(std::string_view name, const Tensor& tensor);
-  // Returns when the step has finished.
-  void step();
+  const Program& program() const override;
+  void set_input(std::string_view name, const Tensor& tensor) override;
   // A step that times each instruction of Program::step.
   std::vector<Span> profile_step();
-  // A copy of each output of the last step.
-  std::vector<NamedTensor> outputs() const;
-  // Copies Program::outputs[index] into a buffer of exactly its size.
-  void read_output(size_t index, std::span<std::byte> buffer) const;
   std::optional<MemoryCounts> memory_counts() const;
 
  private:
+  void start_step() override;
+  void finish_steps() override;
+  void copy_output(size_t index, std::span<std::byte> buffer) const override;
+  void copy_variable(size_t index, std::span<std::byte> buffer) const override;
+  void store_variable(size_t index, const Tensor& tensor) override;
+
   struct State;
   std::unique_ptr<State> state_;
 };

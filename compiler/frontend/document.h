@@ -71,6 +71,11 @@ struct ConstantSpec {
   Location location;
 };
 
+struct VariableSpec {
+  ConstantSpec initial;
+  NameSpec update;
+};
+
 // In `match`, names keep their `?` and `*`, and the attribute "$name" is an expression that is just that name.
 struct RuleSpec {
   std::string name, doc;
@@ -86,6 +91,7 @@ struct Document {
   int opset = kDefaultOpset;
   std::vector<InputSpec> inputs;
   std::vector<ConstantSpec> constants;
+  std::vector<VariableSpec> variables;
   std::vector<NodeSpec> nodes;
   std::vector<NameSpec> outputs;
   Scopes scopes;

@@ -26,6 +26,8 @@ class Builder {
   Origin origin;
   // If it is set, `contents` asks it about an input of the graph.
   std::function<Tensor(const Value*)> input_contents;
+  // Gives the value that a random node draws from: see random.h. If it is not set, such a node is refused.
+  std::function<Value*()> random_source;
 
   Graph& graph() { return graph_; }
 

@@ -42,7 +42,7 @@ bool Node::has_side_effect() const {
 bool Node::is_random() const {
   if (const auto* control = as<Control>()) return std::ranges::any_of(control->regions, &Graph::is_random);
   const auto* call = as<Call>();
-  return call && (call->op->traits.random || call->definition->is_random());
+  return call && std::ssize(inputs) > std::accumulate(call->input_counts.begin(), call->input_counts.end(), 0);
 }
 
 Value* Graph::add_value(TensorType type) {
@@ -50,6 +50,11 @@ Value* Graph::add_value(TensorType type) {
 }
 
 Value* Graph::add_input(std::string name, TensorType type) {
+  HEDDLE_ASSERT(initial_values_.empty());
+  return append_input(std::move(name), std::move(type));
+}
+
+Value* Graph::append_input(std::string name, TensorType type) {
   Value* value = add_value(std::move(type));
   value->name = std::move(name);
   value->position = static_cast<int>(inputs_.size());
@@ -58,7 +63,23 @@ Value* Graph::add_input(std::string name, TensorType type) {
 
 void Graph::add_output(std::string name, Value* value) {
   ++value->output_uses;
-  outputs_.push_back({std::move(name), value});
+  outputs_.insert(outputs_.end() - std::ssize(initial_values_), {std::move(name), value});
+}
+
+Value* Graph::add_variable(std::string name, Tensor initial) {
+  Value* variable = append_input(name, initial.type());
+  ++variable->output_uses;
+  outputs_.push_back({std::move(name), variable});
+  initial_values_.push_back(std::move(initial));
+  return variable;
+}
+
+void Graph::set_update(const Value* variable, Value* update) {
+  HEDDLE_ASSERT(variable->position >= std::ssize(arguments()) && variable->type == update->type);
+  Output& output = outputs_.end()[variable->position - std::ssize(inputs_)];
+  --output.value->output_uses;
+  output.value = update;
+  ++update->output_uses;
 }
 
 Node* Graph::add_node(Operation operation, Values inputs, std::vector<TensorType> types, Origin origin) {

@@ -58,7 +58,8 @@ struct Origin {
 // An op of the registry, built-in or custom.
 struct Call {
   std::shared_ptr<const Op> op;
-  // These three run parallel to the op's signature. A count of 0 is an absent operand.
+  // These three run parallel to the op's signature. A count of 0 is an absent operand. A random node has two more
+  // inputs, after its operands: see random.h.
   std::vector<Attribute> attributes;
   std::vector<int> input_counts, output_counts;
   // What the op means for these types and attributes, in simpler nodes. It has the node's inputs and outputs.
@@ -141,6 +142,10 @@ class Graph {
  public:
   Value* add_input(std::string name, TensorType type);
   void add_output(std::string name, Value* value);
+  // A variable is one more input, after all others, and its update one more output of the same name, after all others.
+  // So a pass that keeps the outputs' values needn't know of them. A new variable's update is itself.
+  Value* add_variable(std::string name, Tensor initial);
+  void set_update(const Value* variable, Value* update);
   // Checks nothing: nodes come from Builder, or from a pass that keeps types right.
   Node* add_node(Operation operation, Values inputs, std::vector<TensorType> types, Origin origin);
 
@@ -152,6 +157,13 @@ class Graph {
 
   const Values& inputs() const { return inputs_; }
   const std::vector<Output>& outputs() const { return outputs_; }
+  // The inputs and outputs that are the caller's.
+  std::span<Value* const> arguments() const { return {inputs_.data(), inputs_.size() - initial_values_.size()}; }
+  std::span<const Output> results() const { return {outputs_.data(), outputs_.size() - initial_values_.size()}; }
+  // These three run parallel.
+  std::span<Value* const> variables() const { return std::span(inputs_).last(initial_values_.size()); }
+  std::span<const Output> updates() const { return std::span(outputs_).last(initial_values_.size()); }
+  const std::vector<Tensor>& initial_values() const { return initial_values_; }
   // The live nodes, each after its producers and otherwise in file order, side effects first. It sorts anew on each
   // call.
   std::vector<Node*> nodes() const;
@@ -167,6 +179,7 @@ class Graph {
 
  private:
   Value* add_value(TensorType type);
+  Value* append_input(std::string name, TensorType type);
   static void link(Node* node, int position);
   static void unlink(Node* node, int position);
 
@@ -174,6 +187,7 @@ class Graph {
   std::vector<std::unique_ptr<Value>> values_;
   Values inputs_;
   std::vector<Output> outputs_;
+  std::vector<Tensor> initial_values_;
   int side_effects_ = 0, random_nodes_ = 0;
 };
 

@@ -77,7 +77,6 @@ struct Request {
 struct Traits {
   bool commutative = false;
   bool side_effect = false;
-  bool random = false;
   bool control = false;  // It takes graph attributes, and becomes a Control node.
   bool unpacks = false;  // It expands stored weights, so it is never folded.
 };

@@ -31,6 +31,8 @@ void transfer_fields(Archive& archive, Record& it) {
     archive(it.dtype, it.shape);
   } else if constexpr (std::is_same_v<T, Port>) {
     archive(it.name, it.type);
+  } else if constexpr (std::is_same_v<T, StateVariable>) {
+    archive(it.name, it.initial);
   } else if constexpr (std::is_same_v<T, KernelImage>) {
     archive(it.entry, it.code);
   } else if constexpr (std::is_same_v<T, Slice>) {
@@ -60,7 +62,9 @@ void transfer_fields(Archive& archive, Record& it) {
   } else {
     static_assert(std::is_same_v<T, Program>);
     archive(it.target, it.cpu_features, it.inputs, it.outputs, it.kernels, it.prepared_bytes, it.arena_bytes, it.checks,
-            it.prepare, it.step, it.constants);
+            it.prepare, it.step);
+    if (archive.version >= 2) archive(it.variables);
+    archive(it.constants);
   }
 }
 

@@ -19,7 +19,7 @@ constexpr int64_t kAddressBytes = 8;
 bool is_size(int64_t value) { return value >= 0 && value <= kMaxSize; }
 
 std::string buffer_name(const Slice& slice) {
-  constexpr std::array kNames = {"input", "output", "constant", "prepared block", "arena", "status block"};
+  constexpr std::array kNames = {"input", "output", "constant", "prepared block", "arena", "status block", "variable"};
   return fmt::format("{} {}", kNames.at(static_cast<size_t>(slice.storage)), slice.index);
 }
 
@@ -34,7 +34,8 @@ Flaw find_flaw(const Program& program, const SliceUse& use, bool preparing) {
   if (use.written && (slice.storage == Storage::Input || slice.storage == Storage::Constant)) {
     return fmt::format("it writes {}", buffer_name(slice));
   }
-  if (preparing && slice.storage == Storage::Input) return fmt::format("it reads {}", buffer_name(slice));
+  if (preparing && (slice.storage == Storage::Input || slice.storage == Storage::Variable))
+    return fmt::format("it reads {}", buffer_name(slice));
   return std::nullopt;
 }
 
@@ -171,6 +172,9 @@ std::optional<int64_t> buffer_bytes(const Program& program, Storage storage, int
     case Storage::Prepared: return block(program.prepared_bytes);
     case Storage::Arena: return block(program.arena_bytes);
     case Storage::Status: return block(std::ssize(program.checks) * int64_t{sizeof(uint32_t)});
+    case Storage::Variable:
+      if (!below(program.variables.size())) return std::nullopt;
+      return buffer_bytes(program, Storage::Constant, program.variables[index].initial);
   }
   HEDDLE_UNREACHABLE();
 }
@@ -187,6 +191,12 @@ std::optional<std::string> find_flaw(const Program& program) {
   std::set<std::string_view> names;
   for (const Port& input : program.inputs) {
     if (!names.insert(input.name).second) return fmt::format("two inputs are named {}", quote(input.name));
+  }
+  for (const auto& [name, initial] : program.variables) {
+    if (!names.insert(name).second) return fmt::format("the name of the variable {} is taken", quote(name));
+    const bool fits = buffer_bytes(program, Storage::Constant, initial) &&
+                      (name != kClockName || program.constants[initial].type() == TensorType{DType::U64, {2}});
+    if (!fits) return fmt::format("the variable {} has no fitting initial value", quote(name));
   }
   const Flaw flaw = find_flaw(program, program.prepare, true);
   return flaw ? flaw : find_flaw(program, program.step, false);

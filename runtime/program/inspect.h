@@ -9,7 +9,7 @@
 
 namespace heddle {
 
-inline constexpr size_t kStorageKinds = static_cast<size_t>(Storage::Status) + 1;
+inline constexpr size_t kStorageKinds = static_cast<size_t>(Storage::Variable) + 1;
 
 struct SliceUse {
   Slice slice;

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -23,6 +24,7 @@ enum class Storage : uint8_t {
   Prepared,  // One block that `prepare` fills and steps read.
   Arena,     // One block of temporaries, reused by lifetime.
   Status,    // One block of 32-bit words that start as zero; see Program::checks.
+  Variable,  // Program::variables[index]. A step reads it, and leaves the next step's value there.
 };
 
 struct Slice {
@@ -139,6 +141,14 @@ struct Port {
   TensorType type;
 };
 
+struct StateVariable {
+  std::string name;
+  int32_t initial = 0;  // In Program::constants. It gives the type too.
+};
+
+// The variable that a graph with random ops gets: a u64[2] of the seed and the step's number.
+inline constexpr std::string_view kClockName = "heddle.clock";
+
 struct Program {
   // "sm_80", "sm_90a" and so on, or "cpu".
   std::string target;
@@ -156,6 +166,7 @@ struct Program {
 
   std::vector<Instruction> prepare;  // Runs once: whatever depends on constants alone.
   std::vector<Instruction> step;
+  std::vector<StateVariable> variables;
 };
 
 }  // namespace heddle

@@ -65,7 +65,6 @@ class Definer {
       define(node->op, node->location);
       const std::shared_ptr<const Op> callee = registry_.get(node->op, node->location);
       op.traits.side_effect |= callee->traits.side_effect;
-      op.traits.random |= callee->traits.random;
       if (!callees.find(node->op)) callees.add(callee);
     }
     op.define = [spec, callees = std::move(callees)](Expansion& node) { define_portable(node, *spec, callees); };
