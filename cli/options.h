@@ -45,6 +45,12 @@ struct Options {
   std::string junit, known_failures;
   std::optional<int64_t> jobs, timeout;
 
+  // grad
+  std::string loss, optimizer;
+  std::vector<std::string> wrt;
+  std::optional<double> lr, weight_decay, momentum, beta1, beta2, eps;
+  bool nesterov = false;
+
   // help
   bool man = false, bash = false;
 };

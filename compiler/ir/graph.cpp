@@ -16,7 +16,7 @@ std::span<Value* const> group(const Values& values, const std::vector<int>& coun
 }
 
 bool is_const_output(const Node& node, int position) {
-  if (node.has_side_effect() || node.is_random()) return false;
+  if (node.has_side_effect() || node.is_random() || node.awaits_gradients()) return false;
   // A definition may need less than all of its operands: Shape needs none.
   if (const auto* call = node.as<Call>(); call && call->definition->outputs()[position].value->is_const) return true;
   return std::ranges::all_of(node.inputs, &Value::is_const);
@@ -43,6 +43,16 @@ bool Node::is_random() const {
   if (const auto* control = as<Control>()) return std::ranges::any_of(control->regions, &Graph::is_random);
   const auto* call = as<Call>();
   return call && std::ssize(inputs) > std::accumulate(call->input_counts.begin(), call->input_counts.end(), 0);
+}
+
+bool Node::awaits_gradients() const {
+  if (const auto* control = as<Control>()) return std::ranges::any_of(control->regions, &Graph::awaits_gradients);
+  if (const auto* call = as<ExternalCall>())
+    return call->external->portable && call->external->portable->awaits_gradients();
+  const auto* call = as<Call>();
+  if (!call) return false;
+  const GradientRole role = call->op->gradient_role;
+  return role == GradientRole::Takes || role == GradientRole::Marks || call->definition->awaits_gradients();
 }
 
 Value* Graph::add_value(TensorType type) {
@@ -98,6 +108,7 @@ Node* Graph::add_node(Operation operation, Values inputs, std::vector<TensorType
   }
   side_effects_ += node->has_side_effect() ? 1 : 0;
   random_nodes_ += node->is_random() ? 1 : 0;
+  awaiting_nodes_ += node->awaits_gradients() ? 1 : 0;
   return node;
 }
 
@@ -138,6 +149,7 @@ void Graph::erase(Node* node) {
   HEDDLE_ASSERT(!node->erased && std::ranges::none_of(node->outputs, &Value::is_used));
   side_effects_ -= node->has_side_effect() ? 1 : 0;
   random_nodes_ -= node->is_random() ? 1 : 0;
+  awaiting_nodes_ -= node->awaits_gradients() ? 1 : 0;
   for (int i = 0; i < std::ssize(node->inputs); ++i) unlink(node, i);
   node->erased = true;
 }

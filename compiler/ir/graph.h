@@ -53,6 +53,8 @@ struct Origin {
   std::string label;  // "MatMul 'h'"
   std::string scope;
   int order = 0;  // The node's position in its file.
+  // It computes a value again for a gradient, so it must not be merged or fused with the nodes that did so first.
+  bool recomputes = false;
 };
 
 // An op of the registry, built-in or custom.
@@ -127,6 +129,8 @@ struct Node {
 
   bool has_side_effect() const;
   bool is_random() const;
+  // It is, or holds, a heddle.Grad or the mark on one of its operands. Until gradients are built it is never constant.
+  bool awaits_gradients() const;
 
  private:
   friend class Graph;
@@ -171,6 +175,7 @@ class Graph {
   // Whether any node has, or is.
   bool has_side_effect() const { return side_effects_ > 0; }
   bool is_random() const { return random_nodes_ > 0; }
+  bool awaits_gradients() const { return awaiting_nodes_ > 0; }
 
   Node* node(int id) const { return nodes_[id].get(); }
   Value* value(int id) const { return values_[id].get(); }
@@ -188,7 +193,7 @@ class Graph {
   Values inputs_;
   std::vector<Output> outputs_;
   std::vector<Tensor> initial_values_;
-  int side_effects_ = 0, random_nodes_ = 0;
+  int side_effects_ = 0, random_nodes_ = 0, awaiting_nodes_ = 0;
 };
 
 // The tensor of a value that a Constant node makes, else null.

@@ -81,6 +81,14 @@ struct Traits {
   bool unpacks = false;  // It expands stored weights, so it is never folded.
 };
 
+// What an op is to the pass that builds gradients.
+enum class GradientRole : uint8_t {
+  Ordinary,
+  Takes,  // heddle.Grad. Its definition gives only its types.
+  Marks,  // The identity, on a value that a gradient is taken with respect to.
+  Stops,  // The identity, with no gradient.
+};
+
 struct Op {
   std::string name;
   std::string doc;
@@ -92,6 +100,10 @@ struct Op {
   // Respells a request of an older opset as the latest. It may choose another op.
   std::function<void(Request&)> upgrade;
   Location location;  // Of a custom op's definition.
+  GradientRole gradient_role = GradientRole::Ordinary;
+  // If it is set, it makes the op that gives this one's gradient, in place of the definition's. That op has the same
+  // attributes. Its inputs are this one's inputs, outputs, and outputs' gradients; its outputs are named "INPUT.grad".
+  std::function<std::shared_ptr<const Op>()> gradient;
 };
 
 }  // namespace heddle
