@@ -15,7 +15,7 @@ struct Options {
 
   // Compiling.
   std::vector<std::string> devices, includes, plugins, dims, constants, disabled_rules;
-  std::string precision, schedule, target, emit, depfile;
+  std::string precision, schedule, tuning, target, emit, depfile;
   std::optional<int64_t> threads, optimization;
   bool no_cache = false, print_passes = false;
 
@@ -38,7 +38,7 @@ struct Options {
   // bench
   std::optional<int64_t> runs, warmup;
   bool profile = false;
-  std::string trace;
+  std::string trace, tune;
 
   // test
   bool update = false, check_spills = false;

@@ -93,8 +93,11 @@ class Translator {
   Translator(ProgramBuilder& builder, const Target& target, const KernelSet& set, std::vector<KernelCode> codes)
       : builder_(builder), set_(set), externals_(builder, target) {
     for (size_t i = 0; i < codes.size(); ++i) {
-      const Launch launch{.kernel = builder.add_kernel(std::move(codes[i].image)), .size = codes[i].size};
+      const Launch launch{.kernel = builder.add_kernel(std::move(codes[i].image)),
+                          .size = codes[i].size,
+                          .is_persistent = codes[i].is_persistent};
       prototypes_.push_back({.action = launch, .flops = flops_of(*set.kernels[i].kernel)});
+      tensor_maps_.push_back(std::move(codes[i].tensor_maps));
     }
   }
 
@@ -111,7 +114,8 @@ class Translator {
 
  private:
   void translate(const Node& node, const KernelCall& call) {
-    Instruction instruction = prototypes_[set_.positions.at(call.kernel.get())];
+    const int position = set_.positions.at(call.kernel.get());
+    Instruction instruction = prototypes_[position];
     instruction.nodes = call.sources;
     std::vector<Argument>& arguments = std::get<Launch>(instruction.action).arguments;
     for (const Value* input : node.inputs) arguments.push_back(Argument::pointer(builder_.slice_of(input), false));
@@ -122,6 +126,10 @@ class Translator {
       for (const Origin& site : call.sites) messages.push_back(out_of_range_message(site));
       arguments.push_back(Argument::pointer(builder_.add_checks(messages), true));
     }
+    for (const auto& [array, map] : tensor_maps_[position]) {
+      const Argument::Address& buffer = arguments[array].addresses.front();
+      arguments.push_back(Argument::tensor_map(buffer.slice, buffer.written, map));
+    }
     builder_.add_instruction(node, std::move(instruction));
   }
 
@@ -129,6 +137,7 @@ class Translator {
   const KernelSet& set_;
   ExternalTranslator externals_;
   std::vector<Instruction> prototypes_;  // For each kernel: its launch, with no arguments.
+  std::vector<std::vector<loop::MapParameter>> tensor_maps_;
 };
 
 }  // namespace

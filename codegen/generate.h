@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -17,6 +18,8 @@ struct CodegenOptions {
   std::string cache_folder;  // Empty for no cache.
   // Forces a config, by the name that the Loops stage prints, on every kernel that it can take.
   std::string schedule;
+  // The same for single kernels, by their keys. `schedule` wins.
+  std::map<std::string, std::string> tuned;
   // Called when a distinct kernel is ready, from one thread at a time.
   std::function<void(int done, int total)> on_progress;
   // Called at the end, for each stage and each kernel: "row_2 (cached)", "memory plan".

@@ -28,6 +28,35 @@ std::string rename(std::string code, std::string name, const Target& target) {
   return code;
 }
 
+// A cache entry is how to launch a kernel, and then its code.
+std::string to_entry(const loop::Function& function, const std::string& code) {
+  std::string entry;
+  const auto append = [&](const auto&... fields) { (append_bytes(entry, fields), ...); };
+  append(function.size, function.is_persistent, function.tensor_maps.size());
+  for (const auto& [array, map] : function.tensor_maps) {
+    append(array, map.dtype, map.offset, map.swizzle_bytes, map.rounds_to_tf32, map.axes.size());
+    for (const TensorMap::Axis& axis : map.axes) append(axis);
+  }
+  return entry + code;
+}
+
+KernelCode from_entry(std::string_view entry) {
+  const auto take = [&](auto&... fields) {
+    ((std::memcpy(&fields, entry.data(), sizeof fields), entry.remove_prefix(sizeof fields)), ...);
+  };
+  KernelCode code;
+  size_t count = 0;
+  take(code.size, code.is_persistent, count);
+  code.tensor_maps.resize(count);
+  for (auto& [array, map] : code.tensor_maps) {
+    take(array, map.dtype, map.offset, map.swizzle_bytes, map.rounds_to_tf32, count);
+    map.axes.resize(count);
+    for (TensorMap::Axis& axis : map.axes) take(axis);
+  }
+  code.image.code = entry;
+  return code;
+}
+
 }  // namespace
 
 std::vector<std::string> config_names(const Target& target) {
@@ -38,17 +67,16 @@ KernelCode compile_kernel(const NamedKernel& kernel, const Target& target, std::
                           const Cache& cache) {
   const std::string key = fmt::format("{} {} {}\n{}\n{}", target.name, target.vector_bytes,
                                       join(target.cpu_features, ","), config, kernel.text);
-  // The launch size, then the code.
   std::optional<std::string> entry = cache.find(key);
-  KernelCode code{.was_cached = entry.has_value()};
+  const bool was_cached = entry.has_value();
   if (!entry) {
     const loop::Function function = schedule(*kernel.kernel, target, config, kPlaceholder);
-    append_bytes(entry.emplace(), function.size);
-    *entry += compile_function(function, target, CodeFormat::Image);
+    entry = to_entry(function, compile_function(function, target, CodeFormat::Image));
     cache.store(key, *entry);
   }
-  std::memcpy(&code.size, entry->data(), sizeof code.size);
-  code.image = {kernel.name, rename(entry->substr(sizeof code.size), kernel.name, target)};
+  KernelCode code = from_entry(*entry);
+  code.image = {kernel.name, rename(std::move(code.image.code), kernel.name, target)};
+  code.was_cached = was_cached;
   return code;
 }
 

@@ -7,6 +7,7 @@
 
 #include "codegen/cache.h"
 #include "codegen/generate.h"
+#include "codegen/loop/function.h"
 #include "compiler/kernel.h"
 
 namespace heddle {
@@ -21,6 +22,8 @@ struct NamedKernel {
 struct KernelCode {
   KernelImage image;
   LaunchSize size;
+  bool is_persistent = false;
+  std::vector<loop::MapParameter> tensor_maps;
   bool was_cached = false;
 };
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/session.h"
+#include "runtime/support/error.h"
 
 namespace heddle {
 
@@ -34,6 +35,10 @@ class Backend {
   virtual void load_kernels(const Program& program) = 0;
   // Called before a launch is first queued, to check it and set aside what it needs.
   virtual void admit(const Launch& launch) = 0;
+  // Writes the TensorMap::kBytes by which a kernel knows the buffer at this address.
+  virtual void encode(const TensorMap& /*map*/, DeviceAddress /*buffer*/, std::byte* /*to*/) {
+    fail_run("this device has no tensor maps");
+  }
 
   virtual int64_t available_bytes() = 0;
   // Aligned to kBufferAlignment, and not null even if it is empty. Nothing if it doesn't fit.

@@ -121,9 +121,14 @@ void Executor::bind(const Launch& launch, Parameters& parameters) {
 }
 
 void Executor::write_addresses(const Argument& argument, void* bytes) const {
-  for (const auto& [position, slice, written] : argument.addresses) {
+  for (const auto& [position, slice, written, map] : argument.addresses) {
     const DeviceAddress address = memory_.address_of(slice);
-    std::memcpy(static_cast<std::byte*>(bytes) + position, &address, sizeof address);
+    std::byte* place = static_cast<std::byte*>(bytes) + position;
+    if (map) {
+      backend_.encode(*map, address, place);
+    } else {
+      std::memcpy(place, &address, sizeof address);
+    }
   }
 }
 

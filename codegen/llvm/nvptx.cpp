@@ -12,6 +12,7 @@
 #include <llvm/Linker/Linker.h>
 
 #include "codegen/llvm/emitter.h"
+#include "codegen/llvm/hopper.h"
 #include "codegen/llvm/libdevice.h"
 #include "runtime/cuda/architectures.h"
 #include "runtime/support/error.h"
@@ -44,7 +45,7 @@ class NvptxEmitter : public Emitter {
     auto* shared = new llvm::GlobalVariable(module_, llvm::ArrayType::get(ir_.getInt8Ty(), 0), false,
                                             llvm::GlobalValue::ExternalLinkage, nullptr, "shared_bytes", nullptr,
                                             llvm::GlobalValue::NotThreadLocal, kSharedSpace);
-    shared->setAlignment(llvm::Align(kBufferAlignment));
+    shared->setAlignment(llvm::Align(loop::kSharedAlignment));
     emit_body(parameters, shared);
     ir_.CreateRetVoid();
     if (uses_libdevice_) link_libdevice(*kernel);
@@ -56,7 +57,8 @@ class NvptxEmitter : public Emitter {
     for (const loop::Array& array : function_.arrays) {
       if (array.space == loop::Space::Global) parameters.push_back(&array);
     }
-    const std::vector<llvm::Type*> types(parameters.size(), ir_.getPtrTy(kGlobalSpace));
+    std::vector<llvm::Type*> types(parameters.size(), ir_.getPtrTy(kGlobalSpace));
+    types.resize(types.size() + function_.tensor_maps.size(), ir_.getPtrTy());
     llvm::Function* kernel = llvm::Function::Create(llvm::FunctionType::get(ir_.getVoidTy(), types, false),
                                                     llvm::GlobalValue::ExternalLinkage, function_.name, module_);
     kernel->setCallingConv(llvm::CallingConv::PTX_Kernel);
@@ -70,6 +72,7 @@ class NvptxEmitter : public Emitter {
       kernel->addParamAttr(i, llvm::Attribute::NoAlias);
       kernel->addParamAttr(i, llvm::Attribute::ReadOnly);
     }
+    for (size_t i = parameters.size(); i < types.size(); ++i) hopper_.declare_map(kernel->getArg(i));
     return kernel;
   }
 
@@ -182,6 +185,7 @@ class NvptxEmitter : public Emitter {
   }
 
   Value* emit_intrinsic(const loop::ExprNode& call, const Values& operands) override {
+    Value* all_lanes = ir_.getInt32(~0U);
     switch (call.intrinsic) {
       case Intrinsic::TaskBegin:
       case Intrinsic::TaskEnd:
@@ -193,6 +197,7 @@ class NvptxEmitter : public Emitter {
         const int64_t axis = call.operands[0]->value.as_int();
         return read_register(kAxes[axis], function_.size.grid[axis]);
       }
+      case Intrinsic::BlockCount: return read_register(nvvm::nvvm_read_ptx_sreg_nctaid_x, function_.size.grid[0] + 1);
       case Intrinsic::Barrier: return ir_.CreateIntrinsic(nvvm::nvvm_barrier_cta_sync_aligned_all, {ir_.getInt32(0)});
       case Intrinsic::ShuffleXor:
         return map_lanes(operands, [&](const Values& scalars) { return shuffle_xor(scalars[0], scalars[1]); });
@@ -213,6 +218,36 @@ class NvptxEmitter : public Emitter {
         return map_lanes(operands, [&](const Values& scalars) {
           return ir_.CreateBitCast(ir_.CreateIntrinsic(nvvm::nvvm_f2tf32_rna, scalars), ir_.getFloatTy());
         });
+      case Intrinsic::SyncWarp: return ir_.CreateIntrinsic(nvvm::nvvm_bar_warp_sync, {all_lanes});
+      case Intrinsic::SyncNamed: return ir_.CreateIntrinsic(nvvm::nvvm_barrier_cta_sync_aligned_count, operands);
+      case Intrinsic::ArriveNamed: return ir_.CreateIntrinsic(nvvm::nvvm_barrier_cta_arrive_aligned_count, operands);
+      case Intrinsic::FirstLane:
+        return ir_.CreateIntrinsic(nvvm::nvvm_shfl_sync_idx_i32,
+                                   {all_lanes, operands[0], ir_.getInt32(0), ir_.getInt32(kWarpSize - 1)});
+      case Intrinsic::Elect: return ir_.CreateExtractValue(ir_.CreateIntrinsic(nvvm::nvvm_elect_sync, {all_lanes}), 1);
+      case Intrinsic::GrowRegisters: return ir_.CreateIntrinsic(nvvm::nvvm_setmaxnreg_inc_sync_aligned_u32, operands);
+      case Intrinsic::ShrinkRegisters: return ir_.CreateIntrinsic(nvvm::nvvm_setmaxnreg_dec_sync_aligned_u32, operands);
+      case Intrinsic::SharedAddress: return ir_.CreatePtrToInt(operands[0], ir_.getInt32Ty());
+      case Intrinsic::StoreMatrices: return hopper_.store_matrices(operands[0], operands[1], false);
+      case Intrinsic::StoreMatricesTransposed: return hopper_.store_matrices(operands[0], operands[1], true);
+      case Intrinsic::InitMbarrier: return ir_.CreateIntrinsic(nvvm::nvvm_mbarrier_init_shared, operands);
+      case Intrinsic::Arrive: return ir_.CreateIntrinsic(nvvm::nvvm_mbarrier_arrive_shared, operands);
+      case Intrinsic::ArriveExpecting:
+        return ir_.CreateIntrinsic(nvvm::nvvm_mbarrier_arrive_expect_tx_scope_cta_space_cta, operands);
+      case Intrinsic::WaitMbarrier: return hopper_.wait_mbarrier(operands[0], operands[1]);
+      case Intrinsic::FenceAsyncProxy: return ir_.CreateIntrinsic(nvvm::nvvm_fence_proxy_async_shared_cta, {});
+      case Intrinsic::PrefetchMap: return hopper_.prefetch_map(operands[0]);
+      case Intrinsic::LoadBox: return hopper_.load_box(operands[0], operands[1], operands[2], operands[3]);
+      case Intrinsic::StoreBox: return hopper_.store_box(operands[0], operands[1], operands[2]);
+      case Intrinsic::CommitBoxes: return ir_.CreateIntrinsic(nvvm::nvvm_cp_async_bulk_commit_group, {});
+      case Intrinsic::WaitBoxes: return ir_.CreateIntrinsic(nvvm::nvvm_cp_async_bulk_wait_group_read, operands);
+      case Intrinsic::Wgmma: return hopper_.wgmma(call, operands);
+      case Intrinsic::FenceWgmmas: return ir_.CreateIntrinsic(nvvm::nvvm_wgmma_fence_sync_aligned, {});
+      case Intrinsic::CommitWgmmas: return ir_.CreateIntrinsic(nvvm::nvvm_wgmma_commit_group_sync_aligned, {});
+      case Intrinsic::WaitWgmmas:
+        return ir_.CreateIntrinsic(nvvm::nvvm_wgmma_wait_group_sync_aligned,
+                                   {ir_.CreateZExt(operands[0], ir_.getInt64Ty())});
+      case Intrinsic::Pin: return hopper_.pin(operands[0]);
     }
     HEDDLE_UNREACHABLE();
   }
@@ -264,6 +299,7 @@ class NvptxEmitter : public Emitter {
     return from_lanes(fields);
   }
 
+  HopperEmitter hopper_{ir_};
   bool uses_libdevice_ = false;
 };
 

@@ -22,8 +22,17 @@ Array Builder::parameter(DType dtype, int64_t size, int alignment, bool read_onl
   return function_.arrays.emplace_back(Array{id, dtype, Space::Global, size, alignment, read_only});
 }
 
+Expr Builder::tensor_map(const Array& array, const TensorMap& map) {
+  HEDDLE_ASSERT(array.space == Space::Global && array.dtype == map.dtype);
+  std::vector<MapParameter>& maps = function_.tensor_maps;
+  const MapParameter parameter{array.id, map};
+  const int64_t position = std::ranges::find(maps, parameter) - maps.begin();
+  if (position == std::ssize(maps)) maps.push_back(parameter);
+  return i32(position);
+}
+
 Array Builder::allocate(Space space, DType dtype, int64_t size, int alignment) {
-  HEDDLE_ASSERT(space != Space::Global && alignment <= kBufferAlignment);
+  HEDDLE_ASSERT(space != Space::Global && alignment <= kSharedAlignment);
   Array array{static_cast<int>(function_.arrays.size()), dtype, space, size, alignment};
   if (space == Space::Shared) {
     array.start = round_up(shared_top_, alignment);

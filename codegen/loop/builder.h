@@ -15,8 +15,11 @@ class Builder {
   Function finish() &&;
 
   LaunchSize& size() { return function_.size; }
+  void make_persistent() { function_.is_persistent = true; }
 
   Array parameter(DType dtype, int64_t size, int alignment, bool read_only);
+  // A parameter by which the copy engine sees a Global array. The result is the MAP that intrinsics take.
+  Expr tensor_map(const Array& array, const TensorMap& map);
   // Lives as long as the function, and starts undefined. Shared arrays are counted in size().shared_bytes.
   Array allocate(Space space, DType dtype, int64_t size, int alignment = 64);
   // Later Shared arrays reuse the bytes of those so far.

@@ -25,6 +25,7 @@ constexpr std::array kIntrinsics = std::to_array<Signature>({
     {"prefetch", 1},
     {"thread_index", 0, Type{DType::I32}},
     {"block_index", 1, Type{DType::I32}},
+    {"block_count", 0, Type{DType::I32}},
     {"barrier", 0},
     {"shuffle_xor", 2},
     {"exp2", 1},
@@ -37,8 +38,33 @@ constexpr std::array kIntrinsics = std::to_array<Signature>({
     {"mma_bf16", 3, kSums},
     {"mma_tf32", 3, kSums},
     {"round_to_tf32", 1},
+    {"sync_warp", 0},
+    {"sync_named", 2},
+    {"arrive_named", 2},
+    {"first_lane", 1},
+    {"elect", 0, Type{DType::Bool}},
+    {"grow_registers", 1},
+    {"shrink_registers", 1},
+    {"shared_address", 1, Type{DType::U32}},
+    {"store_matrices", 2},
+    {"store_matrices_transposed", 2},
+    {"init_mbarrier", 2},
+    {"arrive", 1},
+    {"arrive_expecting", 2},
+    {"wait_mbarrier", 2},
+    {"fence_async_proxy", 0},
+    {"prefetch_map", 1},
+    {"load_box", 4},
+    {"store_box", 3},
+    {"commit_boxes", 0},
+    {"wait_boxes", 1},
+    {"wgmma", 7},
+    {"fence_wgmmas", 0},
+    {"commit_wgmmas", 0},
+    {"wait_wgmmas", 1},
+    {"pin", 1},
 });
-static_assert(kIntrinsics.size() == static_cast<size_t>(Intrinsic::RoundToTf32) + 1);
+static_assert(kIntrinsics.size() == static_cast<size_t>(Intrinsic::Pin) + 1);
 
 // Broadcasts the scalars among the operands, which must then have one type.
 Type unify(std::span<Expr> operands) {

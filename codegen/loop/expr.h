@@ -42,21 +42,54 @@ struct Array {
 enum class Intrinsic : uint8_t {
   TaskBegin,  // () -> i64. With TaskEnd, CpuKernelFunction's range of tasks.
   TaskEnd,
-  Prefetch,                // (address), which may be out of range.
-  ThreadIndex,             // () -> i32. Blocks have one axis.
-  BlockIndex,              // (AXIS) -> i32.
-  Barrier,                 // ()
-  ShuffleXor,              // (value, MASK) -> the value in the warp's thread `own ^ MASK`. All 32 take part.
-  Exp2,                    // (f32) -> f32, in each lane: the hardware's, within 2 ulp. A subnormal result becomes 0.
-  CopyAsync,               // (shared address, global address, bool): 16 bytes, or 16 zeros if false.
-  CommitCopies,            // (): closes a group of this thread's copies.
-  WaitCopies,              // (COUNT): until at most that many groups are in flight.
-  LoadMatrices,            // (shared address) -> u32x4: ldmatrix.x4.
+  Prefetch,      // (address), which may be out of range.
+  ThreadIndex,   // () -> i32. Blocks have one axis.
+  BlockIndex,    // (AXIS) -> i32.
+  BlockCount,    // () -> i32: along the first axis, where a persistent kernel may get fewer than it asked for.
+  Barrier,       // ()
+  ShuffleXor,    // (value, MASK) -> the value in the warp's thread `own ^ MASK`. All 32 take part.
+  Exp2,          // (f32) -> f32, in each lane: the hardware's, within 2 ulp. A subnormal result becomes 0.
+  CopyAsync,     // (shared address, global address, bool): 16 bytes, or 16 zeros if false.
+  CommitCopies,  // (): closes a group of this thread's copies.
+  WaitCopies,    // (COUNT): until at most that many groups are in flight.
+  LoadMatrices,  // (shared address) -> u32x4: ldmatrix.x4.
   LoadMatricesTransposed,  // The same with .trans.
   MmaF16,                  // (u32x4 a, u32x2 b, f32x4 c) -> f32x4: mma.sync.m16n8k16.
   MmaBf16,
   MmaTf32,      // The same, m16n8k8.
   RoundToTf32,  // (f32) -> f32, in each lane.
+
+  // For warps with different jobs. Barrier 0 is Barrier's, and there are 16.
+  SyncWarp,         // ()
+  SyncNamed,        // (barrier, THREADS): waits until that many threads have come to it.
+  ArriveNamed,      // The same, without waiting.
+  FirstLane,        // (i32) -> the value in the warp's thread 0. From this ptxas knows that the warp agrees on it.
+  Elect,            // () -> bool, true in one thread of the warp, the same each time.
+  GrowRegisters,    // (COUNT): setmaxnreg, for a whole warpgroup. It waits until others have given enough up.
+  ShrinkRegisters,  // (COUNT)
+
+  // Hopper. An mbarrier is the address of a shared u64. MAP is a place in Function::tensor_maps, and a corner is an i32
+  // with a lane for each of that map's axes.
+  SharedAddress,            // (shared address) -> u32
+  StoreMatrices,            // (shared address, u32x4): stmatrix.x4.
+  StoreMatricesTransposed,  // The same with .trans.
+  InitMbarrier,             // (mbarrier, ARRIVALS)
+  Arrive,                   // (mbarrier)
+  ArriveExpecting,          // (mbarrier, bytes): the phase also waits for that many bytes of LoadBox.
+  WaitMbarrier,             // (mbarrier, parity): until the phase of that parity is over.
+  FenceAsyncProxy,          // (): orders this thread's shared accesses before those of later box copies and Wgmmas.
+  PrefetchMap,              // (MAP)
+  LoadBox,                  // (shared address, MAP, corner, mbarrier)
+  StoreBox,                 // (shared address, MAP, corner)
+  CommitBoxes,              // (): closes a group of this thread's StoreBoxes.
+  WaitBoxes,                // (COUNT): until at most that many groups have yet to read their shared memory.
+  // (f32 sums, a, b, bool adds, DTYPE, A_IS_TRANSPOSED, B_IS_TRANSPOSED) -> sums: wgmma, 64 x twice the lanes of `sums`
+  // x 32 bytes. b is a u64 descriptor, and a is one too or a u32x4 fragment. F32 means tf32.
+  Wgmma,
+  FenceWgmmas,   // (): between a change to registers and a Wgmma that uses them.
+  CommitWgmmas,  // (): closes a group.
+  WaitWgmmas,    // (COUNT): until at most that many groups are in flight.
+  Pin,           // (32-bit lanes) -> the same. Nothing that makes or uses the value moves past a fence or a wait here.
 };
 
 std::string_view name_of(Intrinsic intrinsic);

@@ -59,13 +59,24 @@ struct Variable {
   bool is_mutable = false;
 };
 
+struct MapParameter {
+  int array;  // A Global one's id, which is also its place among the parameters.
+  TensorMap map;
+  bool operator==(const MapParameter&) const = default;
+};
+
+// The most that a Shared array may ask for on a GPU: the period of the widest swizzle.
+inline constexpr int kSharedAlignment = 1024;
+
 // One kernel. Its parameters are its Global arrays, in order: a pointer for each input, one for each output, and, if
-// it has check sites, one to their status words.
+// it has check sites, one to their status words. Its tensor maps follow, by value.
 struct Function {
   std::string name;    // The entry's.
   std::string config;  // Which schedule made it, and how it was set.
   LaunchSize size;
+  bool is_persistent = false;  // As a Launch may be.
   std::vector<Array> arrays;
+  std::vector<MapParameter> tensor_maps;
   std::vector<Variable> variables;
   Block body;
 };

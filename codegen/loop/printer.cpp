@@ -1,6 +1,7 @@
 #include <array>
 
 #include "codegen/loop/function.h"
+#include "runtime/program/tensor_map.h"
 #include "runtime/support/error.h"
 #include "runtime/support/text.h"
 
@@ -22,13 +23,18 @@ class Printer {
 
   std::string print() && {
     const auto& [grid, block, shared_bytes] = function_.size;
-    text_ = fmt::format("kernel {} ({}) grid {}x{}x{} block {} shared {}\n", function_.name, function_.config, grid[0],
-                        grid[1], grid[2], block[0], shared_bytes);
+    text_ =
+        fmt::format("kernel {} ({}) grid {}x{}x{} block {} shared {}{}\n", function_.name, function_.config, grid[0],
+                    grid[1], grid[2], block[0], shared_bytes, function_.is_persistent ? " persistent" : "");
     for (const Array& array : function_.arrays) {
       text_ += fmt::format("  {}: {}[{}] align {}", name_of(array), heddle::name_of(array.dtype), array.size,
                            array.alignment);
       if (array.space == Space::Shared) text_ += fmt::format(" at {}", array.start);
       text_ += array.read_only ? " read-only\n" : "\n";
+    }
+    for (size_t i = 0; i < function_.tensor_maps.size(); ++i) {
+      const auto& [array, map] = function_.tensor_maps[i];
+      text_ += fmt::format("  map {}: {} as {}\n", i, name_of(function_.arrays[array]), heddle::to_string(map));
     }
     print(function_.body);
     return std::move(text_);

@@ -3,6 +3,7 @@
 
 #include "codegen/loop/function.h"
 #include "runtime/cuda/architectures.h"
+#include "runtime/program/tensor_map.h"
 #include "runtime/support/error.h"
 
 namespace heddle::loop {
@@ -21,6 +22,10 @@ class Verifier {
     for (const Array& array : function_.arrays) {
       require(array.space != Space::Shared || array.start + array.size * size_of(array.dtype) <= size.shared_bytes,
               "an array lies past the shared bytes");
+    }
+    for (const auto& [array, map] : function_.tensor_maps) {
+      const auto flaw = find_flaw(map, function_.arrays[array].size * size_of(map.dtype));
+      require(!flaw, flaw.value_or(""));
     }
     verify(function_.body);
   }

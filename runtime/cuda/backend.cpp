@@ -136,7 +136,8 @@ class CudaBackend final : public Backend {
 
   void launch(const Launch& launch, Parameters& parameters) override {
     const auto& [grid, block, shared_bytes] = launch.size;
-    require("the launch", &Driver::launch_kernel, kernels_[launch.kernel].function, grid[0], grid[1], grid[2], block[0],
+    const int64_t width = launch.is_persistent ? std::min<int64_t>(grid[0], gpu_.multiprocessors) : grid[0];
+    require("the launch", &Driver::launch_kernel, kernels_[launch.kernel].function, width, grid[1], grid[2], block[0],
             block[1], block[2], shared_bytes, stream_.get(), parameters.starts.data(), nullptr);
   }
 

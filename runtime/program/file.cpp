@@ -39,10 +39,16 @@ void transfer_fields(Archive& archive, Record& it) {
     archive(it.storage, it.index, it.offset, it.bytes);
   } else if constexpr (std::is_same_v<T, Argument::Address>) {
     archive(it.position, it.slice, it.written);
+    if (archive.version >= 2) archive(it.map);
+  } else if constexpr (std::is_same_v<T, TensorMap>) {
+    archive(it.dtype, it.offset, it.axes, it.swizzle_bytes, it.rounds_to_tf32);
+  } else if constexpr (std::is_same_v<T, TensorMap::Axis>) {
+    archive(it.extent, it.stride, it.box, it.step);
   } else if constexpr (std::is_same_v<T, Argument>) {
     archive(it.bytes, it.addresses);
   } else if constexpr (std::is_same_v<T, Launch>) {
     archive(it.kernel, it.size.grid, it.size.block, it.size.shared_bytes, it.arguments, it.tables);
+    if (archive.version >= 2) archive(it.is_persistent);
   } else if constexpr (std::is_same_v<T, Launch::Table>) {
     archive(it.place, it.contents);
   } else if constexpr (std::is_same_v<T, HostCall::Operand>) {
@@ -112,6 +118,11 @@ class Writer {
     write(uint64_t{items.size()});
     for (const T& item : items) write(item);
   }
+  template <class T>
+  void write(const std::optional<T>& item) {
+    write(item.has_value());
+    if (item) write(*item);
+  }
   template <class... Kinds>
   void write(const std::variant<Kinds...>& choice) {
     write(static_cast<uint8_t>(choice.index()));
@@ -170,6 +181,10 @@ class Reader {
   template <class T>
   void read(std::vector<T>& items) {
     for (auto count = reader_.read<uint64_t>(); count > 0; --count) read(items.emplace_back());
+  }
+  template <class T>
+  void read(std::optional<T>& item) {
+    if (read_below(2, "truth value") != 0) read(item.emplace());
   }
   template <class... Kinds>
   void read(std::variant<Kinds...>& choice) {

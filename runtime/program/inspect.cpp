@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/program/tensor_map.h"
 #include "runtime/support/error.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/text.h"
@@ -42,9 +43,11 @@ Flaw find_flaw(const Program& program, const SliceUse& use, bool preparing) {
 Flaw find_flaw(const Argument& argument) {
   const int64_t size = std::ssize(argument.bytes);
   for (const Argument::Address& address : argument.addresses) {
-    if (address.position < 0 || address.position > size - kAddressBytes) {
-      return fmt::format("it puts an address at byte {} of an argument of {}", address.position, size);
+    if (address.position < 0 || address.position > size - (address.map ? TensorMap::kBytes : kAddressBytes)) {
+      return fmt::format("it puts {} at byte {} of an argument of {}", address.map ? "a tensor map" : "an address",
+                         address.position, size);
     }
+    if (Flaw flaw = address.map ? find_flaw(*address.map, address.slice.bytes) : Flaw()) return flaw;
   }
   return std::nullopt;
 }

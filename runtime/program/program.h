@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -45,17 +46,39 @@ struct KernelImage {
 // `scratch` is the calling thread's own, and aligned to kBufferAlignment.
 using CpuKernelFunction = void (*)(void* const* arguments, int64_t begin, int64_t end, void* scratch);
 
+// How Hopper's copy engine sees a buffer: as a tensor, of which it moves one box at a time. Sizes are in elements. What
+// a box has outside the tensor is loaded as zeros, and is not stored.
+struct TensorMap {
+  static constexpr int64_t kBytes = 128, kAlignment = 64;  // Of the encoded form, which only the driver can make.
+
+  struct Axis {
+    int64_t extent = 1, stride = 1, box = 1;
+    int64_t step = 1;  // Of a box's `box` elements, every step-th is moved.
+    bool operator==(const Axis&) const = default;
+  };
+  DType dtype = DType::F16;
+  int64_t offset = 0;         // Of the tensor's first element.
+  std::vector<Axis> axes;     // Innermost first, and that one has stride 1.
+  int64_t swizzle_bytes = 0;  // In shared memory: 0, 32, 64 or 128.
+  bool rounds_to_tf32 = false;
+  bool operator==(const TensorMap&) const = default;
+};
+
 // One kernel parameter: bytes, with the addresses of slices written into them when the program is loaded.
 struct Argument {
   struct Address {
     int32_t position = 0;  // Of the 8 bytes that take the address.
     Slice slice;
     bool written = false;
+    std::optional<TensorMap> map;  // With one, the slice's encoded map goes there in place of its address.
   };
   std::string bytes;
   std::vector<Address> addresses;
 
   static Argument pointer(Slice slice, bool written) { return {std::string(8, '\0'), {{0, slice, written}}}; }
+  static Argument tensor_map(Slice slice, bool written, const TensorMap& map) {
+    return {std::string(TensorMap::kBytes, '\0'), {{0, slice, written, map}}};
+  }
 };
 
 struct LaunchSize {
@@ -74,6 +97,8 @@ struct Launch {
   LaunchSize size;
   std::vector<Argument> arguments;  // On the CPU each is one pointer.
   std::vector<Table> tables;
+  // Any number of blocks do the same work between them, so a GPU starts at most one on each multiprocessor.
+  bool is_persistent = false;
 };
 
 // Visits every address in a launch, const or not.

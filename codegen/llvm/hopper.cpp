@@ -1,0 +1,152 @@
+#include "codegen/llvm/hopper.h"
+
+#include <array>
+
+#include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicsNVPTX.h>
+
+#include "runtime/program/program.h"
+#include "runtime/support/error.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+namespace nvvm = llvm::Intrinsic;
+using Value = llvm::Value;
+
+constexpr unsigned kClusterSpace = 7;
+
+// By rank.
+constexpr std::array kLoads = {nvvm::nvvm_cp_async_bulk_tensor_g2s_tile_1d, nvvm::nvvm_cp_async_bulk_tensor_g2s_tile_2d,
+                               nvvm::nvvm_cp_async_bulk_tensor_g2s_tile_3d, nvvm::nvvm_cp_async_bulk_tensor_g2s_tile_4d,
+                               nvvm::nvvm_cp_async_bulk_tensor_g2s_tile_5d};
+constexpr std::array kStores = {
+    nvvm::nvvm_cp_async_bulk_tensor_s2g_tile_1d, nvvm::nvvm_cp_async_bulk_tensor_s2g_tile_2d,
+    nvvm::nvvm_cp_async_bulk_tensor_s2g_tile_3d, nvvm::nvvm_cp_async_bulk_tensor_s2g_tile_4d,
+    nvvm::nvvm_cp_async_bulk_tensor_s2g_tile_5d};
+
+unsigned lanes_of(const llvm::Type* type) {
+  const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(type);
+  return vector ? vector->getNumElements() : 1;
+}
+
+std::string constraint_for(const llvm::Type* type) {
+  if (type->isFloatTy()) return "f";
+  return type->isIntegerTy(1) ? "b" : type->isIntegerTy(32) ? "r" : "l";
+}
+
+// "$3", or "{$3, $4}".
+std::string placeholders(unsigned first, unsigned count) {
+  std::vector<std::string> names;
+  for (unsigned i = 0; i < count; ++i) names.push_back(fmt::format("${}", first + i));
+  return count == 1 ? names.front() : "{" + join(names, ", ") + "}";
+}
+
+}  // namespace
+
+// The copy engine needs the parameter's own address, where LLVM would otherwise copy it to the stack.
+void HopperEmitter::declare_map(llvm::Argument* parameter) {
+  llvm::AttrBuilder attributes(ir_.getContext());
+  attributes.addByValAttr(llvm::ArrayType::get(ir_.getInt8Ty(), TensorMap::kBytes))
+      .addAlignmentAttr(TensorMap::kAlignment)
+      .addAttribute("nvvm.grid_constant");
+  parameter->addAttrs(attributes);
+  maps_.push_back(parameter);
+}
+
+Value* HopperEmitter::map_at(Value* position) const {
+  return maps_.at(llvm::cast<llvm::ConstantInt>(position)->getZExtValue());
+}
+
+void HopperEmitter::append_lanes(Values& list, Value* value) {
+  const unsigned lanes = lanes_of(value->getType());
+  for (unsigned i = 0; i < lanes; ++i) list.push_back(lanes == 1 ? value : ir_.CreateExtractElement(value, i));
+}
+
+Value* HopperEmitter::prefetch_map(Value* map) {
+  return ir_.CreateIntrinsic(nvvm::nvvm_prefetch_tensormap, {ir_.getPtrTy()}, {map_at(map)});
+}
+
+Value* HopperEmitter::load_box(Value* to, Value* map, Value* corner, Value* mbarrier) {
+  // A block's own shared addresses are valid in its cluster's space as they are.
+  Values operands{ir_.CreateIntToPtr(ir_.CreatePtrToInt(to, ir_.getInt32Ty()), ir_.getPtrTy(kClusterSpace)), mbarrier,
+                  map_at(map)};
+  append_lanes(operands, corner);
+  // No multicast, no cache hint and no pair of blocks.
+  operands.insert(operands.end(), {ir_.getInt16(0), ir_.getInt64(0), ir_.getFalse(), ir_.getFalse(), ir_.getInt32(0)});
+  return ir_.CreateIntrinsic(kLoads.at(lanes_of(corner->getType()) - 1), operands);
+}
+
+Value* HopperEmitter::store_box(Value* from, Value* map, Value* corner) {
+  Values operands{from, map_at(map)};
+  append_lanes(operands, corner);
+  operands.insert(operands.end(), {ir_.getInt64(0), ir_.getFalse()});  // No cache hint.
+  return ir_.CreateIntrinsic(kStores.at(lanes_of(corner->getType()) - 1), operands);
+}
+
+Value* HopperEmitter::store_matrices(Value* to, Value* registers, bool is_transposed) {
+  Values operands{to};
+  append_lanes(operands, registers);
+  return ir_.CreateIntrinsic(
+      is_transposed ? nvvm::nvvm_stmatrix_sync_aligned_m8n8_x4_trans_b16 : nvvm::nvvm_stmatrix_sync_aligned_m8n8_x4_b16,
+      {to->getType()}, operands);
+}
+
+// The instruction gives up after a while.
+Value* HopperEmitter::wait_mbarrier(Value* mbarrier, Value* parity) {
+  llvm::Function* kernel = ir_.GetInsertBlock()->getParent();
+  llvm::BasicBlock* wait = llvm::BasicBlock::Create(ir_.getContext(), "wait", kernel);
+  llvm::BasicBlock* ready = llvm::BasicBlock::Create(ir_.getContext(), "ready", kernel);
+  ir_.CreateBr(wait);
+  ir_.SetInsertPoint(wait);
+  ir_.CreateCondBr(ir_.CreateIntrinsic(nvvm::nvvm_mbarrier_try_wait_parity_scope_cta_space_cta, {mbarrier, parity}),
+                   ready, wait);
+  ir_.SetInsertPoint(ready);
+  return nullptr;
+}
+
+Value* HopperEmitter::wgmma(const loop::ExprNode& call, const Values& operands) {
+  const auto setting = [&](size_t position) { return call.operands[position]->value.as_int(); };
+  Value *sums = operands[0], *a = operands[1], *adds = operands[3];
+  const unsigned lanes = lanes_of(sums->getType()), a_lanes = lanes_of(a->getType());
+  const auto dtype = static_cast<DType>(setting(4));
+  const std::string_view type = dtype == DType::F32 ? "tf32" : name_of(dtype);
+  std::string text = fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.f32.{}.{} {}, {}, ${}, ${}, 1, 1", 2 * lanes,
+                                 32 / size_of(dtype), type, type, placeholders(0, lanes), placeholders(lanes, a_lanes),
+                                 lanes + a_lanes, lanes + a_lanes + 1);
+  // Only 16-bit operands in shared memory can be transposed.
+  HEDDLE_ASSERT((is_half(dtype) || setting(6) == 0) && ((is_half(dtype) && a_lanes == 1) || setting(5) == 0));
+  if (is_half(dtype) && a_lanes == 1) text += fmt::format(", {}", setting(5));
+  if (is_half(dtype)) text += fmt::format(", {}", setting(6));
+  Values inputs;
+  append_lanes(inputs, a);
+  inputs.insert(inputs.end(), {operands[2], adds});
+  return assemble(text + ";", sums->getType(), adds == ir_.getFalse() ? nullptr : sums, inputs);
+}
+
+Value* HopperEmitter::pin(Value* value) { return assemble("", value->getType(), value, {}); }
+
+Value* HopperEmitter::assemble(const std::string& text, llvm::Type* type, Value* initial, const Values& inputs) {
+  const unsigned lanes = lanes_of(type);
+  HEDDLE_ASSERT(lanes > 1);
+  std::vector<std::string> constraints(lanes, "=" + constraint_for(type->getScalarType()));
+  for (const Value* input : inputs) constraints.push_back(constraint_for(input->getType()));
+  Values operands = inputs;
+  if (initial) append_lanes(operands, initial);
+  for (unsigned i = 0; initial && i < lanes; ++i) constraints.push_back(std::to_string(i));
+  constraints.emplace_back("~{memory}");
+
+  std::vector<llvm::Type*> types;
+  for (const Value* operand : operands) types.push_back(operand->getType());
+  llvm::Type* record = llvm::StructType::get(ir_.getContext(), std::vector(lanes, type->getScalarType()));
+  llvm::CallInst* call = ir_.CreateCall(
+      llvm::InlineAsm::get(llvm::FunctionType::get(record, types, false), text, join(constraints, ","), true),
+      operands);
+  call->setConvergent();
+  Value* result = llvm::PoisonValue::get(type);
+  for (unsigned i = 0; i < lanes; ++i) result = ir_.CreateInsertElement(result, ir_.CreateExtractValue(call, i), i);
+  return result;
+}
+
+}  // namespace heddle

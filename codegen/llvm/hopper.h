@@ -1,0 +1,40 @@
+// Those of Hopper's intrinsics that take more than one call of LLVM's. Operands are as loop::Intrinsic lists them.
+#pragma once
+
+#include <vector>
+
+#include <llvm/IR/IRBuilder.h>
+
+#include "codegen/loop/expr.h"
+
+namespace heddle {
+
+class HopperEmitter {
+ public:
+  using Value = llvm::Value;
+  using Values = std::vector<Value*>;
+
+  explicit HopperEmitter(llvm::IRBuilder<>& ir) : ir_(ir) {}
+
+  // Makes a pointer parameter the next tensor map.
+  void declare_map(llvm::Argument* parameter);
+
+  Value* prefetch_map(Value* map);
+  Value* load_box(Value* to, Value* map, Value* corner, Value* mbarrier);
+  Value* store_box(Value* from, Value* map, Value* corner);
+  Value* store_matrices(Value* to, Value* registers, bool is_transposed);
+  Value* wait_mbarrier(Value* mbarrier, Value* parity);
+  Value* wgmma(const loop::ExprNode& call, const Values& operands);
+  Value* pin(Value* value);
+
+ private:
+  Value* map_at(Value* position) const;
+  void append_lanes(Values& list, Value* value);
+  // Inline assembly whose outputs, the lanes of a `type`, start as those of `initial` if that is not null.
+  Value* assemble(const std::string& text, llvm::Type* type, Value* initial, const Values& inputs);
+
+  llvm::IRBuilder<>& ir_;
+  Values maps_;
+};
+
+}  // namespace heddle
