@@ -25,6 +25,17 @@ std::unique_ptr<Backend> load_on(const Device& device, const Program& program) {
 
 }  // namespace
 
+MemoryCounts& MemoryCounts::operator+=(const MemoryCounts& other) {
+  global_bytes_read += other.global_bytes_read;
+  global_bytes_written += other.global_bytes_written;
+  bank_conflicts += other.bank_conflicts;
+  for (size_t i = 0; i < global_bytes_by_width.size(); ++i) global_bytes_by_width[i] += other.global_bytes_by_width[i];
+  global_bytes_by_tma += other.global_bytes_by_tma;
+  global_sectors += other.global_sectors;
+  tensor_core_flops += other.tensor_core_flops;
+  return *this;
+}
+
 struct Session::State {
   State(Program compiled, const Device& device)
       : program(std::move(compiled)),

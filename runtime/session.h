@@ -1,6 +1,7 @@
 // A program loaded on a device, ready to step.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <span>
@@ -37,15 +38,23 @@ struct DeviceListing {
 // Each GPU, or one unusable "cuda" that says why there is none; then "emu", "cpu" and "ref".
 std::vector<DeviceListing> list_devices();
 
-// What the emulator counted in one step.
+// What the emulator counted in one step, or in one instruction.
 struct MemoryCounts {
   int64_t global_bytes_read = 0;
   int64_t global_bytes_written = 0;
   int64_t bank_conflicts = 0;
+  // Those read and written, by the bytes that a thread asks for at once: 1, 2, 4, 8, and 16 or more, as TMA does.
+  std::array<int64_t, 5> global_bytes_by_width{};
+  int64_t global_bytes_by_tma = 0;
+  int64_t global_sectors = 0;  // The 32-byte sectors that each access of a warp touches.
+  int64_t tensor_core_flops = 0;
+
+  MemoryCounts& operator+=(const MemoryCounts& other);
 };
 
 struct Span {
   double start_ms = 0, duration_ms = 0;
+  std::optional<MemoryCounts> counts;  // On the emulator.
 };
 
 class Session final : public Stepper {

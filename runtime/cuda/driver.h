@@ -10,7 +10,7 @@ namespace heddle {
 
 // Each row is a member of Driver and the symbol that libcuda.so.1 exports for it, which also names its type in cuda.h.
 // The loader takes each symbol as spelled here, not as cuda.h's macros rename it, so a newer header doesn't ask for a
-// newer driver: CUDA 11 has all of these. (cuEventElapsedTime_v2, from CUDA 12.8, has the type of the original.)
+// newer driver: CUDA 12 has all of these. (cuEventElapsedTime_v2, from CUDA 12.8, has the type of the original.)
 #define HEDDLE_DRIVER_FUNCTIONS(X)                     \
   X(init, cuInit)                                      \
   X(driver_get_version, cuDriverGetVersion)            \
@@ -49,6 +49,7 @@ namespace heddle {
   X(event_record, cuEventRecord)                       \
   X(event_synchronize, cuEventSynchronize)             \
   X(event_elapsed_time, cuEventElapsedTime)            \
+  X(tensor_map_encode_tiled, cuTensorMapEncodeTiled)   \
   X(launch_kernel, cuLaunchKernel)
 
 struct Driver {

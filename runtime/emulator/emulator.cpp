@@ -7,6 +7,7 @@
 
 #include "runtime/emulator/attributes.h"
 #include "runtime/emulator/gpu.h"
+#include "runtime/emulator/machine/tensor_map.h"
 
 namespace heddle {
 namespace emulator {
@@ -212,6 +213,14 @@ void event_elapsed_time(float* milliseconds, CUevent start, CUevent end) {
     return *event.recorded;
   };
   *milliseconds = std::chrono::duration<float, std::milli>(time_of(end) - time_of(start)).count();
+}
+
+void tensor_map_encode_tiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* address,
+                             const cuuint64_t* extents, const cuuint64_t* strides, const cuuint32_t* box,
+                             const cuuint32_t* steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                             CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  encode_tensor_map(map, working_gpu().architecture,
+                    {type, rank, address, extents, strides, box, steps, interleave, swizzle, promotion, fill});
 }
 
 void launch_kernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,

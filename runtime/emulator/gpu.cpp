@@ -157,12 +157,7 @@ void Gpu::run_blocks(const Grid& grid) {
 
 MemoryCounts Gpu::take_counts() {
   MemoryCounts total;
-  for (Block& block : blocks_) {
-    const MemoryCounts counts = std::exchange(block.counts, {});
-    total.global_bytes_read += counts.global_bytes_read;
-    total.global_bytes_written += counts.global_bytes_written;
-    total.bank_conflicts += counts.bank_conflicts;
-  }
+  for (Block& block : blocks_) total += std::exchange(block.counts, {});
   return total;
 }
 

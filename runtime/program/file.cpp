@@ -65,6 +65,7 @@ void transfer_fields(Archive& archive, Record& it) {
     archive(it.limit, it.condition, it.iteration, it.may_end_early, it.length, it.stacks);
   } else if constexpr (std::is_same_v<T, Instruction>) {
     archive(it.action, it.nodes, it.flops);
+    if (archive.version >= 2) archive(it.fresh);
   } else {
     static_assert(std::is_same_v<T, Program>);
     archive(it.target, it.cpu_features, it.inputs, it.outputs, it.kernels, it.prepared_bytes, it.arena_bytes, it.checks,

@@ -159,6 +159,8 @@ struct Instruction {
   // For errors and profiles.
   std::vector<std::string> nodes;  // The graph's nodes that it came from: "MatMul 'h'".
   int64_t flops = 0;
+  // Temporaries whose lives begin here. The emulator forgets what they held, so that it sees a read of stale bytes.
+  std::vector<Slice> fresh;
 };
 
 struct Port {

@@ -111,6 +111,8 @@ Pointers locate(Warp& warp, const Access& access, Mask lanes) {
     const int64_t bytes = std::popcount(served) * access.bytes;
     if (access.action != Action::Write) block.counts.global_bytes_read += bytes;
     if (access.action != Action::Read) block.counts.global_bytes_written += bytes;
+    const int width = std::min(std::countr_zero<unsigned>(access.alignment), 4);
+    block.counts.global_bytes_by_width[width] += access.action == Action::Update ? 2 * bytes : bytes;
   }
 
   const Ordering ordering = access.address.ordering;
