@@ -77,9 +77,19 @@ void place(MemoryPlan& plan, Buffers buffers, int buffer, int64_t offset) {
   plan.bytes = std::max(plan.bytes, grow_block(offset, buffers[buffer].bytes));
 }
 
-MemoryPlan plan_in_order(Buffers buffers, const std::vector<int>& by_first) {
+int64_t most_live_bytes(Buffers buffers, const std::vector<int>& by_first, const std::vector<int>& by_last) {
+  int64_t live = 0, most = 0;
+  auto dead = by_last.begin();
+  for (const int i : by_first) {
+    for (; buffers[*dead].last < buffers[i].first; ++dead) live -= grow_block(0, buffers[*dead].bytes);
+    live = grow_block(live, buffers[i].bytes);
+    most = std::max(most, live);
+  }
+  return most;
+}
+
+MemoryPlan plan_in_order(Buffers buffers, const std::vector<int>& by_first, const std::vector<int>& by_last) {
   MemoryPlan plan{.offsets = std::vector<int64_t>(buffers.size())};
-  const std::vector<int> by_last = sorted_by(buffers, [](const Lifetime& buffer) { return buffer.last; });
   Allocator allocator;
   auto dead = by_last.begin();
   for (const int i : by_first) {
@@ -132,12 +142,14 @@ MemoryPlan plan_largest_first(Buffers buffers, const std::vector<std::vector<int
 
 MemoryPlan plan_memory(Buffers buffers) {
   const std::vector<int> by_first = sorted_by(buffers, [](const Lifetime& buffer) { return buffer.first; });
-  MemoryPlan in_order = plan_in_order(buffers, by_first);
+  const std::vector<int> by_last = sorted_by(buffers, [](const Lifetime& buffer) { return buffer.last; });
+  MemoryPlan best = plan_in_order(buffers, by_first, by_last);
   if (const auto conflicts = find_conflicts(buffers, by_first)) {
     MemoryPlan largest_first = plan_largest_first(buffers, *conflicts);
-    if (largest_first.bytes < in_order.bytes) return largest_first;
+    if (largest_first.bytes < best.bytes) best = std::move(largest_first);
   }
-  return in_order;
+  best.live_bytes = most_live_bytes(buffers, by_first, by_last);
+  return best;
 }
 
 int64_t grow_block(int64_t size, int64_t bytes) {

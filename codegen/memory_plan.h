@@ -16,6 +16,7 @@ struct Lifetime {
 struct MemoryPlan {
   std::vector<int64_t> offsets;  // Multiples of kBufferAlignment.
   int64_t bytes = 0;
+  int64_t live_bytes = 0;  // The most that are in use at once.
 };
 
 MemoryPlan plan_memory(std::span<const Lifetime> buffers);

@@ -165,6 +165,7 @@ void ProgramBuilder::plan_arena(std::vector<Instruction>& instructions) {
   const MemoryPlan plan = plan_memory(lifetimes);
   for (Slice* slice : slices) slice->offset += plan.offsets[std::exchange(slice->index, 0)];
   program_.arena_bytes = std::max(program_.arena_bytes, plan.bytes);
+  program_.live_bytes = std::max(program_.live_bytes, plan.live_bytes);
 }
 
 Program ProgramBuilder::finish() && {

@@ -189,6 +189,8 @@ class NvptxEmitter : public Emitter {
     switch (call.intrinsic) {
       case Intrinsic::TaskBegin:
       case Intrinsic::TaskEnd:
+      case Intrinsic::WriteStreaming:
+      case Intrinsic::FenceStreaming:
       case Intrinsic::Prefetch: fail_internal("{} is not for GPUs", name_of(call.intrinsic));
       case Intrinsic::ThreadIndex: return read_register(nvvm::nvvm_read_ptx_sreg_tid_x, function_.size.block[0]);
       case Intrinsic::BlockIndex: {

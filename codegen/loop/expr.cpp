@@ -23,6 +23,8 @@ constexpr std::array kIntrinsics = std::to_array<Signature>({
     {"task_begin", 0, Type{DType::I64}},
     {"task_end", 0, Type{DType::I64}},
     {"prefetch", 1},
+    {"write_streaming", 2},
+    {"fence_streaming", 0},
     {"thread_index", 0, Type{DType::I32}},
     {"block_index", 1, Type{DType::I32}},
     {"block_count", 0, Type{DType::I32}},

@@ -43,6 +43,8 @@ enum class Intrinsic : uint8_t {
   TaskBegin,  // () -> i64. With TaskEnd, CpuKernelFunction's range of tasks.
   TaskEnd,
   Prefetch,      // (address), which may be out of range.
+  WriteStreaming,          // (address, vector): a Write around the caches, aligned to its size.
+  FenceStreaming,          // (): other threads see this one's streaming writes before its later ones.
   ThreadIndex,   // () -> i32. Blocks have one axis.
   BlockIndex,    // (AXIS) -> i32.
   BlockCount,    // () -> i32: along the first axis, where a persistent kernel may get fewer than it asked for.

@@ -71,6 +71,7 @@ void transfer_fields(Archive& archive, Record& it) {
     archive(it.target, it.cpu_features, it.inputs, it.outputs, it.kernels, it.prepared_bytes, it.arena_bytes, it.checks,
             it.prepare, it.step);
     if (archive.version >= 2) archive(it.variables);
+    if (archive.version >= 2) archive(it.live_bytes);
     archive(it.constants);
   }
 }

@@ -190,6 +190,8 @@ struct Program {
   // A kernel sets status word i, rather than trapping, when a subscript is out of range. The run then fails with
   // checks[i] as its message.
   std::vector<std::string> checks;
+  // The most bytes of one arena's temporaries that are live at once, which no plan can go below. For reports.
+  int64_t live_bytes = 0;
 
   std::vector<Instruction> prepare;  // Runs once: whatever depends on constants alone.
   std::vector<Instruction> step;

@@ -40,6 +40,11 @@ class Descriptor {
   int number_;
 };
 
+struct Unmap {
+  size_t size;
+  void operator()(void* start) const { munmap(start, size); }
+};
+
 // After a failed read or write: whether to try again. It waits if the parent process left the descriptor non-blocking.
 bool should_retry(int descriptor, short event) {
   pollfd request{.fd = descriptor, .events = event};
@@ -85,8 +90,7 @@ Bytes read_path(const std::string& path) {
   const auto size = static_cast<size_t>(status.st_size);
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (address == MAP_FAILED) return read_stream(file.get(), path);
-  return {std::shared_ptr<void>(address, [size](void* start) { munmap(start, size); }),
-          {static_cast<const std::byte*>(address), size}};
+  return {std::shared_ptr<void>(address, Unmap{size}), {static_cast<const std::byte*>(address), size}};
 }
 
 [[noreturn]] void fail_write(const std::string& path) {
@@ -199,6 +203,12 @@ Bytes read_file(const std::string& path) {
     fail_input(in_file(path), "this is a Git LFS pointer, not the file itself; fetch it with 'git lfs pull'");
   }
   return bytes;
+}
+
+void release_pages(const Bytes& bytes) {
+  if (bytes.span.empty() || !std::get_deleter<Unmap>(bytes.owner)) return;
+  const size_t lead = reinterpret_cast<uintptr_t>(bytes.span.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<std::byte*>(bytes.span.data() - lead), lead + bytes.span.size(), MADV_DONTNEED);
 }
 
 void write_file(const std::string& path, Pieces pieces) {
