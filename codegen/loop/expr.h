@@ -42,19 +42,19 @@ struct Array {
 enum class Intrinsic : uint8_t {
   TaskBegin,  // () -> i64. With TaskEnd, CpuKernelFunction's range of tasks.
   TaskEnd,
-  Prefetch,      // (address), which may be out of range.
-  WriteStreaming,          // (address, vector): a Write around the caches, aligned to its size.
-  FenceStreaming,          // (): other threads see this one's streaming writes before its later ones.
-  ThreadIndex,   // () -> i32. Blocks have one axis.
-  BlockIndex,    // (AXIS) -> i32.
-  BlockCount,    // () -> i32: along the first axis, where a persistent kernel may get fewer than it asked for.
-  Barrier,       // ()
-  ShuffleXor,    // (value, MASK) -> the value in the warp's thread `own ^ MASK`. All 32 take part.
-  Exp2,          // (f32) -> f32, in each lane: the hardware's, within 2 ulp. A subnormal result becomes 0.
-  CopyAsync,     // (shared address, global address, bool): 16 bytes, or 16 zeros if false.
-  CommitCopies,  // (): closes a group of this thread's copies.
-  WaitCopies,    // (COUNT): until at most that many groups are in flight.
-  LoadMatrices,  // (shared address) -> u32x4: ldmatrix.x4.
+  Prefetch,        // (address), which may be out of range.
+  WriteStreaming,  // (address, vector): a Write around the caches, aligned to its size.
+  FenceStreaming,  // (): other threads see this one's streaming writes before its later ones.
+  ThreadIndex,     // () -> i32. Blocks have one axis.
+  BlockIndex,      // (AXIS) -> i32.
+  BlockCount,      // () -> i32: along the first axis, where a persistent kernel may get fewer than it asked for.
+  Barrier,         // ()
+  ShuffleXor,      // (value, MASK) -> the value in the warp's thread `own ^ MASK`. All 32 take part.
+  Exp2,            // (f32) -> f32, in each lane: the hardware's, within 2 ulp. A subnormal result becomes 0.
+  CopyAsync,       // (shared address, global address, bool): 16 bytes, or 16 zeros if false.
+  CommitCopies,    // (): closes a group of this thread's copies.
+  WaitCopies,      // (COUNT): until at most that many groups are in flight.
+  LoadMatrices,    // (shared address) -> u32x4: ldmatrix.x4.
   LoadMatricesTransposed,  // The same with .trans.
   MmaF16,                  // (u32x4 a, u32x2 b, f32x4 c) -> f32x4: mma.sync.m16n8k16.
   MmaBf16,
