@@ -31,6 +31,10 @@ struct Options {
   std::vector<std::string> streams, collected;
   std::string until, load_state, save_state;
 
+  // Placement.
+  std::optional<int64_t> auto_place, device_memory;
+  bool mpi = false;
+
   // check
   std::string explain;
   bool verify_rules = false;

@@ -1,5 +1,6 @@
 #include "codegen/generate.h"
 #include "runtime/program/inspect.h"
+#include "runtime/program/parts.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
@@ -48,6 +49,15 @@ std::string describe(const Program& program, const HostCall& call) {
 
 std::string describe(const Program& program, const Copy& copy) {
   return fmt::format("{} = copy({})", describe(program, copy.to), describe(program, copy.from));
+}
+
+std::string describe(const Program& program, const Transfer& transfer) {
+  return fmt::format("{}{}({})", transfer.to.bytes > 0 ? describe(program, transfer.to) + " = " : "",
+                     to_string(transfer), transfer.from.bytes > 0 ? describe(program, transfer.from) : "");
+}
+
+std::string describe(const Program& /*program*/, const Await& await) {
+  return fmt::format("await transfer {}", await.transfer);
 }
 
 std::string describe(const Program& program, const Branch& branch) {

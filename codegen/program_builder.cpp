@@ -48,7 +48,11 @@ std::vector<Slice*> arena_slices(Instruction& instruction) {
                           slices = {&loop.limit, &loop.condition, &loop.iteration};
                           for (Copy& stack : loop.stacks) slices.insert(slices.end(), {&stack.from, &stack.to});
                         },
-                        [&](Copy& copy) { slices = {&copy.from, &copy.to}; }},
+                        [&](Transfer& transfer) {
+                          if (transfer.from.bytes > 0) slices.push_back(&transfer.from);
+                          if (transfer.to.bytes > 0) slices.push_back(&transfer.to);
+                        },
+                        [](Await&) {}, [&](Copy& copy) { slices = {&copy.from, &copy.to}; }},
              instruction.action);
   std::erase_if(slices, [](const Slice* slice) { return slice->storage != Storage::Arena; });
   return slices;

@@ -24,6 +24,7 @@ struct PassOptions {
   Scopes scopes;  // A scope's precision wins.
   std::vector<std::string> disabled_rules;
   bool fuse = true;
+  bool has_ranks = false;  // Each `gpu:N` is a process, so a graph is placed even for the CPU.
   // Called after each pass, when the graph has been verified.
   std::function<void(std::string_view pass, double milliseconds, const Graph& graph)> after_pass;
   std::function<void(const FusionRefusal&)> on_refusal;

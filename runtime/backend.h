@@ -26,6 +26,16 @@ struct Parameters {
   std::vector<void*> starts;    // Where each begins.
 };
 
+// How a device reaches the others. Each step starts all of its part's transfers, in order.
+class Link {
+ public:
+  virtual ~Link() = default;
+  virtual void start(const Transfer& transfer, DeviceAddress from, DeviceAddress to) = 0;
+  virtual void await(int32_t transfer) = 0;
+};
+
+struct CudaQueue;
+
 // Failures are RunErrors. Queued work may report its failure from any later call.
 class Backend {
  public:
@@ -61,6 +71,10 @@ class Backend {
 
   // What kernels have done since the last call, on a device that counts.
   virtual std::optional<MemoryCounts> take_counts() { return std::nullopt; }
+
+  // On a GPU, what a link needs to work beside the queue.
+  virtual const CudaQueue* cuda_queue() const { return nullptr; }
+  Link* link = nullptr;  // Set for a part of a program.
 };
 
 std::unique_ptr<Backend> make_cpu_backend(const Device& device);

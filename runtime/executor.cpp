@@ -140,4 +140,10 @@ void Executor::run(const Copy& copy, Parameters& /*parameters*/) {
   if (copy.to.bytes > 0) backend_.copy(memory_.address_of(copy.to), memory_.address_of(copy.from), copy.to.bytes);
 }
 
+void Executor::run(const Transfer& transfer, Parameters& /*parameters*/) {
+  backend_.link->start(transfer, memory_.address_of(transfer.from), memory_.address_of(transfer.to));
+}
+
+void Executor::run(const Await& await, Parameters& /*parameters*/) { backend_.link->await(await.transfer); }
+
 }  // namespace heddle

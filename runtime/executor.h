@@ -29,6 +29,8 @@ class Executor {
   void run(const HostCall& call, Parameters& /*parameters*/) { hosts_.at(&call).run(); }
   void run(const Launch& launch, Parameters& parameters);
   void run(const Copy& copy, Parameters& parameters);
+  void run(const Transfer& transfer, Parameters& parameters);
+  void run(const Await& await, Parameters& parameters);
   // These two take the position of their block. They wait for the device whenever they read or write it.
   void run_block(const Branch& branch, size_t first);
   void run_block(const Loop& loop, size_t first);

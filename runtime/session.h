@@ -20,6 +20,8 @@ struct Device {
   int ordinal = 0;           // Which GPU.
   std::string architecture;  // For Cuda and Emulator: "sm_90a".
   int threads = 1;           // For Cpu and Emulator.
+  int64_t memory_bytes = 0;  // For Emulator: how much each device has, unless this is zero.
+  bool uses_mpi = false;     // Each rank runs the part of a program that has its number, and rank 0 the host's too.
 };
 
 // Resolves "auto", "cuda[:N]", "emu[:ARCH]", "cpu" or "ref". A bad name is an InputError, a missing GPU a RunError.
@@ -69,6 +71,8 @@ class Session final : public Stepper {
   std::vector<Span> profile_step();
   std::optional<MemoryCounts> memory_counts() const;
 
+  struct State;  // Of one device, or of several.
+
  private:
   void start_step() override;
   void finish_steps() override;
@@ -76,7 +80,6 @@ class Session final : public Stepper {
   void copy_variable(size_t index, std::span<std::byte> buffer) const override;
   void store_variable(size_t index, const Tensor& tensor) override;
 
-  struct State;
   std::unique_ptr<State> state_;
 };
 

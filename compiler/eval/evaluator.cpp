@@ -19,6 +19,8 @@ std::vector<Tensor> evaluate(const Node& node, const std::vector<Tensor>& inputs
             [&](const Sweep& sweep) { return Tensors{evaluate(sweep, node.outputs[0]->type, inputs)}; },
             [&](const ExternalCall& call) { return evaluate(*call.external, inputs); },
             [&](const Control& control) { return evaluate(control, node, inputs); },
+            [&](const Shard&) { return inputs; },
+            [&](const TransferCall&) -> Tensors { fail_internal("the evaluator takes graphs before placement"); },
             [&](const KernelCall&) -> Tensors { fail_internal("the evaluator takes graphs before fusion"); }},
         node.operation);
   } catch (IndexError& error) {

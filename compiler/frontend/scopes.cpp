@@ -12,8 +12,12 @@ ScopeSettings Scopes::resolve(std::string_view scope) const {
   ScopeSettings settings;
   while (true) {
     if (const auto found = declared.find(scope); found != declared.end()) {
-      if (!settings.precision) settings.precision = found->second.precision;
-      if (!settings.exclude_rules) settings.exclude_rules = found->second.exclude_rules;
+      const auto inherit = [&](auto... members) {
+        ((settings.*members = settings.*members ? settings.*members : found->second.*members), ...);
+      };
+      using S = ScopeSettings;
+      inherit(&S::precision, &S::exclude_rules, &S::devices, &S::mesh, &S::micro_batches, &S::stage, &S::phase,
+              &S::recompute);
     }
     if (scope.empty()) return settings;
     const size_t slash = scope.rfind('/');

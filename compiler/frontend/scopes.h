@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "compiler/target.h"
+#include "runtime/support/error.h"
 
 namespace heddle {
 
@@ -15,6 +16,10 @@ namespace heddle {
 struct ScopeSettings {
   std::optional<Precision> precision;
   std::optional<std::vector<std::string>> exclude_rules;  // Sorted.
+  std::optional<std::vector<int32_t>> devices;            // GPUs' numbers, or kHostDevice alone.
+  std::optional<std::vector<int64_t>> mesh;
+  std::optional<int64_t> micro_batches, stage, phase;
+  std::optional<bool> recompute;
 
   bool excludes(std::string_view rule) const;
   bool operator==(const ScopeSettings&) const = default;
@@ -22,6 +27,7 @@ struct ScopeSettings {
 
 struct Scopes {
   std::map<std::string, ScopeSettings, std::less<>> declared;
+  std::map<std::string, Location, std::less<>> locations;  // Of those that a file declares.
 
   // Takes each setting from the scope itself, else from its nearest ancestor that has it.
   ScopeSettings resolve(std::string_view scope) const;

@@ -24,6 +24,8 @@ bool same(const Sweep& a, const Sweep& b) { return a == b; }
 bool same(const Control& a, const Control& b) { return a.regions == b.regions; }
 bool same(const KernelCall& a, const KernelCall& b) { return a.kernel == b.kernel; }
 bool same(const ExternalCall& a, const ExternalCall& b) { return a.external == b.external; }
+bool same(const Shard& a, const Shard& b) { return a == b; }
+bool same(const TransferCall& a, const TransferCall& b) { return a.transfer == b.transfer; }
 
 bool same_output_types(const Node& a, const Node& b) {
   return std::ranges::equal(a.outputs, b.outputs, {}, &Value::type, &Value::type);
@@ -60,6 +62,8 @@ uint64_t hash_operation(const Node& node) {
                         [&](const Sweep& sweep) { mix(static_cast<uint64_t>(sweep.kind)); },
                         [&](const ExternalCall& call) { mix(std::hash<const External*>()(call.external.get())); },
                         [&](const Control& control) { mix(std::hash<const Graph*>()(control.regions[0].get())); },
+                        [&](const Shard& shard) { std::ranges::for_each(shard.layout, mix); },
+                        [&](const TransferCall& call) { mix(std::hash<const Transfer*>()(call.transfer.get())); },
                         [&](const KernelCall& call) { mix(std::hash<const Kernel*>()(call.kernel.get())); }},
              node.operation);
   return hash;

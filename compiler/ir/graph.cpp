@@ -16,7 +16,7 @@ std::span<Value* const> group(const Values& values, const std::vector<int>& coun
 }
 
 bool is_const_output(const Node& node, int position) {
-  if (node.has_side_effect() || node.is_random() || node.awaits_gradients()) return false;
+  if (node.has_side_effect() || node.is_random() || node.awaits_gradients() || node.as<TransferCall>()) return false;
   // A definition may need less than all of its operands: Shape needs none.
   if (const auto* call = node.as<Call>(); call && call->definition->outputs()[position].value->is_const) return true;
   return std::ranges::all_of(node.inputs, &Value::is_const);

@@ -21,6 +21,7 @@ struct External;
 struct Kernel;
 struct Node;
 struct Op;
+struct Transfer;
 
 struct Use {
   Node* node;
@@ -110,7 +111,22 @@ struct Control {
   int carried = 0;
 };
 
-using Operation = std::variant<Call, Constant, Statement, Sweep, KernelCall, ExternalCall, Control>;
+// The identity, which says how its value lies on its scope's mesh. Placement removes it.
+struct Shard {
+  static constexpr int kReplicate = -1, kPartial = -2;
+  std::vector<int> layout;  // For each axis of the mesh: the axis of the value that it splits, or one of those two.
+  bool operator==(const Shard&) const = default;
+};
+
+// One device's side of a transfer, whose slices are not places yet. Its inputs are what it sends, if anything, and then
+// the last output of the transfer before it, if any. Its outputs are what it receives, if anything, and then an empty
+// value. That chain keeps the order that all devices have agreed on, whatever the passes do.
+struct TransferCall {
+  std::shared_ptr<const Transfer> transfer;
+};
+
+using Operation =
+    std::variant<Call, Constant, Statement, Sweep, KernelCall, ExternalCall, Control, Shard, TransferCall>;
 
 struct Node {
   Operation operation;

@@ -7,8 +7,10 @@
 
 #include "compiler/external.h"
 #include "compiler/ir/op.h"
+#include "compiler/ir/shard.h"
 #include "compiler/ir/term_printer.h"
 #include "compiler/kernel.h"
+#include "runtime/program/parts.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
@@ -96,6 +98,14 @@ class Printer {
 
   std::string show(const ExternalCall& call, const Node& node) const {
     return fmt::format("external {}({})", spelled(call.external->op), refer(node.inputs));
+  }
+
+  std::string show(const Shard& shard, const Node& node) const {
+    return fmt::format("shard {} ({})", to_string(shard), refer(node.inputs));
+  }
+
+  std::string show(const TransferCall& call, const Node& node) const {
+    return fmt::format("{} ({})", to_string(*call.transfer), refer(node.inputs));
   }
 
   // Each region follows, indented, with names of its own.

@@ -119,6 +119,15 @@ void check(const ExternalCall& call, const Node& node) {
           "an in-place output has another type");
 }
 
+void check(const Shard& /*shard*/, const Node& node) {
+  require(node.inputs.size() == 1 && node.outputs.size() == 1 && node.inputs[0]->type == node.outputs[0]->type, node,
+          "it is not an identity");
+}
+
+void check(const TransferCall& /*call*/, const Node& node) {
+  require(!node.outputs.empty() && node.outputs.back()->type.size() == 0, node, "it breaks the chain of transfers");
+}
+
 }  // namespace
 
 void verify(const Graph& graph) {

@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "runtime/program/inspect.h"
+#include "runtime/program/parts.h"
 #include "runtime/support/arithmetic.h"
 #include "runtime/support/binary.h"
 #include "runtime/support/checksum.h"
@@ -63,6 +64,10 @@ void transfer_fields(Archive& archive, Record& it) {
     archive(it.condition, it.then_length, it.else_length);
   } else if constexpr (std::is_same_v<T, Loop>) {
     archive(it.limit, it.condition, it.iteration, it.may_end_early, it.length, it.stacks);
+  } else if constexpr (std::is_same_v<T, Transfer>) {
+    archive(it.kind, it.devices, it.dtype, it.from, it.to, it.is_constant);
+  } else if constexpr (std::is_same_v<T, Await>) {
+    archive(it.transfer);
   } else if constexpr (std::is_same_v<T, Instruction>) {
     archive(it.action, it.nodes, it.flops);
     if (archive.version >= 2) archive(it.fresh);
@@ -174,6 +179,9 @@ class Reader {
   void read(bool& flag) { flag = read_below(2, "truth value") != 0; }
   void read(DType& dtype) { dtype = kDTypes[read_below(kDTypes.size(), "dtype")]; }
   void read(Storage& storage) { storage = static_cast<Storage>(read_below(kStorageKinds, "kind of buffer")); }
+  void read(Transfer::Kind& kind) {
+    kind = static_cast<Transfer::Kind>(read_below(kTransferKinds, "kind of transfer"));
+  }
   void read(std::string& text) { text = reader_.take(reader_.read<uint64_t>()).text(); }
   void read(TensorType& type) {
     transfer_fields(*this, type);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/program/parts.h"
 #include "runtime/program/tensor_map.h"
 #include "runtime/support/error.h"
 #include "runtime/support/overloaded.h"
@@ -100,6 +101,9 @@ Flaw find_flaw(const Program& /*program*/, const Loop& loop) {
   return counts ? Flaw() : "its limit or its iteration is not an i64";
 }
 
+Flaw find_flaw(const Program& /*program*/, const Transfer& /*transfer*/) { return "it has no device to talk to"; }
+Flaw find_flaw(const Program& /*program*/, const Await& /*await*/) { return "it has no transfer to wait for"; }
+
 // `ends` has the ends of the blocks that are open, innermost last, and takes those that this instruction opens.
 Flaw open_blocks(const Instruction& instruction, int64_t position, std::vector<int64_t>& ends) {
   while (ends.back() <= position) ends.pop_back();
@@ -142,7 +146,8 @@ std::vector<SliceUse> slices_of(const Instruction& instruction) {
                           for (const Copy& stack : loop.stacks)
                             uses.insert(uses.end(), {{stack.from, false}, {stack.to, true}});
                         },
-                        [&](const Copy& copy) { uses = {{copy.from, false}, {copy.to, true}}; }},
+                        [&](const Transfer& transfer) { uses = {{transfer.from, false}, {transfer.to, true}}; },
+                        [](const Await&) {}, [&](const Copy& copy) { uses = {{copy.from, false}, {copy.to, true}}; }},
              instruction.action);
   return uses;
 }
@@ -151,7 +156,9 @@ std::string name_of(const Program& program, const Instruction& instruction) {
   return std::visit(
       Overloaded{[&](const Launch& launch) { return program.kernels[launch.kernel].entry; },
                  [](const Branch&) { return std::string("branch"); }, [](const Loop&) { return std::string("loop"); },
-                 [](const Copy&) { return std::string("copy"); }, [](const HostCall& call) { return call.op; }},
+                 [](const Transfer& transfer) { return std::string(name_of(transfer.kind)); },
+                 [](const Await&) { return std::string("await"); }, [](const Copy&) { return std::string("copy"); },
+                 [](const HostCall& call) { return call.op; }},
       instruction.action);
 }
 

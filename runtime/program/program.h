@@ -154,8 +154,34 @@ struct Loop {
   std::vector<Copy> stacks;  // After iteration i, each `from` is copied to the i-th piece of its `to`.
 };
 
+// Among devices, a GPU is its number and the host is this.
+inline constexpr int32_t kHostDevice = -1;
+
+// One device's side of a copy or a collective. It follows the instructions before it, and runs beside those after it,
+// on a queue of its own, until an Await. It is never in a block.
+struct Transfer {
+  enum class Kind : uint8_t {
+    Send,
+    Receive,
+    AllReduce,      // The sum of all `from`s.
+    AllGather,      // All `from`s, one after another.
+    ReduceScatter,  // Device i gets the i-th piece of the sum.
+    AllToAll,       // Device i gets the i-th piece of each `from`.
+  };
+  Kind kind = Kind::Send;
+  std::vector<int32_t> devices;  // Ascending, this one among them. A Send and its Receive have two.
+  DType dtype = DType::U8;
+  Slice from, to;            // A Send has no `to`, and a Receive no `from`.
+  bool is_constant = false;  // The same bytes in every step, so a receiver that keeps them needs them only once.
+};
+
+// What follows waits for the step's transfers, counted from 0, up to this one.
+struct Await {
+  int32_t transfer = 0;
+};
+
 struct Instruction {
-  std::variant<Launch, Copy, HostCall, Branch, Loop> action;
+  std::variant<Launch, Copy, HostCall, Branch, Loop, Transfer, Await> action;
   // For errors and profiles.
   std::vector<std::string> nodes;  // The graph's nodes that it came from: "MatMul 'h'".
   int64_t flops = 0;
@@ -175,6 +201,8 @@ struct StateVariable {
 
 // The variable that a graph with random ops gets: a u64[2] of the seed and the step's number.
 inline constexpr std::string_view kClockName = "heddle.clock";
+
+struct DevicePart;
 
 struct Program {
   // "sm_80", "sm_90a" and so on, or "cpu".
@@ -196,6 +224,22 @@ struct Program {
   std::vector<Instruction> prepare;  // Runs once: whatever depends on constants alone.
   std::vector<Instruction> step;
   std::vector<StateVariable> variables;
+
+  // A program for several devices has ports and variables, all whole, and leaves the work to these, in ascending order.
+  std::vector<DevicePart> parts;
+};
+
+// What one device does.
+struct DevicePart {
+  // Where an input, an output or a variable lies in one of the whole program's.
+  struct Piece {
+    int32_t whole = 0;
+    Shape start;
+  };
+  int32_t device = 0;
+  Program program;
+  // Parallel to its program's, except that its last output, which ends the chain of transfers, is no piece.
+  std::vector<Piece> inputs, outputs, variables;
 };
 
 }  // namespace heddle
