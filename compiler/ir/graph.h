@@ -17,6 +17,7 @@
 namespace heddle {
 
 class Graph;
+struct DeviceGraph;
 struct External;
 struct Kernel;
 struct Node;
@@ -197,6 +198,9 @@ class Graph {
   Value* value(int id) const { return values_[id].get(); }
   int value_limit() const { return static_cast<int>(values_.size()); }
   int node_limit() const { return static_cast<int>(nodes_.size()); }
+
+  // Once it is placed on several devices: what each does, in ascending order. Only its ports matter from then on.
+  std::vector<std::shared_ptr<DeviceGraph>> parts;
 
  private:
   Value* add_value(TensorType type);

@@ -1,0 +1,18 @@
+// One device's share of a placed graph. It is an ordinary graph, in which transfers stand for the other devices.
+#pragma once
+
+#include <vector>
+
+#include "compiler/ir/graph.h"
+#include "compiler/target.h"
+#include "runtime/program/program.h"
+
+namespace heddle {
+
+struct DeviceGraph {
+  Target target;
+  Graph graph;
+  DevicePart part;  // All but its program.
+};
+
+}  // namespace heddle
