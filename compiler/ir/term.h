@@ -119,6 +119,8 @@ Term transform(Term root, const std::function<Term(Term)>& change);
 // Replaces index i by replacements[i] where there is one that is not null.
 Term substitute(Term root, const Terms& replacements);
 bool uses_index(Term root, int id);
+// The distinct bools that a condition is the And of, from left to right. True has none.
+Terms conjuncts_of(Term condition);
 
 // "x0[i0, i1 + 1] * 2.0". `name` may name any term, and returns "" for the usual text.
 std::string to_string(Term term, const std::function<std::string(Term)>& name = {});

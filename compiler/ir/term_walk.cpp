@@ -74,4 +74,20 @@ bool uses_index(Term root, int id) {
   return std::ranges::any_of(subterms(root), is_it);
 }
 
+Terms conjuncts_of(Term condition) {
+  Terms conjuncts;
+  std::unordered_set<Term> seen;
+  for (Terms pending = {condition}; !pending.empty();) {
+    const Term term = pending.back();
+    pending.pop_back();
+    if (!seen.insert(term).second || term.as_int() == 1) continue;
+    if (term.is(ScalarOp::And)) {
+      pending.insert(pending.end(), {term.operand(1), term.operand(0)});
+    } else {
+      conjuncts.push_back(term);
+    }
+  }
+  return conjuncts;
+}
+
 }  // namespace heddle

@@ -120,11 +120,6 @@ bool is_exact(Term term) {
   return !depends_on_data(term) && std::ranges::none_of(subterms(term), is_float, &Term::dtype);
 }
 
-void add_conjuncts(Term condition, Terms& conjuncts) {
-  if (!condition.is(And)) return conjuncts.push_back(condition);
-  for (const Term operand : condition.operands()) add_conjuncts(operand, conjuncts);
-}
-
 bool shares_all_indices(Term guard, Term subscript) {
   return std::ranges::all_of(
       subterms(guard), [&](Term term) { return term.kind() != TermKind::Index || uses_index(subscript, term.id()); });
@@ -137,7 +132,7 @@ Verdict judge_subscript(Term subscript, int64_t extent, std::span<const Term> gu
   Terms conjuncts;
   for (const Term guard : guards) {
     collect_facts(guard, true, facts);
-    add_conjuncts(guard, conjuncts);
+    std::ranges::copy(conjuncts_of(guard), std::back_inserter(conjuncts));
   }
   const Range range = range_given(subscript, facts);
   if (range.within(extent)) return {.is_safe = true};
