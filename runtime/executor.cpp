@@ -72,6 +72,12 @@ void Executor::run_range(size_t first, size_t count) {
 
 void Executor::run() { run_range(0, instructions_.size()); }
 
+void Executor::run_releasing_constants() {
+  for (size_t i = 0; i < instructions_.size();) {
+    for (const size_t next = run_at(i); i < next; ++i) memory_.release_constants(instructions_[i]);
+  }
+}
+
 void Executor::run_with_marks() {
   backend_.reserve_marks(instructions_.size() + 1);
   backend_.mark(0);

@@ -18,6 +18,8 @@ class Executor {
   // Call this when a buffer has moved.
   void rebind();
   void run();
+  // For `prepare`. A weight that it has packed must not stay in memory twice, so it lets go of each that it reads.
+  void run_releasing_constants();
   // Also sets mark i before instruction i, and one more after the last. A Branch or a Loop gets its block's time.
   void run_with_marks();
 

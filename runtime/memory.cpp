@@ -1,5 +1,7 @@
 #include "runtime/memory.h"
 
+#include <algorithm>
+
 #include "runtime/support/error.h"
 #include "runtime/support/limits.h"
 
@@ -16,6 +18,11 @@ std::vector<bool> constants_used(const Program& program, const std::vector<Instr
   return used;
 }
 
+bool calls_host(const std::vector<Instruction>& list) {
+  return std::ranges::any_of(list,
+                             [](const Instruction& each) { return std::holds_alternative<HostCall>(each.action); });
+}
+
 }  // namespace
 
 ProgramMemory::ProgramMemory(const Program& program, Backend& backend)
@@ -28,6 +35,7 @@ ProgramMemory::ProgramMemory(const Program& program, Backend& backend)
     if (whole.storage != Storage::Constant && whole.storage != Storage::Variable) continue;
     const int32_t constant = whole.storage == Storage::Constant ? whole.index : program.variables[whole.index].initial;
     backend.upload(address_of(whole), program.constants[constant].bytes().span);
+    release_pages(program.constants[constant].bytes());
   }
   input_copies_ = buffers(Storage::Input);
 }
@@ -36,13 +44,16 @@ ProgramMemory::ProgramMemory(const Program& program, Backend& backend)
 std::vector<Slice> ProgramMemory::plan() {
   const std::vector<bool> in_prepare = constants_used(program_, program_.prepare);
   const std::vector<bool> in_step = constants_used(program_, program_.step);
+  // Weights lie at any address in an ONNX file.
+  const bool has_host_calls = calls_host(program_.prepare) || calls_host(program_.step);
   std::vector<Slice> needed;
   const auto add_all = [&](Storage storage, double& total) {
     for (int32_t index = 0; const auto bytes = buffer_bytes(program_, storage, index); ++index) {
       std::optional<DeviceBuffer> ready;
       if (storage == Storage::Input && backend_.reads_host_memory()) ready = DeviceBuffer();
       if (storage == Storage::Constant) {
-        ready = in_prepare[index] || in_step[index] ? borrow(program_.constants[index]) : DeviceBuffer();
+        ready =
+            in_prepare[index] || in_step[index] ? borrow(program_.constants[index], has_host_calls) : DeviceBuffer();
       }
       buffers(storage).push_back(ready.value_or(DeviceBuffer()));
       if (ready) continue;
@@ -60,9 +71,9 @@ std::vector<Slice> ProgramMemory::plan() {
   return needed;
 }
 
-std::optional<DeviceBuffer> ProgramMemory::borrow(const Tensor& tensor) const {
+std::optional<DeviceBuffer> ProgramMemory::borrow(const Tensor& tensor, bool must_be_aligned) const {
   const auto address = reinterpret_cast<DeviceAddress>(tensor.data());
-  if (!backend_.reads_host_memory() || address % size_of(tensor.dtype()) != 0) return std::nullopt;
+  if (!backend_.reads_host_memory() || (must_be_aligned && address % size_of(tensor.dtype()) != 0)) return std::nullopt;
   return DeviceBuffer{tensor.bytes().owner, address};
 }
 
@@ -91,6 +102,12 @@ bool ProgramMemory::set_input(int32_t index, const Tensor& tensor) {
     backend_.upload(buffer.address, tensor.bytes().span);
   }
   return buffer.address != old;
+}
+
+void ProgramMemory::release_constants(const Instruction& instruction) const {
+  for (const SliceUse& use : slices_of(instruction)) {
+    if (use.slice.storage == Storage::Constant) release_pages(program_.constants[use.slice.index].bytes());
+  }
 }
 
 void ProgramMemory::finish_preparing() {

@@ -21,6 +21,8 @@ class ProgramMemory {
   }
   // True if the input's address has changed.
   bool set_input(int32_t index, const Tensor& tensor);
+  // Takes the instruction's constants out of the process's memory, where a file has them. They can still be read.
+  void release_constants(const Instruction& instruction) const;
   // Frees the constants that only `prepare` reads.
   void finish_preparing();
 
@@ -28,7 +30,7 @@ class ProgramMemory {
   std::vector<DeviceBuffer>& buffers(Storage storage) { return buffers_[static_cast<size_t>(storage)]; }
   const std::vector<DeviceBuffer>& buffers(Storage storage) const { return buffers_[static_cast<size_t>(storage)]; }
   std::vector<Slice> plan();
-  std::optional<DeviceBuffer> borrow(const Tensor& tensor) const;
+  std::optional<DeviceBuffer> borrow(const Tensor& tensor, bool must_be_aligned = true) const;
   DeviceBuffer allocate(int64_t bytes);
   double total_bytes() const { return weight_bytes_ + port_bytes_ + temporary_bytes_; }
   [[noreturn]] void fail_to_fit() const;

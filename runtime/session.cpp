@@ -45,7 +45,7 @@ struct Session::State {
         status(program.checks.size()),
         inputs_set(program.inputs.size()) {
     clear_status();
-    Executor(program.prepare, *backend, memory).run();
+    Executor(program.prepare, *backend, memory).run_releasing_constants();
     finish();
     memory.finish_preparing();
   }

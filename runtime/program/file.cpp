@@ -230,7 +230,7 @@ Program parse_program(const Bytes& bytes) {
     fail_input("the program is {}: expected {} bytes, found {}",
                header.file_bytes > bytes.span.size() ? "truncated" : "damaged", header.file_bytes, bytes.span.size());
   }
-  if (checksum(bytes.text().substr(kHeaderBytes), header.version) != header.checksum) {
+  if (checksum_of_file(reader.take(reader.remaining()), header.version) != header.checksum) {
     fail_input("the program is damaged: its checksum doesn't match");
   }
   if (header.version < 1 || header.version > kProgramVersion) {

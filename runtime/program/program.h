@@ -15,7 +15,7 @@
 namespace heddle {
 
 // Every buffer starts at a multiple of this, as users' kernels may assume. The exception is Input and Constant on the
-// CPU, which are used where they lie and so are aligned only to their element size.
+// CPU, which are used where they lie. A host function finds them aligned to their elements, and a kernel not at all.
 inline constexpr int64_t kBufferAlignment = 256;
 
 enum class Storage : uint8_t {
