@@ -54,6 +54,8 @@ const Architecture* architecture_for(int capability) {
   return best;
 }
 
+int64_t usual_multiprocessors(std::string_view name) { return architecture_named(name).capability < 90 ? 108 : 132; }
+
 bool runs_on(std::string_view target, const Architecture& device) {
   if (!target.starts_with("sm_")) return false;
   int capability = 0;

@@ -32,6 +32,9 @@ const Architecture& architecture_named(std::string_view name);
 // target that runs on it. Null before 8.0.
 const Architecture* architecture_for(int capability);
 
+// How many multiprocessors to plan for: an A100's before sm_90, and from there on an H100's.
+int64_t usual_multiprocessors(std::string_view name);
+
 // Whether PTX with this `.target` runs on the device. Any sm_XY runs on later ones, sm_XYf on later ones of the same
 // X, and sm_XYa on sm_XY alone. The device's own suffix doesn't matter. False for a name of another form.
 bool runs_on(std::string_view target, const Architecture& device);

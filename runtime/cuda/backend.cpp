@@ -5,6 +5,7 @@
 #include <array>
 
 #include "runtime/cuda/gpus.h"
+#include "runtime/cuda/tensor_map.h"
 #include "runtime/emulator/emulator.h"
 #include "runtime/support/error.h"
 #include "runtime/support/parallel.h"
@@ -22,6 +23,8 @@ class Context {
   ~Context() { driver_.primary_ctx_release(gpu_); }
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
+
+  CUcontext handle() const { return handle_; }
 
   // Calls a driver function. The context is set each time, as the thread may have used another since.
   template <class Function, class... Arguments>
@@ -101,6 +104,11 @@ class CudaBackend final : public Backend {
               CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, static_cast<int>(shared_bytes));
       kernel.shared_bytes = shared_bytes;
     }
+  }
+
+  void encode(const TensorMap& map, DeviceAddress buffer, std::byte* to) override {
+    require(driver_.ctx_set_current(context_.handle()), "opening the GPU");
+    encode_tensor_map(driver_, map, buffer, to);
   }
 
   int64_t available_bytes() override {

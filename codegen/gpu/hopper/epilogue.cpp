@@ -1,0 +1,151 @@
+// A warp takes its sums a piece at a time, 16 rows by up to 64 columns, in one of two ways:
+//
+//     sums -> epilogue -> stmatrix -> box -> copy engine      for one 16-bit output, and no tensor read but a bias
+//     sums -> shared memory -> epilogue -> 16-byte stores     for anything
+#include "codegen/gpu/hopper/epilogue.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "runtime/cuda/architectures.h"
+
+namespace heddle::gpu {
+namespace {
+
+using namespace loop;
+using Axis = ContractionKernel::Axis;
+
+constexpr int64_t kPieceColumns = 64, kFragmentColumns = 16;
+// A warp fills one box while the copy engine reads the other.
+constexpr int64_t kBoxes = 2;
+// Swizzle::Pairs needs rows that span the banks.
+constexpr int64_t kBankWords = 32;
+// An epilogue with more arithmetic than this is not repeated for each piece.
+constexpr int64_t kShortEpilogue = 4;
+
+// In the layout of the sums, a read of a whole matrix would touch 8 rows with each instruction.
+bool reads_matrix(Term value) {
+  return std::ranges::any_of(subterms(value), [](Term term) {
+    return term.kind() == TermKind::Read && uses_index(term, Axis::kM) && uses_index(term, Axis::kN);
+  });
+}
+
+bool is_short(Term value) {
+  int64_t count = 0;
+  for (const Term term : subterms(value)) {
+    if (term.kind() != TermKind::Apply || !is_float(term.dtype())) continue;
+    count += is_float_only(term.op()) ? kShortEpilogue : 1;
+  }
+  return count < kShortEpilogue;
+}
+
+std::optional<BoxView> output_view(const Orientation& result, int64_t columns) {
+  const std::vector<Store>& stores = result.form->stores;
+  if (stores.size() != 1 || columns % kPieceColumns != 0 || result.columns % 2 != 0) return std::nullopt;
+  const Buffer& output = result.kernel->outputs[stores[0].output];
+  if (!is_half(output.dtype) || reads_matrix(stores[0].value)) return std::nullopt;
+  return find_view(output, stores[0].offset, {result.a(output.dtype).outer, kWarpRows},
+                   {result.b(output.dtype).outer, kPieceColumns});
+}
+
+Term warp_of(const Consumer& consumer) { return consumer.group * kGroupWarps + consumer.warp; }
+
+}  // namespace
+
+WarpEpilogue::WarpEpilogue(Frame& frame, const Orientation& result, int64_t warps, int64_t columns)
+    : frame_(frame), result_(result), width_(std::gcd(columns, kPieceColumns)) {
+  if (const std::optional<BoxView> view = output_view(result, columns)) {
+    boxes_.emplace(frame.builder, view->map.dtype, kWarpRows, width_, kBoxes * warps);
+    copier_.emplace(frame, frame.lowering.output(result.form->stores[0].output), *view, *boxes_);
+    return;
+  }
+  const bool is_flipped = result.is_transposed != Orientation(frame.kernel).is_transposed;
+  const int64_t size = kWarpRows * width_, row = is_flipped ? kBankWords : std::max(width_, kBankWords);
+  staging_ = {frame.builder.allocate(Space::Shared, DType::F32, warps * size, 128), size / row, row, Swizzle::Pairs};
+}
+
+bool WarpEpilogue::stores_boxes(const Orientation& result, int64_t columns) {
+  return output_view(result, columns).has_value();
+}
+
+void WarpEpilogue::prefetch() const {
+  if (copier_) copier_->prefetch();
+}
+
+void WarpEpilogue::store(const Consumer& consumer, const Sums& sums, const Corner& corner, Term count) const {
+  const int lanes = static_cast<int>(width_ / 2), pieces = sums.values().lanes() / lanes;
+  const auto store_piece = [&](Term piece, const Expr& values) {
+    const Corner first{corner.batch, corner.row, corner.column + piece * width_};
+    copier_ ? store_box(consumer, values, first, count * pieces + piece) : store_staged(consumer, values, first);
+  };
+  const auto piece_at = [&](int piece) { return slice(sums.values(), piece * lanes, lanes); };
+  if (copier_ && is_short(result_.form->stores[0].value)) {
+    for (int piece = 0; piece < pieces; ++piece) store_piece(piece, frame_.builder.let(piece_at(piece)));
+    return;
+  }
+  // A register's number can't be a variable.
+  frame_.lowering.loop(pieces, [&](Term piece) {
+    const Expr values = frame_.builder.variable(piece_at(0), "piece");
+    for (int other = 1; other < pieces; ++other) {
+      frame_.lowering.when(eq(piece, other), [&] { frame_.builder.assign(values, piece_at(other)); });
+    }
+    store_piece(piece, values);
+  });
+}
+
+void WarpEpilogue::store_box(const Consumer& consumer, const Expr& values, const Corner& corner, Term count) const {
+  Builder& builder = frame_.builder;
+  Lowering& lowering = frame_.lowering;
+  Exprs words;
+  for (int i = 0; i < values.lanes(); i += 2) {
+    const Term row = corner.row + consumer.row(i), column = corner.column + consumer.column(i);
+    Point point = result_.point(corner.batch, row, column + lowering.lane(2));
+    point.locals = {lowering.local(slice(values, i, 2))};
+    const Expr pair = lowering.value_as(boxes_->array.dtype, point(result_.form->stores[0].value),
+                                        lt(row, result_.rows) & lt(column, result_.columns));
+    words.push_back(builder.let(bitcast(broadcast(pair, 2), DType::U32)));
+  }
+
+  const Term box = frame_.opaque(warp_of(consumer) * kBoxes + floor_mod(count, kBoxes));
+  builder.when(call(Intrinsic::Elect), [&] { builder.run(Intrinsic::WaitBoxes, {i32(kBoxes - 1)}); });
+  builder.run(Intrinsic::SyncWarp);
+  // Each thread gives the address of one row of one 8 x 8.
+  const Term row = floor_mod(consumer.lane, kWarpRows), half = floor_div(consumer.lane, kWarpRows) * 8;
+  for (int64_t column = 0; column < width_; column += kFragmentColumns) {
+    const auto first = words.begin() + column / 4;
+    builder.run(Intrinsic::StoreMatrices,
+                {lowering.address(boxes_->array, boxes_->offset(row, column + half, box)), concat({first, first + 4})});
+  }
+  builder.run(Intrinsic::FenceAsyncProxy);
+  builder.run(Intrinsic::SyncWarp);
+  builder.when(call(Intrinsic::Elect), [&] {
+    copier_->store(result_.point(corner.batch, corner.row, corner.column), box);
+    builder.run(Intrinsic::CommitBoxes);
+  });
+}
+
+// Where the stores run along the sums' rows, the piece is transposed on its way in.
+void WarpEpilogue::store_staged(const Consumer& consumer, const Expr& values, const Corner& corner) const {
+  Lowering& lowering = frame_.lowering;
+  const Orientation stored(frame_.kernel);
+  const bool is_flipped = stored.is_transposed != result_.is_transposed;
+  const StagedSums staged{staging_, warp_of(consumer), is_flipped ? width_ : kWarpRows,
+                          is_flipped ? kWarpRows : width_};
+  const int run = is_flipped ? 1 : 2;
+  frame_.builder.run(Intrinsic::SyncWarp);
+  for (int i = 0; i < values.lanes(); i += run) {
+    const Term row = consumer.row(i), column = consumer.column(i) + lowering.lane(run);
+    lowering.write(staging_.array, is_flipped ? staged.offset(column, row) : staged.offset(row, column),
+                   slice(values, i, run));
+  }
+  frame_.builder.run(Intrinsic::SyncWarp);
+  run_epilogue(frame_, stored, staged, is_flipped ? Corner{corner.batch, corner.column, corner.row} : corner,
+               consumer.lane, kWarpSize);
+}
+
+void WarpEpilogue::finish() const {
+  if (!copier_) return;
+  frame_.builder.when(call(Intrinsic::Elect), [&] { frame_.builder.run(Intrinsic::WaitBoxes, {i32(0)}); });
+}
+
+}  // namespace heddle::gpu

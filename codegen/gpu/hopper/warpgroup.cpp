@@ -1,0 +1,81 @@
+#include "codegen/gpu/hopper/warpgroup.h"
+
+#include <bit>
+
+#include "codegen/gpu/access.h"
+#include "runtime/cuda/architectures.h"
+#include "runtime/support/error.h"
+
+namespace heddle::gpu {
+namespace {
+
+using namespace loop;
+
+constexpr int64_t kRegisterFile = 65536, kRegisterUnit = 8;
+
+Expr truth(bool value) { return constant(Scalar::from_bool(value)); }
+
+}  // namespace
+
+bool has_wgmma(const Target& target) { return target.name == "sm_90a"; }
+
+int64_t Team::threads() const { return groups * kGroupThreads + (moves_registers ? kGroupThreads : kWarpSize); }
+
+void Team::run(Frame& frame, Term thread, const std::function<void()>& prepare, const std::function<void()>& produce,
+               const std::function<void(const Consumer&)>& consume) const {
+  Builder& builder = frame.builder;
+  Lowering& lowering = frame.lowering;
+  const int64_t warps = groups * kGroupWarps;
+  const Expr own_warp = builder.let(call(Intrinsic::FirstLane, {lowering.offset(floor_div(thread, kWarpSize))}));
+  const Term warp = lowering.index(own_warp, threads() / kWarpSize);
+  const auto in_producer = [&](const std::function<void()>& body) {
+    lowering.when(eq(warp, warps), [&] { builder.when(call(Intrinsic::Elect), body); });
+  };
+  in_producer([&] {
+    prepare();
+    builder.run(Intrinsic::FenceAsyncProxy);
+  });
+  builder.run(Intrinsic::Barrier);
+
+  // A block has only the registers that it started with, the same number in each thread.
+  HEDDLE_ASSERT(!moves_registers || groups == 2 || groups == 3);
+  const int64_t at_start = kRegisterFile / threads() / kRegisterUnit * kRegisterUnit, kept = groups == 2 ? 40 : 32;
+  builder.when(
+      lowering.value(lt(warp, warps)),
+      [&] {
+        if (moves_registers) builder.run(Intrinsic::GrowRegisters, {i32(at_start + (at_start - kept) / groups)});
+        const Terms place = unflatten(lowering.index(own_warp, warps), {groups, kGroupWarps});
+        consume({place[0], place[1], frame.opaque(floor_mod(thread, kWarpSize))});
+      },
+      [&] {
+        if (moves_registers) builder.run(Intrinsic::ShrinkRegisters, {i32(kept)});
+        in_producer(produce);
+      });
+}
+
+// In units of 16 bytes, the low word has the address and the step from panel to panel, and the high word the step over
+// 8 rows. Its top bits give the swizzle: 1 for 128 bytes, 2 for 64 and 3 for 32.
+WgmmaOperand describe(Frame& frame, const PanelTile& tile, bool is_k_major, Term outer, Term k, Term stage) {
+  constexpr int64_t kAddressMask = 0x3fff;
+  const int64_t width = kChunkBytes / size_of(tile.array.dtype), row_chunks = tile.panel / width;
+  const Expr base = call(Intrinsic::SharedAddress, {address(tile.array, i32(0))});
+  const Expr first = apply(ScalarOp::And, {apply(ScalarOp::Shr, {cast(base, DType::I32), i32(4)}), i32(kAddressMask)});
+  const Term start = is_k_major ? tile.start(outer, k, stage) : tile.start(k, outer, stage);
+  const int64_t panel_step = is_k_major ? 1 : tile.rows * row_chunks;
+  const Expr low = first + frame.lowering.offset(floor_div(start, width) + (panel_step << 16));
+  const int64_t swizzle = 4 - std::countr_zero(static_cast<uint64_t>(row_chunks));
+  return {frame.builder.let(bitcast(concat({low, i32(swizzle << 30 | 8 * row_chunks)}), DType::U64), "descriptor"),
+          !is_k_major};
+}
+
+Sums::Sums(Builder& builder, int64_t columns)
+    : builder_(builder), values_(builder.variable(constant(0, {DType::F32, static_cast<int>(columns / 2)}), "sums")) {}
+
+void Sums::multiply(DType dtype, const WgmmaOperand& a, const WgmmaOperand& b, bool adds) const {
+  builder_.assign(values_, call(Intrinsic::Wgmma, {values_, a.value, b.value, truth(adds), i32(static_cast<int>(dtype)),
+                                                   truth(a.is_transposed), truth(b.is_transposed)}));
+}
+
+void Sums::settle() const { builder_.assign(values_, call(Intrinsic::Pin, {values_})); }
+
+}  // namespace heddle::gpu
