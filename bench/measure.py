@@ -3,7 +3,6 @@
 import os
 import shlex
 import subprocess
-import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +26,7 @@ def run(*command: str | Path) -> Run:
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode != 0:
-        sys.exit(f"{shlex.join(map(str, command))} exited with {process.returncode}")
+        raise RuntimeError(f"{shlex.join(map(str, command))} exited with {process.returncode}")
     return Run(output, time.perf_counter() - start, usage.ru_maxrss / 1024)
 
 
@@ -40,6 +39,6 @@ def show(what: str, value: float, unit: str, most: float | None = None, least: f
     print(f"{what:56}{value:10.2f} {unit:3} {goal}".rstrip(), flush=True)
 
 
-def show_machine() -> None:
-    cpu = next(line for line in run(HEDDLE, "devices").output.splitlines() if line.startswith("cpu"))
-    print(f"{cpu.removeprefix('cpu').strip()}; load {os.getloadavg()[0]:.1f}")
+def show_machine(device: str = "cpu") -> None:
+    listing = next(line for line in run(HEDDLE, "devices").output.splitlines() if line.startswith(device))
+    print(f"{listing.split(maxsplit=1)[1]}; load {os.getloadavg()[0]:.1f}")

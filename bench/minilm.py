@@ -39,7 +39,7 @@ def peer(model: str, inputs: str) -> None:
 
 
 def write_inputs(tokens: int) -> str:
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json", revision=REVISION)).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json", revision=REVISION))
     ids = np.array([tokenizer.encode(TEXT).ids[:tokens]], np.int64)
     assert ids.shape == (1, tokens)
     np.savez(f"{tokens}.npz", input_ids=ids, attention_mask=np.ones_like(ids), token_type_ids=np.zeros_like(ids))

@@ -51,6 +51,10 @@ endif()
 add_executable(classify ${PROJECT_SOURCE_DIR}/examples/c-api/classify.c)
 target_link_libraries(classify PRIVATE heddle_c_api)
 
+add_executable(limits ${PROJECT_SOURCE_DIR}/bench/racing/limits.cpp)
+target_compile_options(limits PRIVATE -O2)
+target_link_libraries(limits PRIVATE Threads::Threads)
+
 add_library(stand_in_driver MODULE stand_in_driver.cpp)
 target_link_libraries(stand_in_driver PRIVATE heddle_runtime)
 set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY stand-in)

@@ -5,8 +5,10 @@ foreach(name commands compile examples formats golden onnx shell tutorial)
   set_tests_properties(cli_${name} PROPERTIES ENVIRONMENT CUDA_HOME=${HEDDLE_CUDA_ROOT})
 endforeach()
 
-heddle_python_test(minilm minilm_test.py $<TARGET_FILE:heddle>)
-set_tests_properties(minilm PROPERTIES ENVIRONMENT CUDA_HOME=${HEDDLE_CUDA_ROOT} LABELS models)
+foreach(name minilm models)
+  heddle_python_test(${name} ${name}_test.py $<TARGET_FILE:heddle>)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT CUDA_HOME=${HEDDLE_CUDA_ROOT} LABELS models)
+endforeach()
 
 set(cases testdata/cases testdata/traps examples/transformer examples/make)
 foreach(device ref cpu emu:sm_80 emu cuda)

@@ -13,7 +13,7 @@ SENTENCES = ["A loom weaves thread into cloth, one row at a time.", "It rained a
 
 
 def padded_batch():
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json", revision=REVISION)).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json", revision=REVISION))
     encodings = [tokenizer.encode(sentence) for sentence in SENTENCES]
     rows = [encoding.ids[: sum(encoding.attention_mask)] for encoding in encodings]
     ids = np.array([row + [0] * (max(map(len, rows)) - len(row)) for row in rows], np.int64)

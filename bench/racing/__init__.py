@@ -1,0 +1,1 @@
+"""Heddle against its peers. bench/race.py is the command."""

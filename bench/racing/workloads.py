@@ -1,0 +1,193 @@
+"""What is raced. `list SUITE` prints the names, and `export SUITE NAME FOLDER` writes what Heddle and the peers read."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import models
+import torch
+from models import Model
+from safetensors.torch import save_file
+from torch import nn
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+
+@dataclass
+class Workload:
+    kind: str  # "memory", "product", "attention" or "model": each has its own goal.
+    make: Callable[[], Model]
+
+
+class Function(nn.Module):
+    def __init__(self, function: Callable[..., torch.Tensor], *weights: torch.Tensor) -> None:
+        super().__init__()
+        self.function, self.weights = function, nn.ParameterList(weights)
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return self.function(*inputs, *self.weights)
+
+
+def random_inputs(*shapes: tuple[int, ...]) -> dict[str, torch.Tensor]:
+    return {f"x{position}": torch.randn(shape) for position, shape in enumerate(shapes)}
+
+
+def swiglu(*shape: int) -> Model:
+    return Model(Function(lambda gate, up: functional.silu(gate) * up), random_inputs(shape, shape))
+
+
+def add_rms_norm(*shape: int) -> Model:
+    module = Function(lambda x, y, gain: functional.rms_norm(x + y, gain.shape, gain, 1e-6), torch.randn(shape[-1]))
+    return Model(module, random_inputs(shape, shape))
+
+
+def layer_norm(*shape: int) -> Model:
+    weights = torch.randn(shape[-1]), torch.randn(shape[-1])
+    module = Function(lambda x, gain, bias: functional.layer_norm(x, gain.shape, gain, bias), *weights)
+    return Model(module, random_inputs(shape))
+
+
+def softmax(*shape: int) -> Model:
+    return Model(nn.Softmax(-1), random_inputs(shape))
+
+
+def masked_softmax(heads: int, tokens: int) -> Model:
+    module = Function(lambda x, mask: torch.softmax(x.masked_fill(mask, float("-inf")), -1))
+    return Model(module, random_inputs((heads, tokens, tokens)) | {"mask": torch.rand(tokens, tokens) < 0.25})
+
+
+def column_sum(*shape: int) -> Model:
+    return Model(Function(lambda x: x.sum(0)), random_inputs(shape))
+
+
+def transpose(*shape: int) -> Model:
+    return Model(Function(lambda x: x.t().contiguous()), random_inputs(shape))
+
+
+def dense(m: int, k: int, n: int) -> Model:
+    return Model(nn.Sequential(nn.Linear(k, n), nn.GELU()), random_inputs((m, k)))
+
+
+def matmul(m: int, k: int, n: int) -> Model:
+    return Model(Function(torch.matmul), random_inputs((m, k), (k, n)))
+
+
+def mlp() -> Model:
+    layers = nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 256), nn.ReLU(), nn.Linear(256, 10)
+    return Model(nn.Sequential(*layers), random_inputs((1, 784)))
+
+
+def causal_attention(*shape: int) -> Model:
+    module = Function(partial(functional.scaled_dot_product_attention, is_causal=True))
+    return Model(module, random_inputs(shape, shape, shape))
+
+
+def random_bert(batch: int, tokens: int, **sizes: Any) -> Model:
+    from transformers import BertConfig, BertModel
+
+    return models.text(BertModel(BertConfig(**sizes)), batch, tokens)
+
+
+def random_resnet(batch: int, size: int) -> Model:
+    from torchvision.models import resnet50
+
+    return Model(resnet50().eval(), random_inputs((batch, 3, size, size)))
+
+
+def llama_layer(tokens: int, heads: int) -> Model:
+    """With 32 heads, the sizes of Llama 3 8B."""
+    from transformers import LlamaConfig, LlamaModel
+
+    sizes: dict[str, Any] = {"hidden_size": 128 * heads, "intermediate_size": 448 * heads, "vocab_size": 1}
+    config = LlamaConfig(num_hidden_layers=1, num_attention_heads=heads, num_key_value_heads=heads // 4, **sizes)
+    config._attn_implementation = "sdpa"
+    return models.wrapped(LlamaModel(config), {"inputs_embeds": torch.randn(1, tokens, 128 * heads)}, use_cache=False)
+
+
+def of(kind: str, make: Callable[..., Model], *sizes: int, **settings: int) -> Workload:
+    return Workload(kind, partial(make, *sizes, **settings))
+
+
+# The GPU's workloads are in bf16 and download nothing. Those of "emu" are the same at sizes that can be emulated.
+SUITES = {
+    "cpu": {
+        "swiglu": of("memory", swiglu, 1024, 4096),
+        "add-rms-norm": of("memory", add_rms_norm, 1024, 4096),
+        "layer-norm": of("memory", layer_norm, 4096, 1024),
+        "masked-softmax": of("memory", masked_softmax, 16, 512),
+        "column-sum": of("memory", column_sum, 4096, 1024),
+        "transpose": of("memory", transpose, 2048, 2048),
+        "dense-1024": of("product", dense, 1024, 1024, 1024),
+        "dense-128x768x3072": of("product", dense, 128, 768, 3072),
+        "dense-1x4096x4096": of("product", dense, 1, 4096, 4096),
+        "mlp": of("product", mlp),
+        "minilm-1x128": of("model", models.minilm, 1, 128),
+        "minilm-8x128": of("model", models.minilm, 8, 128),
+        "bert": of("model", models.bert),
+        "gpt2": of("model", models.gpt2),
+        "vit": of("model", models.vit),
+        "resnet50": of("model", models.resnet, 50),
+        "mobilenet": of("model", models.mobilenet),
+    },
+    "cuda": {
+        "softmax": of("memory", softmax, 32768, 4096),
+        "add-rms-norm": of("memory", add_rms_norm, 32768, 4096),
+        "swiglu": of("memory", swiglu, 8192, 14336),
+        "matmul-4096": of("product", matmul, 4096, 4096, 4096),
+        "matmul-8192": of("product", matmul, 8192, 8192, 8192),
+        "matmul-16x4096x14336": of("product", matmul, 16, 4096, 14336),
+        "attention": of("attention", causal_attention, 4, 32, 4096, 128),
+        "bert-1x128": of("model", random_bert, 1, 128),
+        "bert-32x128": of("model", random_bert, 32, 128),
+        "resnet50": of("model", random_resnet, 32, 224),
+        "llama-layer": of("model", llama_layer, 2048, 32),
+    },
+    "emu": {
+        "softmax": of("memory", softmax, 40, 72),
+        "add-rms-norm": of("memory", add_rms_norm, 40, 72),
+        "swiglu": of("memory", swiglu, 40, 72),
+        "matmul": of("product", matmul, 136, 64, 72),
+        "attention": of("attention", causal_attention, 1, 2, 130, 128),
+        "bert": of("model", random_bert, 2, 16, num_hidden_layers=1, vocab_size=100),
+        "resnet50": of("model", random_resnet, 1, 32),
+        "llama-layer": of("model", llama_layer, 16, 4),
+    },
+}
+
+
+def build(suite: str, name: str) -> Model:
+    model = models.seeded(SUITES[suite][name].make)
+    dtype = torch.float32 if suite == "cpu" else torch.bfloat16
+    inputs = {key: value.to(dtype) if value.is_floating_point() else value for key, value in model.inputs.items()}
+    return Model(model.module.to(dtype).eval(), inputs)
+
+
+def export(suite: str, name: str, folder: Path) -> None:
+    model = build(suite, name)
+    save_file(model.inputs, folder / "inputs.safetensors")
+    # Opset 23 has bf16 convolutions and Attention. ONNX Runtime's own fusions know the exporter's default.
+    model.export(folder / "model.onnx", "dynamo", opset=None if suite == "cpu" else 23)
+
+    shapes_only = torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True)
+    with shapes_only, FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        result = model.module(*model.inputs.values())
+    tables = {module.weight for module in model.module.modules() if isinstance(module, nn.Embedding)}
+    weights = [weight for weight in model.module.parameters() if weight not in tables]
+    facts = {
+        "kind": SUITES[suite][name].kind,
+        "flops": counter.get_total_flops(),
+        "bytes": sum(tensor.numel() * tensor.itemsize for tensor in [*model.inputs.values(), *weights, result]),
+    }
+    (folder / "facts.json").write_text(json.dumps(facts))
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "list":
+        print(*SUITES[sys.argv[2]])
+    else:
+        export(sys.argv[2], sys.argv[3], Path(sys.argv[4]))
