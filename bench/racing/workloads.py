@@ -17,6 +17,9 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+# It has bf16 convolutions and Attention. The CPU's race keeps the exporter's default, which ONNX Runtime's fusions know.
+GPU_OPSET = 23
+
 
 @dataclass
 class Workload:
@@ -170,8 +173,7 @@ def build(suite: str, name: str) -> Model:
 def export(suite: str, name: str, folder: Path) -> None:
     model = build(suite, name)
     save_file(model.inputs, folder / "inputs.safetensors")
-    # Opset 23 has bf16 convolutions and Attention. ONNX Runtime's own fusions know the exporter's default.
-    model.export(folder / "model.onnx", "dynamo", opset=None if suite == "cpu" else 23)
+    model.export(folder / "model.onnx", "dynamo", opset=None if suite == "cpu" else GPU_OPSET)
 
     shapes_only = torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True)
     with shapes_only, FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
