@@ -166,25 +166,23 @@ void mem_get_info(size_t* available, size_t* total) {
 
 void memcpy_htod_async(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
   const GlobalMemory& memory = working_gpu(stream).memory;
-  if (bytes > 0) std::memcpy(memory.bytes(to, bytes, "write"), from, bytes);
+  if (bytes > 0) std::memcpy(memory.write(to, bytes), from, bytes);
 }
 void memcpy_dtoh_async(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
   const GlobalMemory& memory = working_gpu(stream).memory;
-  if (bytes > 0) std::memcpy(to, memory.bytes(from, bytes, "read"), bytes);
+  if (bytes > 0) std::memcpy(to, memory.read(from, bytes), bytes);
 }
 void memcpy_dtod_async(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
   const GlobalMemory& memory = working_gpu(stream).memory;
   if (bytes == 0) return;
-  const std::byte* source = memory.bytes(from, bytes, "read");
-  std::byte* destination = memory.bytes(to, bytes, "write");
   if (to != from && (to - from < bytes || from - to < bytes)) {
     fail(CUDA_ERROR_INVALID_VALUE, "the source and destination of a copy overlap");
   }
-  std::memmove(destination, source, bytes);
+  memory.copy(to, memory, from, bytes);
 }
 void memset_d8_async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
   const GlobalMemory& memory = working_gpu(stream).memory;
-  if (bytes > 0) std::memset(memory.bytes(to, bytes, "write"), value, bytes);
+  if (bytes > 0) std::memset(memory.write(to, bytes), value, bytes);
 }
 void memcpy_htod(CUdeviceptr to, const void* from, size_t bytes) { memcpy_htod_async(to, from, bytes, nullptr); }
 void memcpy_dtoh(void* to, CUdeviceptr from, size_t bytes) { memcpy_dtoh_async(to, from, bytes, nullptr); }

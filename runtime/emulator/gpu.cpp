@@ -14,7 +14,8 @@ namespace {
 // Less work than this, in ops, is not worth handing to another thread.
 constexpr int64_t kOpsPerTask = 2048;
 
-int64_t volume(const Dim3& dim) { return int64_t{dim[0]} * dim[1] * dim[2]; }
+// More must be asked for, and not every GPU has it.
+constexpr int64_t kMaxClusterBlocks = 8;
 
 template <class Extent>
 Dim3 to_dim3(const Extent& extent) {
@@ -48,6 +49,19 @@ void check_limits(const Function& function, const LaunchRequest& request) {
                                  "cuFuncSetAttribute",
                                  function.max_dynamic_shared_bytes, request.dynamic_shared_bytes));
   }
+}
+
+Dim3 cluster_size(const Function& function, const Dim3& grid) {
+  const ptx::Entry& entry = function.entry;
+  if (!entry.cluster && entry.needs_cluster) refuse(function, "it needs a cluster, and has no .reqnctapercluster");
+  const Dim3 size = entry.cluster ? to_dim3(*entry.cluster) : Dim3{1, 1, 1};
+  if (volume(size) < 1 || volume(size) > kMaxClusterBlocks) {
+    refuse(function, fmt::format("a cluster may have from 1 to {} blocks, found {}", kMaxClusterBlocks, volume(size)));
+  }
+  if (!std::ranges::equal(grid, size, [](uint32_t blocks, uint32_t each) { return blocks % each == 0; })) {
+    refuse(function, fmt::format("the grid {} is not a multiple of the cluster {}", to_string(grid), to_string(size)));
+  }
+  return size;
 }
 
 // The buffer that cuLaunchKernel's `extra` describes.
@@ -85,7 +99,7 @@ Gpu::Gpu(const EmulatorOptions& options)
       multiprocessors(options.multiprocessors),
       memory(host_memory_bytes() / 2),
       pool_(options.threads),
-      blocks_(pool_.size()) {
+      clusters_(pool_.size()) {
   if (multiprocessors < 1) fail_input("the emulator needs at least 1 multiprocessor, found {}", multiprocessors);
 }
 
@@ -124,21 +138,24 @@ void Gpu::unload(const void* module) {
 void Gpu::launch(const Function& function, const LaunchRequest& request) {
   check_limits(function, request);
   std::vector<std::byte> parameters = gather_parameters(function, request);
+  const Dim3 cluster = cluster_size(function, request.grid);
   Layout shared = function.kernel.shared;
   if (function.kernel.has_dynamic_shared) shared.resize_last(request.dynamic_shared_bytes);
   try {
-    run_blocks({.kernel = function.kernel,
-                .name = function.entry.name,
-                .source = *function.module.syntax().source,
-                .size = request.grid,
-                .block_size = request.block,
-                .shared = shared,
-                .dynamic_shared_bytes = request.dynamic_shared_bytes,
-                .parameters = parameters.data(),
-                .constants = function.module.constants(),
-                .constant_data = function.module.constant_data(),
-                .global = memory,
-                .multiprocessors = multiprocessors});
+    run_clusters({.kernel = function.kernel,
+                  .name = function.entry.name,
+                  .source = *function.module.syntax().source,
+                  .size = request.grid,
+                  .cluster_size = cluster,
+                  .block_size = request.block,
+                  .shared = shared,
+                  .dynamic_shared_bytes = request.dynamic_shared_bytes,
+                  .parameters = parameters.data(),
+                  .constants = function.module.constants(),
+                  .constant_data = function.module.constant_data(),
+                  .global = memory,
+                  .first_claimant = memory.begin_launch(parameters, volume(request.grid)),
+                  .multiprocessors = multiprocessors});
   } catch (const Fault& fault) {
     kernel_fault_ = fault;
     throw;
@@ -146,18 +163,18 @@ void Gpu::launch(const Function& function, const LaunchRequest& request) {
 }
 
 // Blocks that interact run in order on one thread, which makes their atomics atomic and their sums repeatable.
-void Gpu::run_blocks(const Grid& grid) {
-  const int64_t count = volume(grid.size);
+void Gpu::run_clusters(const Grid& grid) {
+  const int64_t count = volume(grid.clusters());
   const int64_t block_ops = std::ssize(grid.kernel.ops) * ceil_div(volume(grid.block_size), kWarpSize);
   const int64_t grain = grid.kernel.blocks_interact ? count : ceil_div(kOpsPerTask, block_ops);
   pool_.run(count, grain, [&](int64_t begin, int64_t end, int thread) {
-    for (int64_t index = begin; index < end; ++index) blocks_[thread].run(grid, index);
+    for (int64_t index = begin; index < end; ++index) clusters_[thread].run(grid, index);
   });
 }
 
 MemoryCounts Gpu::take_counts() {
   MemoryCounts total;
-  for (Block& block : blocks_) total += std::exchange(block.counts, {});
+  for (Cluster& cluster : clusters_) total += std::exchange(cluster.counts, {});
   return total;
 }
 

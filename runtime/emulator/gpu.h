@@ -6,7 +6,7 @@
 
 #include "runtime/emulator/emulator.h"
 #include "runtime/emulator/fault.h"
-#include "runtime/emulator/machine/block.h"
+#include "runtime/emulator/machine/cluster.h"
 #include "runtime/emulator/module.h"
 #include "runtime/support/parallel.h"
 
@@ -73,13 +73,13 @@ class Gpu {
   Handles<Event> events;
 
  private:
-  void run_blocks(const Grid& grid);
+  void run_clusters(const Grid& grid);
 
   int references_ = 0;
   std::optional<Fault> kernel_fault_;
   std::map<const void*, Function*> functions_;
   ThreadPool pool_;
-  std::vector<Block> blocks_;  // One for each thread of the pool.
+  std::vector<Cluster> clusters_;  // One for each thread of the pool.
 };
 
 }  // namespace heddle::emulator

@@ -67,7 +67,7 @@ void Module::place(const ptx::Variable& variable) {
 // Unlike allocations, variables start as zero.
 void Module::initialise(const ptx::Variable& variable) {
   const uint64_t address = address_of(variable);
-  std::byte* data = variable.space == Space::Global ? globals_.memory.bytes(address, variable.bytes(), "write")
+  std::byte* data = variable.space == Space::Global ? globals_.memory.write(address, variable.bytes())
                                                     : constant_data() + constants_.find(address)->position;
   std::memset(data, 0, variable.bytes());
   const size_t size = variable.type->bits / 8;

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "runtime/emulator/machine/global_memory.h"
 #include "runtime/emulator/machine/kernel.h"
 
 namespace heddle::emulator {

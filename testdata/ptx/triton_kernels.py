@@ -32,11 +32,11 @@ def softmax(x, y, n):
     tl.store(y + tl.program_id(0) * n + at, powers / tl.sum(powers), at < n)
 
 
-def write(name, kernel, capability, types, aligned, constants):
+def write(name, kernel, capability, types, aligned, constants, **options):
     signature = dict(zip(kernel.arg_names, types + ["constexpr"] * len(constants)))
     hints = {(index,): [["tt.divisibility", 16]] for index in aligned}
     source = ASTSource(kernel, signature, constants, hints)
-    options = {"num_warps": 4, "num_stages": 3}
+    options = {"num_warps": 4, "num_stages": 3} | options
     compiled = triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
     # The folder is named in .file and, byte by byte, in .debug_info.
     folder = Path(__file__).resolve().parent
@@ -52,8 +52,9 @@ def write_matmul(name, capability, operand, result, transposed):
     write(f"matmul_{name}", matmul, capability, types, [0, 1, 2, 4, 5], {"B_TRANSPOSED": transposed})
 
 
-write_matmul("f16", 80, "fp16", "fp32", False)
-write_matmul("bf16", 80, "bf16", "fp32", True)
-write_matmul("tf32", 80, "fp32", "fp32", False)
-write_matmul("sm90", 90, "fp16", "fp16", False)
-write("softmax", softmax, 80, ["*fp32", "*fp32", "i32"], [0, 1], {})
+if __name__ == "__main__":
+    write_matmul("f16", 80, "fp16", "fp32", False)
+    write_matmul("bf16", 80, "bf16", "fp32", True)
+    write_matmul("tf32", 80, "fp32", "fp32", False)
+    write_matmul("sm90", 90, "fp16", "fp16", False)
+    write("softmax", softmax, 80, ["*fp32", "*fp32", "i32"], [0, 1], {})

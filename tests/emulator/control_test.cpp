@@ -91,7 +91,8 @@ TEST_CASE("bar.red tallies a block") {
 
 TEST_CASE("a thread that spins lets the others run") {
   SUBCASE("on another warp") {
-    CHECK(run_body(R"(.shared .u32 flag; setp.ge.u32 %p0, %t, 32; @%p0 st.volatile.shared.u32 [flag], 1;
+    CHECK(run_body(R"(.shared .u32 flag; st.shared.u32 [flag], 0; bar.sync 0;
+                      setp.ge.u32 %p0, %t, 32; @%p0 st.volatile.shared.u32 [flag], 1;
                       spin: ld.volatile.shared.u32 %r0, [flag]; setp.ne.u32 %p1, %r0, 1; @%p1 bra spin;)",
                    threads(64)) == std::vector<uint32_t>(64, 1));
   }

@@ -13,20 +13,6 @@
 namespace heddle::testing {
 namespace {
 
-// Small integers, whose products and sums are exact in every format.
-std::vector<float> random_integers(size_t count, unsigned seed) {
-  std::mt19937 random(seed);
-  std::vector<float> values(count);
-  for (float& value : values) value = static_cast<float>(random() % 9) - 4;
-  return values;
-}
-
-std::vector<uint16_t> narrowed(const std::vector<float>& values, uint16_t (*narrow)(double)) {
-  std::vector<uint16_t> bits(values.size());
-  std::ranges::transform(values, bits.begin(), narrow);
-  return bits;
-}
-
 // No size is a multiple of the tile, and K is long enough to go round the pipeline's stages.
 struct Matmul {
   static constexpr int kM = 45, kN = 48, kK = 176;

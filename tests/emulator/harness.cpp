@@ -1,5 +1,9 @@
 #include "tests/emulator/harness.h"
 
+#include <algorithm>
+#include <bit>
+#include <random>
+
 #include "runtime/support/error.h"
 #include "runtime/support/files.h"
 #include "tests/support/paths.h"
@@ -22,14 +26,27 @@ CUfunction TestGpu::load(const std::string& ptx, const std::string& entry) {
   return function;
 }
 
-void TestGpu::launch(CUfunction function, const Shape& shape, std::vector<uint64_t> arguments) {
+void TestGpu::launch(CUfunction function, const Shape& shape, std::vector<Parameter> arguments) {
   std::vector<void*> pointers;
-  for (uint64_t& argument : arguments) pointers.push_back(&argument);
+  for (Parameter& argument : arguments) pointers.push_back(&argument.bytes);
   const auto& [grid, block, shared_bytes] = shape;
   check(driver,
         driver.launch_kernel(function, grid[0], grid[1], grid[2], block[0], block[1], block[2], shared_bytes, nullptr,
                              pointers.data(), nullptr),
         "launch");
+}
+
+CUtensorMap TestGpu::encode(CUdeviceptr address, MapShape shape) {
+  for (size_t axis = shape.strides.size(); axis < shape.extents.size(); ++axis) {
+    shape.strides.push_back((axis == 0 ? shape.element_bytes : shape.strides.back()) * shape.extents[axis]);
+  }
+  CUtensorMap map;
+  check(driver,
+        driver.tensor_map_encode_tiled(&map, shape.type, shape.extents.size(), std::bit_cast<void*>(address),
+                                       shape.extents.data(), shape.strides.data(), shape.box.data(), shape.steps.data(),
+                                       shape.interleave, shape.swizzle, CU_TENSOR_MAP_L2_PROMOTION_NONE, shape.fill),
+        "encode");
+  return map;
 }
 
 CUdeviceptr TestGpu::allocate(size_t bytes) {
@@ -70,6 +87,25 @@ std::string error_of(const std::function<void()>& action) {
 
 std::string fault_of(const std::string& body, const Shape& shape, const std::string& declarations) {
   return error_of([&] { run_body(body, shape, declarations); });
+}
+
+std::string fault(const std::string& result, const std::string& instruction, int thread, const std::string& reason,
+                  int block) {
+  return fmt::format("launch failed: CUDA_ERROR_{}: kernel 'k', line 2 ({}), block ({}, 0, 0), thread ({}, 0, 0): {}",
+                     result, instruction, block, thread, reason);
+}
+
+std::vector<float> random_integers(size_t count, unsigned seed) {
+  std::mt19937 random(seed);
+  std::vector<float> values(count);
+  for (float& value : values) value = static_cast<float>(random() % 9) - 4;
+  return values;
+}
+
+std::vector<uint16_t> narrowed(const std::vector<float>& values, uint16_t (*narrow)(double)) {
+  std::vector<uint16_t> bits(values.size());
+  std::ranges::transform(values, bits.begin(), narrow);
+  return bits;
 }
 
 std::string read_ptx(const std::string& name) {

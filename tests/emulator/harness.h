@@ -19,6 +19,27 @@ struct Shape {
 
 inline Shape threads(unsigned count, unsigned blocks = 1) { return {.grid = {blocks, 1, 1}, .block = {count, 1, 1}}; }
 
+// A kernel's argument: a number, which is passed from the low bytes of a word, or a tensor map.
+struct Parameter {
+  Parameter(uint64_t number) : bytes{{number}} {}
+  Parameter(const CUtensorMap& map) : bytes(map) {}
+
+  CUtensorMap bytes;
+};
+
+// The arguments of cuTensorMapEncodeTiled, innermost axis first. With no strides the tensor is dense.
+struct MapShape {
+  CUtensorMapDataType type = CU_TENSOR_MAP_DATA_TYPE_UINT32;
+  unsigned element_bytes = 4;
+  std::vector<cuuint64_t> extents;
+  std::vector<cuuint32_t> box;
+  CUtensorMapSwizzle swizzle = CU_TENSOR_MAP_SWIZZLE_NONE;
+  std::vector<cuuint64_t> strides;
+  std::vector<cuuint32_t> steps = std::vector<cuuint32_t>(extents.size(), 1);
+  CUtensorMapInterleave interleave = CU_TENSOR_MAP_INTERLEAVE_NONE;
+  CUtensorMapFloatOOBfill fill = CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
+};
+
 // Each call throws the RunError that `check` makes.
 class TestGpu {
  public:
@@ -26,8 +47,8 @@ class TestGpu {
   ~TestGpu();
 
   CUfunction load(const std::string& ptx, const std::string& entry = "k");
-  // Each argument is passed from the low bytes of a word.
-  void launch(CUfunction function, const Shape& shape, std::vector<uint64_t> arguments);
+  void launch(CUfunction function, const Shape& shape, std::vector<Parameter> arguments);
+  CUtensorMap encode(CUdeviceptr address, MapShape shape);
 
   CUdeviceptr allocate(size_t bytes);
   template <class T>
@@ -60,6 +81,14 @@ std::vector<uint32_t> tabulate(unsigned count, const std::function<uint32_t(uint
 // The message of the Error that the action throws, or "no error".
 std::string error_of(const std::function<void()>& action);
 std::string fault_of(const std::string& body, const Shape& shape = {}, const std::string& declarations = "");
+
+// The message for a fault at an instruction on line 2. `result` is what follows CUDA_ERROR_.
+std::string fault(const std::string& result, const std::string& instruction, int thread, const std::string& reason,
+                  int block = 0);
+
+// Small integers, whose products and sums are exact in every format.
+std::vector<float> random_integers(size_t count, unsigned seed);
+std::vector<uint16_t> narrowed(const std::vector<float>& values, uint16_t (*narrow)(double));
 
 // The text of testdata/ptx/NAME.
 std::string read_ptx(const std::string& name);

@@ -8,21 +8,13 @@ namespace {
 
 constexpr uint32_t kPoison = 0xFFFFFFFF;
 
-// The message for a fault in the first block, at an instruction on line 2.
-std::string fault(const std::string& result, const std::string& instruction, int thread, const std::string& reason) {
-  return "launch failed: CUDA_ERROR_" + result + ": kernel 'k', line 2 (" + instruction +
-         "), block (0, 0, 0), thread (" + std::to_string(thread) + ", 0, 0): " + reason;
-}
-
 // %r8 is the address of the thread's own word of the shared array s.
 const std::string kOwnWord = ".shared .align 16 .u32 s[64]; mov.u32 %r8, s; mad.lo.u32 %r8, %t, 4, %r8;";
 
-TEST_CASE("nothing starts as zero but module variables") {
+TEST_CASE("registers and local memory start as all ones, and module variables as zero") {
   const std::vector<uint32_t> poison(32, kPoison);
   CHECK(run_body("") == poison);
-  CHECK(run_body("ld.global.u32 %r0, [%mine];") == poison);
   CHECK(run_body(".local .u32 v; ld.local.u32 %r0, [v];") == poison);
-  CHECK(run_body(".shared .u32 v; ld.shared.u32 %r0, [v]; st.shared.u32 [v], 1;", threads(32, 2)) == poison);
   CHECK(run_body("ld.global.u32 %r0, [v+4];", {}, ".global .u32 v[2] = {7};") == std::vector<uint32_t>(32, 0));
 }
 
@@ -48,7 +40,8 @@ TEST_CASE("an access is checked against its own allocation or variable") {
   stray("", "ld.global.u32 %r0, [0]", 0, "read of 4 bytes at global address 0x0, where nothing is allocated");
   stray(".shared .u32 a[3], b[9]; st.shared.u32 [a], 0; st.shared.u32 [b], 0;", "ld.shared.u64 %d0, [a+8]", 0,
         "read of 8 bytes at offset 8 of shared 'a' (12 bytes)" + beyond);
-  stray("mov.u32 %r1, dynamic; mad.lo.u32 %r1, %t, 4, %r1;", "red.shared.add.u32 [%r1], 1", 25,
+  stray("mov.u32 %r1, dynamic; mad.lo.u32 %r1, %t, 4, %r1; setp.lt.u32 %p0, %t, 25; @%p0 st.shared.u32 [%r1], 0;",
+        "red.shared.add.u32 [%r1], 1", 25,
         "atomic update of 4 bytes at offset 100 of shared 'dynamic' (100 bytes)" + beyond);
   stray(".local .u32 v;", "st.local.u32 [v+4], 0", 0, "write of 4 bytes at offset 4 of local 'v' (4 bytes)" + beyond);
   stray("", "ld.const.u64 %d0, [c]", 0, "read of 8 bytes at offset 0 of const 'c' (4 bytes)" + beyond);
@@ -76,13 +69,13 @@ TEST_CASE("races in shared memory") {
   const std::string fill = kOwnWord + "st.shared.u32 [%r8], %t;";
   CHECK(fault_of(fill + "ld.shared.u32 %r0, [s+4];", threads(64)) ==
         race("ld.shared.u32 %r0, [s+4]", 32,
-             "read of 4 bytes at offset 4 of shared 's' (256 bytes) races with a write by warp 0"));
+             "read of 4 bytes at offset 4 of shared 's' (256 bytes) races with a write by warp 0 at line 2"));
   CHECK(fault_of(fill + "bar.sync 0; ld.shared.u32 %r0, [s+32]; st.shared.u32 [%r8], 0;", threads(64)) ==
         race("st.shared.u32 [%r8], 0", 8,
-             "write of 4 bytes at offset 32 of shared 's' (256 bytes) races with a read by another warp"));
+             "write of 4 bytes at offset 32 of shared 's' (256 bytes) races with a read by warp 1 at line 2"));
   CHECK(fault_of(kOwnWord + "st.shared.u32 [s], %warpid;", threads(64)) ==
         race("st.shared.u32 [s], %warpid", 32,
-             "write of 4 bytes at offset 0 of shared 's' (256 bytes) races with a write by warp 0"));
+             "write of 4 bytes at offset 0 of shared 's' (256 bytes) races with a write by warp 0 at line 2"));
 
   CHECK(run_body(fill + "bar.sync 0; ld.shared.u32 %r0, [s+4];", threads(64)) == std::vector<uint32_t>(64, 1));
   CHECK(run_body(kOwnWord + "st.shared.u32 [s], 3; ld.shared.u32 %r0, [s];", threads(64)) ==
@@ -113,27 +106,31 @@ TEST_CASE("atomics") {
 }
 
 TEST_CASE("cp.async lands only when a wait demands it") {
-  const std::string two_groups = kOwnWord + R"(st.global.u32 [%mine], %t;
-      cp.async.ca.shared.global [%r8], [%mine], 4; cp.async.commit_group;
-      cp.async.ca.shared.global [%r8+128], [%mine], 4;)";
+  const std::string two_groups = kOwnWord +
+                                 "st.global.u32 [%mine], %t; cp.async.ca.shared.global [%r8], [%mine], 4;"
+                                 "cp.async.commit_group; cp.async.ca.shared.global [%r8+128], [%mine], 4;";
   const std::vector<uint32_t> landed = tabulate(32, [](uint32_t t) { return t; });
-  const std::vector<uint32_t> pending(32, kPoison);
-  const std::string first = "ld.shared.u32 %r0, [%r8];";
-  const std::string second = "ld.shared.u32 %r0, [%r8+128];";
-  CHECK(run_body(two_groups + "bar.sync 0;" + first) == pending);
-  CHECK(run_body(two_groups + "cp.async.commit_group; cp.async.wait_group 1;" + first) == landed);
-  CHECK(run_body(two_groups + "cp.async.commit_group; cp.async.wait_group 1;" + second) == pending);
-  CHECK(run_body(two_groups + "cp.async.wait_group 0;" + second) == pending);
-  CHECK(run_body(two_groups + "cp.async.wait_all;" + second) == landed);
+  const std::string first = "ld.shared.u32 %r0, [%r8]", second = "ld.shared.u32 %r0, [%r8+128]";
+  const auto early = [](const std::string& load, int offset) {
+    return fault("LAUNCH_FAILED", load, 0,
+                 "read of 4 bytes at offset " + std::to_string(offset) +
+                     " of shared 's' (256 bytes) races with an "
+                     "asynchronous write by warp 0 at line 2: no wait for it comes before this");
+  };
+  CHECK(fault_of(two_groups + "bar.sync 0;" + first + ";") == early(first, 0));
+  CHECK(run_body(two_groups + "cp.async.commit_group; cp.async.wait_group 1;" + first + ";") == landed);
+  CHECK(fault_of(two_groups + "cp.async.commit_group; cp.async.wait_group 1;" + second + ";") == early(second, 128));
+  CHECK(fault_of(two_groups + "cp.async.wait_group 0;" + second + ";") == early(second, 128));
+  CHECK(run_body(two_groups + "cp.async.wait_all;" + second + ";") == landed);
 }
 
 TEST_CASE("cp.async pads a short source with zeros, and doesn't touch an empty one") {
-  CHECK(run_body(kOwnWord + "min.u32 %r1, %t, 4; cp.async.ca.shared.global [%r8], [%mine], 4, %r1; cp.async.wait_all;"
+  CHECK(run_body(kOwnWord + "st.global.u32 [%mine], -1; min.u32 %r1, %t, 4; cp.async.ca.shared.global [%r8], [%mine], "
+                            "4, %r1; cp.async.wait_all;"
                             "ld.shared.u32 %r0, [%r8];") ==
         tabulate(32, [](uint32_t t) { return t < 4 ? (1U << 8 * t) - 1 : kPoison; }));
   CHECK(run_body(kOwnWord + "mov.pred %p0, 1; cp.async.cg.shared.global.L2::128B [s], [0], 16, %p0; cp.async.wait_all;"
-                            "ld.shared.u32 %r0, [%r8];") ==
-        tabulate(32, [](uint32_t t) { return t < 4 ? 0 : kPoison; }));
+                            "ld.shared.u32 %r0, [s+12];") == std::vector<uint32_t>(32, 0));
 }
 
 TEST_CASE("faults of cp.async") {
@@ -148,9 +145,9 @@ TEST_CASE("faults of cp.async") {
   CHECK(fault_of(kOwnWord + "cp.async.ca.shared.global [%r8], [%mine], 4; bar.sync 0; cp.async.wait_all;"
                             "ld.shared.u32 %r0, [s];",
                  threads(64)) ==
-        fault("LAUNCH_FAILED", "cp.async.wait_all", 0,
-              "write of 4 bytes at offset 0 of shared 's' (256 bytes) races with a read by warp 1: there is no "
-              "barrier between them"));
+        fault("LAUNCH_FAILED", "ld.shared.u32 %r0, [s]", 32,
+              "read of 4 bytes at offset 0 of shared 's' (256 bytes) races with an asynchronous write by warp 0 at "
+              "line 2: no wait for it comes before this"));
 }
 
 MemoryCounts counts_of(const std::string& body, const Shape& shape = {}) {
@@ -168,6 +165,21 @@ TEST_CASE("global bytes are counted for the lanes that act") {
       threads(40, 400));
   CHECK(counts.global_bytes_read == 400 * 40 * 2);
   CHECK(counts.global_bytes_written == 400 * 2);
+}
+
+TEST_CASE("global accesses are counted by width and by sector") {
+  const auto strided = [](int stride, int offset, const std::string& load) {
+    return counts_of("mad.wide.s32 %d0, %t, " + std::to_string(stride) + ", %out;" + load + ", [%d0+" +
+                     std::to_string(offset) + "];");
+  };
+  using Widths = std::array<int64_t, 5>;
+  CHECK(strided(16, 0, "ld.global.v2.u64 {%d1, %d2}").global_bytes_by_width == Widths{0, 0, 0, 0, 512});
+  CHECK(strided(2, 0, "ld.global.u16 %h0").global_bytes_by_width == Widths{0, 64, 0, 0, 0});
+  CHECK(strided(4, 0, "ld.global.u32 %r0").global_sectors == 4);
+  CHECK(strided(4, 4, "ld.global.u32 %r0").global_sectors == 5);
+  CHECK(strided(-8, 256, "ld.global.u32 %r0").global_sectors == 9);
+  CHECK(strided(0, 0, "ld.global.u32 %r0").global_sectors == 1);
+  CHECK(strided(32, 0, "ld.global.u8 %h0").global_sectors == 32);
 }
 
 TEST_CASE("bank conflicts are the passes beyond the fewest possible") {

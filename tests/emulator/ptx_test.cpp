@@ -72,7 +72,7 @@ TEST_CASE("malformed text is refused at its place") {
 TEST_CASE("a wrong or unsupported instruction is refused by name") {
   const std::string functions = ".func f() { call f; } .func g(.param .b32 a) {} .extern .func e(); .global .u32 v;";
   for (const auto& [body, message] : std::vector<std::pair<std::string, std::string>>{
-           {"wgmma.fence.sync.aligned;", "the emulator lacks the instruction 'wgmma.fence.sync.aligned'"},
+           {"wgmma.fence.sync.aligned;", "'wgmma.fence.sync.aligned' needs sm_90a, but the target is sm_80"},
            {"add.odd.u32 %r0, 1, 2;", "the emulator lacks the instruction 'add.odd.u32'"},
            {"add.u8 %r0, 1, 2;", "the emulator lacks the instruction 'add.u8'"},
            {"stmatrix.sync.aligned.m8n8.x1.b16 [%d0], %r0;",

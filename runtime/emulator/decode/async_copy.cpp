@@ -1,18 +1,16 @@
-// cp.async. A copy spoils its destination when it is issued and lands only when a wait demands it, so both a missing
-// barrier before it and a missing wait after it show.
-#include <algorithm>
+// cp.async.
 #include <cstring>
 
 #include "runtime/emulator/decode/opcodes.h"
 #include "runtime/emulator/fault.h"
 #include "runtime/emulator/machine/access.h"
-#include "runtime/emulator/machine/block.h"
+#include "runtime/emulator/machine/cluster.h"
 
 namespace heddle::emulator {
 namespace {
 
 // Reads each lane's source bytes and pads them with zeros. A lane that reads none may have any address.
-Payloads read_sources(Warp& warp, const Address& source, int bytes, const uint32_t* sizes, Mask lanes) {
+Payloads read_sources(Warp& warp, const Address& source, int bytes, const uint32_t* sizes, Mask lanes, Doubts& doubts) {
   Payloads payloads{};
   while (lanes != 0) {
     const uint32_t size = sizes[first_lane(lanes)];
@@ -24,7 +22,7 @@ Payloads read_sources(Warp& warp, const Address& source, int bytes, const uint32
     for (const int lane : LanesOf{lanes}) alike |= sizes[lane] == size ? kLaneBit[lane] : 0;
     lanes &= ~alike;
     if (size == 0) continue;
-    const Pointers from = locate(warp, {source, Action::Read, static_cast<int>(size), bytes}, alike);
+    const Pointers from = read(warp, {source, static_cast<int>(size), bytes}, alike, doubts);
     for (const int lane : LanesOf{alike}) std::memcpy(payloads[lane].data(), from[lane], size);
   }
   return payloads;
@@ -32,40 +30,22 @@ Payloads read_sources(Warp& warp, const Address& source, int bytes, const uint32
 
 // The rows are the source's address and size, the address is the destination's, and the immediate is the size.
 void issue(Warp& warp, const Op& op, Mask lanes) {
-  AsyncCopies& pending = warp.async_copies;
+  if (!warp.copies) warp.copies.emplace(warp.block().cluster().add_agent());
   const int bytes = op.immediate;
   const Address source{.base = op.rows[0], .space = Space::Global};
-  const Payloads payloads = read_sources(warp, source, bytes, warp.row<uint32_t>(op.rows[1]), lanes);
-  const Pointers to = locate(warp, {op.address, Action::Write, bytes, bytes, &payloads}, lanes);
-  for (const int lane : LanesOf{lanes}) std::fill_n(to[lane], bytes, kPoison);
-  pending.copies.push_back({lanes, bytes, to, payloads, pending.committed_groups});
+  warp.need_defined(op.rows[1], lanes, "the size");
+  Doubts doubts;
+  const Payloads payloads = read_sources(warp, source, bytes, warp.row<uint32_t>(op.rows[1]), lanes, doubts);
+  write(warp, {op.address, bytes, bytes, warp.copies->next()}, lanes, payloads, doubts);
 }
 
-void commit(Warp& warp, const Op&, Mask lanes) {
-  for (const int lane : LanesOf{lanes}) ++warp.async_copies.committed_groups[lane];
+void commit(Warp& warp, const Op&, Mask) {
+  if (warp.copies) warp.copies->commit();
 }
 
 // The immediate is how many of the newest groups may stay pending.
-void wait(Warp& warp, const Op& op, Mask lanes) {
-  AsyncCopies& pending = warp.async_copies;
-  for (AsyncCopies::Copy& copy : pending.copies) {
-    Mask due = 0;
-    for (const int lane : LanesOf{copy.lanes & lanes}) {
-      if (pending.committed_groups[lane] - copy.groups[lane] > op.immediate) due |= kLaneBit[lane];
-    }
-    warp.block().shared.check_races({warp.index(), copy.bytes, true, Ordering::Plain, &copy.payloads}, copy.to, due);
-    deposit(copy.to, copy.bytes, copy.payloads, due);
-    copy.lanes &= ~due;
-  }
-  std::erase_if(pending.copies, [](const AsyncCopies::Copy& copy) { return copy.lanes == 0; });
-}
-
-int read_small_number(Decoder& d, int index) {
-  const ptx::Operand& number = d.operand(index);
-  if (number.form != ptx::Operand::Form::Integer || number.value > INT16_MAX) {
-    d.reject(number.offset, "expected a small integer");
-  }
-  return static_cast<int>(number.value);
+void wait(Warp& warp, const Op& op, Mask) {
+  if (warp.copies) warp.copies->wait(op.immediate, warp.clock);
 }
 
 // The optional operand is a size, or a predicate that says to read nothing.
@@ -81,7 +61,7 @@ void decode_copy(Decoder& d) {
   d.need_any("global");
   const bool has_policy = d.take("L2::cache_hint");
   d.take_cache_hints();
-  const int bytes = read_small_number(d, 2);
+  const int bytes = d.small_integer(2);
   if (bytes != 16 && (skips_l1 || (bytes != 4 && bytes != 8))) {
     d.reject(d.operand(2).offset,
              fmt::format("expected a size of {}, found {}", skips_l1 ? "16" : "4, 8 or 16", bytes));
@@ -90,22 +70,23 @@ void decode_copy(Decoder& d) {
   const Value size = read_source_size(d, bytes, has_size);
   if (has_policy) d.read(has_size ? 4 : 3, "b64");
 
-  const Address from = d.address(1, Space::Global);
-  const Value source = d.map([](uint64_t a, uint64_t b) { return a + b; }, Value{from.base, true}, from.offset);
+  const Value source = d.wide_address(d.address(1, Space::Global));
+  d.kernel.note_write(Space::Shared, bytes);
   const Address to = d.address(0, Space::Shared);
-  Op& op = d.emit(issue, {source.row, size.row});
+  Op& op = d.emit(issue, {source.row, size.row}).with(Effect::Transfer, 0);
   op.address = to;
   op.immediate = bytes;
 }
 
 void decode_cp(Decoder& d) {
   d.need_any("async");
-  if (d.take("bulk")) d.lacks();
+  if (d.take("bulk")) return decode_bulk_copy(d);
+  if (d.take("mbarrier")) return decode_copies_arrival(d);
   const std::string_view form = d.take_any("commit_group wait_group wait_all");
   if (form.empty()) return decode_copy(d);
   if (form != "wait_group") d.emit(commit);
   if (form == "commit_group") return;
-  const int spared = form == "wait_all" ? 0 : read_small_number(d, 0);
+  const int spared = form == "wait_all" ? 0 : d.small_integer(0);
   d.emit(wait).immediate = spared;
 }
 

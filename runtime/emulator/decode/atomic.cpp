@@ -58,8 +58,8 @@ constexpr Update kUpdates[] = {
 
 // The rows are the old value, b and c, all wide. The immediate is the update's index.
 template <int kBytes>
-void update(Warp& warp, const Op& op, Mask lanes) {
-  const Pointers at = locate(warp, {op.address, Action::Update, kBytes}, lanes);
+void apply(Warp& warp, const Op& op, Mask lanes) {
+  const Pointers at = update(warp, {op.address, kBytes}, lanes, kUpdates[op.immediate].name == "exch");
   for (const int lane : LanesOf{lanes}) {
     const auto value = [&](int row) -> uint64_t& { return warp.row<uint64_t>(op.rows[row])[lane]; };
     uint64_t old = 0;
@@ -85,12 +85,13 @@ void decode_atomic(Decoder& d) {
   Address address = take_address(d, at, Ordering::Relaxed);
 
   const Type bits{.kind = ptx::Kind::Bits, .bits = type.bits};
-  const Handler handler = type.bits == 16 ? update<2> : type.bits == 32 ? update<4> : update<8>;
+  const Handler handler = type.bits == 16 ? apply<2> : type.bits == 32 ? apply<4> : apply<8>;
+  d.kernel.note_write(address.space, type.bits / 8);
   std::vector<Value> olds;
   for (int i = 0; i < count; ++i, address.offset += type.bits / 8) {
     const Value b = d.widen(d.read(d.elements(at + 1, count)[i], type), bits);
     const Value c = name == "cas" ? d.widen(d.read(at + 2, type), bits) : b;
-    Op& op = d.emit(handler, {olds.emplace_back(d.temporary(true)).row, b.row, c.row});
+    Op& op = d.emit(handler, {olds.emplace_back(d.temporary(true)).row, b.row, c.row}).with(Effect::Other, 1);
     op.address = address;
     op.immediate = static_cast<int>(found - kUpdates);
   }

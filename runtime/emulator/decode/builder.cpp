@@ -7,6 +7,7 @@ bool host_has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_su
 Value Builder::allocate(bool wide) {
   const Row row = kernel.register_bytes;
   kernel.register_bytes += kWarpSize * (wide ? 8 : 4);
+  kernel.wide_rows.resize(slot_of(kernel.register_bytes), wide);
   return {row, wide};
 }
 
@@ -67,7 +68,7 @@ Value Builder::emit_map(Handler handler, std::initializer_list<bool> widths, std
     HEDDLE_ASSERT(value.wide == *wide);
     rows.push_back(value.row);
   }
-  emit(handler, std::move(rows));
+  emit(handler, std::move(rows)).with(Effect::Pure, 1);
   last_mapped_ = result.row;
   return result;
 }
@@ -76,7 +77,7 @@ void Builder::move(Value to, Value from) {
   HEDDLE_ASSERT(to.wide == from.wide);
   const bool spare = from.row == last_mapped_;
   map_bits([](auto a) { return a; }, from);
-  kernel.ops.back().rows[0] = to.row;
+  kernel.ops.back().with(Effect::Copy, 1).rows[0] = to.row;
   last_mapped_ = kNoRow;
   ends_in_spare_move_ = spare;
 }

@@ -7,6 +7,7 @@
 #include "runtime/emulator/decode/ranks.h"
 #include "runtime/emulator/fault.h"
 #include "runtime/emulator/module.h"
+#include "runtime/support/arithmetic.h"
 #include "runtime/support/text.h"
 
 namespace heddle::emulator {
@@ -30,9 +31,10 @@ OpcodeMap index_opcodes(std::initializer_list<std::span<const Opcode>> families)
 
 void decode_operation(Decoder& d) {
   static const OpcodeMap floats = index_opcodes({float_opcodes()});
-  static const OpcodeMap others = index_opcodes(
-      {integer_opcodes(), bit_opcodes(), comparison_opcodes(), conversion_opcodes(), memory_opcodes(), atomic_opcodes(),
-       async_copy_opcodes(), synchronisation_opcodes(), warp_opcodes(), matrix_opcodes()});
+  static const OpcodeMap others =
+      index_opcodes({integer_opcodes(), bit_opcodes(), comparison_opcodes(), conversion_opcodes(), memory_opcodes(),
+                     atomic_opcodes(), async_copy_opcodes(), synchronisation_opcodes(), warp_opcodes(),
+                     matrix_opcodes(), wgmma_opcodes(), mbarrier_opcodes(), cluster_opcodes()});
   const Type* type = d.last_type();
   const OpcodeMap& table = type != nullptr && type->is_float() && floats.contains(d.mnemonic()) ? floats : others;
   const auto found = table.find(d.mnemonic());
@@ -62,6 +64,18 @@ std::pair<const Entry*, int> find_in_scopes(const ptx::Function& function, int s
   return {};
 }
 
+// A kernel that uses setmaxnreg starts with as many as its bounds allow.
+std::optional<int> thread_registers(const ptx::Entry& entry) {
+  constexpr int64_t kRegisterFile = 64 * 1024, kMost = 256, kStep = 8;
+  const auto& block = entry.required_block;
+  const std::optional<int64_t> threads = block ? (*block)[0] * (*block)[1] * (*block)[2] : entry.max_block_threads;
+  const bool shares_file = threads && entry.min_blocks;
+  if (!shares_file && !entry.max_registers) return std::nullopt;
+  const int64_t sharers = shares_file ? round_up(*threads, 4 * kWarpSize) * std::min(*entry.min_blocks, kMost) : 1;
+  return std::min({kMost, round_up(entry.max_registers.value_or(kMost), kStep),
+                   kRegisterFile / std::max<int64_t>(sharers, 1) / kStep * kStep});
+}
+
 class KernelDecoder {
  public:
   explicit KernelDecoder(const Module& module) : syntax_(module.syntax()), d_(module) {}
@@ -74,6 +88,8 @@ class KernelDecoder {
     ops().push_back({.flow = Flow::Exit});
     d_.symbols.finish();
     assign_ranks(ops());
+    choose_watched_ops(d_.kernel);
+    d_.kernel.thread_registers = thread_registers(entry);
     return std::move(d_.kernel);
   }
 

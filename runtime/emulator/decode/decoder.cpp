@@ -75,8 +75,13 @@ void Decoder::lacks() const {
 void Decoder::need_capability(int capability) const {
   const std::string& target = syntax_.interface.target;
   if (std::strtol(target.c_str() + target.find('_') + 1, nullptr, 10) >= capability) return;
+  need_target(fmt::format("sm_{}", capability));
+}
+
+void Decoder::need_target(std::string_view target) const {
+  if (syntax_.interface.target == target) return;
   reject(statement_->offset,
-         fmt::format("{} needs sm_{}, but the target is {}", quote(statement_->opcode), capability, target));
+         fmt::format("{} needs {}, but the target is {}", quote(statement_->opcode), target, syntax_.interface.target));
 }
 
 std::string_view Decoder::take_any(std::string_view choices) {
@@ -196,8 +201,14 @@ void Decoder::write(OperandRef ref, const Type& type, Value value, Fit fit) {
   move(destination, value);
 }
 
-Address Decoder::address(int index, Space space) {
-  const ptx::Operand& given = operand(index);
+int Decoder::small_integer(int index) {
+  const ptx::Operand& number = operand(index);
+  if (number.form != Form::Integer || number.value > INT16_MAX) reject(number.offset, "expected a small integer");
+  return static_cast<int>(number.value);
+}
+
+Address Decoder::address(OperandRef ref, Space space) {
+  const ptx::Operand& given = operand(ref);
   if (given.form != Form::Address || !given.items.empty()) reject(given.offset, "expected an address");
   if (given.name.empty()) return {.base = constant(given.value, true).row, .space = space};
 
@@ -214,6 +225,11 @@ Address Decoder::address(int index, Space space) {
   }
   const Value base = symbols.address_of(named, named.space == Space::Global);
   return {.base = base.row, .wide = base.wide, .space = named.space, .offset = given.value};
+}
+
+Value Decoder::wide_address(const Address& address) {
+  const Value base{address.base, address.wide};
+  return widen(map_bits([](auto a, auto b) { return a + b; }, base, address.offset), ptx::type_named("u32"));
 }
 
 Value Decoder::carry() {

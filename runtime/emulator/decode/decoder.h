@@ -39,6 +39,7 @@ class Decoder : public Builder {
   // Null if none is left.
   const Type* last_type() const;
   void need_capability(int capability) const;
+  void need_target(std::string_view target) const;
 
   int operand_count() const { return static_cast<int>(statement_->operands.size()); }
   const ptx::Operand& operand(OperandRef ref);
@@ -59,7 +60,11 @@ class Decoder : public Builder {
   void write(OperandRef ref, std::string_view type, Value value) { write(ref, ptx::type_named(type), value); }
   // The bits of the register that an operand names; the type's own for "_".
   int register_bits(OperandRef ref, const Type& type);
-  Address address(int index, Space space);
+  // An operand that must be a small literal.
+  int small_integer(int index);
+  Address address(OperandRef ref, Space space);
+  // The sum of its base and offset, in 64 bits.
+  Value wide_address(const Address& address);
   // The flag of add.cc and its kin.
   Value carry();
 

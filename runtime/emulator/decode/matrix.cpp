@@ -6,6 +6,7 @@
 #include "runtime/emulator/decode/opcodes.h"
 #include "runtime/emulator/fault.h"
 #include "runtime/emulator/machine/access.h"
+#include "runtime/emulator/machine/cluster.h"
 
 namespace heddle::emulator {
 namespace {
@@ -30,10 +31,8 @@ Matrix transposed_if(bool transposes, const Matrix& matrix) {
 }
 
 // Each row is a matrix, and lane 8m + i has the address of row i of matrix m. The immediate says to transpose.
-void load_matrices(Warp& warp, const Op& op, Mask lanes) {
-  need_whole_warp(lanes);
+void unpack_matrices(Warp& warp, const Op& op, const Pointers& at, Mask) {
   const int count = static_cast<int>(op.rows.size());
-  const Pointers at = locate(warp, {op.address, Action::Read, kRowBytes}, first_lanes(8 * count));
   for (int m = 0; m < count; ++m) {
     Matrix matrix;
     for (int i = 0; i < 8; ++i) std::memcpy(&matrix[i], at[8 * m + i], kRowBytes);
@@ -42,17 +41,24 @@ void load_matrices(Warp& warp, const Op& op, Mask lanes) {
   }
 }
 
-void store_matrices(Warp& warp, const Op& op, Mask lanes) {
-  need_whole_warp(lanes);
+void pack_matrices(Warp& warp, const Op& op, Payloads& payloads) {
   const int count = static_cast<int>(op.rows.size());
-  Payloads payloads;
   for (int m = 0; m < count; ++m) {
     Matrix matrix;
     std::memcpy(&matrix, warp.row<std::byte>(op.rows[m]), sizeof(matrix));
     matrix = transposed_if(op.immediate != 0, matrix);
     for (int i = 0; i < 8; ++i) std::memcpy(&payloads[8 * m + i], &matrix[i], kRowBytes);
   }
-  write(warp, op.address, kRowBytes, payloads, first_lanes(8 * count));
+}
+
+void load_matrices(Warp& warp, const Op& op, Mask lanes) {
+  need_whole_warp(lanes);
+  load(warp, op, kRowBytes, first_lanes(8 * static_cast<int>(op.rows.size())), unpack_matrices);
+}
+
+void store_matrices(Warp& warp, const Op& op, Mask lanes) {
+  need_whole_warp(lanes);
+  store(warp, op, kRowBytes, first_lanes(8 * static_cast<int>(op.rows.size())), pack_matrices);
 }
 
 // ldmatrix and stmatrix.
@@ -68,7 +74,7 @@ void decode_matrix_transfer(Decoder& d) {
     rows.push_back((loads ? d.target(element, "b32") : d.read(element, "b32")).row);
   }
   Op& op = emit_collective(d, loads ? load_matrices : store_matrices, std::move(rows), {});
-  op.address = address;
+  op.with(Effect::Transfer, loads ? count : 0).address = address;
   op.immediate = transposes;
 }
 
@@ -106,6 +112,8 @@ void multiply(Warp& warp, const Op& op, Mask lanes) {
   multiply_tiles(warp, op);
 }
 
+void count_flops(Warp& warp, const Op& op, Mask) { warp.block().cluster().counts.tensor_core_flops += op.immediate; }
+
 // An operand's elements as f32, in order. Hardware ignores the bits that tf32 lacks.
 std::vector<Value> read_fragment(Decoder& d, int index, const Type& type, int count) {
   const int per_register = 32 / type.bits;
@@ -142,7 +150,8 @@ void decode_mma(Decoder& d) {
     const int upper = slice / per_register * 2 * per_register + slice % per_register;
     rows.insert(rows.end(), {a[upper].row, a[upper + per_register].row, b[slice].row});
   }
-  emit_collective(d, multiply, rows, {});
+  emit_collective(d, multiply, rows, {}).with(Effect::Pure, 4);
+  d.emit(count_flops).immediate = 2 * 16 * 8 * 4 * slices;
   for (int i = 0; result_type.bits == 16 && i < 2; ++i) {
     const auto half = [&](int j) { return from_working(d, {rows[2 * i + j]}, result_type); };
     d.write(d.elements(0, 2)[i], "b32", d.join({half(0), half(1)}, 16));

@@ -8,11 +8,11 @@ namespace heddle::emulator {
 namespace {
 
 constexpr std::string_view kMemoryTypes = "b8 b16 b32 b64 u8 u16 u32 u64 s8 s16 s32 s64 f32 f64";
-constexpr std::string_view kSpaces = "global shared shared::cta local const param param::entry param::func";
+constexpr std::string_view kSpaces =
+    "global shared shared::cta shared::cluster local const param param::entry param::func";
 
 template <class T>
-void load(Warp& warp, const Op& op, Mask lanes) {
-  const Pointers at = locate(warp, {op.address, Action::Read, static_cast<int>(op.rows.size() * sizeof(T))}, lanes);
+void unpack(Warp& warp, const Op& op, const Pointers& at, Mask lanes) {
   size_t offset = 0;
   for (const Row row : op.rows) {
     Stored<T>* values = warp.row<Stored<T>>(row);
@@ -31,20 +31,28 @@ void load(Warp& warp, const Op& op, Mask lanes) {
 }
 
 template <class T>
-void store(Warp& warp, const Op& op, Mask lanes) {
-  Payloads payloads;
+void pack(Warp& warp, const Op& op, Payloads& payloads) {
   int bytes = 0;
   for (const Row row : op.rows) {
     const Stored<T>* values = warp.row<Stored<T>>(row);
     for (int lane = 0; lane < kWarpSize; ++lane) std::memcpy(&payloads[lane][bytes], &values[lane], sizeof(T));
     bytes += sizeof(T);
   }
-  write(warp, op.address, bytes, payloads, lanes);
+}
+
+template <class T>
+void ld(Warp& warp, const Op& op, Mask lanes) {
+  load(warp, op, static_cast<int>(op.rows.size() * sizeof(T)), lanes, unpack<T>);
+}
+
+template <class T>
+void st(Warp& warp, const Op& op, Mask lanes) {
+  store(warp, op, static_cast<int>(op.rows.size() * sizeof(T)), lanes, pack<T>);
 }
 
 // By the logarithm of the element's size.
-constexpr Handler kLoads[] = {load<uint8_t>, load<uint16_t>, load<uint32_t>, load<uint64_t>};
-constexpr Handler kStores[] = {store<uint8_t>, store<uint16_t>, store<uint32_t>, store<uint64_t>};
+constexpr Handler kLoads[] = {ld<uint8_t>, ld<uint16_t>, ld<uint32_t>, ld<uint64_t>};
+constexpr Handler kStores[] = {st<uint8_t>, st<uint16_t>, st<uint32_t>, st<uint64_t>};
 
 struct Transfer {
   const Type& type;
@@ -74,7 +82,7 @@ void decode_ld(Decoder& d) {
   for (const ptx::Operand& element : elements) {
     rows.push_back((is_direct(element) ? d.target(element, type, Fit::OrWider) : d.temporary(type.is_wide())).row);
   }
-  d.emit(kLoads[size_log2], rows).address = address;
+  d.emit(kLoads[size_log2], rows).with(Effect::Transfer, rows.size()).address = address;
   for (size_t i = 0; i < rows.size(); ++i) {
     if (!is_direct(elements[i])) d.write(elements[i], type, {rows[i], type.is_wide()}, Fit::OrWider);
   }
@@ -85,7 +93,8 @@ void decode_st(Decoder& d) {
   std::vector<Row> rows;
   for (const ptx::Operand& element : transfer.elements)
     rows.push_back(d.read(element, transfer.type, Fit::OrWider).row);
-  d.emit(kStores[transfer.size_log2], std::move(rows)).address = transfer.address;
+  d.kernel.note_write(transfer.address.space, static_cast<int>(rows.size()) << transfer.size_log2);
+  d.emit(kStores[transfer.size_log2], std::move(rows)).with(Effect::Transfer, 0).address = transfer.address;
 }
 
 // An address that is not in the window converts to one that no access accepts.
@@ -104,7 +113,7 @@ void decode_isspacep(Decoder& d) {
 }
 
 void decode_prefetch(Decoder& d) {
-  d.take_any("L1 L2");
+  d.take_any("L1 L2 tensormap");
   take_address(d, 0, Ordering::Plain);
 }
 
@@ -114,6 +123,13 @@ void decode_createpolicy(Decoder& d) {
   const Type& type = d.take_type("b64");
   if (d.operand_count() > 1) d.read(1, "f32");
   d.write(0, type, d.constant(0, true));
+}
+
+Address take_space_and_address(Decoder& d, int index, std::string_view spaces) {
+  const bool may_be_remote = d.take("shared::cluster");
+  Address address = d.address(index, may_be_remote ? Space::Shared : take_space(d, spaces));
+  address.may_be_remote = may_be_remote;
+  return address;
 }
 
 constexpr Opcode kOpcodes[] = {
@@ -135,7 +151,7 @@ Space take_space(Decoder& d, std::string_view choices) {
 }
 
 Address take_address(Decoder& d, int index, Ordering unqualified) {
-  Address address = d.address(index, take_space(d, kSpaces));
+  Address address = take_space_and_address(d, index, kSpaces);
   d.take_cache_hints();
   d.take_any("cta cluster gpu sys");
   d.take("weak");
@@ -146,6 +162,8 @@ Address take_address(Decoder& d, int index, Ordering unqualified) {
   if (address.ordering != Ordering::Plain && may_be_global) d.kernel.blocks_interact = true;
   return address;
 }
+
+Address take_shared_address(Decoder& d, int index) { return take_space_and_address(d, index, "shared shared::cta"); }
 
 int take_vector_size(Decoder& d) {
   const std::string_view size = d.take_any("v2 v4 v8");

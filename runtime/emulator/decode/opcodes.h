@@ -23,6 +23,14 @@ std::span<const Opcode> async_copy_opcodes();
 std::span<const Opcode> synchronisation_opcodes();
 std::span<const Opcode> warp_opcodes();
 std::span<const Opcode> matrix_opcodes();
+std::span<const Opcode> wgmma_opcodes();
+std::span<const Opcode> mbarrier_opcodes();
+std::span<const Opcode> cluster_opcodes();
+
+// Forms of another family's mnemonic.
+void decode_bulk_copy(Decoder& decoder);        // cp.async.bulk
+void decode_copies_arrival(Decoder& decoder);   // cp.async.mbarrier
+void decode_cluster_barrier(Decoder& decoder);  // barrier.cluster
 
 // Choices for Decoder::take_type.
 inline constexpr std::string_view kIntegerTypes = "u16 u32 u64 s16 s32 s64";
@@ -33,6 +41,8 @@ inline constexpr std::string_view kFloatTypes = "f16 f16x2 bf16 bf16x2 f32 f32x2
 Space take_space(Decoder& decoder, std::string_view choices);
 // Takes an access's state space, ordering and cache hints, and gives the address in an operand.
 Address take_address(Decoder& decoder, int index, Ordering unqualified);
+// The same for an address that is shared or generic, with no ordering.
+Address take_shared_address(Decoder& decoder, int index);
 // Takes .v2, .v4 or .v8, else gives 1.
 int take_vector_size(Decoder& decoder);
 // Emits an op that waits for the lanes in each lane's member mask; with no mask, for the whole warp.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "runtime/emulator/machine/block.h"
+#include "runtime/emulator/machine/cluster.h"
 #include "runtime/emulator/module.h"
 #include "runtime/support/text.h"
 
@@ -31,6 +31,27 @@ uint32_t grid_size(const Warp& warp, int) {
   return grid(warp).size[kAxis];
 }
 
+template <int kAxis>
+uint32_t index_in_cluster(const Warp& warp, int) {
+  return warp.block().position()[kAxis] % grid(warp).cluster_size[kAxis];
+}
+template <int kAxis>
+uint32_t cluster_size(const Warp& warp, int) {
+  return grid(warp).cluster_size[kAxis];
+}
+template <int kAxis>
+uint32_t cluster_index(const Warp& warp, int) {
+  return warp.block().position()[kAxis] / grid(warp).cluster_size[kAxis];
+}
+template <int kAxis>
+uint32_t cluster_count(const Warp& warp, int) {
+  return grid(warp).clusters()[kAxis];
+}
+uint32_t multiprocessor(const Warp& warp, int) {
+  const Block& block = warp.block();
+  return (block.cluster().index() * volume(grid(warp).cluster_size) + block.rank()) % grid(warp).multiprocessors;
+}
+
 struct Special {
   std::string_view name;
   uint32_t (*value)(const Warp& warp, int lane);
@@ -50,9 +71,23 @@ constexpr Special kSpecials[] = {
     {"%nctaid.x", grid_size<0>},
     {"%nctaid.y", grid_size<1>},
     {"%nctaid.z", grid_size<2>},
+    {"%cluster_ctaid.x", index_in_cluster<0>},
+    {"%cluster_ctaid.y", index_in_cluster<1>},
+    {"%cluster_ctaid.z", index_in_cluster<2>},
+    {"%cluster_nctaid.x", cluster_size<0>},
+    {"%cluster_nctaid.y", cluster_size<1>},
+    {"%cluster_nctaid.z", cluster_size<2>},
+    {"%clusterid.x", cluster_index<0>},
+    {"%clusterid.y", cluster_index<1>},
+    {"%clusterid.z", cluster_index<2>},
+    {"%nclusterid.x", cluster_count<0>},
+    {"%nclusterid.y", cluster_count<1>},
+    {"%nclusterid.z", cluster_count<2>},
+    {"%cluster_ctarank", [](const Warp& warp, int) -> uint32_t { return warp.block().rank(); }},
+    {"%cluster_nctarank", [](const Warp& warp, int) -> uint32_t { return volume(grid(warp).cluster_size); }},
     {"%laneid", [](const Warp&, int lane) -> uint32_t { return lane; }},
     {"%warpid", [](const Warp& warp, int) -> uint32_t { return warp.index(); }},
-    {"%smid", [](const Warp& warp, int) -> uint32_t { return warp.block().index() % grid(warp).multiprocessors; }},
+    {"%smid", multiprocessor},
     {"%nsmid", [](const Warp& warp, int) -> uint32_t { return grid(warp).multiprocessors; }},
     {"%lanemask_eq", [](const Warp&, int lane) { return kLaneBit[lane]; }},
     {"%lanemask_lt", [](const Warp&, int lane) { return first_lanes(lane); }},

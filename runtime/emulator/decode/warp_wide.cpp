@@ -60,7 +60,7 @@ void decode_shfl(Decoder& d) {
   std::vector<Row> rows{d.target(*result, type).row,
                         (in_range != nullptr ? d.target(*in_range, "pred") : d.temporary()).row};
   for (const int operand : {1, 2, 3}) rows.push_back(d.read(operand, type).row);
-  emit_collective(d, shuffle, std::move(rows), d.read(4, type)).immediate = mode;
+  emit_collective(d, shuffle, std::move(rows), d.read(4, type)).with(Effect::Pure, 2).immediate = mode;
 }
 
 enum class Vote { All, Any, Uniform, Ballot };
@@ -84,7 +84,9 @@ void decode_vote(Decoder& d) {
   d.need_any("sync");
   const int mode = need_index(d, {"all", "any", "uni", "ballot"});
   const Type& type = d.take_type(static_cast<Vote>(mode) == Vote::Ballot ? "b32" : "pred");
-  emit_collective(d, vote, {d.target(0, type).row, d.read(1, "pred").row}, d.read(2, "b32")).immediate = mode;
+  emit_collective(d, vote, {d.target(0, type).row, d.read(1, "pred").row}, d.read(2, "b32"))
+      .with(Effect::Pure, 1)
+      .immediate = mode;
 }
 
 struct Reduction {
@@ -123,8 +125,9 @@ void decode_redux(Decoder& d) {
   const auto* found = std::ranges::find_if(
       kReductions, [&](const Reduction& each) { return each.name == name && is_among(type.name, each.types); });
   if (found == std::end(kReductions)) d.lacks();
-  emit_collective(d, reduce, {d.target(0, type).row, d.read(1, type).row}, d.read(2, "b32")).immediate =
-      static_cast<int>(found - kReductions);
+  emit_collective(d, reduce, {d.target(0, type).row, d.read(1, type).row}, d.read(2, "b32"))
+      .with(Effect::Pure, 1)
+      .immediate = static_cast<int>(found - kReductions);
 }
 
 // The rows are the lanes that hold the same, whether all do, and the wide value.
@@ -146,7 +149,8 @@ void decode_match(Decoder& d) {
   const auto [result, unanimous] = d.pair(0);
   const Value same = d.temporary();
   const Value agree = d.temporary();
-  emit_collective(d, match, {same.row, agree.row, d.widen(d.read(1, type), type).row}, d.read(2, "b32"));
+  emit_collective(d, match, {same.row, agree.row, d.widen(d.read(1, type), type).row}, d.read(2, "b32"))
+      .with(Effect::Pure, 2);
   if (unanimous != nullptr) d.write(*unanimous, "pred", agree);
   d.write(*result, "b32", all ? d.select(agree, same, d.constant(0)) : same);
 }
@@ -161,14 +165,15 @@ void decode_elect(Decoder& d) {
   d.need_capability(90);
   const auto [leader, elected] = d.pair(0);
   if (elected == nullptr) d.reject(leader->offset, "expected a register and a predicate, joined by '|'");
-  emit_collective(d, elect, {d.target(*leader, "b32").row, d.target(*elected, "pred").row}, d.read(1, "b32"));
+  emit_collective(d, elect, {d.target(*leader, "b32").row, d.target(*elected, "pred").row}, d.read(1, "b32"))
+      .with(Effect::Pure, 2);
 }
 
 void decode_activemask(Decoder& d) {
   const Handler active = [](Warp& warp, const Op& op, Mask lanes) {
     set_lanes(warp, op.rows[0], lanes, [&](int) { return lanes; });
   };
-  d.emit(active, {d.target(0, d.take_type("b32")).row});
+  d.emit(active, {d.target(0, d.take_type("b32")).row}).with(Effect::Pure, 1);
 }
 
 constexpr Opcode kOpcodes[] = {

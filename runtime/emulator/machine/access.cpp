@@ -1,57 +1,15 @@
 #include "runtime/emulator/machine/access.h"
 
+#include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "runtime/emulator/fault.h"
-#include "runtime/emulator/machine/block.h"
+#include "runtime/emulator/machine/cluster.h"
+#include "runtime/emulator/machine/global_access.h"
 
 namespace heddle::emulator {
 namespace {
-
-constexpr std::string_view kActionNames[] = {"read", "write", "atomic update"};
-
-// A region as one warp sees it.
-struct Mapping {
-  const Region* region = nullptr;
-  std::byte* data = nullptr;
-  uint64_t lane_stride = 0;
-};
-
-Mapping map_in(const Layout& layout, std::byte* storage, uint64_t address, uint64_t lane_stride = 0) {
-  const Region* region = layout.find(address);
-  return region != nullptr ? Mapping{region, storage + region->position, lane_stride} : Mapping{};
-}
-
-Mapping map(Warp& warp, Space space, uint64_t address) {
-  const Grid& grid = warp.block().grid();
-  switch (space) {
-    case Space::Global: {
-      const GlobalMemory::Allocation* allocation = grid.global.find(address);
-      return allocation != nullptr ? Mapping{&allocation->region, allocation->data.get()} : Mapping{};
-    }
-    case Space::Shared: return map_in(grid.shared, warp.block().shared.data(), address);
-    case Space::Local: return map_in(grid.kernel.locals, warp.local_memory(), address, grid.kernel.locals.bytes());
-    case Space::Const: return map_in(grid.constants, grid.constant_data, address);
-    case Space::Param: return map_in(grid.kernel.parameters, grid.parameters, address);
-    case Space::Generic:
-    case Space::Register: break;
-  }
-  HEDDLE_UNREACHABLE();
-}
-
-void check_lane(const Access& access, int lane, Space space, uint64_t address, const Region* region) {
-  const std::string_view action = kActionNames[static_cast<int>(access.action)];
-  const auto describe = [&] { return describe_access(action, access.bytes, space, address, region); };
-  if (region == nullptr || !region->holds(address, access.bytes)) {
-    throw Fault(CUDA_ERROR_ILLEGAL_ADDRESS, describe_stray_access(action, access.bytes, space, address, region), lane);
-  }
-  if ((address & (access.alignment - 1)) != 0) {
-    fail_lane(lane, CUDA_ERROR_MISALIGNED_ADDRESS, "{} is not aligned to {} bytes", describe(), access.alignment);
-  }
-  const bool allowed = access.action == Action::Read || space == Space::Global || space == Space::Shared ||
-                       (space == Space::Local && access.action == Action::Write);
-  if (!allowed) fail_lane(lane, CUDA_ERROR_INVALID_ADDRESS_SPACE, "{} is not allowed in that space", describe());
-}
 
 HEDDLE_VECTORISED void compute_addresses(Warp& warp, const Address& address, PerLane<uint64_t>& __restrict addresses) {
   const uint64_t offset = address.offset;
@@ -65,12 +23,12 @@ HEDDLE_VECTORISED void compute_addresses(Warp& warp, const Address& address, Per
 }
 
 // Sets the pointer of each lane whose access is sound and within the region, and returns those lanes.
-HEDDLE_VECTORISED Mask point_into(const Mapping& mapping, uint64_t start, const Access& access,
-                                  const PerLane<uint64_t>& addresses, Pointers& __restrict at) {
-  const uint64_t last = mapping.region->size - access.bytes;
+HEDDLE_VECTORISED Mask point_into(const Place& place, const Access& access, const PerLane<uint64_t>& addresses,
+                                  Pointers& __restrict at) {
+  const uint64_t start = place.start, stride = place.lane_stride;
+  const uint64_t last = place.region->size - access.bytes;
   const uint64_t misalignment = access.alignment - 1;
-  const uint64_t stride = mapping.lane_stride;
-  auto data = reinterpret_cast<uintptr_t>(mapping.data);
+  auto data = reinterpret_cast<uintptr_t>(place.storage + place.region->position);
   auto pointers = std::bit_cast<PerLane<uintptr_t>>(at);
   uint64_t inside = 0;
   for (int lane = 0; lane < kWarpSize; ++lane, data += stride) {
@@ -88,51 +46,228 @@ void deposit_sized(const Pointers& to, const Payloads& payloads, Mask lanes) {
   for (const int lane : LanesOf{lanes}) std::memcpy(to[lane], payloads[lane].data(), kBytes);
 }
 
-}  // namespace
-
-Pointers locate(Warp& warp, const Access& access, Mask lanes) {
-  Block& block = warp.block();
-  PerLane<uint64_t> addresses;
-  compute_addresses(warp, access.address, addresses);
-  Pointers at{};
-  Mask in_shared = 0;
-  // Each round serves the lanes that share a region with the lowest one left: nearly always, all of them.
-  while (lanes != 0) {
-    const int lane = first_lane(lanes);
-    const bool generic = access.address.space == Space::Generic;
-    const Space space = generic ? space_of(addresses[lane]) : access.address.space;
-    const uint64_t base = generic ? window(space) : 0;
-    const Mapping mapping = map(warp, space, addresses[lane] - base);
-    check_lane(access, lane, space, addresses[lane] - base, mapping.region);
-    const Mask served = lanes & point_into(mapping, base + mapping.region->address, access, addresses, at);
-    lanes &= ~served;
-    if (space == Space::Shared) in_shared |= served;
-    if (space != Space::Global) continue;
-    const int64_t bytes = std::popcount(served) * access.bytes;
-    if (access.action != Action::Write) block.counts.global_bytes_read += bytes;
-    if (access.action != Action::Read) block.counts.global_bytes_written += bytes;
-    const int width = std::min(std::countr_zero<unsigned>(access.alignment), 4);
-    block.counts.global_bytes_by_width[width] += access.action == Action::Update ? 2 * bytes : bytes;
-  }
-
-  const Ordering ordering = access.address.ordering;
-  if (ordering == Ordering::Synchronising) block.shared.synchronise();
-  if (in_shared != 0) {
-    const bool writes = access.action != Action::Read;
-    block.shared.check_races({warp.index(), access.bytes, writes, ordering, access.payloads}, at, in_shared);
-    block.counts.bank_conflicts += block.shared.bank_conflicts(access.bytes, at, in_shared);
-  }
-  return at;
-}
-
-void write(Warp& warp, const Address& address, int bytes, const Payloads& payloads, Mask lanes) {
-  deposit(locate(warp, {address, Action::Write, bytes, bytes, &payloads}, lanes), bytes, payloads, lanes);
-}
-
 void deposit(const Pointers& to, int bytes, const Payloads& payloads, Mask lanes) {
   static constexpr std::array kBySizeLog2 = {deposit_sized<1>, deposit_sized<2>,  deposit_sized<4>,
                                              deposit_sized<8>, deposit_sized<16>, deposit_sized<32>};
   kBySizeLog2[std::countr_zero(static_cast<unsigned>(bytes))](to, payloads, lanes);
+}
+
+// The lanes of an access that lie in one region.
+class Part {
+ public:
+  Part(Warp& warp, const Access& access, const Place& place, const Pointers& at, Mask lanes)
+      : warp_(warp), access_(access), place_(place), at_(at), lanes_(lanes) {}
+
+  void read(Doubts& doubts) {
+    if (place_.space == Space::Shared) read_shared(doubts);
+    if (place_.space == Space::Global) read_global(doubts);
+  }
+
+  void write(const Payloads& payloads, const Doubts& doubts) {
+    if (place_.space == Space::Global) return write_global(payloads, doubts);
+    if (place_.space == Space::Shared) record_shared_write(&payloads, doubts);
+    deposit(at_, access_.bytes, payloads, lanes_);
+  }
+
+  void update(bool is_blind) {
+    Doubts doubts;
+    read(doubts);
+    if (doubts.lanes != 0 && !is_blind) {
+      const int lane = first_lane(doubts.lanes);
+      const uint64_t address = place_.region->address + position(lane) - place_.region->position;
+      fail_lane(lane, CUDA_ERROR_LAUNCH_FAILED, "{} finds memory that nothing wrote",
+                describe_access(Action::Update, access_.bytes, place_.space, address, place_.region));
+    }
+    if (place_.space == Space::Shared) return record_shared_write(nullptr, {});
+    const GlobalAccess global(warp_, place_, true);
+    for (const Run& run : runs()) global.finish_write(run.position, run.bytes);
+    count_bytes(counts().global_bytes_written);
+  }
+
+  void count_passes() {
+    if (place_.space != Space::Shared) return;
+    counts().bank_conflicts += place_.block->shared.bank_conflicts(access_.bytes, at_, lanes_);
+  }
+
+ private:
+  struct Run {
+    uint64_t position, bytes;
+  };
+
+  uint64_t position(int lane) const { return at_[lane] - place_.storage; }
+  bool is_strong() const { return access_.address.ordering != Ordering::Plain; }
+  MemoryCounts& counts() const { return warp_.block().cluster().counts; }
+  std::span<const Run> runs() const { return {runs_.data(), run_count_}; }
+
+  SharedMemory& begin_shared(bool writes, bool is_doubtful) {
+    SharedMemory& shared = place_.block->shared;
+    shared.begin({warp_.site(first_lane(lanes_)), access_.copy.value_or(warp_.now()), writes, is_strong(),
+                  access_.copy ? Proxy::Copy : Proxy::Ordinary, is_doubtful},
+                 warp_.clock);
+    return shared;
+  }
+
+  void read_shared(Doubts& doubts) {
+    SharedMemory& shared = begin_shared(false, false);
+    const std::byte* previous = nullptr;
+    for (const int lane : LanesOf{lanes_}) {
+      if (std::exchange(previous, at_[lane]) != at_[lane]) shared.record(lane, position(lane), access_.bytes);
+    }
+    for (const int lane : LanesOf{shared.met_doubt() ? lanes_ : 0}) {
+      for (int byte = 0; byte < access_.bytes; ++byte) {
+        if (shared.is_undefined(position(lane) + byte)) doubts.add(lane, byte);
+      }
+    }
+  }
+
+  void record_shared_write(const Payloads* payloads, const Doubts& doubts) {
+    const bool is_doubtful = (doubts.lanes & lanes_) != 0;
+    SharedMemory& shared = begin_shared(true, is_doubtful);
+    for (const int lane : LanesOf{lanes_}) {
+      shared.record(lane, position(lane), access_.bytes, payloads != nullptr ? (*payloads)[lane].data() : nullptr);
+      for (int byte = 0; is_doubtful && byte < access_.bytes; ++byte) {
+        shared.set_undefined(position(lane) + byte, doubts.has(lane, byte));
+      }
+    }
+  }
+
+  // Joins the lanes' bytes where they follow one another, and counts the sectors that they touch.
+  void find_runs() {
+    Run run{position(first_lane(lanes_)), 0};
+    bool ascends = true;
+    for (const int lane : LanesOf{lanes_}) {
+      const uint64_t next = position(lane);
+      if (next < run.position || next > run.position + run.bytes) {
+        ascends &= next > run.position;
+        runs_[run_count_++] = std::exchange(run, {next, 0});
+      }
+      run.bytes = std::max(run.bytes, next + access_.bytes - run.position);
+    }
+    runs_[run_count_++] = run;
+    if (!ascends) std::ranges::sort(std::span(runs_.data(), run_count_), {}, &Run::position);
+    uint64_t uncounted = 0, sectors = 0;
+    for (const Run& each : runs()) {
+      const uint64_t first = std::max(uncounted, each.position / kSectorBytes);
+      uncounted = std::max(uncounted, (each.position + each.bytes - 1) / kSectorBytes + 1);
+      sectors += uncounted - first;
+    }
+    counts().global_sectors += static_cast<int64_t>(sectors);
+  }
+
+  void count_bytes(int64_t& total) {
+    const int bytes = std::popcount(lanes_) * access_.bytes;
+    auto& widths = counts().global_bytes_by_width;
+    total += bytes;
+    widths[std::min<size_t>(std::countr_zero<unsigned>(access_.alignment), widths.size() - 1)] += bytes;
+  }
+
+  void read_global(Doubts& doubts) {
+    const GlobalAccess global(warp_, place_, is_strong());
+    if (is_strong()) warp_.block().cluster().global_races.synchronise();
+    find_runs();
+    count_bytes(counts().global_bytes_read);
+    const auto is_sound = [&](const Run& run) {
+      return global.try_read(run.position, run.bytes) && global.is_written(run.position, run.bytes);
+    };
+    for (const int lane : LanesOf{std::ranges::all_of(runs(), is_sound) ? 0 : lanes_}) {
+      global.read(lane, position(lane), access_.bytes);
+      for (int byte = 0; byte < access_.bytes; ++byte) {
+        if (!global.is_written(position(lane) + byte, 1)) doubts.add(lane, byte);
+      }
+    }
+  }
+
+  void write_global(const Payloads& payloads, const Doubts& doubts) {
+    if (const Mask undefined = doubts.lanes & lanes_) warp_.fail_undefined(first_lane(undefined), "the value stored");
+    const GlobalAccess global(warp_, place_, is_strong());
+    find_runs();
+    count_bytes(counts().global_bytes_written);
+    const auto is_sound = [&](const Run& run) { return global.try_write(run.position, run.bytes); };
+    for (const int lane : LanesOf{std::ranges::all_of(runs(), is_sound) ? 0 : lanes_}) {
+      global.write(lane, position(lane), access_.bytes, payloads[lane].data());
+    }
+    deposit(at_, access_.bytes, payloads, lanes_);
+    for (const Run& run : runs()) global.finish_write(run.position, run.bytes);
+  }
+
+  Warp& warp_;
+  const Access& access_;
+  const Place& place_;
+  const Pointers& at_;
+  Mask lanes_;
+  PerLane<Run> runs_;
+  size_t run_count_ = 0;
+};
+
+// A volatile or atomic access may be the flag that goes with another warp's fence.
+template <class Visit>
+Pointers for_each_part(Warp& warp, const Access& access, Action action, Mask lanes, Visit visit) {
+  const Address& address = access.address;
+  warp.need_defined(address.base, lanes, "the address");
+  PerLane<uint64_t> addresses;
+  compute_addresses(warp, address, addresses);
+  Clock& fences = warp.block().cluster().fences;
+  if (address.ordering != Ordering::Plain && action != Action::Write) warp.clock.join(fences);
+  Pointers at{};
+  // Each round serves the lanes that share a region with the lowest one left: nearly always, all of them.
+  while (lanes != 0) {
+    const int lane = first_lane(lanes);
+    const Place place = find_place(warp, {lane, action, address.space, addresses[lane], uint64_t(access.bytes),
+                                          uint64_t(access.alignment), address.may_be_remote});
+    const Mask served = lanes & point_into(place, access, addresses, at);
+    lanes &= ~served;
+    Part part(warp, access, place, at, served);
+    visit(part);
+    part.count_passes();
+  }
+  if (address.ordering == Ordering::Synchronising && action != Action::Read) warp.release(fences);
+  return at;
+}
+
+}  // namespace
+
+Pointers read(Warp& warp, const Access& access, Mask lanes, Doubts& doubts) {
+  return for_each_part(warp, access, Action::Read, lanes, [&](Part& part) { part.read(doubts); });
+}
+
+Pointers update(Warp& warp, const Access& access, Mask lanes, bool is_blind) {
+  return for_each_part(warp, access, Action::Update, lanes, [&](Part& part) { part.update(is_blind); });
+}
+
+void write(Warp& warp, const Access& access, Mask lanes, const Payloads& payloads, const Doubts& doubts) {
+  for_each_part(warp, access, Action::Write, lanes, [&](Part& part) { part.write(payloads, doubts); });
+}
+
+void load(Warp& warp, const Op& op, int bytes, Mask lanes, Unpack unpack) {
+  Doubts doubts;
+  const Pointers at = read(warp, {op.address, bytes}, lanes, doubts);
+  unpack(warp, op, at, lanes);
+  if (doubts.lanes != 0) warp.registers.make_twins(op);
+  warp.registers.in_each_twin([&](std::byte undefined) {
+    Payloads found;
+    Pointers from = at;
+    for (const int lane : LanesOf{doubts.lanes}) {
+      for (int byte = 0; byte < bytes; ++byte) found[lane][byte] = doubts.has(lane, byte) ? undefined : at[lane][byte];
+      from[lane] = found[lane].data();
+    }
+    unpack(warp, op, from, lanes);
+  });
+}
+
+void store(Warp& warp, const Op& op, int bytes, Mask lanes, Pack pack) {
+  Payloads payloads;
+  pack(warp, op, payloads);
+  Doubts doubts;
+  warp.registers.in_each_twin([&](std::byte) {
+    Payloads others;
+    pack(warp, op, others);
+    for (const int lane : LanesOf{lanes}) {
+      for (int byte = 0; byte < bytes; ++byte) {
+        if (others[lane][byte] != payloads[lane][byte]) doubts.add(lane, byte);
+      }
+    }
+  });
+  write(warp, {op.address, bytes}, lanes, payloads, doubts);
 }
 
 }  // namespace heddle::emulator

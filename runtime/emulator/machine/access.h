@@ -1,27 +1,40 @@
-// Every access that a kernel makes to memory goes through here, to be checked and counted.
+// The accesses that a warp's lanes make together go through here, to be checked and counted. One that is out of bounds,
+// misaligned or in a race is a Fault of a lane that makes it.
 #pragma once
 
 #include "runtime/emulator/machine/shared_memory.h"
 
 namespace heddle::emulator {
 
-enum class Action : uint8_t { Read, Write, Update };
-
 struct Access {
   const Address& address;
-  Action action;
-  int bytes;                           // For each lane.
-  int alignment = bytes;               // Of the address.
-  const Payloads* payloads = nullptr;  // What a Write will store.
+  int bytes;                  // For each lane.
+  int alignment = bytes;      // Of the address.
+  std::optional<Stamp> copy;  // Of a cp.async.
 };
 
-// Finds the bytes of each of the lanes. An access that is out of bounds, misaligned or in a race is a Fault of the
-// lowest lane that makes one.
-Pointers locate(Warp& warp, const Access& access, Mask lanes);
+// The bytes of each lane's value that come from memory that nothing wrote.
+struct Doubts {
+  Mask lanes = 0;
+  PerLane<uint32_t> bytes;  // A bit for each, of those lanes only.
 
-// Locates, then stores the first `bytes` of each lane's payload.
-void write(Warp& warp, const Address& address, int bytes, const Payloads& payloads, Mask lanes);
-// Only stores. The size is a power of two.
-void deposit(const Pointers& to, int bytes, const Payloads& payloads, Mask lanes);
+  void add(int lane, int byte) {
+    bytes[lane] = ((lanes & kLaneBit[lane]) != 0 ? bytes[lane] : 0) | 1U << byte;
+    lanes |= kLaneBit[lane];
+  }
+  bool has(int lane, int byte) const { return (lanes & kLaneBit[lane]) != 0 && (bytes[lane] >> byte & 1) != 0; }
+};
+
+// These two find the bytes of each of the lanes. An atomic update of undefined bytes is a fault, unless it is `blind`.
+Pointers read(Warp& warp, const Access& access, Mask lanes, Doubts& doubts);
+Pointers update(Warp& warp, const Access& access, Mask lanes, bool is_blind);
+// Stores the first bytes of each lane's payload. It is a fault to store undefined ones in global memory.
+void write(Warp& warp, const Access& access, Mask lanes, const Payloads& payloads, const Doubts& doubts);
+
+// Read and write at an op's address, for its registers and for their twins.
+using Unpack = void (*)(Warp& warp, const Op& op, const Pointers& from, Mask lanes);
+using Pack = void (*)(Warp& warp, const Op& op, Payloads& to);
+void load(Warp& warp, const Op& op, int bytes, Mask lanes, Unpack unpack);
+void store(Warp& warp, const Op& op, int bytes, Mask lanes, Pack pack);
 
 }  // namespace heddle::emulator

@@ -1,79 +1,56 @@
 #include "runtime/emulator/machine/block.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "runtime/emulator/fault.h"
+#include "runtime/emulator/machine/cluster.h"
 #include "runtime/support/arithmetic.h"
 #include "runtime/support/text.h"
 
 namespace heddle::emulator {
 namespace {
 
-std::string collapse_spaces(std::string_view text) {
-  std::string result;
-  for (const char c : text) {
-    if (c > ' ') {
-      result += c;
-    } else if (!result.ends_with(' ')) {
-      result += ' ';
-    }
-  }
-  if (result.ends_with(' ')) result.pop_back();
-  return result;
-}
+// The ticket of a block's first mbarrier: bits that ordinary data won't have.
+constexpr uint64_t kFirstTicket = 0xBA55'1E55'0000'0000;
 
 }  // namespace
 
-std::string to_string(const Dim3& dim) { return fmt::format("({}, {}, {})", dim[0], dim[1], dim[2]); }
-
-Dim3 coordinates(uint64_t index, const Dim3& extent) {
-  if (index < extent[0]) return {static_cast<uint32_t>(index), 0, 0};
-  const auto rest = static_cast<uint32_t>(index / extent[0]);
-  return {static_cast<uint32_t>(index % extent[0]), rest % extent[1], rest / extent[1]};
+void Block::Barrier::reset() {
+  arrived_warps = 0;
+  votes = voters = 0;
+  clock.clear();
 }
 
-void Block::run(const Grid& grid, uint64_t index) {
+void Block::start(Cluster& cluster, const Grid& grid, int rank, const Dim3& position) {
+  cluster_ = &cluster;
   grid_ = &grid;
-  index_ = index;
-  position_ = coordinates(index, grid.size);
-  thread_count_ = grid.block_size[0] * grid.block_size[1] * grid.block_size[2];
+  rank_ = rank;
+  position_ = position;
+  thread_count_ = static_cast<int>(volume(grid.block_size));
   live_warps_ = warp_count_ = ceil_div(thread_count_, kWarpSize);
   warps_.resize(std::max<size_t>(warps_.size(), warp_count_));
-  barriers_ = {};
-  shared.reset(grid.shared, warp_count_);
-  try {
-    run_warps();
-  } catch (Fault& fault) {
-    fault.message = fmt::format("{}: {}", place(*running_, fault.lane), fault.message);
-    throw;
-  }
+  warpgroups_.assign(ceil_div(warp_count_, Warpgroup::kWarps), {});
+  for (Barrier& barrier : barriers_) barrier.reset();
+  mbarriers_.clear();
+  final_clock_.clear();
+  spare_registers = 0;
+  shared.reset(*this);
 }
 
-void Block::run_warps() {
-  for (bool first_round = true; live_warps_ > 0; first_round = false) {
-    bool ran = false;
-    for (Warp& warp : warps()) {
-      // Starting it only now finds its registers still in the cache.
-      if (first_round) warp.start(*this, &warp - warps_.data());
-      if (warp.exited() || warp.barrier) continue;
-      ran = true;
-      running_ = &warp;
-      warp.run();
-      if (!warp.exited()) continue;
-      --live_warps_;
-      for (int number = 0; number < kBarriers; ++number) release_if_complete(number);
-    }
-    if (ran) continue;
-    running_ = &*std::ranges::find_if(warps(), [](const Warp& warp) { return !warp.exited(); });
-    const Barrier& barrier = barriers_[*running_->barrier];
-    fail_lane(first_lane(running_->live()), CUDA_ERROR_LAUNCH_FAILED,
-              "deadlock: barrier {} needs {} but only {} can arrive", *running_->barrier,
-              plural(expected_warps(barrier), "warp"), barrier.arrived_warps);
-  }
+void Block::retire(Warp& warp) {
+  --live_warps_;
+  final_clock_.join(warp.clock);
+  for (int number = 0; number < kBarriers; ++number) release_if_complete(number);
 }
 
 int Block::expected_warps(const Barrier& barrier) const {
   return barrier.threads ? static_cast<int>(*barrier.threads / kWarpSize) : live_warps_;
+}
+
+std::string Block::explain_barrier(int number) const {
+  return fmt::format("barrier {} needs {} but only {} can arrive", number,
+                     plural(expected_warps(barriers_[number]), "warp"), barriers_[number].arrived_warps);
 }
 
 void Block::arrive(Warp& warp, const Arrival& arrival) {
@@ -87,10 +64,16 @@ void Block::arrive(Warp& warp, const Arrival& arrival) {
               *arrival.threads);
   }
   Barrier& barrier = barriers_[arrival.barrier];
+  if (barrier.arrived_warps > 0 && barrier.threads && arrival.threads && barrier.threads != arrival.threads) {
+    fail_lane(lane, CUDA_ERROR_ILLEGAL_INSTRUCTION, "it counts {} threads at barrier {}, where other warps count {}",
+              *arrival.threads, arrival.barrier, *barrier.threads);
+  }
   barrier.threads = arrival.threads;
   ++barrier.arrived_warps;
   barrier.votes += arrival.votes;
   barrier.voters += std::popcount(warp.live());
+  warp.release(barrier.clock);
+  cluster_->note_progress();
   if (arrival.waits) warp.barrier = arrival.barrier;
   release_if_complete(static_cast<int>(arrival.barrier));
 }
@@ -98,23 +81,46 @@ void Block::arrive(Warp& warp, const Arrival& arrival) {
 void Block::release_if_complete(int number) {
   Barrier& barrier = barriers_[number];
   if (barrier.arrived_warps == 0 || barrier.arrived_warps < expected_warps(barrier)) return;
+  if (!barrier.threads) barrier.clock.join(final_clock_);
   for (Warp& warp : warps()) {
     if (warp.barrier != number) continue;
     warp.barrier.reset();
     warp.barrier_votes = barrier.votes;
     warp.barrier_voters = barrier.voters;
+    warp.clock.join(barrier.clock);
   }
-  barrier = {};
-  shared.synchronise();
+  barrier.reset();
 }
 
-std::string Block::place(const Warp& warp, int lane) const {
-  const ptx::Statement& statement = *warp.current_op().statement;
-  const std::string_view text = grid_->source.text;
-  return fmt::format("kernel {}, line {} ({}), block {}, thread {}", quote(grid_->name),
-                     ptx::line_number(grid_->source, statement.offset),
-                     collapse_spaces(text.substr(statement.offset, statement.end - statement.offset)),
-                     to_string(position_), to_string(coordinates(warp.index() * kWarpSize + lane, grid_->block_size)));
+void Block::write_ticket(Warp& warp, int lane, size_t position, uint64_t ticket) {
+  const auto bytes = std::bit_cast<std::array<std::byte, sizeof(ticket)>>(ticket);
+  shared.begin({.site = warp.site(lane), .stamp = warp.now(), .writes = true}, warp.clock);
+  shared.record(lane, position, bytes.size(), bytes.data());
+  std::ranges::copy(bytes, shared.data() + position);
+}
+
+Mbarrier& Block::make_mbarrier(Warp& warp, int lane, size_t position) {
+  const size_t index = std::ranges::find(mbarriers_, position, &Mbarrier::position) - mbarriers_.begin();
+  if (index == mbarriers_.size()) mbarriers_.emplace_back(position, cluster_->add_agent());
+  write_ticket(warp, lane, position, kFirstTicket + index);
+  return mbarriers_[index];
+}
+
+Mbarrier& Block::find_mbarrier(Warp& warp, int lane, size_t position) {
+  uint64_t ticket = 0;
+  shared.begin({.site = warp.site(lane), .stamp = warp.now(), .is_strong = true}, warp.clock);
+  shared.record(lane, position, sizeof(ticket));
+  std::memcpy(&ticket, shared.data() + position, sizeof(ticket));
+  const uint64_t index = ticket - kFirstTicket;
+  if (index >= mbarriers_.size() || mbarriers_[index].position() != position) {
+    fail_lane(lane, CUDA_ERROR_LAUNCH_FAILED, "the mbarrier has not been initialised, or has been overwritten");
+  }
+  return mbarriers_[index];
+}
+
+void Block::destroy_mbarrier(Warp& warp, int lane, size_t position) {
+  find_mbarrier(warp, lane, position);
+  write_ticket(warp, lane, position, UINT64_MAX);
 }
 
 }  // namespace heddle::emulator

@@ -1,46 +1,43 @@
-// Runs one block at a time: its warps in turn, each as far as it can go.
+// One block of a running cluster: its warps, its shared memory, and the barriers between them.
 #pragma once
 
+#include <deque>
+
+#include "runtime/emulator/machine/grid.h"
+#include "runtime/emulator/machine/mbarrier.h"
 #include "runtime/emulator/machine/shared_memory.h"
 #include "runtime/emulator/machine/warp.h"
-#include "runtime/session.h"
 
 namespace heddle::emulator {
 
-using Dim3 = std::array<uint32_t, 3>;
+class Cluster;
 
-// "(128, 1, 1)".
-std::string to_string(const Dim3& dim);
-// The coordinates of a linear index, x fastest.
-Dim3 coordinates(uint64_t index, const Dim3& extent);
+// Four neighbouring warps, whose wgmma groups complete together.
+struct Warpgroup {
+  static constexpr int kWarps = 4;
 
-// What all the blocks of a launch share.
-struct Grid {
-  const Kernel& kernel;
-  std::string_view name;
-  const Source& source;
-  Dim3 size, block_size;
-  const Layout& shared;
-  uint32_t dynamic_shared_bytes;
-  std::byte* parameters;
-  const Layout& constants;
-  std::byte* constant_data;
-  const GlobalMemory& global;
-  int multiprocessors;
+  std::optional<Agent> agent;  // Its times are the groups' numbers.
+  std::array<uint32_t, kWarps> committed{};
+  // A hash of each warp's wgmmas since its last commit, and of each group as the first warp to commit it had it.
+  std::array<uint64_t, kWarps> open{};
+  std::vector<uint64_t> groups;
 };
 
 class Block {
  public:
   static constexpr uint32_t kBarriers = 16;
 
-  // A Fault says in which kernel, line, block and thread it happened.
-  void run(const Grid& grid, uint64_t index);
+  // Its warps are started later.
+  void start(Cluster& cluster, const Grid& grid, int rank, const Dim3& position);
 
+  Cluster& cluster() const { return *cluster_; }
   const Grid& grid() const { return *grid_; }
   const Kernel& kernel() const { return grid_->kernel; }
-  uint64_t index() const { return index_; }
+  int rank() const { return rank_; }
   const Dim3& position() const { return position_; }
   int thread_count() const { return thread_count_; }
+  std::span<Warp> warps() { return {warps_.data(), static_cast<size_t>(warp_count_)}; }
+  Warpgroup& warpgroup(const Warp& warp) { return warpgroups_[warp.index() / Warpgroup::kWarps]; }
 
   struct Arrival {
     uint32_t barrier;
@@ -49,30 +46,47 @@ class Block {
     uint32_t votes;
   };
   void arrive(Warp& warp, const Arrival& arrival);
+  // Why a warp can't get past the barrier.
+  std::string explain_barrier(int number) const;
+
+  // Call when a warp has exited.
+  void retire(Warp& warp);
+  bool has_exited() const { return live_warps_ == 0; }
+  // What its warps had seen when they exited.
+  const Clock& final_clock() const { return final_clock_; }
+
+  // These record their access to the mbarrier's bytes. It is a fault to find one that has not been initialised.
+  Mbarrier& make_mbarrier(Warp& warp, int lane, size_t position);
+  Mbarrier& find_mbarrier(Warp& warp, int lane, size_t position);
+  void destroy_mbarrier(Warp& warp, int lane, size_t position);
 
   SharedMemory shared;
-  MemoryCounts counts;  // Of every block that this object has run.
+  int64_t spare_registers = 0;  // What setmaxnreg has given up, for each thread of one warp.
 
  private:
   struct Barrier {
     std::optional<uint32_t> threads;
     int arrived_warps = 0;
     uint32_t votes = 0, voters = 0;
+    Clock clock;
+
+    void reset();
   };
 
-  std::span<Warp> warps() { return {warps_.data(), static_cast<size_t>(warp_count_)}; }
   int expected_warps(const Barrier& barrier) const;
   void release_if_complete(int number);
-  void run_warps();
-  std::string place(const Warp& warp, int lane) const;
+  void write_ticket(Warp& warp, int lane, size_t position, uint64_t ticket);
 
+  Cluster* cluster_ = nullptr;
   const Grid* grid_ = nullptr;
-  uint64_t index_ = 0;
+  int rank_ = 0;
   Dim3 position_{};
   int thread_count_ = 0, warp_count_ = 0, live_warps_ = 0;
   std::vector<Warp> warps_;  // It never shrinks, so that later launches reuse the registers.
-  Warp* running_ = nullptr;
+  std::vector<Warpgroup> warpgroups_;
   std::array<Barrier, kBarriers> barriers_;
+  std::deque<Mbarrier> mbarriers_;
+  Clock final_clock_;
 };
 
 }  // namespace heddle::emulator

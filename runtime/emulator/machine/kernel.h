@@ -1,6 +1,7 @@
 // A decoded kernel: one flat list of ops, with every call inlined and every operand a row of the register file.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Op;
 // anything else 32. Bits beyond a narrower type are unspecified: a predicate is the lowest bit.
 using Row = uint32_t;
 inline constexpr Row kNoRow = ~Row{0};
+// A small number for each row.
+constexpr size_t slot_of(Row row) { return row / (kWarpSize * sizeof(uint32_t)); }
 
 // Executes an op for at least one lane.
 using Handler = void (*)(Warp& warp, const Op& op, Mask lanes);
@@ -25,11 +28,20 @@ enum class Flow : uint8_t {
   Next,
   Branch,
   Collective,  // Waits for its members to reach it.
-  Barrier,     // A collective of the whole warp, which then stops until its block lets it go.
+  Barrier,     // A collective of the whole warp, which may then have to wait for other warps.
+  Poll,        // It may end the warp's turn.
   Exit,        // Only the last op.
 };
 
-// How an access to shared memory takes part in races.
+// What an op does, for the checks that follow values through registers.
+enum class Effect : uint8_t {
+  Other,
+  Pure,      // It only computes its results from its operands.
+  Copy,      // A pure op that moves one register to another.
+  Transfer,  // It moves values that may be undefined to or from memory, and sees to that itself.
+};
+
+// How an access takes part in races.
 enum class Ordering : uint8_t {
   Plain,
   Relaxed,        // Volatile or atomic: it races only with plain accesses.
@@ -41,6 +53,7 @@ struct Address {
   bool wide = true;  // If not, the sum wraps at 32 bits.
   Space space = Space::Generic;
   Ordering ordering = Ordering::Plain;
+  bool may_be_remote = false;  // It may lie in the shared memory of another block of the cluster.
   uint64_t offset = 0;
 };
 
@@ -48,6 +61,10 @@ struct Address {
 struct Op {
   Handler run = nullptr;
   std::vector<Row> rows;  // Results, then operands.
+  uint8_t results = 0;
+  Effect effect = Effect::Other;
+  bool is_wgmma = false;
+  bool is_watched = false;  // It uses a register that a wgmma may have.
   Row guard = kNoRow;
   Mask guard_flip = 0;  // All ones for "@!p".
   // Of the lanes that have diverged, those at the lowest rank run. An op ranks above all that it post-dominates, so
@@ -60,6 +77,12 @@ struct Op {
   Handler inner = nullptr;  // For a handler that wraps another.
   Address address;
   const ptx::Statement* statement = nullptr;
+
+  Op& with(Effect what, size_t result_count) {
+    effect = what;
+    results = static_cast<uint8_t>(result_count);
+    return *this;
+  }
 };
 
 struct ConstantRow {
@@ -76,6 +99,7 @@ struct SpecialRow {
 struct Kernel {
   std::vector<Op> ops;
   uint32_t register_bytes = 0;  // Of one warp.
+  std::vector<bool> wide_rows;  // By slot_of.
   std::vector<ConstantRow> constants;
   std::vector<SpecialRow> specials;
   Layout parameters, locals, shared;
@@ -83,6 +107,16 @@ struct Kernel {
   bool has_dynamic_shared = false;  // It is then the last region of `shared`.
   // Whether its blocks may communicate, through atomic or volatile accesses to global memory.
   bool blocks_interact = false;
+  bool has_wgmma = false;
+  // Its narrowest write to each space. Races are tracked in pieces of this size, which loses nothing.
+  int shared_grain = 16, global_grain = 16;
+  // What each thread starts with, if the text settles it. ptxas ignores setmaxnreg otherwise.
+  std::optional<int> thread_registers;
+
+  void note_write(Space space, int bytes) {
+    if (space == Space::Shared || space == Space::Generic) shared_grain = std::min(shared_grain, bytes);
+    if (space == Space::Global || space == Space::Generic) global_grain = std::min(global_grain, bytes);
+  }
 };
 
 }  // namespace heddle::emulator

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -21,6 +20,7 @@ struct Region {
   uint64_t size = 0;
   uint64_t position = 0;  // Within its layout's storage.
   std::string_view name;  // Empty for memory from cuMemAlloc.
+  bool is_view = false;
 
   bool holds(uint64_t start, uint64_t bytes) const { return bytes <= size && start - address <= size - bytes; }
 };
@@ -53,38 +53,15 @@ constexpr Space space_of(uint64_t generic) {
   return Space::Global;
 }
 
-// Global addresses are never reused, and are not valid on the host.
-class GlobalMemory {
- public:
-  struct Allocation {
-    Region region;
-    std::unique_ptr<std::byte[]> data;  // Null once freed.
-  };
+// A shared address has, from this bit, one more than the rank of the block that it lies in, or 0 for the block's own.
+inline constexpr int kRankShift = 24;
+inline constexpr uint64_t kSharedOffsetMask = (1 << kRankShift) - 1;
 
-  explicit GlobalMemory(uint64_t capacity) : capacity_(capacity) {}
-
-  uint64_t allocate(uint64_t size, std::string_view name = {});
-  void free(uint64_t address);
-  void free_all();
-  uint64_t capacity() const { return capacity_; }
-  uint64_t available() const { return capacity_ - used_; }
-
-  // The live allocation that holds the address, or whose margin does; else null.
-  const Allocation* find(uint64_t address) const;
-  // For the host's copies. `action` is "read" or "write".
-  std::byte* bytes(uint64_t address, uint64_t size, std::string_view action) const;
-
- private:
-  std::vector<Allocation> allocations_;
-  uint64_t capacity_;
-  uint64_t used_ = 0;
-};
+enum class Action : uint8_t { Read, Write, Update };
 
 // "read of 4 bytes at offset 64 of shared 'tile' (64 bytes)". The region may be null.
-std::string describe_access(std::string_view action, uint64_t bytes, Space space, uint64_t address,
-                            const Region* region);
+std::string describe_access(Action action, uint64_t bytes, Space space, uint64_t address, const Region* region);
 // The same, followed by "is out of bounds" or the like.
-std::string describe_stray_access(std::string_view action, uint64_t bytes, Space space, uint64_t address,
-                                  const Region* region);
+std::string describe_stray_access(Action action, uint64_t bytes, Space space, uint64_t address, const Region* region);
 
 }  // namespace heddle::emulator

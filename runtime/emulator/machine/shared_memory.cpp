@@ -4,52 +4,10 @@
 #include <cstring>
 
 #include "runtime/emulator/fault.h"
+#include "runtime/emulator/machine/cluster.h"
 
 namespace heddle::emulator {
 namespace {
-
-// A mark holds the warp's number and its complement, so the OR of two warps' marks is the mark of no warp.
-constexpr uint16_t kWarpBits = 0x3FF;
-constexpr uint16_t kWritten = 1 << 10;
-constexpr uint16_t kPlain = 1 << 11;
-
-uint16_t mark_of(const SharedAccess& access) {
-  return access.warp | (31 - access.warp) << 5 | (access.writes ? kWritten : 0) |
-         (access.ordering == Ordering::Plain ? kPlain : 0);
-}
-
-bool is_race(uint16_t history, uint16_t mark) {
-  const uint16_t merged = history | mark;
-  return merged >= (kWritten | kPlain) && merged != (kWritten | kPlain | mark);
-}
-
-// Adds the mark for each lane that surely has no race, and returns the others. It takes four bytes' marks at a time.
-template <int kBytes>
-Mask add_marks(uint16_t* history, const std::byte* data, uint16_t mark, const Pointers& at, Mask lanes) {
-  constexpr size_t kStep = std::min(kBytes, 4);
-  const uint64_t marks = mark * uint64_t{0x0001'0001'0001'0001};
-  Mask suspects = 0;
-  for (const int lane : LanesOf{lanes}) {
-    uint16_t* place = history + (at[lane] - data);
-    std::array<uint64_t, kBytes / kStep> words{};
-    uint64_t all = 0;
-    for (size_t i = 0; i < words.size(); ++i) {
-      std::memcpy(&words[i], place + i * kStep, 2 * kStep);
-      all |= words[i];
-      words[i] |= marks;
-    }
-    all |= all >> 32;
-    if (is_race(all | all >> 16, mark)) {
-      suspects |= kLaneBit[lane];
-    } else {
-      std::memcpy(place, words.data(), 2 * kBytes);
-    }
-  }
-  return suspects;
-}
-
-// By the logarithm of the size.
-constexpr std::array kAddMarks = {add_marks<1>, add_marks<2>, add_marks<4>, add_marks<8>, add_marks<16>, add_marks<32>};
 
 // Lanes that want the same unit share one pass.
 int count_passes(const PerLane<uint32_t>& units, Mask lanes, uint32_t unit_banks) {
@@ -65,53 +23,62 @@ int count_passes(const PerLane<uint32_t>& units, Mask lanes, uint32_t unit_banks
   return 1 + (colliding == 0 ? 0 : count_passes(units, colliding, unit_banks));
 }
 
+std::string describe_conflict(const History::Conflict& conflict, const Cluster& cluster) {
+  const Touch& earlier = conflict.earlier;
+  const bool is_late = earlier.proxy != Proxy::Ordinary;
+  const std::string other = fmt::format("{} {} by {}", is_late ? "an asynchronous" : "a",
+                                        earlier.writes ? "write" : "read", cluster.describe(earlier.site));
+  if (conflict.lacks_fence) return fmt::format("follows {}, with no fence.proxy.async between them", other);
+  return fmt::format("races with {}: {}", other,
+                     is_late ? "no wait for it comes before this" : "there is no barrier between them");
+}
+
 }  // namespace
 
-void SharedMemory::reset(const Layout& layout, int warps) {
-  layout_ = &layout;
-  data_.resize(layout.bytes());
+void SharedMemory::reset(Block& owner) {
+  owner_ = &owner;
+  data_.resize(owner.grid().shared.bytes());
   std::ranges::fill(data_, kPoison);
-  history_.assign(warps > 1 ? layout.bytes() : 0, 0);
-  touched_ = false;
+  history_.reset(data_.size(), owner.kernel().shared_grain);
+  outstanding_.clear();
 }
 
-void SharedMemory::synchronise() {
-  if (touched_) std::ranges::fill(history_, 0);
-  touched_ = false;
-}
-
-void SharedMemory::check_races(const SharedAccess& access, const Pointers& at, Mask lanes) {
-  if (history_.empty()) return;
-  touched_ = true;
-  const auto add = kAddMarks[std::countr_zero(static_cast<unsigned>(access.bytes))];
-  for (const int lane : LanesOf{add(history_.data(), data(), mark_of(access), at, lanes)}) {
-    examine(access, at[lane] - data(), lane);
+void SharedMemory::begin(const Touch& touch, const Clock& clock) {
+  touch_ = touch;
+  history_.begin(touch, clock);
+  if (touch.proxy != Proxy::Async && touch.site.rank == owner_->rank()) return;
+  if (owner_->has_exited()) {
+    fail_lane(touch.site.thread % kWarpSize, CUDA_ERROR_LAUNCH_FAILED,
+              "it reaches the shared memory of block {}, which has exited", to_string(owner_->position()));
   }
+  outstanding_.resize(std::max<size_t>(outstanding_.size(), touch.stamp.agent + 1));
+  outstanding_[touch.stamp.agent] = touch;
 }
 
-void SharedMemory::examine(const SharedAccess& access, size_t position, int lane) {
-  const uint16_t mark = mark_of(access);
-  const std::byte* present = &data_[position];
-  // Poison in written bytes means that an asynchronous copy is under way. It is compared when it lands.
-  const bool harmless = access.payloads != nullptr &&
-                        (std::memcmp(present, (*access.payloads)[lane].data(), access.bytes) == 0 ||
-                         std::all_of(present, present + access.bytes, [](std::byte b) { return b == kPoison; }));
-  for (uint16_t& history : std::span(&history_[position], access.bytes)) {
-    if (!is_race(history, mark)) {
-      history |= mark;
-    } else if (harmless && (history & kWritten) != 0) {
-      history = mark;
-    } else {
-      const Region& region = *std::ranges::find_if(
-          layout_->regions(), [&](const Region& each) { return position < each.position + each.size; });
-      const bool one_warp = std::popcount<unsigned>(history & kWarpBits) == 5;
-      fail_lane(lane, CUDA_ERROR_LAUNCH_FAILED, "{} races with a {} by {}: there is no barrier between them",
-                describe_access(access.writes ? "write" : "read", access.bytes, Space::Shared,
-                                region.address + position - region.position, &region),
-                (history & kWritten) != 0 ? "write" : "read",
-                one_warp ? fmt::format("warp {}", history & 31) : "another warp");
-    }
-  }
+void SharedMemory::examine(int lane, size_t position, size_t bytes, const std::byte* values) {
+  const bool repeats = values != nullptr && std::memcmp(&data_[position], values, bytes) == 0;
+  if (repeats && history_.record_repeat(position, bytes)) return;
+  const Region& region = *std::ranges::find_if(
+      owner_->grid().shared.regions(), [&](const Region& each) { return position < each.position + each.size; });
+  fail_lane(lane, CUDA_ERROR_LAUNCH_FAILED, "{} {}",
+            describe_access(touch_.writes ? Action::Write : Action::Read, bytes, Space::Shared,
+                            region.address + position - region.position, &region),
+            describe_conflict(history_.conflict(), owner_->cluster()));
+}
+
+bool SharedMemory::is_undefined(size_t position) const {
+  const Touch* write = history_.last_write(position);
+  return write == nullptr || (write->is_doubtful && undefined_[position]);
+}
+
+void SharedMemory::set_undefined(size_t position, bool undefined) {
+  undefined_.resize(data_.size());
+  undefined_[position] = undefined;
+}
+
+const Touch* SharedMemory::find_unfinished(const Clock& clock) const {
+  const auto found = std::ranges::find_if(outstanding_, [&](const Touch& each) { return !clock.has_seen(each.stamp); });
+  return found == outstanding_.end() ? nullptr : &*found;
 }
 
 // There are 32 banks of 4 bytes. Wider accesses are served 128 bytes' worth of lanes at a time.

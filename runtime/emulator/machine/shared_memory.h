@@ -1,11 +1,14 @@
-// A block's shared memory, which watches its accesses for races between warps and for bank conflicts.
+// A block's shared memory, which watches its accesses for races and for bank conflicts.
 #pragma once
 
 #include <vector>
 
+#include "runtime/emulator/machine/history.h"
 #include "runtime/emulator/machine/kernel.h"
 
 namespace heddle::emulator {
+
+class Block;
 
 inline constexpr int kMaxAccessBytes = 32;
 
@@ -14,35 +17,40 @@ using Pointers = PerLane<std::byte*>;
 // What each lane is about to write.
 using Payloads = PerLane<std::array<std::byte, kMaxAccessBytes>>;
 
-struct SharedAccess {
-  int warp;
-  int bytes;
-  bool writes;
-  Ordering ordering;
-  const Payloads* payloads;  // Null if unknown, or for a read.
-};
-
+// Positions are offsets in the block's storage.
 class SharedMemory {
  public:
-  void reset(const Layout& layout, int warps);
+  void reset(Block& owner);
   std::byte* data() { return data_.data(); }
 
-  // Call before the access. It is a fault if another warp has touched the same bytes since the last synchronisation,
-  // and either writes. Warps may, though, write the same value.
-  void check_races(const SharedAccess& access, const Pointers& at, Mask lanes);
-  // Any barrier or fence is taken to order all warps, so a race may be missed but is never invented.
-  void synchronise();
+  // An access calls `begin`, and then `record` for each of its parts before it moves their bytes. A race is a Fault of
+  // the lane. Warps may, though, write the same `values`.
+  void begin(const Touch& touch, const Clock& clock);
+  void record(int lane, size_t position, size_t bytes, const std::byte* values = nullptr) {
+    if (!history_.record(position, bytes)) examine(lane, position, bytes, values);
+  }
+
+  // Whether any byte that the access has read may be undefined, and whether this one is.
+  bool met_doubt() const { return history_.met_doubt(); }
+  bool is_undefined(size_t position) const;
+  // A doubtful write says this of each of its bytes.
+  void set_undefined(size_t position, bool undefined);
+
+  // An asynchronous or remote access that the block's warps have not seen the end of, or null.
+  const Touch* find_unfinished(const Clock& clock) const;
 
   // The number of extra passes that the access needs because lanes want different words of one bank.
   int bank_conflicts(int bytes, const Pointers& at, Mask lanes) const;
 
  private:
-  void examine(const SharedAccess& access, size_t position, int lane);
+  void examine(int lane, size_t position, size_t bytes, const std::byte* values);
 
-  const Layout* layout_ = nullptr;
+  Block* owner_ = nullptr;
   std::vector<std::byte> data_;
-  std::vector<uint16_t> history_;  // For each byte, the OR of its accesses' marks. Empty if there is only one warp.
-  bool touched_ = false;
+  std::vector<bool> undefined_;
+  History history_;
+  Touch touch_;
+  std::vector<Touch> outstanding_;  // By agent, the latest access that must end before the block does.
 };
 
 }  // namespace heddle::emulator

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/emulator/fault.h"
-#include "runtime/emulator/machine/block.h"
+#include "runtime/emulator/machine/cluster.h"
 
 namespace heddle::emulator {
 namespace {
@@ -20,27 +20,47 @@ void Warp::start(Block& block, int index) {
   live_ = first_lanes(block.thread_count() - index * kWarpSize);
   branches_left_ = kBranchesPerTurn;
   paths_.assign(1, {0, live_});
+  stall_ = {};
+  agent_ = block.cluster().add_agent();
+  clock.clear();
+  clock.see({agent_, 1});
   barrier.reset();
-  async_copies.copies.clear();
+  cluster_arrival.reset();
+  copies.reset();
+  bulk_stores.clear();
+  thread_registers = kernel.thread_registers;
   local_.resize(kernel.locals.bytes() * kWarpSize);
   std::ranges::fill(local_, kPoison);
-  fill_registers();
-}
-
-void Warp::fill_registers() {
-  const Kernel& kernel = block_->kernel();
-  registers_.resize(std::max(registers_.size(), kernel.register_bytes / sizeof(CacheLine)));
-  std::fill_n(row<std::byte>(0), kernel.register_bytes, kPoison);
-  for (const ConstantRow& constant : kernel.constants) {
-    if (constant.wide) {
-      std::fill_n(row<uint64_t>(constant.row), kWarpSize, constant.value);
-    } else {
-      std::fill_n(row<uint32_t>(constant.row), kWarpSize, constant.value);
-    }
-  }
+  wgmma_watch.reset(kernel);
+  registers.reset(kernel);
   for (const SpecialRow& special : kernel.specials) {
     for (const int lane : LanesOf{live_}) row<uint32_t>(special.row)[lane] = special.value(*this, lane);
   }
+}
+
+Site Warp::site(int lane) const {
+  return {current_, static_cast<uint16_t>(index_ * kWarpSize + lane), static_cast<uint16_t>(block_->rank())};
+}
+
+void Warp::release(Clock& to) {
+  to.join(clock);
+  clock.see({agent_, now().time + 1});
+}
+
+void Warp::fence_proxy() {
+  clock.fence_proxy();
+  clock.see({agent_, now().time + 1});
+}
+
+void Warp::need_defined(Row row, Mask lanes, std::string_view what, uint64_t bits) {
+  if (registers.first_doubt() == nullptr || row == kNoRow) return;
+  if (const Mask undefined = lanes & registers.undefined(row, bits)) fail_undefined(first_lane(undefined), what);
+}
+
+void Warp::fail_undefined(int lane, std::string_view what) const {
+  fail_lane(lane, CUDA_ERROR_LAUNCH_FAILED,
+            "{} depends on memory that nothing wrote, which the warp first read at line {}", what,
+            block_->grid().line_of(*registers.first_doubt()));
 }
 
 Mask Warp::lanes_where(Row predicate) {
@@ -50,11 +70,12 @@ Mask Warp::lanes_where(Row predicate) {
   return lanes;
 }
 
-void Warp::run() {
+void Warp::run(bool is_stuck) {
   // A path that used a whole turn may be spinning on a lock that the path furthest ahead holds.
-  bool starved = branches_left_ <= 0;
+  bool starved = is_stuck || branches_left_ <= 0;
   branches_left_ = kBranchesPerTurn;
-  while (!exited() && !barrier && branches_left_ > 0) {
+  stall_ = {};
+  while (!exited() && !barrier && !is_stalled() && branches_left_ > 0) {
     const Path path = take_path(starved);
     follow(path, starved ? UINT32_MAX : rank_limit());
     starved = false;
@@ -94,18 +115,52 @@ void Warp::park(Path path) {
   }
 }
 
+Mask Warp::guarded(const Op& op, Mask lanes) {
+  return op.guard == kNoRow ? lanes : lanes & (lanes_where(op.guard) ^ op.guard_flip);
+}
+
+// A guard on a plain computation only selects, so each twin follows its own. Any other guard is a branch.
+void Warp::guard_twins(const Op& op, Mask lanes) {
+  if (op.flow != Flow::Next || (op.effect != Effect::Pure && op.effect != Effect::Copy)) {
+    return need_defined(op.guard, lanes, op.flow == Flow::Branch ? "the branch" : "the guard", 1);
+  }
+  registers.in_each_twin([&](std::byte) {
+    if (const Mask chosen = guarded(op, lanes)) op.run(*this, op, chosen);
+  });
+}
+
+void Warp::execute(const Op& op, Mask lanes) {
+  if (op.is_watched) wgmma_watch.access(*this, op, lanes);
+  if (registers.first_doubt() == nullptr) return op.run(*this, op, lanes);
+  const bool is_strict = op.effect == Effect::Other;
+  for (size_t i = op.results; is_strict && i < op.rows.size(); ++i) need_defined(op.rows[i], lanes, "an operand");
+  op.run(*this, op, lanes);
+  for (size_t i = 0; is_strict && i < op.results; ++i) registers.define(op.rows[i], lanes);
+  if (op.effect == Effect::Pure && op.flow != Flow::Next) {
+    registers.in_each_twin([&](std::byte) { op.run(*this, op, lanes); });
+  }
+}
+
 void Warp::follow(Path path, uint32_t limit) {
   do {
     const Op& op = *(current_ = &ops_[path.pc]);
-    const Mask lanes = op.guard == kNoRow ? path.lanes : path.lanes & (lanes_where(op.guard) ^ op.guard_flip);
+    const Mask lanes = guarded(op, path.lanes);
+    const bool has_twins = registers.first_doubt() != nullptr;
+    if (has_twins) [[unlikely]]
+      guard_twins(op, path.lanes);
     if (lanes == 0) {
       ++path.pc;
       continue;
     }
     switch (op.flow) {
       [[likely]] case Flow::Next:
-        op.run(*this, op, lanes);
+        has_twins || op.is_watched ? execute(op, lanes) : op.run(*this, op, lanes);
         ++path.pc;
+        break;
+      case Flow::Poll:
+        execute(op, lanes);
+        ++path.pc;
+        if (is_stalled()) return park(path);
         break;
       case Flow::Branch:
         --branches_left_;
@@ -119,7 +174,7 @@ void Warp::follow(Path path, uint32_t limit) {
       case Flow::Collective:
       case Flow::Barrier:
         if (!run_collective(op, path, lanes)) return park({path.pc, path.lanes, true});
-        ++path.pc;
+        if (!is_stalled()) ++path.pc;
         if (op.flow == Flow::Barrier) return park(path);
         break;
       case Flow::Exit:
@@ -153,7 +208,7 @@ bool Warp::run_collective(const Op& op, Path path, Mask lanes) {
               "lanes 0x{:08x} must take part in this instruction, but their guard is false", skipping);
   }
   if ((needed & ~lanes) != 0) return false;
-  op.run(*this, op, lanes);
+  execute(op, lanes);
   return true;
 }
 

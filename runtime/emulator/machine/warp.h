@@ -2,32 +2,26 @@
 // they meet.
 #pragma once
 
+#include <map>
 #include <vector>
 
+#include "runtime/emulator/machine/registers.h"
 #include "runtime/emulator/machine/shared_memory.h"
+#include "runtime/emulator/machine/wgmma_watch.h"
 
 namespace heddle::emulator {
 
 class Block;
 
-// The cp.async copies that a warp has issued and not yet waited for. Each lane has its own groups.
-struct AsyncCopies {
-  struct Copy {
-    Mask lanes;  // Those still pending.
-    int bytes;
-    Pointers to;
-    Payloads payloads;
-    PerLane<uint32_t> groups;
-  };
-  std::vector<Copy> copies;  // Oldest first.
-  PerLane<uint32_t> committed_groups{};
-};
-
 class Warp {
  public:
+  // Says what the warp waits for, if that turns out to be a deadlock.
+  using Explain = std::string (*)(Warp& warp, const Op& op, int lane);
+
   void start(Block& block, int index);
-  // Runs until it exits, waits at a barrier, or has had its turn. The last lets a warp spin until another acts.
-  void run();
+  // Runs until it exits, waits, or has had its turn. The last lets a warp spin until another acts. When the cluster
+  // is stuck, lanes that would wait to reconverge go ahead instead.
+  void run(bool is_stuck);
   bool exited() const { return live_ == 0; }
 
   Block& block() const { return *block_; }
@@ -35,19 +29,40 @@ class Warp {
   Mask live() const { return live_; }
   // The op that is running, or that ran last.
   const Op& current_op() const { return *current_; }
+  Site site(int lane) const;
 
   template <class T>
   T* row(Row row) {
-    return reinterpret_cast<T*>(reinterpret_cast<std::byte*>(registers_.data()) + row);
+    return registers.row<T>(row);
   }
   Mask lanes_where(Row predicate);
   // Lane 0's; each next lane's follows it.
   std::byte* local_memory() { return local_.data(); }
+  // Faults if a lane's value is undefined. `what` is "an address" or the like.
+  void need_defined(Row row, Mask lanes, std::string_view what, uint64_t bits = UINT64_MAX);
+  [[noreturn]] void fail_undefined(int lane, std::string_view what) const;
 
-  std::optional<int> barrier;   // The one that it waits at.
-  uint32_t barrier_votes = 0;   // For bar.red: how many threads at the last barrier voted true,
-  uint32_t barrier_voters = 0;  // of how many.
-  AsyncCopies async_copies;
+  // Ends the turn. A Barrier op then runs again, and a Poll op has given its answer.
+  void stall(int lane, Explain explain) { stall_ = {lane, explain}; }
+  bool is_stalled() const { return stall_.explain != nullptr; }
+  int stalled_lane() const { return stall_.lane; }
+  std::string explain_stall() { return stall_.explain(*this, *current_, stall_.lane); }
+
+  // The stamp of its ordinary accesses, until it next releases.
+  Stamp now() const { return {agent_, clock.time_of(agent_)}; }
+  void release(Clock& to);
+  void fence_proxy();
+
+  Registers registers;
+  WgmmaWatch wgmma_watch;
+  Clock clock;
+  std::optional<int> barrier;               // The one that it waits at.
+  uint32_t barrier_votes = 0;               // For bar.red: how many threads at the last barrier voted true,
+  uint32_t barrier_voters = 0;              // of how many.
+  std::optional<uint32_t> cluster_arrival;  // The round of the cluster's barrier that it has yet to wait for.
+  std::optional<CopyQueue> copies;          // Those of cp.async, whose lanes are taken to share their groups.
+  std::map<int, CopyQueue> bulk_stores;     // By lane.
+  std::optional<int> thread_registers;      // For setmaxnreg.
 
  private:
   struct Path {
@@ -55,15 +70,18 @@ class Warp {
     Mask lanes;
     bool waiting = false;  // At a collective, for other lanes.
   };
-  struct alignas(64) CacheLine {
-    std::byte bytes[64];
+  struct Stall {
+    int lane = 0;
+    Explain explain = nullptr;
   };
 
-  void fill_registers();
   uint32_t rank_limit() const;
   Path take_path(bool last);
   void park(Path path);
   void follow(Path path, uint32_t limit);
+  Mask guarded(const Op& op, Mask lanes);
+  void guard_twins(const Op& op, Mask lanes);
+  void execute(const Op& op, Mask lanes);
   Mask members(const Op& op, Mask lanes);
   bool run_collective(const Op& op, Path path, Mask lanes);
 
@@ -71,10 +89,11 @@ class Warp {
   const Op* ops_ = nullptr;
   const Op* current_ = nullptr;
   int index_ = 0;
+  Agent agent_ = 0;
   Mask live_ = 0;
   int branches_left_ = 0;
+  Stall stall_;
   std::vector<Path> paths_;  // At different ops. The one that is running is not among them.
-  std::vector<CacheLine> registers_;
   std::vector<std::byte> local_;
 };
 

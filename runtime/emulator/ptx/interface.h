@@ -29,6 +29,9 @@ struct Entry {
   std::vector<Parameter> parameters;
   std::optional<std::array<int64_t, 3>> required_block;  // .reqntid: a launch must use exactly this.
   std::optional<int64_t> max_block_threads;              // The product of .maxntid, which is all that it limits.
+  std::optional<int64_t> min_blocks, max_registers;      // .minnctapersm and .maxnreg.
+  std::optional<std::array<int64_t, 3>> cluster;         // .reqnctapercluster.
+  bool needs_cluster = false;                            // .explicitcluster.
   Location location;
 };
 

@@ -187,6 +187,10 @@ class Parser {
       }
       if (name == ".reqntid") entry.required_block = extent;
       if (name == ".maxntid") entry.max_block_threads = extent[0] * extent[1] * extent[2];
+      if (name == ".minnctapersm") entry.min_blocks = extent[0];
+      if (name == ".maxnreg") entry.max_registers = extent[0];
+      if (name == ".reqnctapercluster") entry.cluster = extent;
+      if (name == ".explicitcluster") entry.needs_cluster = true;
     }
   }
 

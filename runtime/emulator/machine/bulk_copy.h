@@ -1,0 +1,57 @@
+// The copy engine, TMA: what one thread's cp.async.bulk moves.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "runtime/emulator/machine/clock.h"
+#include "runtime/emulator/machine/places.h"
+
+namespace heddle::emulator {
+
+// Bytes that are dense in shared memory, and the pieces of global memory that go with some of them.
+struct Box {
+  struct Piece {
+    uint64_t address;
+    uint32_t offset, bytes;
+  };
+  uint32_t bytes;
+  uint32_t alignment = 16;  // In shared memory.
+  uint32_t swizzle_bytes = 0;
+  uint16_t fill = 0;  // Of each two bytes that no piece covers.
+  bool rounds_to_tf32 = false;
+  std::vector<Piece> pieces;
+};
+
+// Addresses in shared memory may be another block's, except for a source. Failures are Faults of the lane.
+class BulkCopier {
+ public:
+  BulkCopier(Warp& warp, int lane) : warp_(warp), lane_(lane) {}
+
+  Box plain_box(uint64_t address, uint32_t bytes) const;
+  // The map's address is generic. The corner has a coordinate for each axis, innermost first.
+  Box tensor_box(uint64_t map_address, std::span<const int32_t> corner, Action action) const;
+
+  // With `ranks`, to the same places in each of those blocks.
+  void load(const Box& box, uint64_t to, uint64_t mbarrier, std::optional<uint32_t> ranks);
+  void store(const Box& box, uint64_t from);
+  void copy_between_blocks(uint64_t to, uint64_t from, uint32_t bytes, uint64_t mbarrier);
+
+ private:
+  Place find_shared(Action action, uint64_t address, const Box& box) const;
+  Place find_mbarrier(uint64_t address, const Place& destination) const;
+  void count(const Place& place, uint32_t bytes, int64_t& total) const;
+  void read_global(const Box& box);
+  void write_global(const Box& box);
+  void read_shared(const Box& box, const Place& from, Stamp stamp);
+  void write_shared(const Box& box, Block& block, size_t position, size_t mbarrier);
+
+  Warp& warp_;
+  int lane_;
+  // What is on its way, not swizzled. The flags are empty if every byte is defined.
+  std::vector<std::byte> bytes_;
+  std::vector<bool> undefined_;
+};
+
+}  // namespace heddle::emulator

@@ -1,0 +1,38 @@
+// What all the blocks of a launch share.
+#pragma once
+
+#include "runtime/emulator/machine/global_memory.h"
+#include "runtime/emulator/machine/kernel.h"
+
+namespace heddle::emulator {
+
+using Dim3 = std::array<uint32_t, 3>;
+
+// "(128, 1, 1)".
+std::string to_string(const Dim3& dim);
+// The coordinates of a linear index, x fastest.
+Dim3 coordinates(uint64_t index, const Dim3& extent);
+inline int64_t volume(const Dim3& dim) { return int64_t{dim[0]} * dim[1] * dim[2]; }
+
+struct Grid {
+  const Kernel& kernel;
+  std::string_view name;
+  const Source& source;
+  Dim3 size, cluster_size, block_size;  // The first two are in blocks.
+  const Layout& shared;
+  uint32_t dynamic_shared_bytes;
+  std::byte* parameters;
+  const Layout& constants;
+  std::byte* constant_data;
+  const GlobalMemory& global;
+  uint32_t first_claimant;  // See GlobalRaces.
+  int multiprocessors;
+
+  Dim3 clusters() const { return {size[0] / cluster_size[0], size[1] / cluster_size[1], size[2] / cluster_size[2]}; }
+  Dim3 block_position(uint64_t cluster, int rank) const;
+  int line_of(const Op& op) const { return ptx::line_number(source, op.statement->offset); }
+  // The op's instruction, on one line.
+  std::string text_of(const Op& op) const;
+};
+
+}  // namespace heddle::emulator
