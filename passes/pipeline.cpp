@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "compiler/ir/verifier.h"
+#include "passes/attention/attention.h"
 #include "passes/fusion/inline.h"
 #include "passes/fusion/kernels.h"
 #include "passes/layout/operands.h"
@@ -56,6 +57,8 @@ void lower_to_kernels(Graph& graph, const PassOptions& options) {
     // Equal values that were read through different views are now spelled alike, and inlining counts consumers.
     run("merge-duplicates", merge_duplicates);
     run("inline-maps", inline_maps);
+    // Before the products are narrowed, packed or split, which would hide it.
+    if (options.target.is_gpu()) run("fuse-attention", [&](Graph& each) { fuse_attention(each, options); });
   }
   // After inlining, which would undo these copies.
   if (options.target.is_gpu()) {

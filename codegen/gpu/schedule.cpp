@@ -5,6 +5,7 @@
 #include <optional>
 #include <variant>
 
+#include "codegen/gpu/attention/tiled.h"
 #include "codegen/gpu/contraction.h"
 #include "codegen/gpu/pointwise.h"
 #include "codegen/gpu/row.h"
@@ -25,7 +26,7 @@ struct PlainConfig {};
 
 struct Config {
   std::string_view name;
-  std::variant<PlainConfig, PointwiseConfig, RowConfig, ContractionConfig> settings;
+  std::variant<PlainConfig, PointwiseConfig, RowConfig, ContractionConfig, AttentionConfig> settings;
 };
 
 constexpr std::array kConfigs = std::to_array<Config>({
@@ -52,6 +53,15 @@ constexpr std::array kConfigs = std::to_array<Config>({
     {"fma-64x64", ContractionConfig{Fma, 64, 64, 64, 4, 2, 3}},
     {"fma-128x64", ContractionConfig{Fma, 128, 64, 64, 4, 2, 3}},
     {"fma-128x128", ContractionConfig{Fma, 128, 128, 64, 4, 2, 3}},
+    // Whether on tensor cores; the tile's queries and keys; warps.
+    {"attention-mma-16x64", AttentionConfig{true, 16, 64, 1}},
+    {"attention-mma-64x32", AttentionConfig{true, 64, 32, 4}},
+    {"attention-mma-64x64", AttentionConfig{true, 64, 64, 4}},
+    {"attention-mma-128x32", AttentionConfig{true, 128, 32, 4}},
+    {"attention-mma-128x64", AttentionConfig{true, 128, 64, 4}},
+    {"attention-fma-16x32", AttentionConfig{false, 16, 32, 1}},
+    {"attention-fma-64x32", AttentionConfig{false, 64, 32, 4}},
+    {"attention-fma-128x32", AttentionConfig{false, 128, 32, 4}},
 });
 
 // With up to this many rows or columns, a product is bound by reading the other operand, as a reduction is.
@@ -96,6 +106,7 @@ bool takes(const Config& config, const Kernel& kernel, const Target& target) {
           [&](PointwiseConfig settings) { return gpu::takes(settings, kernel); },
           [&](const RowConfig&) { return std::holds_alternative<RowKernel>(kernel.form) || is_narrow_product(kernel); },
           [&](const ContractionConfig& settings) { return gpu::takes(settings, kernel, target); },
+          [&](const AttentionConfig& settings) { return gpu::takes(settings, kernel, target); },
       },
       config.settings);
 }
@@ -108,6 +119,17 @@ const Config& config_with(const Settings& settings) {
   HEDDLE_UNREACHABLE();
 }
 
+// Lower is better: the faster kind of arithmetic, and then the time. Nothing for a config that is not a tile.
+std::optional<std::pair<int, double>> rank_of(const Config& config, const Kernel& kernel, const Target& target) {
+  if (!takes(config, kernel, target)) return std::nullopt;
+  if (const auto* settings = std::get_if<AttentionConfig>(&config.settings)) {
+    return std::pair(settings->uses_tensor_cores ? 1 : 2, estimate_time(*settings, kernel, target));
+  }
+  const auto* settings = std::get_if<ContractionConfig>(&config.settings);
+  if (!settings) return std::nullopt;
+  return std::pair(settings->unit == TensorCores ? 1 : 2, estimate_time(*settings, kernel, target));
+}
+
 const Config& choose(const Kernel& kernel, const Target& target) {
   if (std::holds_alternative<SweepKernel>(kernel.form)) return kConfigs.front();
   if (std::holds_alternative<PointwiseKernel>(kernel.form)) return config_with(choose_pointwise_config(kernel));
@@ -115,12 +137,10 @@ const Config& choose(const Kernel& kernel, const Target& target) {
     return config_with(choose_row_config(as_row_kernel(kernel)));
   }
   const Config* best = &kConfigs.front();
-  std::optional<std::pair<bool, double>> best_rank;
+  std::optional<std::pair<int, double>> best_rank;
   for (const Config& config : kConfigs) {
-    const auto* settings = std::get_if<ContractionConfig>(&config.settings);
-    if (!settings || !takes(config, kernel, target)) continue;
-    const std::pair rank(settings->unit != TensorCores, estimate_time(*settings, kernel, target));
-    if (best_rank && *best_rank <= rank) continue;
+    const auto rank = rank_of(config, kernel, target);
+    if (!rank || (best_rank && best_rank <= rank)) continue;
     best = &config;
     best_rank = rank;
   }
@@ -145,6 +165,7 @@ loop::Function build_function(const Kernel& kernel, const Target& target, const 
 
 loop::Function build_plain(const Kernel& kernel, const Target& target) {
   if (const auto* sweep = std::get_if<SweepKernel>(&kernel.form)) return build_function(kernel, target, *sweep);
+  if (const auto* form = std::get_if<AttentionKernel>(&kernel.form)) return build_function(kernel, target, *form);
   if (std::holds_alternative<PointwiseKernel>(kernel.form))
     return build_function(kernel, target, PointwiseConfig::Scalars);
   return build_function(as_row_kernel(kernel), target, RowConfig{Rows, 1, false});

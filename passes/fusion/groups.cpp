@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "compiler/ir/linear.h"
+#include "passes/attention/attention.h"
 #include "passes/lowering/contractions.h"
 #include "passes/lowering/statements.h"
 
@@ -76,7 +77,14 @@ class Grouper {
     Term position;
   };
 
-  Home home_of(const Value* value) const { return value->producer ? homes_[value->producer->id] : Home(); }
+  Home home_of(const Value* value) const {
+    if (!value->producer) return {};
+    Home home = homes_[value->producer->id];
+    if (value->position > 0 && as_attention(*value->producer)) {
+      home.position = as_attention(*value->producer)->row_stores[value->position - 1].offset;
+    }
+    return home;
+  }
 
   // The clusters that a node reads, the most promising to join first.
   std::vector<Cluster*> sources_of(const Node& node) const {
@@ -128,10 +136,14 @@ class Grouper {
     Cluster& cluster = clusters_.emplace_back();
     homes_[node->id].cluster = &cluster;
     const auto* statement = node->as<Statement>();
-    if (!statement) return cluster;
+    const AttentionKernel* attention = as_attention(*node);
+    if (!statement && !attention) return cluster;
     const TensorType& type = node->outputs[0]->type;
     cluster.is_const = node->outputs[0]->is_const;
-    if (is_product) {
+    if (attention) {
+      cluster.group = {Form::Contraction, {attention->batch, attention->m, attention->n}};
+      add(cluster, {node, attention->stores[0].offset});
+    } else if (is_product) {
       cluster.group = {Form::Contraction, type.shape};
       add(cluster, {node, flat_position(type.shape)});
     } else if (statement->reduction) {

@@ -22,8 +22,9 @@ struct Member {
 struct Group {
   enum class Form : uint8_t { Pointwise, Row, Contraction };
   Form form;
-  Shape domain;                 // {elements}, {rows, columns} or {batch, m, n}.
-  std::vector<Member> members;  // Each after those that it reads.
+  Shape domain;  // {elements}, {rows, columns} or {batch, m, n}.
+  // Each after those that it reads. They are statements, except that attention may stand in for a product.
+  std::vector<Member> members;
 };
 
 // A member's own indices, reduced ones included, in terms of its group's.

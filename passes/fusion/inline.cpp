@@ -24,31 +24,6 @@ const Statement* map_of(const Value* value) {
 
 bool has_one_consumer(const Value* value) { return value->uses.size() == 1 && value->output_uses == 0; }
 
-// The arithmetic on data, and the reads, for one element.
-int64_t cost_of(Term body) {
-  int64_t cost = 0;
-  for (const Term term : subterms(body)) {
-    if (term.kind() == TermKind::Read) cost += 1;
-    if (term.kind() == TermKind::Apply && !is_bounded(term)) cost += info(term.op()).cost;
-  }
-  return cost;
-}
-
-// Replaces the reads of the maps that `chosen` accepts. A half float stays wide unless `round` is set.
-Term inline_reads(const Graph& graph, Term body, bool round, const std::function<bool(const Value*)>& chosen) {
-  return transform(body, [&](Term term) {
-    const Value* value = term.kind() == TermKind::Read ? graph.value(term.id()) : nullptr;
-    if (!value || !map_of(value) || !chosen(value)) return term;
-    const Term inlined = substitute(body_of(*value->producer), subscripts_of(term));
-    // A map that ignores a subscript would drop its check.
-    const Terms kept = term.has(TermKind::Checked) ? subterms(inlined) : Terms();
-    for (const Term part : kept.empty() ? Terms() : subterms(term)) {
-      if (part.kind() == TermKind::Checked && std::ranges::count(kept, part) == 0) return term;
-    }
-    return round ? cast(inlined, value->dtype()) : inlined;
-  });
-}
-
 // Gives each statement, in order, the body that `change` returns.
 void change_bodies(Graph& graph, const std::function<Term(const Node&, Term)>& change) {
   for (Node* node : graph.nodes()) {
@@ -117,6 +92,29 @@ Term unpack_in_place(const Graph& graph, Term operand) {
 }
 
 }  // namespace
+
+int64_t cost_of(Term body) {
+  int64_t cost = 0;
+  for (const Term term : subterms(body)) {
+    if (term.kind() == TermKind::Read) cost += 1;
+    if (term.kind() == TermKind::Apply && !is_bounded(term)) cost += info(term.op()).cost;
+  }
+  return cost;
+}
+
+Term inline_reads(const Graph& graph, Term body, bool round, const std::function<bool(const Value*)>& chosen) {
+  return transform(body, [&](Term term) {
+    const Value* value = term.kind() == TermKind::Read ? graph.value(term.id()) : nullptr;
+    if (!value || !map_of(value) || !chosen(value)) return term;
+    const Term inlined = substitute(body_of(*value->producer), subscripts_of(term));
+    // A map that ignores a subscript would drop its check.
+    const Terms kept = term.has(TermKind::Checked) ? subterms(inlined) : Terms();
+    for (const Term part : kept.empty() ? Terms() : subterms(term)) {
+      if (part.kind() == TermKind::Checked && std::ranges::count(kept, part) == 0) return term;
+    }
+    return round ? cast(inlined, value->dtype()) : inlined;
+  });
+}
 
 void inline_scalars(Graph& graph) {
   change_bodies(graph, [&](const Node&, Term body) {

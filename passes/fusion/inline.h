@@ -6,6 +6,12 @@
 
 namespace heddle {
 
+// The arithmetic on data, and the reads, for one element, in additions.
+int64_t cost_of(Term body);
+
+// Replaces the reads of the maps that `chosen` accepts. A half float stays wide unless `round` is set.
+Term inline_reads(const Graph& graph, Term body, bool round, const std::function<bool(const Value*)>& chosen);
+
 // Constants of one element become part of the terms that read them.
 void inline_scalars(Graph& graph);
 

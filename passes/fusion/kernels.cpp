@@ -5,38 +5,38 @@
 #include <ranges>
 
 #include "compiler/kernel.h"
+#include "passes/attention/attention.h"
 #include "passes/fusion/axes.h"
 #include "passes/fusion/groups.h"
 #include "passes/layout/operands.h"
 #include "passes/lowering/contractions.h"
 #include "passes/lowering/statements.h"
+#include "passes/numbering.h"
 
 namespace heddle {
 namespace {
-
-// The position of an item in a list that grows as items are met.
-template <class T>
-int number(std::vector<T>& list, const T& item) {
-  const auto position = std::ranges::find(list, item) - list.begin();
-  if (position == std::ssize(list)) list.push_back(item);
-  return static_cast<int>(position);
-}
 
 // Writes one group's members as terms over the group's indices.
 class KernelMaker {
  public:
   KernelMaker(Graph& graph, const Group& group, const PassOptions& options)
       : graph_(graph), group_(group), options_(options) {
-    for (const Member& member : group.members) results_[member.node->id] = Term();
+    for (const Member& member : group.members) results_[member.node->outputs[0]->id] = Term();
   }
 
   void replace(const Sites& sites) {
-    for (const Member& member : group_.members) add(member);
+    for (const Member& member : group_.members) as_attention(*member.node) ? add_attention(*member.node) : add(member);
     auto kernel = std::make_shared<Kernel>(Kernel{.site_count = static_cast<int>(sites_.size())});
     switch (group_.form) {
       case Group::Form::Pointwise: kernel->form = PointwiseKernel{split()[0], element_stores_}; break;
       case Group::Form::Row: kernel->form = row(); break;
-      case Group::Form::Contraction: kernel->form = contraction(); break;
+      case Group::Form::Contraction:
+        if (attention_) {
+          kernel->form = attention();
+        } else {
+          kernel->form = contraction();
+        }
+        break;
     }
     std::vector<TensorType> types;
     for (const Value* input : inputs_) kernel->inputs.push_back({input->dtype(), input->type.size()});
@@ -45,13 +45,14 @@ class KernelMaker {
       types.push_back(output->type);
     }
     KernelCall call{.kernel = kernel};
+    if (attention_) call.sources = group_.members[0].node->as<KernelCall>()->sources;
     for (const Member& member : group_.members) number(call.sources, member.node->origin.label);
     for (const int site : sites_) call.sites.push_back(sites[site]);
     install(graph_.add_node(std::move(call), inputs_, types, group_.members.back().node->origin));
   }
 
  private:
-  bool is_member(const Node* node) const { return node && results_.contains(node->id); }
+  bool is_member(const Node* node) const { return !node->outputs.empty() && results_.contains(node->outputs[0]->id); }
 
   // A member's term, with reads of other members replaced by their terms, and other reads made flat.
   Term translate(const Member& member, Term term) {
@@ -59,7 +60,7 @@ class KernelMaker {
       if (part.kind() == TermKind::Checked) return checked(part.operand(0), part.extent(), number(sites_, part.id()));
       if (part.kind() != TermKind::Read) return part;
       Value* value = member.node->inputs[part.id()];
-      if (is_member(value->producer)) return results_.at(value->producer->id);
+      if (results_.contains(value->id)) return results_.at(value->id);
       return read(number(inputs_, value), value->dtype(), {flatten(subscripts_of(part), value->shape())});
     });
   }
@@ -78,13 +79,25 @@ class KernelMaker {
       result = local(static_cast<int>(reductions_.size()), statement.body.dtype());
       reductions_.push_back({*statement.reduction, translate(member, statement.body)});
     }
-    Value* value = member.node->outputs[0];
+    define(member.node->outputs[0], member.position, result, member.per_row);
+  }
+
+  // It is the first member, so its inputs keep their numbers.
+  void add_attention(const Node& node) {
+    attention_ = as_attention(node);
+    inputs_ = node.inputs;
+    for (const auto& [output, offset, value] : attention_->stores) define(node.outputs[output], offset, value, false);
+    for (const auto& [output, offset, value] : attention_->row_stores)
+      define(node.outputs[output], offset, value, true);
+  }
+
+  void define(Value* value, Term position, Term result, bool per_row) {
     if (value->output_uses > 0 || std::ranges::any_of(value->uses, [&](Use use) { return !is_member(use.node); })) {
       // Readers inside the kernel see the same rounding as those outside.
       result = cast(result, value->dtype());
-      (member.per_row ? row_stores_ : element_stores_).push_back({number(outputs_, value), member.position, result});
+      (per_row ? row_stores_ : element_stores_).push_back({number(outputs_, value), position, result});
     }
-    results_[member.node->id] = result;
+    results_[value->id] = result;
   }
 
   std::vector<Shape> split() {
@@ -118,6 +131,13 @@ class KernelMaker {
     return kernel;
   }
 
+  AttentionKernel attention() const {
+    AttentionKernel kernel = *attention_;
+    kernel.stores = element_stores_;
+    kernel.row_stores = row_stores_;
+    return kernel;
+  }
+
   void install(const Node* node) {
     for (Value* output : node->outputs) {
       output->name = outputs_[output->position]->name;
@@ -129,13 +149,14 @@ class KernelMaker {
   Graph& graph_;
   const Group& group_;
   const PassOptions& options_;
-  std::map<int, Term> results_;  // By member node.
+  std::map<int, Term> results_;  // By the members' values.
   Values inputs_, outputs_;
   std::vector<int> sites_;
   std::vector<Reduction> reductions_;
   std::vector<Store> row_stores_, element_stores_;
   const Member* product_ = nullptr;
   Term a_, b_;
+  const AttentionKernel* attention_ = nullptr;
 };
 
 }  // namespace

@@ -12,18 +12,6 @@ namespace {
 
 using enum ContractionKernel::Axis;
 
-// The copy has the layout of the tensor that it rounds, not of the view that reads it, so it fuses with that tensor's
-// producer and is shared by every product that reads it.
-Term narrowed(Builder& builder, Term operand, DType dtype) {
-  if (operand.is(ScalarOp::Select) && operand.operand(2).kind() == TermKind::Constant) {
-    return select(operand.operand(0), narrowed(builder, operand.operand(1), dtype), cast(operand.operand(2), dtype));
-  }
-  if (operand.kind() != TermKind::Read) return cast(operand, dtype);
-  const Value* wide = builder.graph().value(operand.id());
-  const auto rounded = [&](const Terms& i) { return cast(read(wide, i), dtype); };
-  return read(builder.map({dtype, wide->shape()}, rounded), subscripts_of(operand));
-}
-
 Shape panel_shape(const Contraction& product, int64_t width) {
   const int64_t batch = uses_index(product.b, kBatch) ? product.batch : 1;
   return {batch, ceil_div(product.n, width), product.k, width};
@@ -36,6 +24,18 @@ Term read_panels(const Value* panels, const Contraction& product) {
 }
 
 }  // namespace
+
+// The copy has the layout of the tensor that it rounds, not of the view that reads it, so it fuses with that tensor's
+// producer and is shared by every product that reads it.
+Term narrowed(Builder& builder, Term operand, DType dtype) {
+  if (operand.is(ScalarOp::Select) && operand.operand(2).kind() == TermKind::Constant) {
+    return select(operand.operand(0), narrowed(builder, operand.operand(1), dtype), cast(operand.operand(2), dtype));
+  }
+  if (operand.kind() != TermKind::Read) return cast(operand, dtype);
+  const Value* wide = builder.graph().value(operand.id());
+  const auto rounded = [&](const Terms& i) { return cast(read(wide, i), dtype); };
+  return read(builder.map({dtype, wide->shape()}, rounded), subscripts_of(operand));
+}
 
 void narrow_operands(Graph& graph, const std::function<Precision(const Origin&)>& precision_of) {
   Builder builder(graph);

@@ -10,6 +10,11 @@
 
 namespace heddle {
 
+class Builder;
+
+// The operand, rounded to a half float. One that is a Read then reads a rounded copy.
+Term narrowed(Builder& builder, Term operand, DType dtype);
+
 // For tensor cores: rounds f32 operands to f16 or bf16, where a node's precision allows it.
 void narrow_operands(Graph& graph, const std::function<Precision(const Origin&)>& precision_of);
 

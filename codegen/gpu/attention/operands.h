@@ -1,0 +1,18 @@
+// Attention's operands as sides of contractions, which is how loaders take them.
+#pragma once
+
+#include "codegen/gpu/tile.h"
+
+namespace heddle::gpu {
+
+// Heads are padded with zeros to a multiple of this.
+inline constexpr int64_t kHeadStep = 16;
+
+// The outer axis of q is m, that of k the key, and that of v n. Its index is ContractionKernel::kM.
+struct AttentionOperands {
+  AttentionOperands(const Kernel& kernel, DType dtype);
+
+  Operand q, k, v;
+};
+
+}  // namespace heddle::gpu

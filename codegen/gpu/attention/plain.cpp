@@ -1,0 +1,58 @@
+#include <cmath>
+
+#include "codegen/gpu/attention/tiled.h"
+#include "runtime/support/arithmetic.h"
+
+namespace heddle::gpu {
+namespace {
+
+using namespace loop;
+using enum AttentionKernel::Axis;
+using enum AttentionKernel::Result;
+
+void build_result(Frame& frame, const AttentionKernel& form, Point point) {
+  Builder& builder = frame.builder;
+  Lowering& lowering = frame.lowering;
+  point.indices.resize(kDepth + 1);
+  point.locals.resize(kProduct + 1);
+  const auto start = [&](double value) { return builder.variable(constant(value, {DType::F32})); };
+  const auto for_each_score = [&](const std::function<void(Term score)>& body) {
+    builder.loop(lowering.value(point(form.begin)), lowering.value(point(form.end)), 1, [&](const Expr& key) {
+      point.indices[kKey] = lowering.index(key, form.keys);
+      const Expr product = start(0);
+      lowering.loop(form.depth, [&](Term depth) {
+        point.indices[kDepth] = depth;
+        builder.assign(product, product + lowering.value(point(form.q * form.k)));
+      });
+      point.locals[kProduct] = lowering.local(product);
+      body(point(form.score));
+    });
+  };
+
+  const Expr top = start(-INFINITY), total = start(0), sum = start(0);
+  for_each_score([&](Term score) { builder.assign(top, apply(ScalarOp::Max, {top, lowering.value(score)})); });
+  const Term largest = lowering.local(top);
+  for_each_score([&](Term score) {
+    const Term weight =
+        apply(ScalarOp::Exp, score - select(eq(largest, constant_like(largest, -INFINITY)), 0, largest));
+    builder.assign(total, total + lowering.value(weight));
+    builder.assign(sum,
+                   sum + lowering.value((form.drops_nan ? select(is_nan(weight), 0, weight) : weight) * point(form.v)));
+  });
+  point.locals = {lowering.local(sum), lowering.local(total), largest};
+  for (const Store& store : form.stores) lowering.store(store, point);
+  for (const Store& store : form.row_stores) lowering.store(store, point, eq(point.indices[kN], 0));
+}
+
+}  // namespace
+
+void build(Frame& frame, const AttentionKernel& form) {
+  constexpr int64_t kThreads = 128;
+  const Shape domain{form.batch, form.m, form.n};
+  frame.launch(ceil_div(element_count(domain), kThreads), kThreads, [&](Term block, Term thread) {
+    frame.when_below(block * kThreads + thread, element_count(domain),
+                     [&](Term result) { build_result(frame, form, {unflatten(result, domain)}); });
+  });
+}
+
+}  // namespace heddle::gpu

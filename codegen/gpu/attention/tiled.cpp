@@ -1,0 +1,190 @@
+// A block takes a tile of queries, and each warp some rows of it. The keys and values of the band pass through shared
+// memory a tile at a time, and each arrives while the other is multiplied.
+//
+//                   K tile              V tile
+//     Q          | tile_keys |        |    n    |
+//   | warp 0 |   |  scores   |  --->  |  sums   |        fetch V  |  Q K           | barrier
+//   | warp 1 |   |  scores   |  --->  |  sums   |        fetch K  |  softmax, P V  | barrier
+//                         softmax, in registers
+//
+// A warp has whole rows, so warps never exchange a score or a sum.
+#include "codegen/gpu/attention/tiled.h"
+
+#include <utility>
+
+#include "codegen/gpu/attention/operands.h"
+#include "codegen/gpu/attention/products.h"
+#include "codegen/gpu/attention/softmax.h"
+#include "runtime/cuda/architectures.h"
+#include "runtime/support/arithmetic.h"
+
+namespace heddle::gpu {
+namespace {
+
+using namespace loop;
+
+// How many scores and sums a thread may hold: usually, and if it has little else to keep.
+constexpr int64_t kUsualSums = 144, kMostSums = 192;
+
+// An operand and the size of its tile, which has the operand's own layout if the products can read that.
+struct Side {
+  Side(const Operand& given, bool sums_head, int64_t tile_rows) : operand(given), rows(tile_rows) {
+    const int64_t head = (sums_head ? operand.k : operand.outer).range().high + 1;
+    // Swizzles need a power of two, or whole runs of 128 bytes.
+    columns = head <= 32 ? 32 : round_up(head, 128 / size_of(operand.dtype));
+    if (operand.is_k_major == sums_head) return;
+    if (is_half(operand.dtype)) {
+      std::swap(rows, columns);
+    } else {
+      operand.is_k_major = sums_head;
+      operand.copy.reset();
+    }
+  }
+
+  Operand operand;
+  int64_t rows, columns;
+};
+
+DType tile_dtype(const AttentionConfig& config, const AttentionKernel& form) {
+  if (!config.uses_tensor_cores || form.precision == Precision::Tf32) return DType::F32;
+  return form.precision == Precision::F16 ? DType::F16 : DType::BF16;
+}
+
+// A kernel as one config sees it.
+struct Plan {
+  Plan(const Kernel& kernel, const AttentionConfig& config)
+      : form(std::get<AttentionKernel>(kernel.form)),
+        dtype(tile_dtype(config, form)),
+        operands(kernel, dtype),
+        q(operands.q, true, config.tile_queries),
+        k(operands.k, true, config.tile_keys),
+        v(operands.v, false, config.tile_keys),
+        warp_rows(config.tile_queries / config.warps) {}
+
+  const AttentionKernel& form;
+  DType dtype;
+  AttentionOperands operands;
+  Side q, k, v;
+  int64_t warp_rows;
+};
+
+class AttentionSchedule {
+ public:
+  AttentionSchedule(Frame& frame, const AttentionConfig& config)
+      : frame_(frame),
+        builder_(frame.builder),
+        lowering_(frame.lowering),
+        config_(config),
+        plan_(frame.kernel, config),
+        q_(allocate(plan_.q)),
+        k_(allocate(plan_.k)),
+        v_(allocate(plan_.v)) {}
+
+  void build() {
+    frame_.launch(count_query_tiles(plan_.form, config_.tile_queries), config_.warps * kWarpSize,
+                  [&](Term block, Term thread) {
+                    thread_ = thread;
+                    queries_ = query_tile(frame_, config_.tile_queries, block);
+                    build_block();
+                  });
+  }
+
+ private:
+  SharedTile allocate(const Side& side) {
+    return {builder_.allocate(Space::Shared, plan_.dtype, side.rows * side.columns, 128), side.rows, side.columns,
+            Swizzle::Columns};
+  }
+
+  void fetch(const Side& side, const SharedTile& tile, Term first_outer, Term first_k) {
+    TileLoader loader(frame_, side.operand, tile, {queries_.batch, first_outer, thread_, config_.warps * kWarpSize});
+    loader.fetch(first_k, 0);
+    loader.finish();
+    if (side.operand.copy) builder_.run(Intrinsic::CommitCopies);
+  }
+
+  // What was fetched has then arrived, and every warp is done with the other tile.
+  void await() {
+    if (plan_.q.operand.copy || plan_.k.operand.copy || plan_.v.operand.copy)
+      builder_.run(Intrinsic::WaitCopies, {i32(0)});
+    builder_.run(Intrinsic::Barrier);
+  }
+
+  void build_block() {
+    const int64_t tile_keys = config_.tile_keys, columns = round_up(plan_.form.n, kHeadStep);
+    const KeyTiles tiles(frame_, queries_, tile_keys);
+    fetch(plan_.q, q_, queries_.first, 0);
+    fetch(plan_.k, k_, tiles.first * tile_keys, 0);
+
+    const Term first_row = frame_.opaque(floor_div(thread_, kWarpSize)) * plan_.warp_rows;
+    const Term lane = frame_.opaque(floor_mod(thread_, kWarpSize));
+    const auto make_products = config_.uses_tensor_cores ? make_mma_products : make_fma_products;
+    const auto products = make_products(frame_, {{q_, plan_.q.operand.is_k_major, first_row, plan_.warp_rows},
+                                                 {k_, plan_.k.operand.is_k_major, 0, tile_keys},
+                                                 {v_, plan_.v.operand.is_k_major, 0, columns},
+                                                 round_up(plan_.form.depth, kHeadStep),
+                                                 lane,
+                                                 config_.warps});
+    Softmax softmax(frame_, {queries_.batch, queries_.first + first_row, plan_.warp_rows}, lane);
+    Exprs sums(plan_.warp_rows * columns / kWarpSize / products->piece_lanes());
+    for (Expr& sum : sums) sum = builder_.variable(constant(0, {DType::F32, products->piece_lanes()}));
+
+    await();
+    builder_.loop(lowering_.offset(tiles.first), lowering_.offset(tiles.end), 1, [&](const Expr& variable) {
+      const Term tile = lowering_.index(variable, tiles.all);
+      fetch(plan_.v, v_, 0, tile * tile_keys);
+      const Exprs scores = products->score();
+      await();
+      lowering_.when(lt(tile + 1, tiles.end), [&] {
+        fetch(plan_.k, k_, lowering_.index(lowering_.offset(tile + 1), tiles.all) * tile_keys, 0);
+      });
+      const auto [weights, rescales] = softmax.absorb(scores, tile * tile_keys);
+      Exprs rescaled;
+      for (size_t i = 0; i < sums.size(); ++i)
+        rescaled.push_back(builder_.let(sums[i] * rescales[i % rescales.size()]));
+      for (size_t i = 0; const Expr& sum : products->add_values(rescaled, weights)) builder_.assign(sums[i++], sum);
+      await();
+    });
+    softmax.finish(sums);
+  }
+
+  Frame& frame_;
+  Builder& builder_;
+  Lowering& lowering_;
+  const AttentionConfig& config_;
+  const Plan plan_;
+  const SharedTile q_, k_, v_;
+  Term thread_;
+  QueryTile queries_{};
+};
+
+}  // namespace
+
+bool takes(const AttentionConfig& config, const Kernel& kernel, const Target& target) {
+  const auto* form = std::get_if<AttentionKernel>(&kernel.form);
+  if (!form || (config.uses_tensor_cores && form->precision == Precision::F32)) return false;
+  const Plan plan(kernel, config);
+  int64_t bytes = config.uses_tensor_cores ? 0 : config.tile_queries * config.tile_keys * size_of(DType::F32);
+  for (const Side* side : {&plan.q, &plan.k, &plan.v}) bytes += side->rows * side->columns * size_of(plan.dtype);
+  if (bytes > architecture_named(target.name).max_shared_bytes) return false;
+
+  const bool is_copied = plan.k.operand.copy && plan.v.operand.copy;
+  // A lone warp would have too much to compute.
+  if (!is_copied && config.warps == 1) return false;
+  const bool is_lean = is_copied && is_half(plan.dtype) && !form->score.has(TermKind::Read);
+  return plan.warp_rows * (round_up(form->n, kHeadStep) + config.tile_keys) / kWarpSize <=
+         (is_lean ? kMostSums : kUsualSums);
+}
+
+// A multiprocessor runs four warps at a time. For each key a warp multiplies its rows, loads its fragments and its
+// share of the tile; and each tile has barriers and a rescaling.
+double estimate_time(const AttentionConfig& config, const Kernel& kernel, const Target& target) {
+  const auto& form = std::get<AttentionKernel>(kernel.form);
+  const int64_t warps = count_query_tiles(form, config.tile_queries) * config.warps;
+  const int64_t per_key = config.tile_queries / config.warps + 16 + 16 / config.warps;
+  return static_cast<double>(ceil_div(warps, 4 * usual_multiprocessors(target.name))) *
+         static_cast<double>(per_key * ceil_div(form.keys, config.tile_keys) * (config.tile_keys + 16));
+}
+
+void build(Frame& frame, const AttentionConfig& config) { AttentionSchedule(frame, config).build(); }
+
+}  // namespace heddle::gpu

@@ -1,0 +1,127 @@
+#include "passes/attention/arrange.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/ir/linear.h"
+#include "passes/fusion/axes.h"
+
+namespace heddle {
+namespace {
+
+using enum AttentionKernel::Axis;
+using enum AttentionKernel::Result;
+
+// With fewer queries than this, heads that share their keys share a tile too.
+constexpr int64_t kFewQueries = 64;
+
+class Arranger {
+ public:
+  // Cuts the output's axes wherever a term divides them. So grouped heads become a head of keys, and a place in a
+  // group.
+  explicit Arranger(const AttentionMatch& match) : match_(match) {
+    const Shape& shape = match.output->outputs[0]->shape();
+    Shape extents = shape;
+    extents.insert(extents.end(), {match.key.extent(), match.depth.extent()});
+    const Axes split = split_axes(extents, {match.k, match.v, match.score, match.top_offset});
+    Terms replacements(split.replacements.begin(), split.replacements.end() - 2);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      extents_.insert(extents_.end(), split.shapes[axis].begin(), split.shapes[axis].end());
+    }
+    output_offset_ = flatten(replacements, shape);
+    replacements.push_back(index(count(), match.key.extent()));
+    replacements.push_back(index(count() + 1, match.depth.extent()));
+    for (Term* term : {&match_.key, &match_.q, &match_.k, &match_.v, &match_.score, &match_.product_offset,
+                       &match_.top_offset, &match_.total_offset}) {
+      if (*term) *term = substitute(*term, replacements);
+    }
+  }
+
+  std::optional<AttentionKernel> run(const Graph& graph, MaskSpeller& speller) {
+    const int64_t rows = match_.top->outputs[0]->type.size();
+    const Term total_offset = match_.total_offset ? match_.total_offset : match_.top_offset;
+    if (!is_permutation(match_.top_offset, rows) || !is_permutation(total_offset, rows) ||
+        !is_permutation(match_.product_offset, rows * match_.key.extent()) || uses(match_.top_offset, count())) {
+      return std::nullopt;
+    }
+    const Term position = assign_roles();
+    const int64_t positions = position.range().high + 1;
+    const Band band =
+        extract_band(graph, speller.spell(match_.score, positions * match_.key.extent()), match_.key, position);
+    for (int axis = 0; axis < count(); ++axis) {
+      if (uses(total_offset, axis) != uses(match_.top_offset, axis)) return std::nullopt;
+      const bool stays_apart = positions >= kFewQueries || uses(band.begin, axis) || uses(band.end, axis);
+      if (roles_[axis] == kM && index(axis, extents_[axis]) != position && stays_apart) roles_[axis] = kBatch;
+    }
+
+    Terms at(count());
+    const Shape sizes{merge(kBatch, position, at), merge(kM, position, at), merge(kN, position, at)};
+    at.insert(at.end(), {index(kKey, match_.key.extent()), index(kDepth, match_.depth.extent())});
+    const auto placed = [&](Term term) { return substitute(term, at); };
+    const Term total = local(kTotal, DType::F32);
+    // A kernel's total is 0 where the graph's is NaN, for a row that is wholly masked.
+    const auto unless_masked = [&](Term term) { return select(lt(0, total), term, constant_like(total, NAN)); };
+    Term factor = match_.total_offset ? 1 / total : unless_masked(1);
+    if (match_.drops_nan) factor = select(lt(0, total), factor, 0);
+    return AttentionKernel{.batch = sizes[kBatch],
+                           .m = sizes[kM],
+                           .n = sizes[kN],
+                           .keys = match_.key.extent(),
+                           .depth = match_.depth.extent(),
+                           .q = placed(match_.q),
+                           .k = placed(match_.k),
+                           .v = placed(match_.v),
+                           .score = placed(band.score),
+                           .begin = placed(band.begin),
+                           .end = placed(band.end),
+                           .drops_nan = match_.drops_nan,
+                           .stores = {{0, placed(output_offset_), local(kSum, DType::F32) * factor}},
+                           .row_stores = {{1, placed(total_offset), unless_masked(total)},
+                                          {2, placed(match_.top_offset), local(kTop, DType::F32)}}};
+  }
+
+ private:
+  int count() const { return static_cast<int>(extents_.size()); }
+  static bool uses(Term term, int axis) { return uses_index(term, axis); }
+
+  // Returns the queries' position: of the axes that keys and values don't have, the softmax's innermost.
+  Term assign_roles() {
+    for (int axis = 0; axis < count(); ++axis) {
+      roles_.push_back(!uses(match_.top_offset, axis)                 ? kN
+                       : uses(match_.k, axis) || uses(match_.v, axis) ? kBatch
+                                                                      : kM);
+    }
+    Term position = 0;
+    for (const auto& [atom, coefficient] : to_linear(match_.top_offset).parts) {
+      if (atom.kind() == TermKind::Index && roles_[atom.id()] == kM) position = atom;
+    }
+    return position;
+  }
+
+  // Makes the axes of one role the digits of its index, and returns its extent. The position leads, so that the band
+  // still grows with m.
+  int64_t merge(AttentionKernel::Axis role, Term position, Terms& at) const {
+    std::vector<int> axes;
+    for (int axis = 0; axis < count(); ++axis) {
+      if (roles_[axis] == role) axes.insert(index(axis, extents_[axis]) == position ? axes.begin() : axes.end(), axis);
+    }
+    Shape shape;
+    for (const int axis : axes) shape.push_back(extents_[axis]);
+    const Terms digits = unflatten(index(role, element_count(shape)), shape);
+    for (size_t i = 0; i < axes.size(); ++i) at[axes[i]] = digits[i];
+    return element_count(shape);
+  }
+
+  AttentionMatch match_;  // In the axes that were cut.
+  Shape extents_;
+  std::vector<AttentionKernel::Axis> roles_;
+  Term output_offset_;
+};
+
+}  // namespace
+
+std::optional<AttentionKernel> arrange(const Graph& graph, const AttentionMatch& match, MaskSpeller& speller) {
+  return Arranger(match).run(graph, speller);
+}
+
+}  // namespace heddle

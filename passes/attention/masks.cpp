@@ -1,0 +1,178 @@
+#include "passes/attention/masks.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <optional>
+#include <unordered_set>
+
+#include "compiler/ir/linear.h"
+#include "passes/fusion/inline.h"
+#include "passes/lowering/statements.h"
+
+namespace heddle {
+namespace {
+
+using enum ScalarOp;
+
+// What a mask may cost for each score, in additions, and how many maps deep it may be.
+constexpr int64_t kCheapMask = 16;
+constexpr int kLongestChain = 16;
+// Past any position, and small enough to add up.
+constexpr int64_t kFar = int64_t{1} << 50;
+
+// Whole numbers that step evenly along each axis, as positions do.
+Term as_progression(const Tensor& tensor) {
+  if (tensor.dtype() != DType::I64 && tensor.dtype() != DType::I32) return {};
+  const auto at = [&](int64_t offset) { return std::clamp(tensor.at(offset).as_int(), -kFar, kFar); };
+  const Shape &shape = tensor.shape(), strides = strides_of(shape);
+  for (int64_t offset = 0; offset < tensor.size(); ++offset) {
+    if (std::abs(at(offset)) == kFar) return {};
+    size_t axis = shape.size() - 1;
+    while (offset > 0 && offset / strides[axis] % shape[axis] == 0) --axis;
+    if (offset > 0 && at(offset) - at(offset - strides[axis]) != at(strides[axis]) - at(0)) return {};
+  }
+  Term term = at(0);
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] > 1) term = term + index(axis, shape[axis]) * (at(strides[axis]) - at(0));
+  }
+  return cast(term, tensor.dtype());
+}
+
+// Equal matrices that are a few stripes along the diagonal, as a triangle is.
+Term as_stripes(const Tensor& tensor) {
+  constexpr int kMostEdges = 2;
+  const int rank = tensor.type().rank();
+  const int64_t columns = tensor.shape().back(), rows = rank > 1 ? tensor.shape()[rank - 2] : 1;
+  const auto on = [&](int64_t diagonal) { return tensor.at(diagonal < 0 ? -diagonal * columns : diagonal); };
+  const Term own = index(rank - 1, columns) - index(rank - 2, rows);
+  Term term = on(columns - 1);
+  for (int64_t diagonal = columns - 1, edges = 0; diagonal > 1 - rows; --diagonal) {
+    if (on(diagonal - 1) == on(diagonal)) continue;
+    if (++edges > kMostEdges) return {};
+    term = select(lt(own, diagonal), on(diagonal - 1), term);
+  }
+  for (int64_t row = 0; row < tensor.size() / columns; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      if (tensor.at(row * columns + column) != on(column - row % rows)) return {};
+    }
+  }
+  return term;
+}
+
+// A comparison that is `key < bound`, or its opposite.
+struct Edge {
+  Term bound;
+  bool holds_below;
+};
+
+std::optional<Edge> as_edge(const Graph& graph, Term comparison, Term key, Term position) {
+  if (!comparison.is(Lt) && !comparison.is(Le)) return std::nullopt;
+  if (!is_signed_integer(comparison.operand(0).dtype())) return std::nullopt;
+  // A bound is computed whatever the Selects around it say.
+  for (const Term read : reads_of(comparison)) {
+    const auto is_within = [](Term subscript, int64_t extent) { return subscript.range().within(extent); };
+    if (!std::ranges::equal(read.operands(), graph.value(read.id())->shape(), is_within)) return std::nullopt;
+  }
+  const auto side = [&](int i) { return minimum(maximum(cast(comparison.operand(i), DType::I64), -kFar), kFar); };
+  const Term excess = side(1) - side(0) + (comparison.is(Le) ? 1 : 0);  // The comparison is 0 < excess.
+  const int64_t stride = stride_along(excess, key.id()).value_or(0);
+  if (stride != 1 && stride != -1) return std::nullopt;
+  const Term bound = stride < 0 ? excess + key : key + 1 - excess;
+  if (position.kind() == TermKind::Index && stride_along(bound, position.id()).value_or(-1) < 0) return std::nullopt;
+  return Edge{bound, stride < 0};
+}
+
+// What exporters write where they mean -inf.
+bool is_lowest_finite(double value) {
+  return value == std::numeric_limits<float>::lowest() || value == -0x1.fep127 || value == -0x1.ffcp15;
+}
+
+// Whether a score is -inf, if what it is made of is finite.
+bool is_hidden(Term score, bool counts_lowest) {
+  std::unordered_set<Term> hidden;
+  const auto holds = [&](Term term) {
+    const auto has = [&](int operand) { return hidden.contains(term.operand(operand)); };
+    if (!is_float(term.dtype())) return false;
+    if (term.kind() == TermKind::Constant) {
+      return term.value().as_float() == -INFINITY || (counts_lowest && is_lowest_finite(term.value().as_float()));
+    }
+    if (term.kind() == TermKind::Cast || term.is(Sub)) return has(0);
+    if (term.is(Add) || term.is(Min)) return has(0) || has(1);
+    if (term.is(Select) || term.is(Max)) return has(1) && has(term.is(Max) ? 0 : 2);
+    return (term.is(Mul) || term.is(Div)) && !counts_lowest && has(0) && term.operand(1).kind() == TermKind::Constant &&
+           term.operand(1).value().as_float() > 0;
+  };
+  for (const Term term : subterms(score)) {
+    if (holds(term)) hidden.insert(term);
+  }
+  return hidden.contains(score);
+}
+
+Term assume(Term score, Term comparison, bool holds) {
+  return transform(score, [&](Term term) { return term == comparison ? Term(Scalar::from_bool(holds)) : term; });
+}
+
+// Moves each edge that has only hidden scores on one side out of the score, and into the bounds.
+Band tightened(const Graph& graph, Band band, Term key, Term position, bool counts_lowest) {
+  for (const Term comparison : subterms(band.score)) {
+    const auto edge = as_edge(graph, comparison, key, position);
+    for (const bool is_begin : {false, true}) {
+      if (!edge || !is_hidden(assume(band.score, comparison, edge->holds_below == is_begin), counts_lowest)) continue;
+      const Term bound = minimum(maximum(edge->bound, 0), key.extent());
+      (is_begin ? band.begin : band.end) = is_begin ? maximum(band.begin, bound) : minimum(band.end, bound);
+      band.score = assume(band.score, comparison, edge->holds_below != is_begin);
+      break;
+    }
+  }
+  // An additive mask leaves this, and exp doesn't tell the zeros apart.
+  while (band.score.is(Add) && band.score.operand(1) == constant_like(band.score, 0))
+    band.score = band.score.operand(0);
+  return band;
+}
+
+}  // namespace
+
+Term MaskSpeller::spell_constants(Term term) {
+  return transform(term, [&](Term part) {
+    const Tensor* tensor = part.kind() == TermKind::Read ? constant_of(graph_.value(part.id())) : nullptr;
+    if (!tensor || tensor->shape().empty() || part.has(TermKind::Checked)) return part;
+    const auto [entry, is_new] = constants_.try_emplace(part.id());
+    if (is_new) entry->second = as_progression(*tensor);
+    if (is_new && !entry->second) entry->second = as_stripes(*tensor);
+    return entry->second ? substitute(entry->second, subscripts_of(part)) : part;
+  });
+}
+
+Term MaskSpeller::spell(Term score, int64_t least_size) {
+  const auto is_chosen = [&](const Value* value) { return value->is_const || value->type.size() >= least_size; };
+  return transform(score, [&](Term read) {
+    if (read.kind() != TermKind::Read) return read;
+    Term best = spell_constants(read), expanded = best;
+    for (int step = 0; step < kLongestChain && cost_of(expanded) <= 4 * kCheapMask; ++step) {
+      const Term next = spell_constants(inline_reads(graph_, expanded, true, is_chosen));
+      if (next == expanded) break;
+      expanded = next;
+      if (cost_of(expanded) <= kCheapMask && !expanded.has(TermKind::Checked)) best = expanded;
+    }
+    return best;
+  });
+}
+
+Band extract_band(const Graph& graph, Term score, Term key, Term position) {
+  const Band strict = tightened(graph, {0, key.extent(), score}, key, position, false);
+  // The lowest finite number hides a key only beside an ordinary score. So it counts if no other mask is left, and
+  // every row has a key, as it does if the first and the last have.
+  const Band loose = tightened(graph, strict, key, position, true);
+  const auto has_key = [&](int64_t row) {
+    const auto at = [&](Term bound) {
+      return transform(bound,
+                       [&](Term term) { return term.kind() == TermKind::Index && term == position ? row : term; });
+    };
+    return at(loose.begin).range().high < at(loose.end).range().low;
+  };
+  const bool is_only_mask = !loose.score.has(TermKind::Read) && !loose.score.has(TermKind::Index);
+  return is_only_mask && has_key(0) && has_key(position.range().high) ? loose : strict;
+}
+
+}  // namespace heddle

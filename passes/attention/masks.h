@@ -1,0 +1,33 @@
+// What is known of a score's masks when compiling.
+#pragma once
+
+#include <map>
+
+#include "compiler/ir/graph.h"
+
+namespace heddle {
+
+// Writes masks as arithmetic on indices, so that they take no memory and their band shows.
+class MaskSpeller {
+ public:
+  explicit MaskSpeller(const Graph& graph) : graph_(graph) {}
+
+  // Spells out the regular constants that the score reads, and its cheap maps of `least_size` elements or more.
+  Term spell(Term score, int64_t least_size);
+
+ private:
+  Term spell_constants(Term term);
+
+  const Graph& graph_;
+  std::map<int, Term> constants_;  // By value, in its own indices. Null if it has no pattern.
+};
+
+// As AttentionKernel has it: only the keys in [begin, end) take part, with this score.
+struct Band {
+  Term begin, end, score;
+};
+
+// The bounds don't fall as `position`, an Index or 0, grows.
+Band extract_band(const Graph& graph, Term score, Term key, Term position);
+
+}  // namespace heddle

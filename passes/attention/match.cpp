@@ -1,0 +1,248 @@
+#include "passes/attention/match.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "compiler/kernel.h"
+#include "passes/fusion/inline.h"
+#include "passes/lowering/statements.h"
+
+namespace heddle {
+namespace {
+
+using enum ScalarOp;
+using Nodes = std::vector<Node*>;
+
+// Bounds on the search, and on the score function's code.
+constexpr size_t kMostNodes = 48, kMostTerms = 400;
+
+bool is_reduction(const Node* node, ReduceOp op) {
+  const auto* statement = node ? node->as<Statement>() : nullptr;
+  return statement && statement->reduction == op && statement->body.dtype() == DType::F32;
+}
+
+bool is_map(const Node* node) { return node && node->as<Statement>() && !node->as<Statement>()->reduction; }
+int64_t result_size(const Node* node) { return node->outputs[0]->type.size(); }
+int64_t steps_of(const Node* node) { return element_count(node->as<Statement>()->reduced); }
+bool contains(const Nodes& nodes, const Node* node) { return std::ranges::count(nodes, node) > 0; }
+
+void add(Nodes& nodes, Node* node) {
+  if (nodes.size() < kMostNodes && !contains(nodes, node)) nodes.push_back(node);
+}
+
+struct Scaled {
+  Term term;
+  double scale = 1;
+};
+
+Scaled without_scale(Scaled given) {
+  for (Term& term = given.term; term.is(Mul) || term.is(Div);) {
+    const int side = term.is(Mul) && term.operand(0).kind() == TermKind::Constant ? 0 : 1;
+    if (term.operand(side).kind() != TermKind::Constant) break;
+    const double factor = term.operand(side).value().as_float();
+    const double scale = term.is(Mul) ? given.scale * factor : given.scale / factor;
+    if (!std::isnormal(static_cast<float>(scale))) break;
+    given = {term.operand(1 - side), scale};
+  }
+  return given;
+}
+
+// Looks through the maps that only scale or widen an operand. Exporters put a root of the scale on each of Q and K.
+Scaled source_of(const Graph& graph, Term operand) {
+  Scaled source = without_scale({operand});
+  while (as_read(source.term) && !source.term.has(TermKind::Checked)) {
+    const Term inlined = inline_reads(graph, source.term, false, [](const Value*) { return true; });
+    const Scaled next = without_scale({inlined, source.scale});
+    if (inlined == source.term || !as_read(next.term) || reads_of(next.term).size() > 1) break;
+    source = next;
+  }
+  return source;
+}
+
+// Tries one choice of the products, the largest score and the output.
+class Matcher {
+ public:
+  Matcher(const Graph& graph, const Nodes& region, Node* products, Node* top, Node* output)
+      : graph_(graph), region_(region), match_{.products = products, .top = top, .output = output} {
+    match_.key = index(output->outputs[0]->rank(), steps_of(top));
+    match_.depth = index(output->outputs[0]->rank() + 1, steps_of(products));
+  }
+
+  std::optional<AttentionMatch> run() {
+    Term body = body_at(match_.output, indices(match_.output->outputs[0]->shape()), match_.key);
+    body = body ? without_total(body) : body;
+    if (!body || !body.is(Mul)) return std::nullopt;
+    const int side = is_in_region(body.operand(0)) ? 0 : 1;
+    const Scaled v = source_of(graph_, body.operand(1 - side));
+    match_.v = v.scale == 1 ? v.term : body.operand(1 - side);
+    const Term weight = bare_weight(body.operand(side));
+    if (is_in_region(match_.v) || !weight || !match_softmax(weight) || !match_products()) return std::nullopt;
+    for (const Value* input : match_.output->inputs) {
+      if (is_half(input->dtype()) && contains(region_, input->producer)) match_.weight_dtype = input->dtype();
+    }
+    return match_;
+  }
+
+ private:
+  Node* source(Term term) const {
+    const Term read = as_read(term);
+    return read ? graph_.value(read.id())->producer : nullptr;
+  }
+
+  Term offset_of(Term term) const { return flatten(subscripts_of(as_read(term)), source(term)->outputs[0]->shape()); }
+
+  bool is_in_region(Term term) const {
+    return std::ranges::any_of(reads_of(term), [&](Term read) { return contains(region_, source(read)); });
+  }
+
+  // A reduction's term at one step, with the region's maps written out. Null if that is too large.
+  Term body_at(const Node* node, Terms at, Term step) {
+    for (const Term digit : unflatten(step, node->as<Statement>()->reduced)) at.push_back(digit);
+    const auto is_chosen = [&](const Value* value) {
+      if (contains(region_, value->producer)) add(match_.maps, value->producer);
+      return contains(region_, value->producer);
+    };
+    for (Term body = substitute(body_of(*node), at); subterms(body).size() <= kMostTerms;) {
+      const Term next = inline_reads(graph_, body, false, is_chosen);
+      if (next == body) return body;
+      body = next;
+    }
+    return {};
+  }
+
+  // x, if the term is x / total or x * (1 / total). Else the term.
+  Term without_total(Term term) {
+    const auto takes_total = [&](Term divisor) {
+      Node* node = source(divisor);
+      if (total_ || node == match_.products || !is_reduction(node, ReduceOp::Sum) || !contains(region_, node))
+        return false;
+      total_ = divisor;
+      return true;
+    };
+    if (term.is(Div) && takes_total(term.operand(1))) return term.operand(0);
+    for (int side = 0; term.is(Mul) && side < 2; ++side) {
+      const Term factor = term.operand(side);
+      if (factor.is(Div) && factor.operand(0) == constant_like(term, 1) && takes_total(factor.operand(1))) {
+        return term.operand(1 - side);
+      }
+    }
+    return term;
+  }
+
+  // What is left of a probability without its roundings, its guard against NaN and its division. Null if those come in
+  // an order that a kernel doesn't have.
+  Term bare_weight(Term weight) {
+    const bool was_divided = static_cast<bool>(total_);
+    while (true) {
+      if (weight.kind() == TermKind::Cast && weight.operand(0).kind() == TermKind::Cast &&
+          is_half(weight.operand(0).dtype())) {
+        match_.weight_dtype = weight.operand(0).dtype();
+        weight = weight.operand(0).operand(0);
+      } else if (weight.is(Select) && weight.operand(0) == is_nan(weight.operand(2)) &&
+                 weight.operand(1) == constant_like(weight, 0)) {
+        match_.drops_nan = true;
+        weight = weight.operand(2);
+      } else {
+        break;
+      }
+    }
+    weight = without_total(weight);
+    return match_.drops_nan && (was_divided || !total_) ? Term() : weight;
+  }
+
+  bool match_softmax(Term weight) {
+    if (!weight.is(Exp) || !weight.operand(0).is(Sub)) return false;
+    const Term top = weight.operand(0).operand(1);
+    match_.score = weight.operand(0).operand(0);
+    if (source(top) != match_.top) return false;
+    match_.top_offset = offset_of(top);
+    if (body_at(match_.top, subscripts_of(as_read(top)), match_.key) != match_.score) return false;
+    // Where the graph divides later, the total has the largest score's subscripts.
+    const auto sums_weights = [&](const Node* node) {
+      return is_reduction(node, ReduceOp::Sum) && node != match_.products && steps_of(node) == steps_of(match_.top) &&
+             (total_ ? node == source(total_) : node->outputs[0]->shape() == match_.top->outputs[0]->shape()) &&
+             body_at(node, subscripts_of(as_read(total_ ? total_ : top)), match_.key) == weight;
+    };
+    const auto total = std::ranges::find_if(region_, sums_weights);
+    if (total == region_.end()) return false;
+    match_.total = *total;
+    if (total_) match_.total_offset = offset_of(total_);
+    return true;
+  }
+
+  bool match_products() {
+    Terms reads = reads_of(match_.score);
+    std::erase_if(reads, [&](Term read) { return !contains(region_, source(read)); });
+    if (reads.size() != 1 || source(reads[0]) != match_.products) return false;
+    match_.product_offset = offset_of(reads[0]);
+    const Scaled body = without_scale({body_at(match_.products, subscripts_of(reads[0]), match_.depth)});
+    if (!body.term.is(Mul)) return false;
+    const int side = uses_index(body.term.operand(0), match_.key.id()) ? 1 : 0;
+    const Scaled q = source_of(graph_, body.term.operand(side)), k = source_of(graph_, body.term.operand(1 - side));
+    match_.q = q.term;
+    match_.k = k.term;
+
+    const Term product = local(AttentionKernel::kProduct, DType::F32);
+    const double scale = body.scale * q.scale * k.scale;
+    match_.score = transform(match_.score, [&](Term term) {
+      if (term == reads[0]) return product * constant_like(product, scale);
+      const Scaled scaled = without_scale({term});
+      return scaled.term == product ? product * constant_like(product, scaled.scale) : term;
+    });
+    return std::isnormal(static_cast<float>(scale)) && !uses_index(match_.q, match_.key.id());
+  }
+
+  const Graph& graph_;
+  const Nodes& region_;
+  AttentionMatch match_;
+  Term total_;  // As the output reads it.
+};
+
+// The sums that `top` reads through maps, and that have an element for each of its steps.
+Nodes find_products(Node* top) {
+  Nodes met{top}, products;
+  for (size_t i = 0; i < met.size(); ++i) {
+    for (const Value* input : met[i]->inputs) {
+      if (input->type.size() != result_size(top) * steps_of(top)) continue;
+      if (is_map(input->producer)) add(met, input->producer);
+      if (is_reduction(input->producer, ReduceOp::Sum)) add(products, input->producer);
+    }
+  }
+  return products;
+}
+
+// What follows from the products and has an element for each score or each row, and the sums that may end that.
+std::array<Nodes, 2> follow(Node* products, const Node* top) {
+  Nodes region{products}, outputs;
+  for (size_t i = 0; i < region.size(); ++i) {
+    Nodes readers;
+    for (const Use& use : region[i]->outputs[0]->uses) readers.push_back(use.node);
+    std::ranges::sort(readers, {}, &Node::id);
+    for (Node* node : readers) {
+      const bool is_sum = is_reduction(node, ReduceOp::Sum) && steps_of(node) == steps_of(top);
+      if (node == top || (is_map(node) && result_size(node) == result_size(products))) {
+        add(region, node);
+      } else if (is_sum || is_map(node)) {
+        if (result_size(node) == result_size(top)) add(region, node);
+        if (result_size(node) > result_size(top) && is_sum) add(outputs, node);
+      }
+    }
+  }
+  return {region, outputs};
+}
+
+}  // namespace
+
+std::optional<AttentionMatch> match_attention(const Graph& graph, Node* top) {
+  if (!is_reduction(top, ReduceOp::Max)) return std::nullopt;
+  for (Node* products : find_products(top)) {
+    const auto [region, outputs] = follow(products, top);
+    for (Node* output : outputs) {
+      if (auto match = Matcher(graph, region, products, top, output).run()) return match;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace heddle

@@ -1,0 +1,34 @@
+// Recognises the statements of attention, whichever ops made them:
+//
+//   products = sum(depth: q * k)
+//   top      = max(key: score)              the score is any maps of one product
+//   total    = sum(key: exp(score - top))
+//   output   = sum(key: exp(score - top) / total * v)
+//
+// All of them are written out at the output's indices. Terms are interned, so the three scores are then one Term.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+
+namespace heddle {
+
+// Its terms are in the output's indices, then `key`, then `depth`. Reads are numbered by value.
+struct AttentionMatch {
+  Node *products, *top, *total, *output;
+  std::vector<Node*> maps;  // Between those.
+  Term key, depth;
+  Term q, k, v;
+  Term score;                       // Of the Local AttentionKernel::kProduct.
+  Term product_offset;              // In the products.
+  Term top_offset, total_offset;    // The latter is null if the output doesn't divide by the total.
+  DType weight_dtype = DType::F32;  // What the graph rounds the probabilities to.
+  bool drops_nan = false;           // The graph turns NaN probabilities into zeros.
+};
+
+// `top` is any node.
+std::optional<AttentionMatch> match_attention(const Graph& graph, Node* top);
+
+}  // namespace heddle
