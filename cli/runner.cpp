@@ -5,6 +5,7 @@
 #include "cli/inputs.h"
 #include "cli/terminal.h"
 #include "compiler/eval/evaluator.h"
+#include "passes/autodiff/gradients.h"
 #include "runtime/plugin/plugins.h"
 #include "runtime/program/file.h"
 #include "runtime/support/binary.h"
@@ -72,6 +73,7 @@ void Runner::compile(const Document& document, const Options& options) {
   for (const Value* input : module.graph.inputs()) ports.push_back({input->name, input->type});
   complete_inputs(ports, options);
   if (device_.kind == DeviceKind::Reference) {
+    build_gradients(module.graph, module.scopes);
     module_ = std::move(module);
     return;
   }

@@ -4,6 +4,7 @@
 
 #include "compiler/ir/verifier.h"
 #include "passes/attention/attention.h"
+#include "passes/autodiff/gradients.h"
 #include "passes/fusion/inline.h"
 #include "passes/fusion/kernels.h"
 #include "passes/layout/operands.h"
@@ -46,6 +47,8 @@ void lower_to_kernels(Graph& graph, const PassOptions& options) {
   Sites sites;
 
   run("builtin-rules", [&](Graph& each) { apply_builtin_rules(each, options.scopes, options.disabled_rules); });
+  // After all rules: a value that a gradient reads is used outside any match. It goes into regions by itself.
+  if (graph.awaits_gradients()) run("gradients", [&](Graph& each) { build_gradients(each, options.scopes); });
   run("lower", [&](Graph& each) { lower_calls(each, options.target, sites); });
   // From here on there are only primitives.
   run("fold", fold_constants);

@@ -2,6 +2,7 @@
 #include "cli/compilation.h"
 #include "cli/inputs.h"
 #include "cli/terminal.h"
+#include "passes/autodiff/gradients.h"
 #include "runtime/support/escape.h"
 #include "runtime/support/text.h"
 
@@ -65,6 +66,7 @@ Outcome check_command(const Options& options) {
                                        .verify = options.verify_rules,
                                        .inputs = inputs,
                                        .seed = static_cast<uint64_t>(options.random.value_or(0))});
+  if (!of_fusion) build_gradients(module.graph, module.scopes);
   print(summary(module.graph, report, options.json));
 
   // With --json, standard output is the one object.

@@ -4,6 +4,7 @@
 #include "compiler/eval/external.h"
 #include "compiler/eval/statement.h"
 #include "compiler/eval/sweep.h"
+#include "compiler/ir/op.h"
 #include "runtime/support/overloaded.h"
 
 namespace heddle {
@@ -13,7 +14,11 @@ std::vector<Tensor> evaluate(const Node& node, const std::vector<Tensor>& inputs
   try {
     return std::visit(
         Overloaded{
-            [&](const Call& call) { return evaluate(*call.definition, inputs); },
+            [&](const Call& call) {
+              if (call.op->gradient_role == GradientRole::Takes)
+                fail_run("{} is built only after the rules have run", node.origin.label);
+              return evaluate(*call.definition, inputs);
+            },
             [&](const Constant& constant) { return Tensors{constant.tensor}; },
             [&](const Statement& statement) { return Tensors{evaluate(statement, node.outputs[0]->type, inputs)}; },
             [&](const Sweep& sweep) { return Tensors{evaluate(sweep, node.outputs[0]->type, inputs)}; },

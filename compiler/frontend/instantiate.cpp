@@ -1,10 +1,12 @@
 #include "compiler/frontend/instantiate.h"
 
 #include <algorithm>
+#include <map>
 #include <queue>
 #include <set>
 
 #include "compiler/frontend/control_flow.h"
+#include "compiler/frontend/loops.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/text.h"
 
@@ -75,6 +77,20 @@ std::string label_of(const NodeSpec& node) {
   fail_input(location, "nothing defines {}{}", quote(name), suggestion(name, others));
 }
 
+Datum watched(Builder& builder, const Datum& datum) {
+  if (const auto* list = datum.as<Data>()) {
+    Data items;
+    for (const Datum& item : *list) items.push_back(watched(builder, item));
+    return items;
+  }
+  const auto* value = datum.as<Value*>();
+  if (!value) return datum;
+  Value* mark = call_builtin(builder, "heddle.Watch", {*value});
+  mark->name = (*value)->name;
+  mark->producer->origin.label = "heddle.Watch " + quote(mark->name);
+  return mark;
+}
+
 // What the nodes of a graph attribute take from the node that holds it.
 struct Holder {
   std::string scope;
@@ -98,7 +114,12 @@ class Instantiator {
     std::vector<std::shared_ptr<const Op>> ops;
     for (const NodeSpec& node : nodes_) ops.push_back(registry.get(node.op, node.location));
     find_producers();
-    for (const size_t position : sorted(ops)) add(position, ops[position], registry);
+    const std::vector<size_t> order = sorted(ops);
+    find_watched(ops);
+    for (const size_t position : order) {
+      add(position, ops[position], registry);
+      watch_outputs(nodes_[position]);
+    }
     return std::move(defined_);
   }
 
@@ -127,10 +148,34 @@ class Instantiator {
   }
 
   const Datum* find(std::string_view name, bool is_operand) const {
+    if (const auto watched = watched_outer_.find(name); watched != watched_outer_.end()) return &watched->second;
     const Datum* outer = given_ ? given_->find(name) : nullptr;
     if (outer && !is_operand) return outer;
     const auto own = defined_.find(std::string(name));
     return own == defined_.end() ? outer : &own->second;
+  }
+
+  // Every node reads the xs of a heddle.Grad through a mark, which keeps them apart from whatever they happen to equal.
+  void find_watched(std::span<const std::shared_ptr<const Op>> ops) {
+    std::vector<Mention> xs;
+    for (size_t position = 0; position < nodes_.size(); ++position) {
+      if (ops[position]->gradient_role != GradientRole::Takes) continue;
+      for (size_t i = 1; i < nodes_[position].inputs.size(); ++i) add_mentions(nodes_[position].inputs[i], xs);
+    }
+    for (const Mention& x : xs) {
+      const std::string_view name = plain(x.name);
+      if (!watched_.insert(name).second || producers_.contains(name)) continue;
+      if (const Datum* outer = find(name, true)) watched_outer_.emplace(name, watched(builder_, *outer));
+    }
+  }
+
+  void watch_outputs(const NodeSpec& node) {
+    if (watched_.empty()) return;
+    for (const std::string_view name : outputs_of(node)) {
+      if (!watched_.contains(plain(name))) continue;
+      Datum& datum = defined_.at(std::string(plain(name)));
+      datum = watched(builder_, datum);
+    }
   }
 
   std::vector<Edge> dependencies(const NodeSpec& node) const {
@@ -318,6 +363,8 @@ class Instantiator {
   const Environment* given_;
   Holder holder_;
   std::unordered_map<std::string_view, size_t> producers_;
+  std::set<std::string_view> watched_;
+  std::map<std::string_view, Datum> watched_outer_;  // The marks on those that no node here defines.
 };
 
 }  // namespace

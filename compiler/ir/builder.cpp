@@ -226,6 +226,9 @@ Tensor Builder::contents(Value* wanted) {
     if (value->known) {
       pending.pop_back();
     } else if (const Node* node = value->producer) {
+      if (node->awaits_gradients()) {
+        fail_input("it needs the contents of {} when compiling, but that takes part in a gradient", quote(value->name));
+      }
       std::vector<Tensor> inputs;
       for (size_t i = 0; i < node->inputs.size(); ++i) {
         inputs.push_back(node->inputs[i]->known.value_or(Tensor()));

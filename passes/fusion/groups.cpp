@@ -203,6 +203,7 @@ class Grouper {
   std::string_view join(Cluster& cluster, Node* node, const std::vector<Cluster*>& sources) {
     if (!cluster.group || cluster.is_const != node->outputs[0]->is_const) return "the producer runs apart";
     const Group& group = *cluster.group;
+    if (node->origin.recomputes && !group.members[0].node->origin.recomputes) return "the consumer is recomputed later";
     if (node->as<Statement>()->reduction && group.form == Form::Contraction) {
       return "a reduction needs whole rows, and a matrix product makes tiles";
     }

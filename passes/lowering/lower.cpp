@@ -1,6 +1,7 @@
 #include "passes/lowering/lower.h"
 
 #include "compiler/external.h"
+#include "passes/lowering/copies.h"
 
 namespace heddle {
 namespace {
@@ -21,34 +22,19 @@ class Lowering {
     if (auto* control = std::get_if<Control>(&operation)) {
       for (auto& region : control->regions) region = lowered_copy(*region, origin);
     }
-    std::vector<TensorType> types;
-    for (const Value* output : node.outputs) types.push_back(output->type);
-    return graph_.add_node(std::move(operation), inputs, std::move(types), origin)->outputs;
+    return add_copy(graph_, node, std::move(operation), inputs, origin)->outputs;
   }
 
  private:
   Values lower(const Graph& definition, const Values& arguments, const Origin& origin) {
-    Values copies(definition.value_limit());
-    for (const Value* input : definition.inputs()) copies[input->id] = arguments[input->position];
-    for (const Node* node : definition.nodes()) {
-      Values inputs;
-      for (const Value* input : node->inputs) inputs.push_back(copies[input->id]);
-      const Values outputs = lower(*node, inputs, origin);
-      for (const Value* output : node->outputs) copies[output->id] = outputs[output->position];
-    }
-    Values results;
-    for (const Output& output : definition.outputs()) results.push_back(copies[output.value->id]);
-    return results;
+    return copy_nodes(definition, arguments,
+                      [&](const Node& node, const Values& inputs) { return lower(node, inputs, origin); });
   }
 
   // A definition is shared, and passes change a region in place.
   std::shared_ptr<Graph> lowered_copy(const Graph& region, const Origin& origin) {
-    auto copy = std::make_shared<Graph>();
-    for (const Value* input : region.inputs()) copy->add_input(input->name, input->type);
-    for (Value* output : Lowering(*copy, target_, sites_).lower(region, copy->inputs(), origin)) {
-      copy->add_output(region.outputs()[copy->outputs().size()].name, output);
-    }
-    return copy;
+    return graph_like(
+        region, [&](Graph& copy) { return Lowering(copy, target_, sites_).lower(region, copy.inputs(), origin); });
   }
 
   Term with_site(Term body, const Origin& origin) {
@@ -70,14 +56,11 @@ class Lowering {
 void lower_calls(Graph& graph, const Target& target, Sites& sites) {
   Lowering lowering(graph, target, sites);
   for (Node* node : graph.nodes()) {
-    if (!node->as<Call>()) continue;
-    const Values results = lowering.lower(*node, node->inputs, node->origin);
-    for (Value* output : node->outputs) {
-      Value* result = results[output->position];
-      if (result->name.empty()) result->name = output->name;
-      graph.replace_uses(output, result);
+    // Building gradients has opened some ops already.
+    const auto* statement = node->as<Statement>();
+    if (node->as<Call>() || node->as<ExternalCall>() || (statement && statement->body.has(TermKind::Checked))) {
+      replace_outputs(graph, node, lowering.lower(*node, node->inputs, node->origin));
     }
-    graph.erase(node);
   }
   remove_dead_nodes(graph);
 }

@@ -19,7 +19,8 @@ uint64_t hash_of(const Node& node) {
 }
 
 bool are_duplicates(const Node& a, const Node& b) {
-  if (a.origin.scope != b.origin.scope || !same_operation(a, b)) return false;
+  if (a.origin.scope != b.origin.scope || a.origin.recomputes != b.origin.recomputes || !same_operation(a, b))
+    return false;
   return a.inputs == b.inputs || (commutes(a) && a.inputs[0] == b.inputs[1] && a.inputs[1] == b.inputs[0]);
 }
 
@@ -31,7 +32,7 @@ bool commutes(const Node& node) {
 }
 
 Node* DuplicateFinder::add(Node* node) {
-  if (node->has_side_effect() || node->is_random()) return nullptr;
+  if (node->has_side_effect() || node->is_random() || node->awaits_gradients()) return nullptr;
   if (2 * used_ >= slots_.size()) grow();
   const uint64_t hash = hash_of(*node), mask = slots_.size() - 1;
   Node* twin = nullptr;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <tuple>
 
+#include "passes/autodiff/rewritten.h"
 #include "passes/rewrite/agenda.h"
 #include "passes/rewrite/explain.h"
 #include "passes/rewrite/matcher.h"
@@ -19,6 +20,7 @@ struct CompiledRules {
   const Scopes& scopes;
   std::span<const Rule> enabled;    // In order of priority.
   const Rule* explained = nullptr;  // One of those, or a disabled one.
+  bool keeps_gradients = false;
 };
 
 class Engine final : Listener {
@@ -67,13 +69,29 @@ class Engine final : Listener {
 
   void fire(const Match& match) {
     if (rules_.explained) explain(match);
-    const Replacement replacement = build_replacement(match, builder_, rules_.registry);
+    Replacement replacement = build_replacement(match, builder_, rules_.registry);
     if (verifier_) verify(match, replacement);
+    if (rules_.keeps_gradients && std::ranges::any_of(replacement.nodes, lacks_gradient))
+      keep_gradients(match, replacement);
     const int first = graph_.node_limit() - static_cast<int>(replacement.nodes.size());
     const int64_t erased = rewriter_.erased_count();
     commit(replacement, rewriter_);
     const int64_t growth = graph_.node_limit() - first - (rewriter_.erased_count() - erased);
     progress_.record(match, replacement.nodes, growth);
+  }
+
+  void keep_gradients(const Match& match, Replacement& replacement) {
+    std::vector<Node*> matched = match.nodes;
+    std::erase(matched, nullptr);
+    Values before, after;
+    for (const auto& result : replacement.results) {
+      before.push_back(result.first);
+      after.push_back(result.second);
+    }
+    const int first = graph_.node_limit();
+    for (Value* kept : with_gradients_of(builder_, matched, before, after))
+      replacement.results[kept->position].second = kept;
+    for (int id = first; id < graph_.node_limit(); ++id) replacement.nodes.push_back(graph_.node(id));
   }
 
   void explain(const Match& match) {
@@ -129,6 +147,7 @@ RuleReport run_rules(Graph& graph, const RuleSet& set, const RuleOptions& option
   const auto priority = [&](const Rule& rule) { return std::tuple(is_enabled(rule), rule.benefit(), -rule.position); };
   std::ranges::sort(rules, std::greater(), priority);
   CompiledRules compiled{set.registry, set.scopes, std::span(rules).first(std::ranges::count_if(rules, is_enabled))};
+  compiled.keeps_gradients = graph.awaits_gradients();
   if (!options.explain.empty()) compiled.explained = &*std::ranges::find(rules, options.explain, &Rule::name);
 
   // The inputs that were given are the outermost graph's.

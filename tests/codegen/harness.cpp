@@ -8,6 +8,7 @@
 #include "compiler/frontend/json_reader.h"
 #include "compiler/frontend/module.h"
 #include "compiler/frontend/plugins.h"
+#include "passes/autodiff/gradients.h"
 #include "passes/pipeline.h"
 #include "runtime/program/inspect.h"
 #include "runtime/session.h"
@@ -88,7 +89,8 @@ TrialResult run(const Kernel& kernel, const std::vector<Tensor>& inputs, const T
 
 TrialResult check_against_ref(std::string_view json, const Trial& trial) {
   constexpr size_t kShownCharacters = 2000;
-  const Graph graph = build_graph(json, trial);
+  Graph graph = build_graph(json, trial);
+  build_gradients(graph, {});
   const std::vector<Tensor> expected = evaluate(graph, inputs_for(graph, trial));
   TrialResult result = run(json, trial);
   REQUIRE(result.outputs.size() == expected.size());

@@ -88,7 +88,6 @@ class OpReader {
     json.check_keys("an op", {"inputs", "attrs", "outputs", "compute", "body", "kernel", "requires", "infer", "inplace",
                               "side_effect", "grad", "name", "doc"});
     if (member.key.empty()) fail_input(member.location, "an op's name can't be empty");
-    if (const Json* grad = json.find("grad")) fail_input(grad->location, "'grad' is not supported yet");
     op_.name = member.key;
     op_.doc = read_optional_text(json, "doc");
     op_.location = member.location;
@@ -100,6 +99,10 @@ class OpReader {
     if (const Json* in_place = json.find("inplace")) read_in_place(*in_place);
     if (const Json* side_effect = json.find("side_effect")) op_.side_effect = side_effect->boolean();
     read_implementations(json);
+    if (const Json* grad = json.find("grad")) {
+      op_.grad = read_nodes(*grad, Dollar::Computes, file_);
+      op_.grad_location = grad->location;
+    }
     return std::move(op_);
   }
 

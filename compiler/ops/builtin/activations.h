@@ -14,7 +14,11 @@ inline Term thresholded_relu(Term x, Term alpha) { return zero_unless(gt(x, alph
 inline Term elu(Term x, Term alpha) { return select(lt(x, 0), alpha * apply(ScalarOp::Expm1, x), x); }
 inline Term hard_sigmoid(Term x, Term alpha, Term beta) { return clamp_to_unit(alpha * x + beta); }
 inline Term softsign(Term x) { return x / (1 + apply(ScalarOp::Abs, x)); }
-inline Term softplus(Term x) { return relu(x) + apply(ScalarOp::Log1p, apply(ScalarOp::Exp, negative_magnitude(x))); }
+
+// Both parts count 0 as positive, or their derivatives there would not add up.
+inline Term softplus(Term x) {
+  return select(lt(x, 0), constant_like(x, 0), x) + apply(ScalarOp::Log1p, apply(ScalarOp::Exp, negative_magnitude(x)));
+}
 
 inline Term sigmoid(Term x) {
   const Term small = apply(ScalarOp::Exp, negative_magnitude(x));

@@ -56,6 +56,8 @@ Op make_op(const Definition& definition) {
     upgrade_attributes(request);
     if (upgrade != nullptr) upgrade(request);
   };
+  if (const Definition* gradient = definition.gradient)
+    op.gradient = [gradient] { return std::make_shared<const Op>(make_op(*gradient)); };
   return op;
 }
 

@@ -17,6 +17,8 @@ struct Definition {
   void (*define)(Expansion&) = nullptr;
   // For what changed between opsets, other than the attributes that upgrade.cpp lists.
   void (*upgrade)(Request&) = nullptr;
+  // Only where the one that would be derived is a poor one. See Op::gradient.
+  const Definition* gradient = nullptr;
 };
 
 Op make_op(const Definition& definition);

@@ -27,6 +27,7 @@ void add_quantization(Registry& registry);
 void add_losses(Registry& registry);
 void add_signal(Registry& registry);
 void add_control(Registry& registry);
+void add_gradients(Registry& registry);
 void add_refused(Registry& registry);
 
 struct Family {
@@ -55,6 +56,7 @@ inline constexpr Family kFamilies[] = {
     {"Losses", add_losses},
     {"Signal processing", add_signal},
     {"Control flow", add_control},
+    {"Gradients", add_gradients},
     {"Refused", add_refused},
 };
 

@@ -22,6 +22,17 @@ void along_axis(Expansion& e) {
   e.set_output(0, Function(e, e.input(0), {axis_of(e)}, e.input(0)->dtype()));
 }
 
+// It reads only the result, so that the exponentials needn't be kept as well.
+void softmax_gradient(Expansion& e) {
+  const Value *y = e.input(1), *dy = e.input(2);
+  const Value* mean = reduce_axes(e, ReduceOp::Sum, {widened(y->dtype()), y->shape()}, {axis_of(e)},
+                                  [&](const Terms& i) { return read(dy, i) * read(y, i); });
+  e.set_output(0, e.map(y->type, [&](const Terms& i) { return (read(dy, i) - read_broadcast(mean, i)) * read(y, i); }));
+}
+
+constexpr Definition kSoftmaxGradient = {"Softmax.grad", "input output output.grad -> input.grad; axis=-1", "",
+                                         softmax_gradient};
+
 // Before opset 13 these worked on all the axes from `axis` on, which was 1 by default.
 void upgrade_softmax(Request& request) {
   const std::optional<TensorType> type = operand_type(request, 0);
@@ -196,7 +207,7 @@ void local_response_norm(Expansion& e) {
 constexpr std::string_view kRows = "input:float -> output; axis=-1";
 
 constexpr Definition kOps[] = {
-    {"Softmax", kRows, "exp(x) over its sum along an axis.", along_axis<softmax>, upgrade_softmax},
+    {"Softmax", kRows, "exp(x) over its sum along an axis.", along_axis<softmax>, upgrade_softmax, &kSoftmaxGradient},
     {"LogSoftmax", kRows, "The logarithm of Softmax.", along_axis<log_softmax>, upgrade_softmax},
     {"Hardmax", kRows, "1 at the first maximum along an axis, else 0.", along_axis<hardmax>, upgrade_softmax},
     {"heddle.FromAxis", "input:float -> output; op!:string axis=1",

@@ -52,7 +52,7 @@ void log_sum_exp(Expansion& e) {
   const Axes axes = reduced_axes(e);
   const TensorType wide{real_dtype(x->dtype()), x->shape()};
   const auto element = [&](const Terms& i) { return cast(read(x, i), wide.dtype); };
-  const Value* max = reduce_axes(e, ReduceOp::Max, wide, axes, element);
+  const Value* max = without_gradient(e, reduce_axes(e, ReduceOp::Max, wide, axes, element));
   // Subtracting an infinite maximum would give NaN.
   Value* shift = e.map(max->type, [&](const Terms& i) {
     return zero_unless(lt(magnitude(read(max, i)), real(INFINITY, wide.dtype)), read(max, i));

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <span>
 
+#include "compiler/ops/registry.h"
+
 namespace heddle::builtin {
 namespace {
 
@@ -57,6 +59,12 @@ Value* converted(Builder& b, Value* value, DType dtype) {
 
 Value* filled(Builder& b, const Shape& shape, Scalar value) {
   return b.map({value.dtype(), shape}, [&](const Terms&) { return Term(value); });
+}
+
+Value* without_gradient(Builder& b, Value* value) {
+  Value* same = b.call({Registry::builtins().get("heddle.StopGradient"), {value}, {}, {"_"}})->outputs[0];
+  same->name.clear();
+  return same;
 }
 
 Value* concatenated(Builder& b, const Values& pieces, int axis) {
@@ -126,7 +134,8 @@ Value* swept(Builder& b, Sweep sweep, const Values& operands, int first, int las
 
 Exponentials exponentials(Builder& b, const Value* x, const Axes& axes) {
   const TensorType wide{widened(x->dtype()), x->shape()};
-  Value* max = reduce_axes(b, ReduceOp::Max, wide, axes, elements_of(x));
+  // Any shift would give the same results, so its share of a gradient would be only rounding noise.
+  Value* max = without_gradient(b, reduce_axes(b, ReduceOp::Max, wide, axes, elements_of(x)));
   Value* values =
       b.map(wide, [&](const Terms& i) { return apply(ScalarOp::Exp, read(x, i) - read_broadcast(max, i)); });
   return {max, values, reduce_axes(b, ReduceOp::Sum, wide, axes, elements_of(values))};

@@ -28,6 +28,8 @@ Element elements_of(const Value* value);
 Value* reshaped(Builder& b, Value* value, const Shape& shape);
 Value* converted(Builder& b, Value* value, DType dtype);
 Value* filled(Builder& b, const Shape& shape, Scalar value);
+// The same value, with no gradient through it.
+Value* without_gradient(Builder& b, Value* value);
 // The pieces agree in dtype, and in shape but for the axis.
 Value* concatenated(Builder& b, const Values& pieces, int axis);
 

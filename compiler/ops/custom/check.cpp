@@ -15,6 +15,13 @@ using Names = std::vector<std::string>;
 
 bool contains(const Names& names, std::string_view name) { return std::ranges::find(names, name) != names.end(); }
 
+Names given_names(const OpSpec& spec) {
+  Names given;
+  for (const Parameter& input : spec.inputs) given.push_back(input.name);
+  for (const AttributeParameter& attribute : spec.attributes) given.push_back(attribute.name);
+  return given;
+}
+
 void check_compute(const OpSpec& spec, Names names) {
   for (const ComputeStatement& statement : spec.compute) {
     if (contains(names, statement.name)) fail_input(statement.location, "{} is already defined", quote(statement.name));
@@ -38,20 +45,6 @@ void check_compute(const OpSpec& spec, Names names) {
     if (!statement->is_tensor) {
       fail_input(statement->location, "the output {} is a tensor; one of rank 0 is written {}[]", quote(name), name);
     }
-  }
-}
-
-void check_body(const OpSpec& spec, const Names& given) {
-  std::set<std::string_view> defined;
-  for (const NodeSpec& node : *spec.body) {
-    for (const std::string_view name : outputs_of(node)) {
-      defined.insert(without_suffix(name));
-      if (contains(given, without_suffix(name))) fail_input(node.location, "{} is already defined", quote(name));
-    }
-  }
-  for (size_t i = 0; i < spec.outputs.size(); ++i) {
-    if (defined.contains(spec.outputs[i].name)) continue;
-    fail_input(spec.output_specs[i].location, "no node of the body defines the output {}", quote(spec.outputs[i].name));
   }
 }
 
@@ -89,14 +82,27 @@ std::optional<size_t> default_source(const OpSpec& spec, size_t output) {
   return is_sole ? std::optional<size_t>(0) : std::nullopt;
 }
 
+void check_body(const OpSpec& spec) {
+  const Names given = given_names(spec);
+  std::set<std::string_view> defined;
+  for (const NodeSpec& node : *spec.body) {
+    for (const std::string_view name : outputs_of(node)) {
+      defined.insert(without_suffix(name));
+      if (contains(given, without_suffix(name))) fail_input(node.location, "{} is already defined", quote(name));
+    }
+  }
+  for (size_t i = 0; i < spec.outputs.size(); ++i) {
+    if (defined.contains(spec.outputs[i].name)) continue;
+    fail_input(spec.output_specs[i].location, "no node of the body defines the output {}", quote(spec.outputs[i].name));
+  }
+}
+
 void check_definition(const OpSpec& spec) {
-  Names given;
-  for (const Parameter& input : spec.inputs) given.push_back(input.name);
-  for (const AttributeParameter& attribute : spec.attributes) given.push_back(attribute.name);
+  const Names given = given_names(spec);
   for (const Expression& requirement : spec.requirements) check_names(requirement, given);
   for (size_t i = 0; i < spec.outputs.size(); ++i) check_output(spec, i, given);
   if (!spec.compute.empty()) check_compute(spec, given);
-  if (spec.body) check_body(spec, given);
+  if (spec.body) check_body(spec);
   if (spec.kernel) check_kernel(spec, given);
 }
 

@@ -20,9 +20,45 @@ bool is_same(const OpSpec& a, const OpSpec& b) {
          (!a.kernel || a.kernel->ptx->text == b.kernel->ptx->text);
 }
 
+// An op's `grad` is the body of another op. See Op::gradient.
+Spec gradient_of(const OpSpec& spec) {
+  OpSpec gradient{.name = spec.name + ".grad",
+                  .inputs = spec.inputs,
+                  .attributes = spec.attributes,
+                  .body = spec.grad,
+                  .location = spec.grad_location};
+  for (const std::string_view suffix : {"", ".grad"}) {
+    for (const Parameter& output : spec.outputs) {
+      gradient.inputs.push_back(
+          {output.name + std::string(suffix), output.arity == Arity::List ? Arity::List : Arity::Optional});
+    }
+  }
+  for (const Parameter& input : spec.inputs) {
+    const std::string name = input.name + ".grad";
+    const auto defines = [&](const NodeSpec& node) {
+      return std::ranges::count(outputs_of(node), name, without_suffix) > 0;
+    };
+    if (std::ranges::none_of(*spec.grad, defines)) continue;
+    gradient.outputs.push_back({name, input.arity == Arity::List ? Arity::List : Arity::Optional});
+    gradient.output_specs.push_back({.location = spec.grad_location});
+  }
+  check_body(gradient);
+  return std::make_shared<const OpSpec>(std::move(gradient));
+}
+
+// What a Definer starts from. A gradient may use any op, even its own, so it gets a fresh set of them when it is
+// wanted, and no op comes to own itself.
+struct Sources {
+  Registry registry;
+  std::vector<Spec> specs;
+};
+
 class Definer {
  public:
   Definer(Registry& registry, std::span<const Spec> specs) : registry_(registry) {
+    if (std::ranges::any_of(specs, [](const Spec& spec) { return spec->grad.has_value(); })) {
+      sources_ = std::make_shared<const Sources>(Sources{registry, {specs.begin(), specs.end()}});
+    }
     for (const Spec& spec : specs) {
       if (const auto other = registry.find(spec->name)) {
         fail_input(spec->location, "{} is already defined, {}", quote(spec->name),
@@ -46,13 +82,13 @@ class Definer {
     }
     if (std::ssize(open_) >= kMaxOpNesting) fail_input(location, "ops nest more than {} deep", kMaxOpNesting);
     open_.push_back(name);
+    check_definition(*found->second);
     registry_.add(make_op(found->second));
     open_.pop_back();
   }
 
  private:
   Op make_op(const Spec& spec) {
-    check_definition(*spec);
     Op op{.name = spec->name,
           .doc = spec->doc,
           .inputs = spec->inputs,
@@ -72,10 +108,17 @@ class Definer {
       const auto portable = spec->is_portable() ? std::make_shared<const Op>(op) : nullptr;
       op.define = [spec, portable](Expansion& node) { define_external(node, *spec, portable); };
     }
+    if (spec->grad) {
+      op.gradient = [sources = sources_, gradient = gradient_of(*spec)] {
+        Registry registry = sources->registry;
+        return std::make_shared<const Op>(Definer(registry, sources->specs).make_op(gradient));
+      };
+    }
     return op;
   }
 
   Registry& registry_;
+  std::shared_ptr<const Sources> sources_;
   std::map<std::string, Spec> specs_;
   std::vector<std::string> open_;
 };
@@ -85,6 +128,10 @@ class Definer {
 void add_custom_ops(Registry& registry, std::span<const Spec> specs) {
   Definer definer(registry, specs);
   for (const Spec& spec : specs) definer.define(spec->name, spec->location);
+  for (const Spec& spec : specs) {
+    if (!spec->grad) continue;
+    for (const NodeSpec* node : nested_nodes(*spec->grad)) registry.get(node->op, node->location);
+  }
 }
 
 }  // namespace heddle

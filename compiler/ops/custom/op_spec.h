@@ -54,6 +54,9 @@ struct OpSpec {
   std::optional<KernelSpec> kernel;
   const heddle_op* plugin = nullptr;
 
+  std::optional<std::vector<NodeSpec>> grad;
+  Location grad_location;
+
   std::string text;  // Equal for equal definitions.
   Location location;
 

@@ -4,6 +4,7 @@
 #include "compiler/eval/evaluator.h"
 #include "compiler/frontend/json_reader.h"
 #include "compiler/frontend/plugins.h"
+#include "passes/autodiff/gradients.h"
 #include "passes/pipeline.h"
 #include "passes/rewrite/rules.h"
 #include "runtime/program/file.h"
@@ -22,7 +23,10 @@ std::vector<Tensor> outputs_on(const Device& device, Module module, Program& pro
     Tensor& tensor = inputs.emplace_back(input->type);
     for (int64_t i = 0; i < tensor.size(); ++i) tensor.set(i, Scalar::from_int(i + 1));
   }
-  if (device.kind == DeviceKind::Reference) return evaluate(module.graph, inputs);
+  if (device.kind == DeviceKind::Reference) {
+    build_gradients(module.graph, module.scopes);
+    return evaluate(module.graph, inputs);
+  }
 
   const Target target = parse_target(device.kind == DeviceKind::Cpu ? "cpu" : device.architecture);
   apply_rules(module, {});

@@ -50,7 +50,6 @@ TEST_CASE("what is not supported yet says so") {
   CHECK(outcome_of(R"({"variables": {"w": {}}})") == "variables are not supported yet @w");
   CHECK(outcome_of(R"({"scopes": {"s": {"devices": "cpu"}}})") ==
         "the setting 'devices' is not supported yet @devices");
-  CHECK(outcome_of(R"({"ops": {"a.B": {"grad": []}}})") == "'grad' is not supported yet @[");
 }
 
 TEST_CASE("a file's opset chooses the spelling of its ops") {

@@ -1,0 +1,213 @@
+// The gradients of branches and loops. Each computes its region again, so only a loop's carried values are kept.
+#include <algorithm>
+#include <set>
+
+#include "compiler/frontend/loops.h"
+#include "compiler/ops/builtin/statements.h"
+#include "passes/autodiff/backward.h"
+#include "passes/autodiff/flatten.h"
+#include "passes/autodiff/primitives.h"
+
+namespace heddle::autodiff {
+namespace {
+
+using builtin::converted;
+
+std::vector<bool> given_outputs(const Backward& backward) {
+  std::vector<bool> given;
+  for (const Gradient& output : backward.outputs) given.push_back(output.value != nullptr);
+  return given;
+}
+
+// In the output's own dtype, and zeros if it has none.
+Value* gradient_of(const Backward& backward, int position) {
+  Value* g = backward.outputs[position].value;
+  const Value* output = backward.node.outputs[position];
+  return g ? converted(backward.builder, g, output->dtype()) : zeros_like(backward.builder, output);
+}
+
+// Adds the pullback, and gives the gradient of each of its region's inputs, or null.
+Values add_pullback(Graph& graph, const Pullback& pullback, const Values& arguments) {
+  const Values results = add_flat(graph, *pullback.graph, arguments);
+  Values gradients(arguments.size());
+  for (size_t i = 0; i < results.size(); ++i) gradients[pullback.reached[i]] = results[i];
+  return gradients;
+}
+
+class LoopGradient {
+ public:
+  explicit LoopGradient(const Backward& backward)
+      : backward_(backward),
+        builder_(backward.builder),
+        node_(backward.node),
+        loop_(*node_.as<Control>()),
+        trips_(trip_count()),
+        given_(given_outputs(backward)),
+        tapes_(node_.inputs.size()) {}
+
+  Node* build() {
+    if (trips_ == 0) {
+      for (int i = 0; i < loop_.carried; ++i) {
+        if (given_[i]) backward_.give(node_.inputs[i + 1], backward_.outputs[i]);
+      }
+      return nullptr;
+    }
+    find_pullback();
+    Node* recorder = record();
+    // The gradients of the carried values come first, and then the sums for those that stay the same.
+    LoopSpec reverse{.limit = builder_.constant(Tensor::of(Scalar::from_int(trips_)))};
+    for (int i = 0; i < loop_.carried; ++i) {
+      if (!given_[i]) continue;
+      positions_.push_back(i + 1);
+      reverse.carried.push_back(gradient_of(backward_, i));
+    }
+    for (const int position : pullback_.reached) {
+      if (position <= loop_.carried) continue;
+      const Value* input = node_.inputs[position];
+      positions_.push_back(position);
+      reverse.carried.push_back(
+          builtin::filled(builder_, input->shape(), Scalar::from_int(0, widened(input->dtype()))));
+    }
+    for (int i = loop_.carried; i < std::ssize(given_); ++i) {
+      if (given_[i]) stacked_.push_back(gradient_of(backward_, i));
+    }
+    reverse.body = [&](const Iteration& iteration) { return step(iteration); };
+    for (size_t i = 0; Value* result : add_loop(builder_, reverse)) {
+      const Value* input = node_.inputs[positions_[i++]];
+      backward_.give(input, {converted(builder_, result, input->dtype())});
+    }
+    return recorder;
+  }
+
+ private:
+  int64_t trip_count() const {
+    try {
+      const Tensor* goes_on = constant_of(loop_.regions[0]->outputs()[0].value);
+      if (!goes_on || !goes_on->at(0).as_bool()) fail_input("its body may end it");
+      return builder_.contents(node_.inputs[1]).at(0).as_bool()
+                 ? std::max<int64_t>(builder_.contents(node_.inputs[0]).at(0).as_int(), 0)
+                 : 0;
+    } catch (const InputError& error) {
+      fail_input(node_.origin.location, "{}: a gradient passes only through a loop of known length, and {}",
+                 node_.origin.label, error.message);
+    }
+  }
+
+  // A gradient that reaches a carried value goes on into the iteration before, where it may reach more of them.
+  void find_pullback() {
+    const std::vector<bool> active = active_in_loop(loop_, backward_.wanted);
+    for (std::vector<bool> before; before != given_;) {
+      before = given_;
+      pullback_ = pull_back(*loop_.regions[0], given_, active);
+      for (const int position : pullback_.reached) {
+        if (position <= loop_.carried) given_[position - 1] = true;
+      }
+    }
+  }
+
+  // The same loop, which also stacks the carried values that the gradient reads. Its count is now fixed.
+  Node* record() {
+    Control loop{Control::Kind::Loop, {flat_copy(*loop_.regions[0])}, loop_.carried};
+    std::vector<TensorType> types;
+    for (const Value* output : node_.outputs) types.push_back(output->type);
+    std::vector<int> taped;
+    for (int position = 1; position <= loop_.carried; ++position) {
+      if (!pullback_.graph->inputs()[position]->is_used()) continue;
+      Value* carried = loop.regions[0]->inputs()[position];
+      loop.regions[0]->add_output(carried->name, carried);
+      types.push_back({carried->dtype(), builtin::joined(Shape{trips_}, carried->shape())});
+      try {
+        check_shape(types.back().shape);
+      } catch (const InputError& error) {
+        fail_input(node_.origin.location, "{}: its gradient keeps a carried value from every iteration: {}",
+                   node_.origin.label, error.message);
+      }
+      taped.push_back(position);
+    }
+    Values inputs = node_.inputs;
+    inputs[0] = builder_.constant(Tensor::of(Scalar::from_int(trips_)));
+    inputs[1] = builder_.constant(Tensor::of(Scalar::from_bool(true)));
+    Node* recorder = builder_.graph().add_node(std::move(loop), std::move(inputs), std::move(types), node_.origin);
+    for (size_t i = 0; i < taped.size(); ++i) tapes_[taped[i]] = recorder->outputs[node_.outputs.size() + i];
+    return recorder;
+  }
+
+  IterationResult step(const Iteration& iteration) const {
+    Builder& b = iteration.builder;
+    b.origin.order = 0;
+    const Term number = trips_ - 1 - builtin::clamp(read(iteration.number, {}), 0, trips_ - 1);
+    const auto slice = [&](Value* stack) {
+      const Value* whole = iteration.capture(stack);
+      return b.map({whole->dtype(), builtin::from(whole->shape(), 1)},
+                   [&](const Terms& i) { return read(whole, builtin::joined({number}, i)); });
+    };
+    Values arguments = {b.map({DType::I64}, [&](const Terms&) { return number; })};
+    for (int position = 1; position < std::ssize(node_.inputs); ++position) {
+      const bool is_kept = position > loop_.carried && pullback_.graph->inputs()[position]->is_used();
+      Value* input = node_.inputs[position];
+      arguments.push_back(tapes_[position] ? slice(tapes_[position])
+                          : is_kept        ? iteration.capture(input)
+                                           : zeros_like(b, input));
+    }
+    for (size_t i = 0; i < positions_.size() && positions_[i] <= loop_.carried; ++i)
+      arguments.push_back(iteration.carried[i]);
+    for (Value* stack : stacked_) arguments.push_back(slice(stack));
+
+    const Values gradients = add_pullback(b.graph(), pullback_, arguments);
+    b.origin.order = renumber(b.graph());
+    IterationResult result;
+    for (size_t n = 0; const Value* before : iteration.carried) {
+      const int position = positions_[n++];
+      Value* g = gradients[position];
+      if (position > loop_.carried)
+        g = b.map(before->type, [&](const Terms& i) { return read(before, i) + read(g, i); });
+      result.carried.push_back(g ? g : zeros_like(b, before));
+    }
+    return result;
+  }
+
+  const Backward& backward_;
+  Builder& builder_;
+  const Node& node_;
+  const Control& loop_;
+  const int64_t trips_;
+  std::vector<bool> given_;
+  Pullback pullback_;
+  Values tapes_;                // By input.
+  Values stacked_;              // The gradients of the stacked outputs.
+  std::vector<int> positions_;  // The inputs whose gradients the reverse loop carries.
+};
+
+}  // namespace
+
+void through_branch(const Backward& backward) {
+  const auto& [builder, node, outputs, wanted, give] = backward;
+  Values inputs = node.inputs;
+  for (int i = 0; i < std::ssize(outputs); ++i) {
+    if (outputs[i].value) inputs.push_back(gradient_of(backward, i));
+  }
+  std::vector<Pullback> pullbacks;
+  std::set<int> reached;
+  for (const auto& region : node.as<Control>()->regions) {
+    pullbacks.push_back(pull_back(*region, given_outputs(backward), wanted));
+    reached.insert(pullbacks.back().reached.begin(), pullbacks.back().reached.end());
+  }
+  Control branch{Control::Kind::Branch};
+  for (const Pullback& pullback : pullbacks) {
+    Graph& region = *branch.regions.emplace_back(std::make_shared<Graph>());
+    for (const Value* input : inputs) region.add_input(input->name, input->type);
+    const Values gradients = add_pullback(region, pullback, region.inputs());
+    Builder inner(region);
+    inner.origin = builder.origin;
+    for (const int position : reached)
+      region.add_output("", gradients[position] ? gradients[position] : zeros_like(inner, inputs[position]));
+  }
+  std::vector<TensorType> types;
+  for (const int position : reached) types.push_back(inputs[position]->type);
+  const Node* result = builder.graph().add_node(std::move(branch), inputs, std::move(types), builder.origin);
+  for (size_t i = 0; const int position : reached) give(inputs[position], {result->outputs[i++]});
+}
+
+Node* through_loop(const Backward& backward) { return LoopGradient(backward).build(); }
+
+}  // namespace heddle::autodiff

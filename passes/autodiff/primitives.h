@@ -1,0 +1,36 @@
+// The gradient of each kind of node. Each function adds nodes through the builder, and calls `give` for each part of
+// the gradient of an input that is wanted.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "passes/autodiff/spread.h"
+
+namespace heddle::autodiff {
+
+struct Backward {
+  Builder& builder;
+  const Node& node;
+  std::vector<Gradient> outputs;  // At least one has a value.
+  std::vector<bool> wanted;       // By input. At least one is.
+  std::function<void(const Value* input, Gradient part)> give;
+};
+
+void through_statement(const Backward& backward);
+void through_sweep(const Backward& backward);
+void through_branch(const Backward& backward);
+// Gives a node that must take the loop's place, since it also records what the gradient needs; or null.
+Node* through_loop(const Backward& backward);
+// By the op's own gradient.
+void through_call(const Backward& backward);
+// By its `compute` or `body`.
+void through_external(const Backward& backward);
+
+// For [outer, length, inner]: the product of the elements before each one on its line, or of those after it.
+Value* product_before(Builder& builder, Value* lines);
+Value* product_after(Builder& builder, Value* lines);
+
+Value* zeros_like(Builder& builder, const Value* value);
+
+}  // namespace heddle::autodiff

@@ -1,0 +1,218 @@
+#include "passes/autodiff/spread.h"
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/ir/linear.h"
+#include "compiler/ops/builtin/statements.h"
+#include "passes/autodiff/inversion.h"
+#include "passes/lowering/statements.h"
+#include "runtime/support/arithmetic.h"
+
+namespace heddle::autodiff {
+namespace {
+
+using builtin::from;
+using builtin::joined;
+using builtin::part;
+
+std::set<int> indices_in(const Terms& terms) {
+  std::set<int> ids;
+  for (const Term term : subterms(terms)) {
+    if (term.kind() == TermKind::Index) ids.insert(term.id());
+  }
+  return ids;
+}
+
+bool has_only_reads(Term product) {
+  return product.is(ScalarOp::Mul) ? std::ranges::all_of(product.operands(), has_only_reads) : bool(as_read(product));
+}
+
+// A guarded product of reads, with the guards moved into the factors, so that it is still a product.
+class PaddedProduct {
+ public:
+  PaddedProduct(const Graph& graph, const Guarded& product) : graph_(graph), left_(product.guards) {
+    body = with_guards_left(padded(product.value));
+  }
+
+  Term body;
+
+ private:
+  Term padded(Term term) {
+    if (term.is(ScalarOp::Mul)) {
+      const Term first = padded(term.operand(0));
+      return first * padded(term.operand(1));
+    }
+    const Term read = as_read(term);
+    Terms bounds;
+    for (size_t axis = 0; const int64_t dim : graph_.value(read.id())->shape()) {
+      const Term subscript = read.operand(axis++);
+      bounds.insert(bounds.end(), {ge(subscript, 0), lt(subscript, dim)});
+    }
+    for (const Term bound : bounds) std::erase(left_, bound);
+    return or_zero(bounds, term);
+  }
+
+  Term with_guards_left(Term term) const {
+    if (term.is(ScalarOp::Mul)) return with_guards_left(term.operand(0)) * term.operand(1);
+    return term.is(ScalarOp::Select) ? or_zero(joined(left_, {term.operand(0)}), term.operand(1))
+                                     : or_zero(left_, term);
+  }
+
+  const Graph& graph_;
+  Terms left_;
+};
+
+// An axis that a product reads as (j + shift) // period and (j + shift) % period. As two axes they can go to different
+// sides of a contraction: groups to its batch, and a stride's phases to its filters.
+struct Cut {
+  int64_t period = 1, shift = 0;
+};
+
+std::vector<Cut> find_cuts(Term product, const Shape& shape, bool may_pad) {
+  std::vector<Cut> cuts(shape.size());
+  for (const Term term : subterms(product)) {
+    if (!term.is(ScalarOp::FloorMod) && !term.is(ScalarOp::FloorDiv)) continue;
+    const Linear form = to_linear(term.operand(0));
+    const int64_t period = term.operand(1).as_int().value_or(0);
+    if (period <= 0 || form.parts.size() != 1 || form.parts[0].coefficient != 1) continue;
+    const Term axis = form.parts[0].atom;
+    if (axis.kind() != TermKind::Index || axis.id() >= std::ssize(shape)) continue;
+    const int64_t shift = floor_mod(form.constant, period);
+    if (may_pad || (shift == 0 && axis.extent() % period == 0)) cuts[axis.id()] = {period, shift};
+  }
+  return cuts;
+}
+
+Value* sum_of_products(Builder& builder, const TensorType& type, const Shape& free, Guarded product) {
+  const bool is_padded = has_only_reads(product.value);
+  std::vector<Cut> cuts = find_cuts(product.value, type.shape, is_padded);
+  if (2 * type.rank() > kMaxRank) cuts.assign(cuts.size(), {});
+  Shape shape;
+  Terms old_indices;
+  for (size_t axis = 0; const auto [period, shift] : cuts) {
+    const int64_t dim = type.shape[axis++];
+    const Shape dims = period == 1 ? Shape{dim} : Shape{ceil_div(dim + shift, period), period};
+    old_indices.push_back(flatten(indices(dims, static_cast<int>(shape.size())), dims) - shift);
+    shape = joined(shape, dims);
+  }
+  old_indices = joined(old_indices, indices(free, static_cast<int>(shape.size())));
+  for (Term& guard : product.guards) guard = substitute(guard, old_indices);
+  product.value = substitute(product.value, old_indices);
+
+  const Term body = is_padded ? PaddedProduct(builder.graph(), product).body : product.value;
+  Value* sum = builder.statement({type.dtype, shape}, {body, ReduceOp::Sum, free});
+  if (shape == type.shape) return sum;
+  return builder.map(type, [&](const Terms& j) {
+    Terms at;
+    for (size_t axis = 0; const auto [period, shift] : cuts) {
+      const Term position = j[axis++] + shift;
+      at = joined(at, period == 1 ? Terms{position} : Terms{floor_div(position, period), floor_mod(position, period)});
+    }
+    return read(sum, at);
+  });
+}
+
+bool stays_a_product(const Guarded& share) {
+  const auto is_static = [](Term term) { return !term.has(TermKind::Read) && !term.has(TermKind::Checked); };
+  if (!share.value.is(ScalarOp::Mul)) return false;
+  return share.guards.empty() || (has_only_reads(share.value) && std::ranges::all_of(share.guards, is_static) &&
+                                  std::ranges::all_of(reads_of(share.value), [&](Term read) {
+                                    return std::ranges::all_of(read.operands(), is_static);
+                                  }));
+}
+
+Terms inverted(const Inverse& inverse, const Terms& guards) {
+  Terms result;
+  for (const Term guard : guards) {
+    if (const Term moved = inverse(guard); moved.as_int() != 1) result.push_back(moved);
+  }
+  return result;
+}
+
+// The guards that hold of a whole element, whichever steps read it.
+Terms lasting_guards(const Inverse& inverse, const Terms& guards, int rank) {
+  Terms lasting = joined(inverse.in_range, inverted(inverse, guards));
+  const auto varies = [&](Term guard) {
+    const std::set<int> ids = indices_in({guard});
+    return !ids.empty() && *ids.rbegin() >= rank;
+  };
+  lasting.erase(std::ranges::find_if(lasting, varies), lasting.end());
+  return lasting.size() > inverse.in_range.size() ? lasting : Terms();
+}
+
+Value* gathered(Builder& builder, TensorType type, const Inverse& inverse, const Guarded& share, bool is_sum) {
+  const Guarded moved{joined(joined(inverse.in_range, inverted(inverse, share.guards)), inverse.matches),
+                      inverse(share.value)};
+  const Term body = or_zero(moved.guards, moved.value);
+  if (!inverse.free.empty()) {
+    if (is_sum && stays_a_product(moved)) return sum_of_products(builder, type, inverse.free, moved);
+    return builder.statement(type, {body, ReduceOp::Sum, inverse.free});
+  }
+  // A half float that is only moved stays one, so that a product further up still runs on tensor cores.
+  const Term copied = as_read(moved.value);
+  if (copied && is_half(copied.dtype())) type.dtype = copied.dtype();
+  if (copied && body == moved.value) {
+    Value* source = builder.graph().value(copied.id());
+    if (source->type == type && subscripts_of(copied) == indices(type.shape)) return source;
+  }
+  return builder.statement(type, {body});
+}
+
+// The statement's indices fall into four groups. The leading and trailing axes that are read in step with one are the
+// scatter's independent lines, and the indices that choose an element lie along a line. The rest are summed first.
+Value* scattered(Builder& builder, const TensorType& type, const Terms& subscripts, const Guarded& share,
+                 const Shape& extents) {
+  std::set<int> taken;
+  const auto is_in_step = [&](int axis) {
+    const Term subscript = subscripts[axis];
+    if (subscript.as_int()) return type.shape[axis] == 1;
+    return subscript.kind() == TermKind::Index && subscript.extent() == type.shape[axis] &&
+           taken.insert(subscript.id()).second;
+  };
+  int first = 0, last = type.rank();
+  while (is_in_step(first)) ++first;
+  while (is_in_step(last - 1)) --last;
+  const Term offset = flatten(part(subscripts, first, last), part(type.shape, first, last));
+  const std::set<int> choosing = indices_in(joined(share.guards, {offset}));
+
+  Terms along, summed;
+  for (const Term index : indices(extents)) {
+    if (!index.as_int() && !taken.contains(index.id()))
+      (choosing.contains(index.id()) ? along : summed).push_back(index);
+  }
+  const Terms leading = joined(part(subscripts, 0, first), along), order = joined(leading, from(subscripts, last));
+  Terms renumbered(extents.size());
+  Shape dims;
+  for (const Term old : joined(order, summed)) {
+    dims.push_back(old.range().high + 1);
+    if (!old.as_int()) renumbered[old.id()] = index(static_cast<int>(dims.size()) - 1, dims.back());
+  }
+
+  const bool is_same_for_inner = std::ranges::none_of(
+      from(subscripts, last), [&](Term index) { return !index.as_int() && choosing.contains(index.id()); });
+  Value* positions = builder.statement({DType::I64, part(dims, 0, is_same_for_inner ? leading.size() : order.size())},
+                                       {substitute(or_zero(share.guards, offset), renumbered)});
+  const DType wide = widened(type.dtype);
+  Value* updates = builder.statement(
+      {wide, part(dims, 0, order.size())},
+      {substitute(or_zero(share.guards, share.value), renumbered), ReduceOp::Sum, from(dims, order.size())});
+  Value* zeros = builtin::filled(builder, type.shape, Scalar::from_int(0, wide));
+  Value* sum = builtin::swept(builder, {.kind = Sweep::Kind::Scatter, .op = ReduceOp::Sum}, {zeros, positions, updates},
+                              first, static_cast<int>(leading.size()), zeros->type);
+  return builtin::converted(builder, sum, type.dtype);
+}
+
+}  // namespace
+
+Gradient spread(Builder& builder, const Share& share, const Steps& steps) {
+  const TensorType& type = builder.graph().value(share.read.id())->type;
+  const Terms subscripts = subscripts_of(share.read);
+  const Guarded tested{from(share.gradient.guards, steps.idle_guards), share.gradient.value};
+  const std::optional<Inverse> inverse = Inverse::of(subscripts, type.shape, steps.extents);
+  if (!inverse) return {scattered(builder, type, subscripts, tested, steps.extents)};
+  return {gathered(builder, type, *inverse, tested, steps.is_sum),
+          lasting_guards(*inverse, share.gradient.guards, type.rank())};
+}
+
+}  // namespace heddle::autodiff

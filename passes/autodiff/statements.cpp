@@ -1,0 +1,126 @@
+// The gradient of an index statement: that of its reduction, then of its body, then of each read.
+#include "passes/lowering/statements.h"
+
+#include <algorithm>
+
+#include "compiler/ir/linear.h"
+#include "compiler/ops/builtin/statements.h"
+#include "passes/autodiff/primitives.h"
+
+namespace heddle::autodiff {
+namespace {
+
+using builtin::joined;
+using builtin::zero_unless;
+
+// A longer chain of selects starts afresh, or each map along it would test them all.
+constexpr size_t kMostGuards = 8;
+// Each order of derivative makes terms a few times larger.
+constexpr size_t kLargestBody = 20'000;
+
+// Whether every kernel that evaluates it gets the same bits.
+bool is_copy(Term term) {
+  if (!term.is(ScalarOp::Select)) return term.kind() == TermKind::Constant || as_read(term);
+  return !term.operand(0).has(TermKind::Read) && is_copy(term.operand(1)) && is_copy(term.operand(2));
+}
+
+// Whether some subscript moves both with the result and with the reduction.
+bool slides(Term body, int rank) {
+  const auto is_window = [&](Term subscript) {
+    bool by_result = false, by_step = false;
+    for (const Term term : subterms(subscript)) {
+      if (term.kind() == TermKind::Index) (term.id() < rank ? by_result : by_step) = true;
+    }
+    return by_result && by_step;
+  };
+  return std::ranges::any_of(reads_of(body),
+                             [&](Term read) { return std::ranges::any_of(read.operands(), is_window); });
+}
+
+class Reduction {
+ public:
+  Reduction(Builder& builder, const Node& node)
+      : builder_(builder),
+        statement_(*node.as<Statement>()),
+        body_(body_of(node)),
+        shape_(node.outputs[0]->shape()),
+        i_(indices(shape_)),
+        step_(flatten(indices(statement_.reduced, static_cast<int>(shape_.size())), statement_.reduced)),
+        size_(element_count(shape_)),
+        steps_(element_count(statement_.reduced)) {}
+
+  // The gradient of the body at each step, given that of the result.
+  Term through(Term g) {
+    switch (*statement_.reduction) {
+      case ReduceOp::Sum: return g;
+      case ReduceOp::Prod: {
+        Value* factors = stored();
+        const Term before = at_step(product_before(builder_, factors));
+        return g * (before * at_step(product_after(builder_, factors)));
+      }
+      case ReduceOp::Min:
+      case ReduceOp::Max: return through_extreme(g);
+    }
+    HEDDLE_UNREACHABLE();
+  }
+
+ private:
+  Value* stored() {
+    return builder_.map({body_.dtype(), {size_, steps_, 1}}, [&](const Terms& at) {
+      return substitute(body_, joined(unflatten(at[0], shape_), unflatten(at[1], statement_.reduced)));
+    });
+  }
+
+  Term at_step(const Value* lines) const { return read(lines, {flatten(i_, shape_), step_, 0}); }
+
+  Term reduced(ReduceOp op, Term body) {
+    return read(builder_.statement({body.dtype(), shape_}, {body, op, statement_.reduced}), i_);
+  }
+
+  // As in PyTorch, a pooling window's first extreme takes the whole gradient, and other ties share it.
+  Term through_extreme(Term g) {
+    const Term x = is_copy(body_) ? body_ : at_step(stored());
+    const Term is_best = eq(x, reduced(*statement_.reduction, x)) | is_nan(x);
+    if (!slides(body_, static_cast<int>(shape_.size()))) {
+      return zero_unless(is_best, g / reduced(ReduceOp::Sum, cast(is_best, g.dtype())));
+    }
+    const DType dtype = steps_ < Scalar::highest(DType::I32).as_int() ? DType::I32 : DType::I64;
+    return zero_unless(eq(reduced(ReduceOp::Min, cast(select(is_best, step_, steps_), dtype)), cast(step_, dtype)), g);
+  }
+
+  Builder& builder_;
+  const Statement& statement_;
+  const Term body_;
+  const Shape& shape_;
+  const Terms i_;
+  const Term step_;
+  const int64_t size_, steps_;
+};
+
+}  // namespace
+
+void through_statement(const Backward& backward) {
+  const auto& [builder, node, outputs, wanted, give] = backward;
+  const Statement& statement = *node.as<Statement>();
+  const Value* result = node.outputs[0];
+  const Terms i = indices(result->shape());
+  const Term body = body_of(node), g = read(outputs[0].value, i);
+  if (subterms(body).size() > kLargestBody) {
+    fail_input(node.origin.location, "{}: a formula of more than {} terms is too large to differentiate",
+               node.origin.label, kLargestBody);
+  }
+
+  Guarded seed{.value = statement.reduction ? Reduction(builder, node).through(g) : g};
+  if (!statement.reduction && outputs[0].guards.size() <= kMostGuards) seed.guards = outputs[0].guards;
+  const auto is_wanted = [&](int id) {
+    return backward.wanted[std::ranges::find(backward.node.inputs, id, &Value::id) - backward.node.inputs.begin()];
+  };
+  const Shape extents = joined(result->shape(), statement.reduced);
+  for (const Share& share : differentiate(body, seed, statement.reduction ? Term() : read(result, i), is_wanted)) {
+    const size_t idle_guards = share.gradient.value == g ? seed.guards.size() : 0;
+    give(builder.graph().value(share.read.id()),
+         spread(builder, share, {extents, statement.reduction == ReduceOp::Sum, idle_guards}));
+  }
+}
+
+}  // namespace heddle::autodiff

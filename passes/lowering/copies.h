@@ -1,0 +1,23 @@
+// Copying nodes from one graph into another.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "compiler/ir/graph.h"
+
+namespace heddle {
+
+// Adds whatever stands for a node, with these inputs, and gives its outputs.
+using CopyNode = std::function<Values(const Node& node, const Values& inputs)>;
+
+// Copies each node of a closed graph in turn, and gives the values that stand for its outputs.
+Values copy_nodes(const Graph& source, const Values& arguments, const CopyNode& copy);
+// A graph with the same inputs and outputs. `fill` adds its nodes, and gives its outputs.
+std::shared_ptr<Graph> graph_like(const Graph& source, const std::function<Values(Graph&)>& fill);
+// A node with the same output types.
+Node* add_copy(Graph& graph, const Node& node, Operation operation, Values inputs, const Origin& origin);
+// Gives the uses of a node's outputs to other values, and their names if those have none, and erases the node.
+void replace_outputs(Graph& graph, Node* node, const Values& values);
+
+}  // namespace heddle
