@@ -11,10 +11,12 @@ constexpr Command kCommands[] = {
     {"run", "GRAPH", "Compile a graph and run it",
      "GRAPH is a .json or .onnx file, a compiled program, or - for standard input. The outputs are printed, unless -o "
      "names a folder, which gets NAME.npy for each, or one .safetensors file.",
-     "--input --random --cast --output --expect --rtol --atol --stats", true,
+     "--input --random --cast --output --expect --rtol --atol --stats --steps --until --stream --collect "
+     "--load-state --save-state --seed", true,
      "heddle run graph.json -i x=x.npy\n"
      "heddle run model.onnx --dim batch=1 --random 0 --device ref -o expected\n"
-     "heddle run model.onnx --dim batch=1 --random 0 --device emu --expect expected",
+     "heddle run model.onnx --dim batch=1 --random 0 --device emu --expect expected\n"
+     "heddle run train.json --stream x=batches.npy --steps 1000 --save-state state.safetensors",
      run_command},
     {"compile", "GRAPH", "Compile a graph to a program, to PTX, or to any stage between",
      "It needs no GPU, and prints nothing on success. The same input and flags give the same bytes.",
@@ -40,7 +42,7 @@ constexpr Command kCommands[] = {
      test_command},
     {"bench", "GRAPH", "Time a graph's steps",
      "It takes the same graphs and inputs as run. A step's time leaves out copying its inputs and outputs.",
-     "--input --random --cast --json --profile --trace --runs --warmup", true,
+     "--input --random --cast --stream --load-state --seed --json --profile --trace --runs --warmup", true,
      "heddle bench model.onnx --dim batch=1 --random 0 --profile\n"
      "heddle bench model.heddle -i batch.safetensors --json",
      bench_command},

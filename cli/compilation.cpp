@@ -6,6 +6,7 @@
 #include "compiler/frontend/plugins.h"
 #include "compiler/ir/printer.h"
 #include "runtime/program/file.h"
+#include "runtime/steps.h"
 #include "runtime/support/text.h"
 
 namespace heddle::cli {
@@ -51,12 +52,16 @@ Document read_graph(const Options& options) {
   return document;
 }
 
-Module make_module(const Document& document, const Options& options, std::vector<NamedTensor> inputs) {
+Module make_module(const Document& document, const Options& options, std::vector<NamedTensor> inputs,
+                   std::span<const NamedTensor> streams) {
   const Stopwatch watch;
+  std::vector<NamedTensor> streamed;
+  for (const NamedTensor& stream : streams) streamed.push_back({stream.name, slice_for_step(stream, 0)});
   Module module = build_module(document,
                                {.dims = parse_dims(options.dims),
                                 .inputs = std::move(inputs),
-                                .constants = read_inputs(options.constants, document.inputs, options.cast)},
+                                .constants = read_inputs(options.constants, document.inputs, options.cast),
+                                .streamed = std::move(streamed)},
                                registry_with_plugins(options.plugins));
   log_time(options, "infer types", watch.milliseconds());
   log_graph(options, "reading", module.graph);

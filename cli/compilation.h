@@ -17,8 +17,9 @@ namespace heddle::cli {
 // The graph that the command names, with its includes. A compiled program is refused.
 Document read_graph(const Options& options);
 
-// `inputs` bind named dims, and shapes may depend on their values.
-Module make_module(const Document& document, const Options& options, std::vector<NamedTensor> inputs = {});
+// `inputs` bind named dims, and shapes may depend on their values. `streams` only bind dims.
+Module make_module(const Document& document, const Options& options, std::vector<NamedTensor> inputs = {},
+                   std::span<const NamedTensor> streams = {});
 RuleReport run_rules(Module& module, const Options& options, RuleOptions more = {});
 void run_passes(Module& module, const Target& target, const Options& options,
                 std::function<void(const FusionRefusal&)> on_refusal = {});

@@ -55,6 +55,15 @@ constexpr Flag kFlags[] = {
     {"--atol", "", "X", &Options::atol, "The absolute tolerance: by default 1e-5, or 1e-2 for f16 and bf16."},
     {"--stats", "", "FILE", &Options::stats, "Write a step's launches and memory use as JSON."},
 
+    {"--steps", "", "N", &Options::steps, "How many steps to run: by default 1, or with --until no limit.", "", "", 1},
+    {"--until", "", "NAME", &Options::until, "Stop after the step in which this output, one bool, is true."},
+    {"--stream", "", "NAME=FILE", &Options::streams,
+     "An input with one more axis in front, of which step s reads slice s % length. Repeatable."},
+    {"--collect", "", "NAME", &Options::collected, "Give this output of every step, stacked. Repeatable."},
+    {"--load-state", "", "FILE", &Options::load_state, "Resume from the variables, step count and seed in this file."},
+    {"--save-state", "", "FILE", &Options::save_state, "Save those after the last step, or after Ctrl-C."},
+    {"--seed", "", "N", &Options::seed, "The seed of random ops: by default the loaded state's, or 0."},
+
     {"--explain", "", "RULE", &Options::explain,
      "Say where a rule fired and why each near miss failed; or, for 'fusion', why kernels were not merged.", "fusion"},
     {"--verify-rules", "", "", &Options::verify_rules, "Test that each rewrite keeps the values."},

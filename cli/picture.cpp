@@ -5,6 +5,7 @@
 
 #include "compiler/ir/op.h"
 #include "compiler/kernel.h"
+#include "runtime/program/program.h"
 #include "runtime/support/escape.h"
 #include "runtime/support/split.h"
 #include "runtime/support/text.h"
@@ -63,6 +64,7 @@ class Picture {
     }
     for (size_t i = 0; i < graph.outputs().size(); ++i) {
       const auto& [name, value] = graph.outputs()[i];
+      if (name == kClockName) continue;
       const std::string id = fmt::format("o{}", i);
       add_port(id, name, "#dcfce7");
       add_edge(*value, id, ports_);

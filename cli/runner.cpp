@@ -4,10 +4,13 @@
 
 #include "cli/inputs.h"
 #include "cli/terminal.h"
-#include "compiler/eval/evaluator.h"
+#include "compiler/eval/reference.h"
+#include "compiler/ir/outline.h"
 #include "passes/autodiff/gradients.h"
 #include "runtime/plugin/plugins.h"
 #include "runtime/program/file.h"
+#include "runtime/state_file.h"
+#include "runtime/steps.h"
 #include "runtime/support/binary.h"
 #include "runtime/support/text.h"
 #include "runtime/tensor/random.h"
@@ -20,10 +23,12 @@ namespace {
 }
 
 // Without this, an input that was forgotten would be reported as its unbound dim.
-void check_inputs_with_named_dims(const Document& document, const std::vector<NamedTensor>& given) {
+void check_inputs_with_named_dims(const Document& document, const std::vector<NamedTensor>& given,
+                                  const std::vector<NamedTensor>& streams) {
   for (const InputSpec& input : document.inputs) {
     const auto is_named = [](const auto& dim) { return std::holds_alternative<std::string>(dim); };
-    if (std::ranges::any_of(input.type.dims, is_named) && !find_tensor(given, input.name)) fail_missing(input.name);
+    const bool has_value = find_tensor(given, input.name) || find_tensor(streams, input.name);
+    if (std::ranges::any_of(input.type.dims, is_named) && !has_value) fail_missing(input.name);
   }
 }
 
@@ -61,21 +66,21 @@ Runner::Runner(const Document& document, std::vector<NamedTensor> inputs, const 
 
 void Runner::compile(const Document& document, const Options& options) {
   device_ = chosen_device(options);
+  streams_ = read_inputs(options.streams, document.inputs, options.cast);
   if (!options.random && options.dims.empty() && options.constants.empty()) {
-    check_inputs_with_named_dims(document, inputs_);
+    check_inputs_with_named_dims(document, inputs_, streams_);
   }
   const Stopwatch watch;
-  Module module = make_module(document, options, inputs_);
+  Module module = make_module(document, options, inputs_, streams_);
   if (device_.kind != DeviceKind::Reference) run_rules(module, options);
   compile_ms_ += watch.milliseconds();
 
-  std::vector<Port> ports;
-  for (const Value* input : module.graph.inputs()) ports.push_back({input->name, input->type});
-  complete_inputs(ports, options);
+  complete_inputs(outline_of(module.graph).inputs, options);
   if (device_.kind == DeviceKind::Reference) {
     build_gradients(module.graph, module.scopes);
     module_ = std::move(module);
-    return;
+    stepper_ = make_reference(module_->graph);
+    return start(options);
   }
 
   const Stopwatch back_end;
@@ -84,6 +89,7 @@ void Runner::compile(const Document& document, const Options& options) {
   Program program = make_program(module.graph, target, options);
   compile_ms_ += back_end.milliseconds();
   load(std::move(program));
+  start(options);
 }
 
 void Runner::adopt(Program program, const Options& options) {
@@ -101,14 +107,22 @@ void Runner::adopt(Program program, const Options& options) {
     declared.push_back({name, {type.dtype, {type.shape.begin(), type.shape.end()}}});
   }
   inputs_ = read_inputs(options.inputs, declared, options.cast);
+  streams_ = read_inputs(options.streams, declared, options.cast);
   complete_inputs(program.inputs, options);
   load(std::move(program));
+  start(options);
 }
 
-// Leaves one tensor for each port, in their order.
+// Leaves one tensor for each port that is not streamed, in their order.
 void Runner::complete_inputs(const std::vector<Port>& ports, const Options& options) {
+  for (const NamedTensor& stream : streams_) {
+    if (find_tensor(inputs_, stream.name) || std::ranges::count(ports, stream.name, &Port::name) == 0) {
+      fail_input("the input {} is given twice", quote(stream.name));
+    }
+  }
   std::vector<NamedTensor> all;
   for (const auto& [name, type] : ports) {
+    if (find_tensor(streams_, name)) continue;
     const Tensor* given = find_tensor(inputs_, name);
     if (!given && !options.random) fail_missing(name);
     all.push_back({name, given ? *given : random_tensor(type, *options.random, name)});
@@ -118,28 +132,23 @@ void Runner::complete_inputs(const std::vector<Port>& ports, const Options& opti
 
 void Runner::load(Program program) {
   const Stopwatch watch;
-  session_ = std::make_unique<Session>(std::move(program), device_);
-  for (const auto& [name, tensor] : inputs_) session_->set_input(name, tensor);
+  stepper_ = std::make_unique<Session>(std::move(program), device_);
   load_ms_ = watch.milliseconds();
 }
 
-void Runner::step() {
-  if (session_) return session_->step();
-  std::vector<Tensor> tensors;
-  for (const NamedTensor& input : inputs_) tensors.push_back(input.tensor);
-  results_ = evaluate(module_->graph, tensors);
+void Runner::start(const Options& options) {
+  const Stopwatch watch;
+  for (const auto& [name, tensor] : inputs_) stepper_->set_input(name, tensor);
+  if (!options.load_state.empty()) load_state(*stepper_, options.load_state);
+  if (options.seed) stepper_->set_seed(*options.seed);
+  load_ms_ += watch.milliseconds();
 }
 
-std::vector<NamedTensor> Runner::outputs() const {
-  if (session_) return session_->outputs();
-  std::vector<NamedTensor> outputs;
-  for (const Output& output : module_->graph.outputs()) outputs.push_back({output.name, results_[outputs.size()]});
-  return outputs;
-}
+void Runner::step() { run_steps(*stepper_, {.streams = streams_}); }
 
 Session& Runner::session(std::string_view flag) const {
-  if (!session_) fail_input("{} describes a compiled program, and ref has none; choose another --device", flag);
-  return *session_;
+  if (module_) fail_input("{} describes a compiled program, and ref has none; choose another --device", flag);
+  return static_cast<Session&>(*stepper_);
 }
 
 std::string name_of(const Device& device) {

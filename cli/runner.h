@@ -14,9 +14,10 @@ class Runner {
   explicit Runner(const Options& options);
   Runner(const Document& document, std::vector<NamedTensor> inputs, const Options& options);
 
+  // One step, with its slice of each stream.
   void step();
-  // Of the last step, in the graph's order.
-  std::vector<NamedTensor> outputs() const;
+  Stepper& stepper() const { return *stepper_; }
+  const std::vector<NamedTensor>& streams() const { return streams_; }
 
   const Device& device() const { return device_; }
   // On ref, which has no program, an InputError says that `flag` needs one.
@@ -29,12 +30,12 @@ class Runner {
   void adopt(Program program, const Options& options);
   void complete_inputs(const std::vector<Port>& ports, const Options& options);
   void load(Program program);
+  void start(const Options& options);
 
   Device device_;
-  std::vector<NamedTensor> inputs_;
-  std::unique_ptr<Session> session_;
+  std::vector<NamedTensor> inputs_, streams_;
   std::optional<Module> module_;  // On ref.
-  std::vector<Tensor> results_;   // On ref.
+  std::unique_ptr<Stepper> stepper_;
   double compile_ms_ = 0, load_ms_ = 0;
 };
 

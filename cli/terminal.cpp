@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <fmt/core.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "runtime/support/files.h"
@@ -81,12 +82,24 @@ double Stopwatch::milliseconds() const { return static_cast<double>(now_ns() - s
 
 Progress::~Progress() { erase_bar(); }
 
-void Progress::update(int64_t done, int64_t total) {
+bool Progress::is_shown() const {
   constexpr double kQuietMilliseconds = 300;
+  return bar_is_allowed && age_.milliseconds() >= kQuietMilliseconds && takes_escapes(Stream::Error);
+}
+
+void Progress::update(int64_t done, std::optional<int64_t> total, std::string_view remark) {
   constexpr int64_t kWidth = 30;
-  if (!bar_is_allowed || age_.milliseconds() < kQuietMilliseconds || !takes_escapes(Stream::Error)) return;
-  const std::string bar(done * kWidth / std::max<int64_t>(total, 1), '=');
-  write_error(fmt::format("\r{} [{:{}}] {}/{}\033[K", label_, bar, kWidth, done, total));
+  if (!is_shown()) return;
+  std::string line = fmt::format("{} {}", label_, done);
+  if (total) {
+    const std::string bar(done * kWidth / std::max<int64_t>(*total, 1), '=');
+    line = fmt::format("{} [{:{}}] {}/{}", label_, bar, kWidth, done, *total);
+  }
+  if (!remark.empty()) line += fmt::format("  {}", remark);
+  // A line that wrapped could not be erased.
+  if (winsize size{}; ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0)
+    line = line.substr(0, size.ws_col - 1);
+  write_error(fmt::format("\r{}\033[K", line));
   bar_is_shown = true;
 }
 

@@ -1,6 +1,7 @@
 // What people see. Colour and progress appear only on a terminal.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -40,7 +41,9 @@ class Progress {
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
-  void update(int64_t done, int64_t total);
+  bool is_shown() const;
+  // Without a total there is only the count.
+  void update(int64_t done, std::optional<int64_t> total, std::string_view remark = {});
 
  private:
   std::string label_;

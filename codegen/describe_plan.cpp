@@ -101,6 +101,8 @@ std::string describe_plan(const Program& program) {
   text += '\n';
   for (const auto& [name, type] : program.inputs) text += fmt::format("input {}: {}\n", quote(name), to_string(type));
   for (const auto& [name, type] : program.outputs) text += fmt::format("output {}: {}\n", quote(name), to_string(type));
+  for (const auto& [name, initial] : program.variables)
+    text += fmt::format("variable {}: from constant {}\n", quote(name), initial);
   for (size_t i = 0; i < program.constants.size(); ++i) {
     text += fmt::format("constant {}: {}\n", i, to_string(program.constants[i].type()));
   }

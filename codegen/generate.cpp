@@ -11,6 +11,7 @@
 #include "codegen/kernel_code.h"
 #include "codegen/program_builder.h"
 #include "codegen/ptx_file.h"
+#include "codegen/updates.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/parallel.h"
 #include "runtime/support/text.h"
@@ -119,7 +120,12 @@ class Translator {
     instruction.nodes = call.sources;
     std::vector<Argument>& arguments = std::get<Launch>(instruction.action).arguments;
     for (const Value* input : node.inputs) arguments.push_back(Argument::pointer(builder_.slice_of(input), false));
-    for (const Value* output : node.outputs) arguments.push_back(Argument::pointer(builder_.slice_of(output), true));
+    for (const Value* output : node.outputs) {
+      const std::optional<int> input = starting_input(output);
+      const Slice slice = input ? builder_.start_as(output, node.inputs[*input]) : builder_.slice_of(output);
+      arguments.push_back(Argument::pointer(slice, true));
+      if (input) arguments[*input] = Argument::pointer(slice, false);
+    }
     HEDDLE_ASSERT(call.kernel->site_count == std::ssize(call.sites));
     if (!call.sites.empty()) {
       std::vector<std::string> messages;
@@ -145,11 +151,12 @@ class Translator {
 Program generate(const Graph& graph, const Target& target, const CodegenOptions& options) {
   check_schedule(options.schedule, target);
   const KernelSet set = collect_kernels(nested_nodes(graph));
-  ProgramBuilder builder(graph, target);
+  const std::vector<Node*> order = delay_updates(graph, graph.nodes());
+  ProgramBuilder builder(graph, order, target);
   Translator translator(builder, target, set, compile_kernels(set, target, options));
 
   const Stopwatch watch;
-  for (const Node* node : graph.nodes()) translator.translate(*node);
+  for (const Node* node : order) translator.translate(*node);
   Program program = std::move(builder).finish();
   if (options.on_timing) options.on_timing("memory plan", watch.milliseconds());
   return program;

@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "codegen/memory_plan.h"
-#include "compiler/external.h"
+#include "codegen/updates.h"
+#include "compiler/ir/outline.h"
+#include "runtime/program/inspect.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/text.h"
 
@@ -28,8 +30,7 @@ bool is_computed_by_step(const Value* value) {
 
 // The input that a value is written over, if nothing else needs that. Else null.
 const Value* overwritten_by(const Value* value) {
-  const auto* call = value->producer->as<ExternalCall>();
-  const std::optional<int> position = call ? call->external->in_place[value->position] : std::nullopt;
+  const std::optional<int> position = starting_input(value);
   const Value* input = position ? value->producer->inputs[*position] : nullptr;
   return input && input->uses.size() == 1 && input->output_uses == 0 ? input : nullptr;
 }
@@ -60,20 +61,46 @@ std::vector<Slice*> arena_slices(Instruction& instruction) {
 
 }  // namespace
 
-ProgramBuilder::ProgramBuilder(const Graph& graph, const Target& target) : graph_(graph) {
+ProgramBuilder::ProgramBuilder(const Graph& graph, std::span<Node* const> order, const Target& target)
+    : graph_(graph), program_(outline_of(graph)) {
   program_.target = target.name;
   program_.cpu_features = target.cpu_features;
-  for (const Value* input : graph.inputs()) {
-    slices_[input] = Slice{.storage = Storage::Input, .index = input->position, .bytes = input->type.bytes()};
-    program_.inputs.push_back({input->name, input->type});
+  for (const Value* input : graph.arguments()) place(input, whole(Storage::Input, input->position));
+  for (size_t i = 0; const auto& values : values_in_variables(graph, order)) {
+    place(graph.variables()[i], whole(Storage::Variable, i));
+    for (const Value* value : values) place(value, whole(Storage::Variable, i));
+    ++i;
   }
-  for (const auto& [name, value] : graph.outputs()) {
-    program_.outputs.push_back({name, value->type});
-    const Value* each = value;
+  for (size_t i = 0; i < graph.results().size(); ++i) {
+    const Value* each = graph.results()[i].value;
     for (; each && is_computed_by_step(each) && !slices_.contains(each); each = overwritten_by(each)) {
-      slices_[each] = output_slice(program_.outputs.size() - 1);
+      place(each, whole(Storage::Output, i));
     }
   }
+  set_aside_variables();
+}
+
+// An output that is a variable wants the value that the step began with.
+void ProgramBuilder::set_aside_variables() {
+  for (size_t position = 0; position < graph_.outputs().size(); ++position) {
+    const Value* value = graph_.outputs()[position].value;
+    if (value->producer || value->position < std::ssize(graph_.arguments())) continue;
+    const Slice from = slice_of(value), to = destination(position);
+    if (from == to) continue;
+    set_aside_[position] = to.storage == Storage::Output ? to : add_temporary(to.bytes);
+    copy_output(position, from, set_aside_[position]);
+  }
+}
+
+Slice ProgramBuilder::destination(size_t position) const {
+  const size_t results = graph_.results().size();
+  return position < results ? whole(Storage::Output, position) : whole(Storage::Variable, position - results);
+}
+
+void ProgramBuilder::copy_output(size_t position, const Slice& from, const Slice& to) {
+  if (to.bytes == 0 || from == to) return;
+  const std::string noun = position < graph_.results().size() ? "output " : "variable ";
+  program_.step.push_back({.action = Copy{from, to}, .nodes = {noun + quote(graph_.outputs()[position].name)}});
 }
 
 Slice ProgramBuilder::slice_of(const Value* value) {
@@ -111,10 +138,9 @@ Slice ProgramBuilder::add_permanent(int64_t bytes) {
   return {.storage = Storage::Prepared, .offset = offset, .bytes = bytes};
 }
 
-Slice ProgramBuilder::output_slice(size_t position) const {
-  return {.storage = Storage::Output,
-          .index = static_cast<int32_t>(position),
-          .bytes = program_.outputs[position].type.bytes()};
+Slice ProgramBuilder::whole(Storage storage, size_t index) const {
+  const auto number = static_cast<int32_t>(index);
+  return {.storage = storage, .index = number, .bytes = *buffer_bytes(program_, storage, number)};
 }
 
 Slice ProgramBuilder::add_temporary(int64_t bytes) {
@@ -174,10 +200,10 @@ void ProgramBuilder::plan_arena(std::vector<Instruction>& instructions) {
 
 Program ProgramBuilder::finish() && {
   for (size_t position = 0; position < graph_.outputs().size(); ++position) {
-    const auto& [name, value] = graph_.outputs()[position];
-    const Slice to = output_slice(position);
-    if (to.bytes == 0 || slice_of(value) == to) continue;
-    program_.step.push_back({.action = Copy{slice_of(value), to}, .nodes = {"output " + quote(name)}});
+    const Value* value = graph_.outputs()[position].value;
+    if (value->type.bytes() == 0) continue;
+    copy_output(position, set_aside_.contains(position) ? set_aside_[position] : slice_of(value),
+                destination(position));
   }
   plan_arena(program_.prepare);
   plan_arena(program_.step);

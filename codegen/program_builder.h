@@ -20,7 +20,8 @@ namespace heddle {
 
 class ProgramBuilder {
  public:
-  ProgramBuilder(const Graph& graph, const Target& target);
+  // The nodes will be translated in this order.
+  ProgramBuilder(const Graph& graph, std::span<Node* const> order, const Target& target);
 
   // Where the value lies. It is chosen on the first call.
   Slice slice_of(const Value* value);
@@ -45,13 +46,17 @@ class ProgramBuilder {
 
  private:
   Slice choose_slice(const Value* value);
-  Slice output_slice(size_t position) const;
+  Slice whole(Storage storage, size_t index) const;
+  void copy_output(size_t position, const Slice& from, const Slice& to);
+  Slice destination(size_t position) const;
+  void set_aside_variables();
   void plan_arena(std::vector<Instruction>& instructions);
 
   const Graph& graph_;
   Program program_;
   std::unordered_map<const Value*, Slice> slices_;
   std::unordered_set<const Node*> has_instructions_;
+  std::map<size_t, Slice> set_aside_;  // By output: where the old value of the variable that it is has been put.
   // Regions have their own Constant nodes, which share the bytes of the outer graph's.
   std::map<std::pair<const std::byte*, int64_t>, int32_t> constants_;
   bool is_preparing_ = false;

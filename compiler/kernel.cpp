@@ -45,6 +45,9 @@ class KernelPrinter {
     text = fmt::format("{}({}) -> ({})", kind_of(kernel), buffers_text(kernel.inputs, 'x'),
                        buffers_text(kernel.outputs, 'y'));
     if (kernel.site_count > 0) text += fmt::format(" with {}", plural(kernel.site_count, "check"));
+    for (size_t i = 0; i < kernel.in_place.size(); ++i) {
+      if (kernel.in_place[i]) text += fmt::format(" y{} on x{}", i, *kernel.in_place[i]);
+    }
     std::visit(*this, kernel.form);
   }
 

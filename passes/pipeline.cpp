@@ -5,11 +5,13 @@
 #include "compiler/ir/verifier.h"
 #include "passes/attention/attention.h"
 #include "passes/autodiff/gradients.h"
+#include "passes/fusion/in_place.h"
 #include "passes/fusion/inline.h"
 #include "passes/fusion/kernels.h"
 #include "passes/layout/operands.h"
 #include "passes/lowering/contractions.h"
 #include "passes/lowering/lower.h"
+#include "passes/lowering/masked_updates.h"
 #include "passes/lowering/split_reductions.h"
 #include "passes/lowering/sweeps.h"
 #include "passes/rewrite/builtin_rules.h"
@@ -53,6 +55,7 @@ void lower_to_kernels(Graph& graph, const PassOptions& options) {
   // From here on there are only primitives.
   run("fold", fold_constants);
   run("inline-scalars", inline_scalars);
+  run("scatter-masked-updates", scatter_masked_updates);
   // Before views are inlined, or the products' axes drown in division.
   run("find-contractions", find_contractions);
   if (options.fuse) {
@@ -75,6 +78,7 @@ void lower_to_kernels(Graph& graph, const PassOptions& options) {
   run("merge-duplicates", merge_duplicates);
   run("form-kernels", [&](Graph& each) { form_kernels(each, sites, options); });
   run("lower-sweeps", lower_sweeps);
+  run("update-in-place", allow_updates_in_place);
 }
 
 }  // namespace heddle

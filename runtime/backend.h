@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -56,13 +57,18 @@ class Backend {
   // Whether kernels can read a tensor where it lies, if its elements are aligned.
   virtual bool reads_host_memory() const = 0;
 
-  // These three wait for the queue.
+  // It has read the bytes when it returns, though the copy may still be in the queue.
   virtual void upload(DeviceAddress to, std::span<const std::byte> from) = 0;
+  // These two wait for the queue.
   virtual void download(std::span<std::byte> to, DeviceAddress from) = 0;
   virtual void synchronize() = 0;
 
   virtual void launch(const Launch& launch, Parameters& parameters) = 0;
   virtual void copy(DeviceAddress to, DeviceAddress from, int64_t bytes) = 0;
+
+  // Takes a function that only launches and copies, and gives one that queues the same work more cheaply. It queues
+  // nothing itself. The result must not outlive the back end.
+  virtual std::function<void()> record(const std::function<void()>& queue_work) { return queue_work; }
 
   // A mark records when the queue reaches it.
   virtual void reserve_marks(size_t count) = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "runtime/program/inspect.h"
 #include "runtime/support/arithmetic.h"
@@ -13,6 +14,10 @@ namespace heddle {
 namespace {
 
 bool is_empty(const Launch& launch) { return std::ranges::count(launch.size.grid, 0) > 0; }
+
+bool needs_no_host(const Instruction& instruction) {
+  return std::holds_alternative<Launch>(instruction.action) || std::holds_alternative<Copy>(instruction.action);
+}
 
 int64_t words_in(const Argument& argument) { return ceil_div(std::ssize(argument.bytes), sizeof(uint64_t)); }
 
@@ -49,11 +54,17 @@ void Executor::visit(size_t index, Visitor visitor) {
 }
 
 Executor::Executor(const std::vector<Instruction>& instructions, Backend& backend, const ProgramMemory& memory)
-    : instructions_(instructions), backend_(backend), memory_(memory), parameters_(instructions.size()) {
+    : instructions_(instructions),
+      backend_(backend),
+      memory_(memory),
+      parameters_(instructions.size()),
+      is_worth_recording_(instructions.size() > 1 && std::ranges::all_of(instructions, needs_no_host)) {
   rebind();
 }
 
 void Executor::rebind() {
+  has_run_ = false;
+  replay_ = {};
   for (size_t i = 0; i < instructions_.size(); ++i) {
     visit(i, [&](const auto& action, Parameters& parameters) { bind(action, parameters); });
   }
@@ -70,7 +81,12 @@ void Executor::run_range(size_t first, size_t count) {
   for (size_t i = first; i < first + count;) i = run_at(i);
 }
 
-void Executor::run() { run_range(0, instructions_.size()); }
+void Executor::run() {
+  const auto run_all = [this] { run_range(0, instructions_.size()); };
+  if (!std::exchange(has_run_, true) || !is_worth_recording_) return run_all();
+  if (!replay_) replay_ = backend_.record(run_all);
+  replay_();
+}
 
 void Executor::run_releasing_constants() {
   for (size_t i = 0; i < instructions_.size();) {

@@ -17,6 +17,7 @@ class Executor {
 
   // Call this when a buffer has moved.
   void rebind();
+  // From the second run with the same buffers on, it replays a recording, if the host has no part in the work.
   void run();
   // For `prepare`. A weight that it has packed must not stay in memory twice, so it lets go of each that it reads.
   void run_releasing_constants();
@@ -49,6 +50,9 @@ class Executor {
   const ProgramMemory& memory_;
   std::vector<Parameters> parameters_;  // For each instruction.
   std::map<const HostCall*, HostRunner> hosts_;
+  bool is_worth_recording_;
+  bool has_run_ = false;
+  std::function<void()> replay_;
 };
 
 }  // namespace heddle

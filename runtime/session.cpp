@@ -92,10 +92,7 @@ Session::~Session() = default;
 const Program& Session::program() const { return state_->program; }
 
 void Session::set_input(std::string_view name, const Tensor& tensor) {
-  const size_t index = find_port(program().inputs, name, "input");
-  if (const TensorType& type = program().inputs[index].type; type != tensor.type()) {
-    fail_input("the input {}: expected {}, found {}", quote(name), to_string(type), to_string(tensor.type()));
-  }
+  const size_t index = match_input(program(), name, tensor.type());
   state_->inputs_moved |= state_->memory.set_input(static_cast<int32_t>(index), tensor);
   state_->inputs_set[index] = true;
 }

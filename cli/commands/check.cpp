@@ -19,11 +19,11 @@ T& until_exit(T value) {
 
 std::string summary(const Graph& graph, const RuleReport& report, bool json) {
   if (!json) {
-    return join(graph.outputs(), "", [](const Output& output) {
+    return join(graph.results(), "", [](const Output& output) {
       return fmt::format("{}: {}\n", printable(output.name), to_string(output.value->type));
     });
   }
-  const std::string outputs = join(graph.outputs(), ", ", [](const Output& output) {
+  const std::string outputs = join(graph.results(), ", ", [](const Output& output) {
     return fmt::format(R"({}: "{}")", json_string(output.name), to_string(output.value->type));
   });
   const std::string rules = join(report.counts, ", ", [](const RuleCount& count) {

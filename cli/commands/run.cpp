@@ -1,3 +1,5 @@
+#include <cerrno>
+#include <cstring>
 #include <set>
 
 #include <unistd.h>
@@ -6,7 +8,7 @@
 #include "cli/depfile.h"
 #include "cli/inputs.h"
 #include "cli/outputs.h"
-#include "cli/runner.h"
+#include "cli/steps.h"
 #include "cli/terminal.h"
 #include "runtime/support/escape.h"
 #include "runtime/support/text.h"
@@ -70,17 +72,33 @@ Outcome compare_outputs(const std::vector<NamedTensor>& outputs, const Options& 
   return outcome;
 }
 
+// Before the run, which may be long.
+void check_state_path(const Options& options, std::vector<std::string> sources) {
+  const std::string& path = options.save_state;
+  if (path == "-") fail_input("--save-state: expected a file, found '-'");
+  if (path == options.output || path == options.stats)
+    fail_input("--save-state and another flag both write {}", quote(path));
+  std::erase(sources, options.load_state);
+  protect_sources(path, sources);
+  const size_t slash = path.rfind('/');
+  if (access(slash == std::string::npos ? "." : path.substr(0, slash + 1).c_str(), W_OK) != 0) {
+    const char* reason = std::strerror(errno);
+    fail_run("cannot write {}: {}", quote(path), reason);
+  }
+  if (access((path + "/.").c_str(), F_OK) == 0) fail_run("cannot write {}: {}", quote(path), std::strerror(EISDIR));
+}
+
 }  // namespace
 
 Outcome run_command(const Options& options) {
   const ReadLog reads;
   Runner runner(options);
   protect_sources(options.stats, reads.paths());
+  if (!options.save_state.empty()) check_state_path(options, reads.paths());
   const Session* measured = options.stats.empty() ? nullptr : &runner.session("--stats");
   const Stopwatch watch;
-  runner.step();
+  const std::vector<NamedTensor> outputs = run_to_end(runner, options);
   if (options.verbose) log(fmt::format("{:9.1f} ms  run on {}\n", watch.milliseconds(), name_of(runner.device())));
-  const std::vector<NamedTensor> outputs = runner.outputs();
 
   // The comparison comes first, since -o may name the same place.
   const Outcome outcome = options.expect.empty() ? Outcome::Success : compare_outputs(outputs, options);

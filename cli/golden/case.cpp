@@ -51,7 +51,8 @@ double read_tolerance(const Json& json) {
 }
 
 void read_flags(const Json& json, Options& options) {
-  std::vector<const Flag*> flags = flags_named("--input --random --cast --rtol --atol --target");
+  std::vector<const Flag*> flags = flags_named(
+      "--input --random --cast --rtol --atol --target --steps --until --stream --collect --load-state --seed");
   for (const Flag* flag : compiling_flags()) {
     if (flag->name != "--device") flags.push_back(flag);
   }

@@ -7,6 +7,7 @@
 #include "cli/inputs.h"
 #include "cli/outputs.h"
 #include "cli/runner.h"
+#include "cli/steps.h"
 #include "cli/tools.h"
 #include "compiler/ir/printer.h"
 #include "runtime/support/escape.h"
@@ -29,18 +30,18 @@ class Trial {
   Trial(Case found, const std::string& device) : case_(std::move(found)), options_(case_.options) {
     options_.devices = {device};
     document_ = read_graph(options_);
+    streams_ = read_inputs(options_.streams, document_.inputs, options_.cast);
   }
 
   std::vector<Difference> run() {
     for (const DataSet& set : case_.data_sets) {
       std::vector<NamedTensor> inputs = read_inputs(options_.inputs, document_.inputs, options_.cast);
       for (NamedTensor& input : set.read_inputs(document_.inputs, options_.cast)) {
-        if (!find_tensor(inputs, input.name)) inputs.push_back(std::move(input));
+        if (!find_tensor(inputs, input.name) && !find_tensor(streams_, input.name)) inputs.push_back(std::move(input));
       }
       if (&set == &case_.data_sets.front()) compare_stages(inputs);
       Runner runner(document_, inputs, options_);
-      runner.step();
-      compare_outputs(set, runner.outputs());
+      compare_outputs(set, run_to_end(runner, options_));
       if (options_.check_spills && !runner.device().architecture.empty()) {
         assemble(ptx_for(target_of(runner.device()), inputs), runner.device().architecture, Spills::Refuse);
       }
@@ -50,7 +51,7 @@ class Trial {
 
  private:
   std::string ptx_for(const Target& target, const std::vector<NamedTensor>& inputs) const {
-    Module module = make_module(document_, options_, inputs);
+    Module module = make_module(document_, options_, inputs, streams_);
     run_rules(module, options_);
     run_passes(module, target, options_);
     return make_text(module.graph, target, CodeStage::Assembly, options_);
@@ -59,7 +60,7 @@ class Trial {
   // These don't depend on the device, so even on ref the rules are applied and counted.
   void compare_stages(const std::vector<NamedTensor>& inputs) {
     if (!document_.rules.empty() || !case_.rules.empty() || file_exists(kExpectedIr)) {
-      Module module = make_module(document_, options_, inputs);
+      Module module = make_module(document_, options_, inputs, streams_);
       compare_counts(run_rules(module, options_).counts);
       if (file_exists(kExpectedIr)) compare_text(kExpectedIr, to_string(module.graph));
     }
@@ -115,6 +116,7 @@ class Trial {
   Case case_;
   Options options_;
   Document document_;
+  std::vector<NamedTensor> streams_;
   std::vector<Difference> differences_;
 };
 

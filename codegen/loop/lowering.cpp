@@ -63,7 +63,8 @@ Term both(Term a, Term b) {
 Lowering::Lowering(Builder& builder, const Kernel& kernel, const Target& target)
     : builder_(builder), is_gpu_(target.is_gpu()), next_id_(kFreshIds) {
   for (const auto& [dtype, size] : kernel.inputs) {
-    inputs_.push_back(builder.parameter(dtype, size, is_gpu_ ? kBufferAlignment : 1, true));
+    const bool stays = std::ranges::count(kernel.in_place, std::optional<int>(inputs_.size())) == 0;
+    inputs_.push_back(builder.parameter(dtype, size, is_gpu_ ? kBufferAlignment : 1, stays));
   }
   for (const auto& [dtype, size] : kernel.outputs) {
     outputs_.push_back(builder.parameter(dtype, size, kBufferAlignment, false));

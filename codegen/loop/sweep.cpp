@@ -47,23 +47,15 @@ class SweepBuilder {
     });
   }
 
-  // An item owns a stretch of a line. It copies that, and then looks through all the updates for those that land there.
-  // No stretch is shorter than the list of updates, so the looking at most doubles the work.
+  // The result starts as the data, so only the updated elements are touched.
   void scatter() {
     const Array &result = lowering_.output(0), &positions = lowering_.input(1), &updates = lowering_.input(2);
-    const int64_t extent = result.size / sweep_.lines(), stretch = std::min(extent, std::max(grain_, sweep_.length));
-    for_each_part(ceil_div(extent, stretch), stretch + sweep_.length, [&](const Line& line, Term part) {
-      lowering_.loop(stretch, [&](Term step) {
-        const Term n = part * stretch + step;
-        lowering_.when(lt(n, extent), [&] { line.set(n, line.at(lowering_.input(0), n)); });
-      });
+    for_each_part(1, sweep_.length, [&](const Line& line, Term) {
       lowering_.loop(sweep_.length, [&](Term n) {
         const Term entry = floor_div(line.offset(updates, n), updates.size / positions.size);
-        const Term position = lowering_.index(lowering_.load(positions, entry), extent);
-        lowering_.when(eq(floor_div(position, stretch), part), [&] {
-          const Term update = line.at(updates, n);
-          line.set(position, sweep_.op ? combine(line.at(result, position), update) : update);
-        });
+        const Term position = lowering_.index(lowering_.load(positions, entry), result.size / sweep_.lines());
+        const Term update = line.at(updates, n);
+        line.set(position, sweep_.op ? combine(line.at(result, position), update) : update);
       });
     });
   }

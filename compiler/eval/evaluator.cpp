@@ -5,6 +5,7 @@
 #include "compiler/eval/statement.h"
 #include "compiler/eval/sweep.h"
 #include "compiler/ir/op.h"
+#include "runtime/plugin/builtins.h"
 #include "runtime/support/overloaded.h"
 
 namespace heddle {
@@ -28,7 +29,7 @@ std::vector<Tensor> evaluate(const Node& node, const std::vector<Tensor>& inputs
             [&](const TransferCall&) -> Tensors { fail_internal("the evaluator takes graphs before placement"); },
             [&](const KernelCall&) -> Tensors { fail_internal("the evaluator takes graphs before fusion"); }},
         node.operation);
-  } catch (IndexError& error) {
+  } catch (CheckError& error) {
     if (node.as<Control>()) throw;
     // Regions aside, the outermost node has the last word, since it is the one in the user's graph.
     if (!node.origin.label.empty()) error.message = fmt::format("{}: {}", node.origin.label, error.cause);

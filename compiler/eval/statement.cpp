@@ -5,6 +5,8 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "runtime/plugin/builtins.h"
+
 namespace heddle {
 namespace {
 
@@ -93,7 +95,7 @@ class Interpreter {
 
   static Scalar check(Scalar subscript, int64_t extent) {
     if (subscript.as_int() >= 0 && subscript.as_int() < extent) return subscript;
-    throw IndexError(fmt::format("an index is out of range: {} is not in [0, {})", subscript.as_int(), extent));
+    throw CheckError(fmt::format("an index is out of range: {} is not in [0, {})", subscript.as_int(), extent));
   }
 
   const Shape& extents_;

@@ -7,13 +7,7 @@
 
 namespace heddle {
 
-// A Checked subscript was out of range.
-class IndexError : public RunError {
- public:
-  explicit IndexError(const std::string& cause) : RunError(cause), cause(cause) {}
-  std::string cause;  // The message, less the node.
-};
-
+// A Checked subscript that is out of range is a CheckError.
 Tensor evaluate(const Statement& statement, const TensorType& type, const std::vector<Tensor>& inputs);
 
 }  // namespace heddle

@@ -88,15 +88,17 @@ class ControlFlow {
     const auto inlined = [&](bool holds) { return add_graph(builder_, std::identity(), *branches[holds ? 0 : 1], {}); };
     if (condition->is_const) return inlined(builder_.contents(condition).at(0).as_bool());
     Control control{Control::Kind::Branch};
-    Values inputs;
-    for (const GraphSpec* branch : branches) {
-      // Both capture every name that either reads, so they have the same inputs.
-      Region region(builder_);
+    Region regions[] = {Region(builder_), Region(builder_)};
+    // Both capture whatever either reads, so they have the same inputs.
+    for (size_t i = 0; Region& region : regions) {
       region.add_argument("condition", condition->type);
       const auto capture = [&](Value* outer) { return region.capture(outer); };
-      control.regions.push_back(region.finish(add_graph(region.builder(), capture, *branch, {})));
-      inputs = region.captured();
+      control.regions.push_back(region.finish(add_graph(region.builder(), capture, *branches[i++], {})));
     }
+    if (regions[0].captured() != regions[1].captured()) {
+      for (Region& region : regions) region.builder().random_source();
+    }
+    Values inputs = regions[0].captured();
     inputs.insert(inputs.begin(), condition);
     std::vector<TensorType> types;
     for (const Output& output : control.regions[0]->outputs()) {

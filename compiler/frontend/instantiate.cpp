@@ -67,7 +67,9 @@ std::vector<Mention> mentions_of(const NodeSpec& node) {
 std::string label_of(const NodeSpec& node) {
   if (!node.name.empty()) return fmt::format("{} {}", node.op, quote(node.name));
   const std::vector<std::string_view> outputs = outputs_of(node);
-  return outputs.empty() ? node.op : fmt::format("{} {}", node.op, quote(outputs.front()));
+  if (!outputs.empty()) return fmt::format("{} {}", node.op, quote(outputs.front()));
+  const auto* subject = node.inputs.empty() ? nullptr : std::get_if<std::string>(&node.inputs[0].value);
+  return subject ? fmt::format("{} of {}", node.op, quote(*subject)) : node.op;
 }
 
 [[noreturn]] void fail_undefined(std::string_view name, const Location& location, const Definitions& defined,
@@ -140,7 +142,7 @@ class Instantiator {
         const auto [first, is_new] = producers_.emplace(plain(name), position);
         if (is_new && !defined_.contains(std::string(name))) continue;
         InputError error(fmt::format("{} is defined twice", quote(name)), nodes_[position].location);
-        if (is_new) error.message += ": it is also an input or a constant";
+        if (is_new) error.message += ": it is also an input, a constant or a variable";
         if (!is_new) error.notes.push_back({nodes_[first->second].location, "it is first defined here"});
         throw InputError(std::move(error));
       }

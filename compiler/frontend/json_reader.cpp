@@ -6,6 +6,7 @@
 
 #include "compiler/frontend/json/sections.h"
 #include "compiler/library/library.h"
+#include "runtime/program/program.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
@@ -88,10 +89,19 @@ ScopeSettings read_scope(const Json& json) {
   return settings;
 }
 
-void read_graph(const Json& json, File& file, Document& document) {
-  if (const auto variables = members_at(json, "variables"); !variables.empty()) {
-    fail_input(variables.front().location, "variables are not supported yet");
+VariableSpec read_variable(const Json::Member& member, File& file) {
+  constexpr std::string_view kWhat = "a variable";
+  member.value.check_keys(kWhat, {"type", "values", "file", "key", "update"});
+  if (member.key == kClockName || member.key == "__metadata__") {
+    fail_input(member.location, "a variable can't be named {}, which is reserved", quote(member.key));
   }
+  NameSpec update = read_name(member.value.at("update", kWhat));
+  Json tensor = member.value;
+  std::erase_if(std::get<Json::Object>(tensor.value), [](const Json::Member& each) { return each.key == "update"; });
+  return {{value_name(member), read_tensor(tensor, member.key, file), member.location}, std::move(update)};
+}
+
+void read_graph(const Json& json, File& file, Document& document) {
   document.name = read_optional_text(json, "name");
   document.doc = read_optional_text(json, "doc");
   document.opset = file.opset;
@@ -102,6 +112,8 @@ void read_graph(const Json& json, File& file, Document& document) {
     document.constants.push_back(
         {value_name(constant), read_tensor(constant.value, constant.key, file), constant.location});
   }
+  for (const Json::Member& variable : members_at(json, "variables"))
+    document.variables.push_back(read_variable(variable, file));
   for (const Json::Member& scope : members_at(json, "scopes"))
     document.scopes.declared[scope.key] = read_scope(scope.value);
   if (const Json* nodes = json.find("nodes")) document.nodes = read_nodes(*nodes, Dollar::Plain, file);

@@ -56,6 +56,7 @@ class Writer {
       if (constant.tensor.size() <= kMaxWrittenElements) inlined_.emplace(constant.name, &constant.tensor);
     }
     keep_named(document.outputs, document.nodes);
+    for (const VariableSpec& variable : document.variables) inlined_.erase(variable.update.name);
   }
 
   GraphFile write(const std::vector<std::string>& includes) {
@@ -72,6 +73,9 @@ class Writer {
     }
     parts.push_back(member("inputs", block(inputs, "{}", "  ")));
     if (!constants.empty()) parts.push_back(member("constants", block(constants, "{}", "  ")));
+    std::vector<std::string> variables;
+    for (const VariableSpec& variable : document_.variables) variables.push_back(variable_text(variable));
+    if (!variables.empty()) parts.push_back(member("variables", block(variables, "{}", "  ")));
     parts.push_back(member("nodes", nodes_text(document_.nodes, "  ")));
 
     // ONNX lets a model list an output twice.
@@ -124,6 +128,15 @@ class Writer {
     weights_.push_back({key, tensor});
     return fmt::format(R"({{"type": "{}", "file": {}{}}})", to_string(tensor.type()), json_string(weights_file_),
                        is_constant && key == name ? "" : ", " + member("key", json_string(key)));
+  }
+
+  std::string variable_text(const VariableSpec& variable) {
+    const auto& [name, tensor, location] = variable.initial;
+    const bool is_zero =
+        tensor.dtype() != DType::Bool && tensor.bytes().text().find_first_not_of('\0') == std::string::npos;
+    std::string text = is_zero ? fmt::format(R"({{"type": "{}", "values": 0}})", to_string(tensor.type()))
+                               : stored_text(tensor, name, true);
+    return member(name, text.insert(text.size() - 1, ", " + member("update", name_text(variable.update))));
   }
 
   std::string operand_text(const OperandSpec& operand) const {

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "compiler/frontend/region.h"
+#include "compiler/ir/random.h"
 #include "compiler/ops/registry.h"
 #include "runtime/support/text.h"
 
@@ -37,13 +39,35 @@ int64_t trip_count(Builder& builder, const LoopSpec& loop) {
   }
 }
 
+// While it lives, random nodes draw by the iteration too.
+class ForkedSource {
+ public:
+  explicit ForkedSource(const Iteration& iteration) : builder_(iteration.builder), around_(builder_.random_source) {
+    if (!around_) return;
+    builder_.random_source = made_once(
+        [this, number = iteration.number] { return source_of(builder_, forked(around_(), read(number, {}))); });
+  }
+  ~ForkedSource() { builder_.random_source = std::move(around_); }
+  ForkedSource(const ForkedSource&) = delete;
+  ForkedSource& operator=(const ForkedSource&) = delete;
+
+ private:
+  Builder& builder_;
+  std::function<Value*()> around_;
+};
+
+IterationResult add_iteration(const LoopSpec& loop, const Iteration& iteration) {
+  const ForkedSource source(iteration);
+  return loop.body(iteration);
+}
+
 Values add_rolled(Builder& builder, const LoopSpec& loop) {
   Region region(builder);
   Iteration iteration{region.builder(), [&](Value* outer) { return region.capture(outer); },
                       region.add_argument("iteration", {DType::I64})};
   region.add_argument("condition", {DType::Bool});
   for (const Value* value : loop.carried) iteration.carried.push_back(region.add_argument(value->name, value->type));
-  const IterationResult result = loop.body(iteration);
+  const IterationResult result = add_iteration(loop, iteration);
 
   const Tensor yes = Tensor::of(Scalar::from_bool(true));
   const bool is_counted = always_holds(result.condition, region.builder());
@@ -97,7 +121,7 @@ std::optional<Values> add_unrolled(Builder& builder, const LoopSpec& loop) {
       fail_input("its types depend on the iteration, and unrolling it makes more than {} nodes", kMaxUnrolledNodes);
     }
     Value* number = builder.constant(Tensor::of(Scalar::from_int(i)));
-    const IterationResult result = loop.body({builder, std::identity(), number, carried});
+    const IterationResult result = add_iteration(loop, {builder, std::identity(), number, carried});
     carried = result.carried;
     slices.resize(result.stacked.size());
     for (size_t k = 0; k < slices.size(); ++k) slices[k].push_back(result.stacked[k]);

@@ -7,6 +7,7 @@
 #include "compiler/frontend/json_reader.h"
 #include "compiler/frontend/onnx/reader.h"
 #include "compiler/frontend/unknown_ops.h"
+#include "compiler/ir/random.h"
 #include "compiler/ops/custom/custom_ops.h"
 #include "runtime/support/text.h"
 
@@ -104,13 +105,29 @@ Value* add_constant(Builder& builder, const ConstantSpec& constant) {
   return value;
 }
 
+void define(Definitions& defined, const std::string& name, Value* value, const Location& location) {
+  if (!defined.emplace(name, value).second) fail_input(location, "{} is defined twice", quote(name));
+}
+
+void set_update(Graph& graph, const Definitions& defined, const VariableSpec& spec) {
+  const Value* variable = value_named(defined, {spec.initial.name});
+  Value* update = value_named(defined, spec.update);
+  if (update->type != variable->type) {
+    fail_input(spec.update.location, "the update of the variable {}: expected {}, found {}", quote(variable->name),
+               to_string(variable->type), to_string(update->type));
+  }
+  graph.set_update(variable, update);
+}
+
 Definitions add_inputs(Builder& builder, const Document& document, const Bindings& bindings) {
   const TensorsByName given = index_inputs(document, bindings.inputs),
-                      fixed = index_inputs(document, bindings.constants);
+                      fixed = index_inputs(document, bindings.constants),
+                      streamed = index_inputs(document, bindings.streamed);
   Dims dims(document, bindings.dims);
   for (const InputSpec& input : document.inputs) {
     if (fixed.contains(input.name)) dims.bind(input, fixed.at(input.name)->type());
     if (given.contains(input.name)) dims.bind(input, given.at(input.name)->type());
+    if (streamed.contains(input.name)) dims.bind(input, streamed.at(input.name)->type());
   }
   Definitions defined;
   for (const InputSpec& input : document.inputs) {
@@ -118,8 +135,7 @@ Definitions add_inputs(Builder& builder, const Document& document, const Binding
     Value* value = is_fixed ? add_constant(builder, {input.name, *fixed.at(input.name), input.location})
                             : builder.graph().add_input(input.name, dims.type_of(input));
     if (!is_fixed && given.contains(input.name)) value->known = *given.at(input.name);
-    if (!defined.emplace(input.name, value).second)
-      fail_input(input.location, "{} is defined twice", quote(input.name));
+    define(defined, input.name, value, input.location);
   }
   return defined;
 }
@@ -145,12 +161,15 @@ Module build_module(const Document& document, const Bindings& bindings, Registry
   Builder builder(module.graph);
   Definitions defined = add_inputs(builder, document, bindings);
   for (const ConstantSpec& constant : document.constants) {
-    if (!defined.emplace(constant.name, add_constant(builder, constant)).second) {
-      fail_input(constant.location, "{} is defined twice", quote(constant.name));
-    }
+    define(defined, constant.name, add_constant(builder, constant), constant.location);
   }
+  for (const auto& [initial, update] : document.variables) {
+    define(defined, initial.name, module.graph.add_variable(initial.name, initial.tensor), initial.location);
+  }
+  builder.random_source = [&] { return clock_of(module.graph); };
   defined = instantiate_graph(builder, module.registry, document.nodes, std::move(defined));
   for (const NameSpec& output : document.outputs) module.graph.add_output(output.name, value_named(defined, output));
+  for (const VariableSpec& variable : document.variables) set_update(module.graph, defined, variable);
   return module;
 }
 

@@ -22,6 +22,8 @@ struct Bindings {
   std::vector<NamedTensor> inputs;
   // Inputs that become constants.
   std::vector<NamedTensor> constants;
+  // One step's tensor for each input that changes from step to step. They only bind named dims.
+  std::vector<NamedTensor> streamed;
 };
 
 struct Module {

@@ -6,6 +6,7 @@ namespace heddle {
 
 Region::Region(Builder& outer) : outer_(outer), builder_(*graph_) {
   builder_.origin = outer.origin;
+  if (outer.random_source) builder_.random_source = [this] { return capture(outer_.random_source()); };
   builder_.input_contents = [this](const Value* input) {
     if (input->position >= argument_count_) return outer_.contents(captured_[input->position - argument_count_]);
     throw VariesError(fmt::format("it needs the contents of {} when compiling, and those change as the loop runs",

@@ -5,7 +5,9 @@
 #include <unordered_map>
 
 #include "compiler/eval/evaluator.h"
+#include "compiler/ir/random.h"
 #include "compiler/ir/signature.h"
+#include "runtime/program/program.h"
 #include "runtime/support/arithmetic.h"
 #include "runtime/support/text.h"
 
@@ -31,7 +33,7 @@ bool is_like(const Call& known, const Call& call, const Values& arguments) {
   };
   return known.op == call.op && known.input_counts == call.input_counts && known.output_counts == call.output_counts &&
          std::ranges::equal(known.attributes, call.attributes, same_attribute) &&
-         std::ranges::equal(known.definition->inputs(), arguments, same_type);
+         std::equal(arguments.begin(), arguments.end(), known.definition->inputs().begin(), same_type);
 }
 
 bool is_needed(const Node& node, size_t input) {
@@ -113,10 +115,17 @@ Builder::~Builder() = default;
 
 Node* Builder::call(Request request) {
   Resolved resolved = resolve_operands(std::move(request));
+  const bool is_random = resolved.request.call.definition->inputs().size() > resolved.arguments.size();
+  if (is_random && !random_source) fail_input(origin.location, "{}: a random op can't be added here", origin.label);
+  Value* source = is_random ? random_source() : nullptr;
   Values inputs;
   for (auto& input : resolved.request.inputs) {
     auto* tensor = std::get_if<Tensor>(&input);
     inputs.push_back(tensor ? constant(std::move(*tensor)) : std::get<Value*>(input));
+  }
+  if (is_random) {
+    const std::vector<std::string>& names = resolved.request.output_names;
+    inputs.insert(inputs.end(), {source, constant(hash_of_name(names.empty() ? "" : names[0]))});
   }
   std::vector<TensorType> types;
   for (const Output& output : resolved.request.call.definition->outputs()) types.push_back(output.value->type);
@@ -169,6 +178,7 @@ std::shared_ptr<const Graph> Builder::define(const Call& call, const Values& arg
   if (entry == variants.end()) {
     const auto graph = std::make_shared<Graph>();
     Expansion expansion(*graph, *this, call, arguments);
+    expansion.random_source = made_once([&] { return source_of(expansion, key_of(expansion)); });
     call.op->define(expansion);
     expansion.finish();
     if (variants.size() == Cache::kMostVariants) variants.pop_back();
@@ -242,6 +252,11 @@ Tensor Builder::contents(Value* wanted) {
       }
     } else if (input_contents) {
       value->known = input_contents(value);
+    } else if (outer_ ? value->position >= std::ssize(arguments_) : value->name == kClockName) {
+      fail_input("it needs the contents of a random value when compiling");
+    } else if (value->position >= std::ssize(graph_.arguments())) {
+      fail_input("it needs the contents of the variable {} when compiling, and those change from step to step",
+                 quote(value->name));
     } else if (outer_) {
       value->known = outer_->contents(arguments_[value->position]);
       seen_.push_back(value->position);

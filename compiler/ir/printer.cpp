@@ -26,14 +26,19 @@ class Printer {
   explicit Printer(const Graph& graph) : graph_(graph), names_(graph.value_limit()) {}
 
   std::string print() {
-    std::string text = fmt::format("graph({}) {{\n", declare(graph_.inputs()));
+    std::string text = fmt::format("graph({}) {{\n", declare(graph_.arguments()));
+    for (Value* const& variable : graph_.variables()) text += fmt::format("  variable {}\n", declare({&variable, 1}));
     for (const Node* node : graph_.nodes()) {
       const std::string outputs = declare(node->outputs);
       const std::string operation = std::visit([&](const auto& kind) { return show(kind, *node); }, node->operation);
       const std::string scope = node->origin.scope.empty() ? "" : " in " + quote(node->origin.scope);
       text += fmt::format("  {}{}{}{}\n", outputs, outputs.empty() ? "" : " = ", operation, scope);
     }
-    const std::string outputs = join(graph_.outputs(), ", ", [&](const Output& output) {
+    for (size_t i = 0; i < graph_.variables().size(); ++i) {
+      text +=
+          fmt::format("  update {} to {}\n", names_[graph_.variables()[i]->id], names_[graph_.updates()[i].value->id]);
+    }
+    const std::string outputs = join(graph_.results(), ", ", [&](const Output& output) {
       const std::string& value = names_[output.value->id];
       return value == "%" + spelled(output.name) ? value : fmt::format("{} as {}", value, spelled(output.name));
     });
@@ -41,7 +46,7 @@ class Printer {
   }
 
  private:
-  std::string declare(const Values& values) {
+  std::string declare(std::span<Value* const> values) {
     return join(values, ", ", [&](const Value* value) {
       std::string name = value->name;
       while (name.empty() || !taken_.insert(name).second) {

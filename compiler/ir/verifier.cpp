@@ -16,7 +16,8 @@ void require(bool condition, const Node& node, std::string_view fault) {
 
 void check(const Call& call, const Node& node) {
   const auto total = [](const std::vector<int>& counts) { return std::accumulate(counts.begin(), counts.end(), 0); };
-  require(call.attributes.size() == call.op->attributes.size() && total(call.input_counts) == std::ssize(node.inputs) &&
+  require(call.attributes.size() == call.op->attributes.size() &&
+              total(call.input_counts) + (node.is_random() ? 2 : 0) == std::ssize(node.inputs) &&
               total(call.output_counts) == std::ssize(node.outputs),
           node, "it does not fit its signature");
   const Graph& definition = *call.definition;

@@ -12,6 +12,7 @@ Value* add_kernel(Graph& graph, const Node& node, const SweepKernel& form, const
                   const TensorType& type) {
   auto kernel = std::make_shared<Kernel>(Kernel{.outputs = {{type.dtype, type.size()}}, .form = form});
   for (const Value* input : inputs) kernel->inputs.push_back({input->dtype(), input->type.size()});
+  if (form.sweep.kind == Sweep::Kind::Scatter) kernel->in_place = {0};
   return graph.add_node(KernelCall{.kernel = kernel, .sources = {node.origin.label}}, inputs, {type}, node.origin)
       ->outputs[0];
 }

@@ -4,6 +4,7 @@
 #include <functional>
 #include <tuple>
 
+#include "compiler/ir/random.h"
 #include "passes/autodiff/rewritten.h"
 #include "passes/rewrite/agenda.h"
 #include "passes/rewrite/explain.h"
@@ -25,8 +26,9 @@ struct CompiledRules {
 
 class Engine final : Listener {
  public:
-  Engine(Graph& graph, const CompiledRules& rules, const RuleOptions& options, RuleReport& report)
+  Engine(Graph& graph, bool is_outermost, const CompiledRules& rules, const RuleOptions& options, RuleReport& report)
       : graph_(graph),
+        is_outermost_(is_outermost),
         rules_(rules),
         report_(report),
         builder_(graph),
@@ -67,7 +69,16 @@ class Engine final : Listener {
 
   void lost_use(Value* value) override { agenda_.lost_use(value); }
 
+  // A region is closed, so a replacement there can draw only from the source of a node that it replaces.
+  std::function<Value*()> random_source(const Match& match) const {
+    const auto drawer = std::ranges::find_if(match.nodes, &Node::is_random);
+    if (drawer != match.nodes.end()) return [source = source_of(**drawer)] { return source; };
+    if (is_outermost_) return [this] { return clock_of(graph_); };
+    return {};
+  }
+
   void fire(const Match& match) {
+    builder_.random_source = random_source(match);
     if (rules_.explained) explain(match);
     Replacement replacement = build_replacement(match, builder_, rules_.registry);
     if (verifier_) verify(match, replacement);
@@ -120,6 +131,7 @@ class Engine final : Listener {
   }
 
   Graph& graph_;
+  bool is_outermost_;
   const CompiledRules& rules_;
   RuleReport& report_;
   Builder builder_;
@@ -152,7 +164,9 @@ RuleReport run_rules(Graph& graph, const RuleSet& set, const RuleOptions& option
 
   // The inputs that were given are the outermost graph's.
   const RuleOptions inner{.verify = options.verify, .seed = options.seed};
-  for_each_graph(graph, [&](Graph& each) { Engine(each, compiled, &each == &graph ? options : inner, report).run(); });
+  for_each_graph(graph, [&](Graph& each) {
+    Engine(each, &each == &graph, compiled, &each == &graph ? options : inner, report).run();
+  });
   if (compiled.explained && report.firings.empty() && report.near_misses.empty()) {
     report.near_misses.push_back({options.explain, compiled.explained->spec->location,
                                   "did not fire: once constants are folded, the graph has none of its ops"});

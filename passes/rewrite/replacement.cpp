@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/frontend/instantiate.h"
+#include "compiler/ir/random.h"
 #include "runtime/support/text.h"
 
 namespace heddle::rewrite {
@@ -109,6 +110,7 @@ void rename(const Replacement& replacement, const Node& root) {
   }
   for (Node* node : replacement.nodes) {
     if (!op_of(node) || node->outputs.empty()) continue;
+    if (node->is_random()) rehash_name(*node);
     node->origin.label = fmt::format("{} {}", op_of(node)->name, quote(node->outputs[0]->name));
   }
 }

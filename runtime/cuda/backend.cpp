@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <array>
+#include <exception>
 
 #include "runtime/cuda/gpus.h"
+#include "runtime/cuda/staging.h"
 #include "runtime/cuda/tensor_map.h"
 #include "runtime/emulator/emulator.h"
 #include "runtime/support/error.h"
@@ -14,51 +16,12 @@
 namespace heddle {
 namespace {
 
-// A GPU's primary context, which is the one that other libraries in the process use too.
-class Context {
- public:
-  Context(const Driver& driver, CUdevice gpu) : driver_(driver), gpu_(gpu) {
-    check(driver, driver.primary_ctx_retain(&handle_, gpu), "opening the GPU");
-  }
-  ~Context() { driver_.primary_ctx_release(gpu_); }
-  Context(const Context&) = delete;
-  Context& operator=(const Context&) = delete;
-
-  CUcontext handle() const { return handle_; }
-
-  // Calls a driver function. The context is set each time, as the thread may have used another since.
-  template <class Function, class... Arguments>
-  CUresult call(Function Driver::* function, Arguments... arguments) const {
-    const CUresult result = driver_.ctx_set_current(handle_);
-    return result == CUDA_SUCCESS ? (driver_.*function)(arguments...) : result;
-  }
-
-  // Destroys a handle along with its last owner. That can fail only after a fault, which has been reported.
-  template <class Handle>
-  std::shared_ptr<Handle> own(Handle* handle, CUresult (*Driver::*destroy)(Handle*)) const {
-    return {handle, [this, destroy](Handle* dead) { call(destroy, dead); }};
-  }
-
- private:
-  const Driver& driver_;
-  CUdevice gpu_;
-  CUcontext handle_ = nullptr;
-};
-
 struct LoadedKernel {
   std::string name;
   std::shared_ptr<CUmod_st> module;
   CUfunction function = nullptr;
   int64_t shared_bytes = 0;  // The most dynamic shared memory that it has been allowed.
 };
-
-bool is_kernel_fault(CUresult result) {
-  constexpr std::array kFaults = {
-      CUDA_ERROR_ILLEGAL_ADDRESS,       CUDA_ERROR_LAUNCH_TIMEOUT,      CUDA_ERROR_ASSERT,
-      CUDA_ERROR_HARDWARE_STACK_ERROR,  CUDA_ERROR_ILLEGAL_INSTRUCTION, CUDA_ERROR_MISALIGNED_ADDRESS,
-      CUDA_ERROR_INVALID_ADDRESS_SPACE, CUDA_ERROR_INVALID_PC,          CUDA_ERROR_LAUNCH_FAILED};
-  return std::ranges::find(kFaults, result) != kFaults.end();
-}
 
 void check_extent(const std::array<int64_t, 3>& extent, const int64_t (&limit)[3], std::string_view what) {
   if (std::ranges::equal(extent, limit, std::less_equal())) return;
@@ -73,11 +36,9 @@ class CudaBackend final : public Backend {
         driver_(emulator_ ? Emulator::driver() : cuda_driver()),
         gpu_(find_gpu(driver_, emulator_ ? emulator_->ordinal() : device.ordinal)),
         context_(driver_, gpu_.handle),
-        loading_threads_(emulator_ ? 1 : device.threads) {
-    CUstream stream = nullptr;
-    require("making a stream", &Driver::stream_create, &stream, CU_STREAM_NON_BLOCKING);
-    stream_ = context_.own(stream, &Driver::stream_destroy);
-  }
+        loading_threads_(emulator_ ? 1 : device.threads),
+        stream_(context_.make_stream()),
+        staging_(context_, stream_.get()) {}
 
   void load_kernels(const Program& program) override {
     if (!runs_on(program.target, target_of(gpu_))) {
@@ -100,20 +61,20 @@ class CudaBackend final : public Backend {
     }
     // Static shared memory counts towards the default limit too, so any amount may need this.
     if (shared_bytes > kernel.shared_bytes) {
-      require("reserving shared memory", &Driver::func_set_attribute, kernel.function,
-              CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, static_cast<int>(shared_bytes));
+      context_.require("reserving shared memory", &Driver::func_set_attribute, kernel.function,
+                       CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, static_cast<int>(shared_bytes));
       kernel.shared_bytes = shared_bytes;
     }
   }
 
   void encode(const TensorMap& map, DeviceAddress buffer, std::byte* to) override {
-    require(driver_.ctx_set_current(context_.handle()), "opening the GPU");
+    context_.require(driver_.ctx_set_current(context_.handle()), "opening the GPU");
     encode_tensor_map(driver_, map, buffer, to);
   }
 
   int64_t available_bytes() override {
     size_t available = 0, total = 0;
-    require("asking for free memory", &Driver::mem_get_info, &available, &total);
+    context_.require("asking for free memory", &Driver::mem_get_info, &available, &total);
     return static_cast<int64_t>(available);
   }
 
@@ -121,54 +82,64 @@ class CudaBackend final : public Backend {
     CUdeviceptr address = 0;
     const CUresult result = context_.call(&Driver::mem_alloc, &address, std::max<size_t>(bytes, 1));
     if (result == CUDA_ERROR_OUT_OF_MEMORY) return std::nullopt;
-    require(result, "allocating memory");
+    context_.require(result, "allocating memory");
     const auto release = [address](const Context* context) { context->call(&Driver::mem_free, address); };
     return DeviceBuffer{std::shared_ptr<const Context>(&context_, release), address};
   }
 
   bool reads_host_memory() const override { return false; }
 
-  void upload(DeviceAddress to, std::span<const std::byte> from) override {
-    if (from.empty()) return;
-    require("copying to the GPU", &Driver::memcpy_htod_async, to, from.data(), from.size(), stream_.get());
-    synchronize();
-  }
+  void upload(DeviceAddress to, std::span<const std::byte> from) override { staging_.upload(to, from); }
+  void download(std::span<std::byte> to, DeviceAddress from) override { staging_.download(to, from); }
 
-  void download(std::span<std::byte> to, DeviceAddress from) override {
-    if (to.empty()) return;
-    require("copying from the GPU", &Driver::memcpy_dtoh_async, to.data(), from, to.size(), stream_.get());
-    synchronize();
-  }
-
-  void synchronize() override { require("waiting for the GPU", &Driver::stream_synchronize, stream_.get()); }
+  void synchronize() override { context_.require("waiting for the GPU", &Driver::stream_synchronize, stream_.get()); }
 
   void launch(const Launch& launch, Parameters& parameters) override {
     const auto& [grid, block, shared_bytes] = launch.size;
     const int64_t width = launch.is_persistent ? std::min<int64_t>(grid[0], gpu_.multiprocessors) : grid[0];
-    require("the launch", &Driver::launch_kernel, kernels_[launch.kernel].function, width, grid[1], grid[2], block[0],
-            block[1], block[2], shared_bytes, stream_.get(), parameters.starts.data(), nullptr);
+    context_.require("the launch", &Driver::launch_kernel, kernels_[launch.kernel].function, width, grid[1], grid[2],
+                     block[0], block[1], block[2], shared_bytes, stream_.get(), parameters.starts.data(), nullptr);
   }
 
   void copy(DeviceAddress to, DeviceAddress from, int64_t bytes) override {
-    require("the copy", &Driver::memcpy_dtod_async, to, from, bytes, stream_.get());
+    context_.require("the copy", &Driver::memcpy_dtod_async, to, from, bytes, stream_.get());
+  }
+
+  // A CUDA graph costs the host one call for all its launches, and leaves shorter gaps between them.
+  std::function<void()> record(const std::function<void()>& queue_work) override {
+    // Other threads, and their sessions, may call whatever they like meanwhile.
+    context_.require("starting a capture", &Driver::stream_begin_capture, stream_.get(),
+                     CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+    std::exception_ptr failure;
+    try {
+      queue_work();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    CUgraph captured = nullptr;
+    const CUresult result = context_.call(&Driver::stream_end_capture, stream_.get(), &captured);
+    const auto graph = captured ? context_.own(captured, &Driver::graph_destroy) : nullptr;
+    if (failure) std::rethrow_exception(failure);
+    context_.require(result, "ending a capture");
+    CUgraphExec executable = nullptr;
+    context_.require("instantiating a graph", &Driver::graph_instantiate, &executable, captured, 0);
+    return [this, owned = context_.own(executable, &Driver::graph_exec_destroy)] {
+      context_.require("the launch", &Driver::graph_launch, owned.get(), stream_.get());
+    };
   }
 
   void reserve_marks(size_t count) override {
-    while (marks_.size() < count) {
-      CUevent event = nullptr;
-      require("making an event", &Driver::event_create, &event, CU_EVENT_DEFAULT);
-      marks_.push_back(context_.own(event, &Driver::event_destroy));
-    }
+    while (marks_.size() < count) marks_.push_back(context_.make_event(CU_EVENT_DEFAULT));
   }
 
   void mark(size_t index) override {
-    require("recording an event", &Driver::event_record, marks_[index].get(), stream_.get());
+    context_.require("recording an event", &Driver::event_record, marks_[index].get(), stream_.get());
   }
 
   double milliseconds_between(size_t first_mark, size_t second_mark) override {
     float milliseconds = 0;
-    require("reading an event", &Driver::event_elapsed_time, &milliseconds, marks_[first_mark].get(),
-            marks_[second_mark].get());
+    context_.require("reading an event", &Driver::event_elapsed_time, &milliseconds, marks_[first_mark].get(),
+                     marks_[second_mark].get());
     return milliseconds;
   }
 
@@ -177,23 +148,6 @@ class CudaBackend final : public Backend {
   }
 
  private:
-  void require(CUresult result, std::string_view what) const {
-    try {
-      check(driver_, result, what);
-    } catch (RunError& error) {
-      if (!emulator_ && is_kernel_fault(result)) {
-        error.notes.push_back({.message = "a GPU reports faults late, so the cause may be an earlier kernel; "
-                                          "CUDA_LAUNCH_BLOCKING=1 or --device emu finds it"});
-      }
-      throw;
-    }
-  }
-
-  template <class Function, class... Arguments>
-  void require(std::string_view what, Function Driver::* function, Arguments... arguments) const {
-    require(context_.call(function, arguments...), what);
-  }
-
   LoadedKernel load(const KernelImage& image) const {
     std::array<char, 1 << 14> log{};
     std::array options = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
@@ -202,8 +156,8 @@ class CudaBackend final : public Backend {
     const std::string what = "loading the kernel " + quote(image.entry);
     CUmodule module = nullptr;
     try {
-      require(what, &Driver::module_load_data_ex, &module, image.code.c_str(), options.size(), options.data(),
-              values.data());
+      context_.require(what, &Driver::module_load_data_ex, &module, image.code.c_str(), options.size(), options.data(),
+                       values.data());
     } catch (RunError& error) {
       std::string text = log.data();
       text.erase(text.find_last_not_of('\n') + 1);
@@ -211,7 +165,7 @@ class CudaBackend final : public Backend {
       throw;
     }
     LoadedKernel kernel{.name = image.entry, .module = context_.own(module, &Driver::module_unload)};
-    require(what, &Driver::module_get_function, &kernel.function, module, image.entry.c_str());
+    context_.require(what, &Driver::module_get_function, &kernel.function, module, image.entry.c_str());
     return kernel;
   }
 
@@ -220,8 +174,9 @@ class CudaBackend final : public Backend {
   GpuFacts gpu_;
   Context context_;
   int loading_threads_;
-  std::shared_ptr<CUstream_st> stream_;
   std::vector<LoadedKernel> kernels_;
+  std::shared_ptr<CUstream_st> stream_;
+  Staging staging_;  // It waits for the stream when it goes, which must be before the kernels do.
   std::vector<std::shared_ptr<CUevent_st>> marks_;
 };
 

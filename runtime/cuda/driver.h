@@ -33,6 +33,8 @@ namespace heddle {
   X(mem_alloc, cuMemAlloc_v2)                          \
   X(mem_free, cuMemFree_v2)                            \
   X(mem_get_info, cuMemGetInfo_v2)                     \
+  X(mem_host_alloc, cuMemHostAlloc)                    \
+  X(mem_free_host, cuMemFreeHost)                      \
   X(memcpy_htod, cuMemcpyHtoD_v2)                      \
   X(memcpy_dtoh, cuMemcpyDtoH_v2)                      \
   X(memcpy_dtod, cuMemcpyDtoD_v2)                      \
@@ -44,6 +46,13 @@ namespace heddle {
   X(stream_create, cuStreamCreate)                     \
   X(stream_destroy, cuStreamDestroy_v2)                \
   X(stream_synchronize, cuStreamSynchronize)           \
+  X(stream_wait_event, cuStreamWaitEvent)              \
+  X(stream_begin_capture, cuStreamBeginCapture_v2)     \
+  X(stream_end_capture, cuStreamEndCapture)            \
+  X(graph_instantiate, cuGraphInstantiateWithFlags)    \
+  X(graph_launch, cuGraphLaunch)                       \
+  X(graph_destroy, cuGraphDestroy)                     \
+  X(graph_exec_destroy, cuGraphExecDestroy)            \
   X(event_create, cuEventCreate)                       \
   X(event_destroy, cuEventDestroy_v2)                  \
   X(event_record, cuEventRecord)                       \

@@ -23,6 +23,13 @@ constexpr ResultText kResults[] = {
     HEDDLE_RESULT(CUDA_ERROR_INVALID_ADDRESS_SPACE, "an access is not allowed in its space"),
     HEDDLE_RESULT(CUDA_ERROR_LAUNCH_FAILED, "a kernel failed"),
     HEDDLE_RESULT(CUDA_ERROR_NOT_SUPPORTED, "the emulator lacks this"),
+    HEDDLE_RESULT(CUDA_ERROR_ILLEGAL_STATE, "the stream is in the wrong state"),
+    HEDDLE_RESULT(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a capture can't record this"),
+    HEDDLE_RESULT(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture is spoilt"),
+    HEDDLE_RESULT(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "a capture would depend on work outside it"),
+    HEDDLE_RESULT(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream would depend on a capture"),
+    HEDDLE_RESULT(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "another thread began the capture"),
+    HEDDLE_RESULT(CUDA_ERROR_CAPTURED_EVENT, "the event was recorded in a capture"),
 };
 #undef HEDDLE_RESULT
 

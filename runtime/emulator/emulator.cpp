@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "runtime/emulator/attributes.h"
+#include "runtime/emulator/copies.h"
 #include "runtime/emulator/gpu.h"
 #include "runtime/emulator/machine/tensor_map.h"
 
@@ -46,12 +47,30 @@ Gpu& current_gpu() {
   return *gpu;
 }
 
-Gpu& working_gpu(CUstream stream = nullptr) {
+Gpu& working_gpu() {
   Gpu& gpu = current_gpu();
   gpu.check_healthy();
-  // The smallest handles name the default streams.
-  if (reinterpret_cast<uintptr_t>(stream) > 2) gpu.streams.at(stream);
   return gpu;
+}
+
+// For a call that acts at once, rather than in a stream.
+Gpu& uncaptured_gpu(std::string_view what) {
+  Gpu& gpu = working_gpu();
+  gpu.streams.refuse_in_capture(what);
+  return gpu;
+}
+
+// A stream may wait for an event of any device.
+const Event& any_event(CUevent handle) {
+  const std::scoped_lock lock(devices_mutex);
+  const auto owner =
+      std::ranges::find_if(devices(), [&](const Gpu* gpu) { return gpu && gpu->events.contains(handle); });
+  if (owner == devices().end()) fail(CUDA_ERROR_INVALID_HANDLE, "the handle is not a live event");
+  return (*owner)->events.at(handle);
+}
+
+void submit_copy(CUstream stream, size_t bytes, const Work& copy) {
+  if (bytes > 0) working_gpu().streams.submit(stream, copy);
 }
 
 std::string describe_ptx_error(const InputError& error) {
@@ -121,10 +140,10 @@ void ctx_set_current(CUcontext context) {
   if (context != nullptr && find_context(context) == nullptr) fail(CUDA_ERROR_INVALID_CONTEXT, "no such context");
   current_context = context;
 }
-void ctx_synchronize() { working_gpu(); }
+void ctx_synchronize() { working_gpu().streams.synchronize_all(); }
 
 void module_load_data_ex(CUmodule* module, const void* image, unsigned count, CUjit_option* keys, void** values) {
-  Gpu& gpu = working_gpu();
+  Gpu& gpu = uncaptured_gpu("loading a module");
   const JitOptions options{{keys, count}, values};
   options.write_log(CU_JIT_INFO_LOG_BUFFER, CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES, "");
   try {
@@ -150,12 +169,13 @@ void func_set_attribute(CUfunction function, CUfunction_attribute attribute, int
 }
 
 void mem_alloc(CUdeviceptr* address, size_t bytes) {
-  Gpu& gpu = working_gpu();
+  Gpu& gpu = uncaptured_gpu("allocating memory");
   if (bytes == 0) fail(CUDA_ERROR_INVALID_VALUE, "an allocation can't be empty");
   *address = gpu.memory.allocate(bytes);
 }
 void mem_free(CUdeviceptr address) {
   Gpu& gpu = current_gpu();
+  gpu.streams.synchronize_all();
   if (address != 0) gpu.memory.free(address);
 }
 void mem_get_info(size_t* available, size_t* total) {
@@ -164,36 +184,75 @@ void mem_get_info(size_t* available, size_t* total) {
   *total = memory.capacity();
 }
 
+void mem_host_alloc(void** start, size_t bytes, unsigned /*flags*/) {
+  uncaptured_gpu("allocating memory");
+  *start = allocate_pinned(bytes);
+}
+void mem_free_host(void* start) {
+  current_gpu().streams.synchronize_all();
+  free_pinned(start);
+}
+
 void memcpy_htod_async(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
-  const GlobalMemory& memory = working_gpu(stream).memory;
-  if (bytes > 0) std::memcpy(memory.write(to, bytes), from, bytes);
+  Gpu& gpu = is_pinned(from, bytes) ? working_gpu() : uncaptured_gpu("copying from memory that is not pinned");
+  submit_copy(stream, bytes, copy_to_device(gpu.memory, to, from, bytes));
 }
 void memcpy_dtoh_async(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
-  const GlobalMemory& memory = working_gpu(stream).memory;
-  if (bytes > 0) std::memcpy(to, memory.read(from, bytes), bytes);
+  Gpu& gpu = is_pinned(to, bytes) ? working_gpu() : uncaptured_gpu("copying to memory that is not pinned");
+  submit_copy(stream, bytes, copy_to_host(gpu.memory, to, from, bytes));
+  if (!is_pinned(to, bytes)) gpu.streams.synchronize(stream);
 }
 void memcpy_dtod_async(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
-  const GlobalMemory& memory = working_gpu(stream).memory;
-  if (bytes == 0) return;
-  if (to != from && (to - from < bytes || from - to < bytes)) {
-    fail(CUDA_ERROR_INVALID_VALUE, "the source and destination of a copy overlap");
-  }
-  memory.copy(to, memory, from, bytes);
+  submit_copy(stream, bytes, copy_on_device(working_gpu().memory, to, from, bytes));
 }
 void memset_d8_async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
-  const GlobalMemory& memory = working_gpu(stream).memory;
-  if (bytes > 0) std::memset(memory.write(to, bytes), value, bytes);
+  submit_copy(stream, bytes, fill(working_gpu().memory, to, value, bytes));
 }
-void memcpy_htod(CUdeviceptr to, const void* from, size_t bytes) { memcpy_htod_async(to, from, bytes, nullptr); }
-void memcpy_dtoh(void* to, CUdeviceptr from, size_t bytes) { memcpy_dtoh_async(to, from, bytes, nullptr); }
+// These use the legacy stream, and may return before they have written the device's memory.
+void memcpy_htod(CUdeviceptr to, const void* from, size_t bytes) {
+  Streams& streams = uncaptured_gpu("a synchronous copy").streams;
+  memcpy_htod_async(to, from, bytes, nullptr);
+  if (is_pinned(from, bytes)) streams.synchronize(nullptr);
+}
+void memcpy_dtoh(void* to, CUdeviceptr from, size_t bytes) {
+  Streams& streams = uncaptured_gpu("a synchronous copy").streams;
+  memcpy_dtoh_async(to, from, bytes, nullptr);
+  streams.synchronize(nullptr);
+}
 void memcpy_dtod(CUdeviceptr to, CUdeviceptr from, size_t bytes) { memcpy_dtod_async(to, from, bytes, nullptr); }
 void memset_d8(CUdeviceptr to, unsigned char value, size_t bytes) { memset_d8_async(to, value, bytes, nullptr); }
 
-void stream_create(CUstream* stream, unsigned /*flags*/) {
-  *stream = reinterpret_cast<CUstream>(working_gpu().streams.add(std::make_unique<Stream>()));
+void stream_create(CUstream* stream, unsigned flags) {
+  *stream = working_gpu().streams.create((flags & CU_STREAM_NON_BLOCKING) == 0);
 }
-void stream_destroy(CUstream stream) { current_gpu().streams.remove(stream); }
-void stream_synchronize(CUstream stream) { working_gpu(stream); }
+void stream_destroy(CUstream stream) { current_gpu().streams.destroy(stream); }
+void stream_synchronize(CUstream stream) { working_gpu().streams.synchronize(stream); }
+void stream_wait_event(CUstream stream, CUevent event, unsigned flags) {
+  if (flags != CU_EVENT_WAIT_DEFAULT) fail(CUDA_ERROR_NOT_SUPPORTED, "the emulator lacks waits for external events");
+  working_gpu().streams.wait(stream, any_event(event));
+}
+
+// Every mode is taken as the strictest.
+void stream_begin_capture(CUstream stream, CUstreamCaptureMode /*mode*/) {
+  working_gpu().streams.begin_capture(stream);
+}
+void stream_end_capture(CUstream stream, CUgraph* graph) {
+  *graph = nullptr;
+  Gpu& gpu = working_gpu();
+  *graph = reinterpret_cast<CUgraph>(gpu.graphs.add(std::make_unique<WorkGraph>(gpu.streams.end_capture(stream))));
+}
+void graph_instantiate(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
+  if (flags != 0) fail(CUDA_ERROR_NOT_SUPPORTED, "the emulator lacks the flags of graphs");
+  Gpu& gpu = uncaptured_gpu("instantiating a graph");
+  *executable =
+      reinterpret_cast<CUgraphExec>(gpu.executable_graphs.add(std::make_unique<WorkGraph>(gpu.graphs.at(graph))));
+}
+void graph_launch(CUgraphExec executable, CUstream stream) {
+  Gpu& gpu = uncaptured_gpu("launching a graph");
+  for (const Work& work : gpu.executable_graphs.at(executable)) gpu.streams.submit(stream, work);
+}
+void graph_destroy(CUgraph graph) { current_gpu().graphs.remove(graph); }
+void graph_exec_destroy(CUgraphExec executable) { current_gpu().executable_graphs.remove(executable); }
 
 void event_create(CUevent* event, unsigned flags) {
   const Event created{.timed = (flags & CU_EVENT_DISABLE_TIMING) == 0};
@@ -201,13 +260,15 @@ void event_create(CUevent* event, unsigned flags) {
 }
 void event_destroy(CUevent event) { current_gpu().events.remove(event); }
 void event_record(CUevent event, CUstream stream) {
-  working_gpu(stream).events.at(event).recorded = std::chrono::steady_clock::now();
+  Gpu& gpu = working_gpu();
+  gpu.streams.record(stream, gpu.events.at(event));
 }
-void event_synchronize(CUevent event) { working_gpu().events.at(event); }
+void event_synchronize(CUevent event) { working_gpu().streams.synchronize(any_event(event)); }
 void event_elapsed_time(float* milliseconds, CUevent start, CUevent end) {
   const auto time_of = [](CUevent handle) {
     const Event& event = working_gpu().events.at(handle);
-    if (!event.timed || !event.recorded) fail(CUDA_ERROR_INVALID_HANDLE, "the event has recorded no time");
+    if (!event.timed || !event.recorded || event.is_captured)
+      fail(CUDA_ERROR_INVALID_HANDLE, "the event has recorded no time");
     return *event.recorded;
   };
   *milliseconds = std::chrono::duration<float, std::milli>(time_of(end) - time_of(start)).count();
@@ -224,9 +285,9 @@ void tensor_map_encode_tiled(CUtensorMap* map, CUtensorMapDataType type, cuuint3
 void launch_kernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                    unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void** parameters,
                    void** extra) {
-  Gpu& gpu = working_gpu(stream);
-  gpu.launch(gpu.function(function),
-             {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, parameters, extra});
+  Gpu& gpu = working_gpu();
+  const LaunchRequest request{{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, parameters, extra};
+  gpu.streams.submit(stream, gpu.launch(gpu.function(function), request));
 }
 
 }  // namespace api

@@ -110,6 +110,8 @@ void Gpu::release() {
   modules.clear();
   streams.clear();
   events.clear();
+  graphs.clear();
+  executable_graphs.clear();
   memory.free_all();
   kernel_fault_.reset();
 }
@@ -135,9 +137,16 @@ void Gpu::unload(const void* module) {
   modules.remove(module);
 }
 
-void Gpu::launch(const Function& function, const LaunchRequest& request) {
+Work Gpu::launch(const Function& function, const LaunchRequest& request) {
   check_limits(function, request);
-  std::vector<std::byte> parameters = gather_parameters(function, request);
+  return {"the kernel " + quote(function.entry.name),
+          [this, handle = &function, request, parameters = gather_parameters(function, request)] {
+            run(this->function(handle), request, parameters);
+            return Effects{reach_of(memory, parameters)};
+          }};
+}
+
+void Gpu::run(const Function& function, const LaunchRequest& request, std::vector<std::byte> parameters) {
   const Dim3 cluster = cluster_size(function, request.grid);
   Layout shared = function.kernel.shared;
   if (function.kernel.has_dynamic_shared) shared.resize_last(request.dynamic_shared_bytes);

@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 
+#include "runtime/plugin/builtins.h"
 #include "runtime/support/checksum.h"
 #include "runtime/support/error.h"
 #include "runtime/support/text.h"
@@ -58,6 +59,7 @@ std::span<const heddle_op> load_plugin(const std::string& path) {
 uint64_t definition_checksum(const heddle_op& op) { return checksum(std::string_view(op.definition), 0); }
 
 const heddle_op& find_host_function(const HostCall& call) {
+  if (const heddle_op* own = find_builtin_function(call)) return *own;
   const std::lock_guard lock(loaded_mutex);
   const auto found = loaded_ops.find(call.op);
   if (found == loaded_ops.end() || !found->second.op->run) {

@@ -196,6 +196,14 @@ size_t find_port(const std::vector<Port>& ports, std::string_view name, std::str
   fail_input("the program has no {} {}{}", noun, quote(name), suggestion(name, names));
 }
 
+size_t match_input(const Program& program, std::string_view name, const TensorType& type) {
+  const size_t index = find_port(program.inputs, name, "input");
+  if (const TensorType& expected = program.inputs[index].type; type != expected) {
+    fail_input("the input {}: expected {}, found {}", quote(name), to_string(expected), to_string(type));
+  }
+  return index;
+}
+
 std::optional<std::string> find_flaw(const Program& program) {
   if (!is_size(program.prepared_bytes) || !is_size(program.arena_bytes)) return "a block's size is out of range";
   std::set<std::string_view> names;

@@ -30,6 +30,9 @@ std::optional<int64_t> buffer_bytes(const Program& program, Storage storage, int
 // The position of the port with this name, or an InputError that calls it a `noun`: "input" or "output".
 size_t find_port(const std::vector<Port>& ports, std::string_view name, std::string_view noun);
 
+// The position of the input that a tensor is for, or an InputError if its type is another.
+size_t match_input(const Program& program, std::string_view name, const TensorType& type);
+
 // The first index, slice or size that is out of range, or write to what must not be written.
 std::optional<std::string> find_flaw(const Program& program);
 

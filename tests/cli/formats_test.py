@@ -13,7 +13,7 @@ FIXTURES = {
 class Formats(Case):
     def test_each_fixture_gives_its_result(self):
         folder = ROOT / "testdata/formats"
-        self.assertEqual(sorted(FIXTURES), sorted(path.name for path in folder.iterdir()))
+        self.assertEqual(sorted(FIXTURES), sorted(path.name for path in folder.iterdir() if "state" not in path.name))
         x, rows = [[1, 0, 2], [0, -1, 3]], [1, 0]
         expected = (np.array(x) @ np.arange(1, 7).reshape(3, 2))[rows]
         for name, device in FIXTURES.items():

@@ -38,6 +38,58 @@ TEST_CASE("C API: bind, step and read") {
   }
 }
 
+// total = x + total, which is also the output y.
+Owned load_summing(const std::string& target, const char* device) {
+  const TemporaryFolder folder;
+  Program program = example_program(target);
+  const Slice x{Storage::Input, 0, 0, 16}, total{Storage::Variable, 0, 0, 16}, y{Storage::Output, 0, 0, 16};
+  program.variables = {{"total", 0}};
+  program.step = {add_instruction("sum", x, total, y), {.action = Copy{y, total}}};
+  write_program(folder / "program", program);
+  heddle_session* session = nullptr;
+  REQUIRE(heddle_load((folder / "program").c_str(), device, 0, &session) == HEDDLE_OK);
+  return {session, heddle_free};
+}
+
+TEST_CASE("C API: streams, collected outputs and state") {
+  const TemporaryFolder folder;
+  const std::string path = folder / "state";
+  for (const Owned& owned : {load_summing("cpu", nullptr), load_summing("sm_80", "emu")}) {
+    heddle_session* session = owned.get();
+    CHECK(std::string(heddle_variable(session, 0)->name) == "total");
+    CHECK(heddle_variable(session, 1) == nullptr);
+    const std::array<Four, 2> rows = {{{1, 1, 1, 1}, {2, 2, 2, 2}}};
+    std::array<Four, 3> sums{};
+    CHECK(outcome(heddle_stream_input(session, "x", rows.data(), 20)) ==
+          "2: the input 'x': expected one or more values of 16 bytes for f32[4], found 20 bytes");
+    CHECK(heddle_stream_input(session, "x", rows.data(), sizeof rows) == HEDDLE_OK);
+    CHECK(heddle_collect_output(session, "y", sums.data(), sizeof sums) == HEDDLE_OK);
+    CHECK(outcome(heddle_run(session, 4, nullptr)) ==
+          "2: the output 'y': expected room for 4 values of 16 bytes, found 48 bytes");
+    CHECK(heddle_collect_output(session, "y", sums.data(), sizeof sums) == HEDDLE_OK);
+    CHECK(heddle_run(session, 3, nullptr) == HEDDLE_OK);
+    CHECK(sums == std::array<Four, 3>{{{11, 21, 31, 41}, {13, 23, 33, 43}, {14, 24, 34, 44}}});
+    CHECK(heddle_save_state(session, path.c_str()) == HEDDLE_OK);
+
+    Four total{};
+    const Four negative = {-1, 0, 0, 0};
+    CHECK(heddle_write_variable(session, "total", total.data(), sizeof total) == HEDDLE_OK);
+    CHECK(heddle_run(session, 100, nullptr) == HEDDLE_OK);
+    CHECK(heddle_read_variable(session, "total", total.data(), sizeof total) == HEDDLE_OK);
+    CHECK(total == Four{150, 150, 150, 150});
+
+    CHECK(heddle_bind_input(session, "x", negative.data(), sizeof negative) == HEDDLE_OK);
+    CHECK(outcome(heddle_step(session)) == "3: a value is negative");
+    const std::string spoilt = "3: a step failed part of the way through, so the variables are spoilt; load a state";
+    CHECK(outcome(heddle_save_state(session, path.c_str())) == spoilt);
+    CHECK(outcome(heddle_step(session)) == spoilt);
+    CHECK(heddle_load_state(session, path.c_str()) == HEDDLE_OK);
+    CHECK(heddle_step_count(session) == 3);
+    CHECK(heddle_read_variable(session, "total", total.data(), sizeof total) == HEDDLE_OK);
+    CHECK(total == sums[2]);
+  }
+}
+
 TEST_CASE("C API: ports") {
   const Owned session = load("cpu", "cpu");
   const heddle_port* port = heddle_output(session.get(), 1);

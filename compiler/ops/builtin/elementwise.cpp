@@ -155,15 +155,6 @@ void bit_cast(Expansion& e) {
   e.set_output(0, swept(e, {Sweep::Kind::Reinterpret}, {x}, 0, 0, {dtype, x->shape()}));
 }
 
-void dropout(Expansion& e) {
-  const bool training = e.input(2) != nullptr && known_scalar(e, 2).as_bool();
-  if (training && (e.input(1) == nullptr || known_scalar(e, 1).as_float() != 0)) {
-    fail_input("dropout in training mode is random, and random ops are not supported");
-  }
-  e.set_output(0, e.input(0));
-  if (e.output_count(1) != 0) e.set_output(1, filled(e, e.input(0)->shape(), Scalar::from_bool(true)));
-}
-
 struct Pointwise {
   std::string_view name, signature, doc;
   Formula formula;
@@ -273,8 +264,6 @@ constexpr Definition kOthers[] = {
      [](Expansion& e) { cast_to(e, e.input(1)->dtype()); }},
     {"BitCast", "input -> output; to!:dtype", "The same bits as another dtype of that size.", bit_cast},
     {"Identity", "input -> output", "Its operand.", [](Expansion& e) { e.set_output(0, e.input(0)); }},
-    {"Dropout", "data:float ratio?:float training_mode?:bool -> output mask?; seed:i64",
-     "Its operand and a mask of true. Training mode is refused unless the ratio is 0.", dropout},
     {"heddle.AlongAxis", "A B:=A -> C; op!:string axis!:i64",
      "A binary op as in opset 6, where B lines up with A from an axis on.", along_axis},
 };

@@ -26,6 +26,8 @@ void add_recurrent(Registry& registry);
 void add_quantization(Registry& registry);
 void add_losses(Registry& registry);
 void add_signal(Registry& registry);
+void add_draws(Registry& registry);
+void add_effects(Registry& registry);
 void add_control(Registry& registry);
 void add_gradients(Registry& registry);
 void add_refused(Registry& registry);
@@ -55,6 +57,8 @@ inline constexpr Family kFamilies[] = {
     {"Quantisation", add_quantization},
     {"Losses", add_losses},
     {"Signal processing", add_signal},
+    {"Random numbers", add_draws},
+    {"Side effects", add_effects},
     {"Control flow", add_control},
     {"Gradients", add_gradients},
     {"Refused", add_refused},

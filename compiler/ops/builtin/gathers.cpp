@@ -140,22 +140,20 @@ void reverse_sequence(Expansion& e) {
   }));
 }
 
-// Each element of the cache looks for the update that lands on it, so this needs no scatter.
 void tensor_scatter(Expansion& e) {
-  const Value *cache = of_rank_at_least(e, 0, 2), *update = of_rank(e, 1, cache->rank());
+  Value *cache = of_rank_at_least(e, 0, 2), *update = of_rank(e, 1, cache->rank());
   const int axis = in_range("'axis'", axis_of(e), 1);
   const int64_t capacity = cache->shape()[axis];
   const int64_t length = in_range("the length of 'update'", update->shape()[axis], 0, capacity);
   of_shape(e, 1, with(cache->shape(), axis, length));
   const Value* starts = of_shape(e, 2, {cache->shape()[0]});
   const bool circular = option(e, "mode", {"linear", "circular"}) == 1;
-  e.set_output(0, e.map(cache->type, [&](const Terms& i) {
-    if (length == 0) return read(cache, i);
+  Value* positions = e.map({DType::I64, part(update->shape(), 0, axis + 1)}, [&](const Terms& i) {
     const Term start = starts != nullptr ? read(starts, {i[0]}) : Term(0);
-    const Term offset = circular ? floor_mod(i[axis] - floor_mod(start, capacity), capacity)
-                                 : i[axis] - checked(start, capacity - length + 1);
-    return select(inside(offset, length), read(update, with(i, axis, offset)), read(cache, i));
-  }));
+    return circular ? floor_mod(floor_mod(start, capacity) + i[axis], capacity)
+                    : checked(start, capacity - length + 1) + i[axis];
+  });
+  e.set_output(0, scattered(e, {cache, positions, update}, axis, axis + 1, std::nullopt));
 }
 
 constexpr Definition kOps[] = {

@@ -62,6 +62,9 @@ class ExternalDefinition {
     for (size_t i = 0; i < spec_.outputs.size(); ++i)
       request.outputs.emplace_back(count_of(i) > 0 ? spec_.outputs[i].name : "");
     external_->portable = node_.resolve(std::move(request)).definition;
+    if (external_->portable->inputs().size() > node_.graph().inputs().size()) {
+      fail_input("its body is random, and a kernel can't draw the same numbers");
+    }
     std::vector<TensorType> types;
     for (const Output& output : external_->portable->outputs()) types.push_back(output.value->type);
     return types;

@@ -36,7 +36,8 @@ typedef enum heddle_dtype {
   HEDDLE_F64
 } heddle_dtype;
 
-/* An input or an output: a dense, row-major tensor. It and what it points to live as long as the session. */
+/* An input, an output or a variable: a dense, row-major tensor. It and what it points to live as long as the session.
+ */
 typedef struct heddle_port {
   const char* name;
   heddle_dtype dtype;
@@ -72,11 +73,42 @@ HEDDLE_API const heddle_port* heddle_output(const heddle_session* session, size_
  * during those steps, so keep it alive, and bind it again after changing it. */
 HEDDLE_API heddle_status heddle_bind_input(heddle_session* session, const char* name, const void* data, size_t bytes);
 
-/* Runs the program once, and returns when it has finished. */
+/* Runs one step, and returns when it has finished. */
 HEDDLE_API heddle_status heddle_step(heddle_session* session);
 
 /* Copies an output of the last step. `bytes` must be the port's. */
 HEDDLE_API heddle_status heddle_read_output(const heddle_session* session, const char* name, void* data, size_t bytes);
+
+/* Like heddle_bind_input, but `data` holds one or more values of the input, end to end. Step s, as heddle_step_count
+ * counts, reads value s % their number. It lasts until the input is bound or streamed again. */
+HEDDLE_API heddle_status heddle_stream_input(heddle_session* session, const char* name, const void* data, size_t bytes);
+
+/* Has the next heddle_run or heddle_step write this output of each of its steps to `data`, end to end. That call is
+ * refused unless `bytes` has room for all of its `steps`. */
+HEDDLE_API heddle_status heddle_collect_output(heddle_session* session, const char* name, void* data, size_t bytes);
+
+/* Runs up to `steps` steps, and returns when they have finished. `until` is NULL, or names an output, one bool, that
+ * ends the run when it is true. */
+HEDDLE_API heddle_status heddle_run(heddle_session* session, int64_t steps, const char* until);
+
+/* How many steps have run, those before a loaded state included. */
+HEDDLE_API int64_t heddle_step_count(const heddle_session* session);
+
+/* The seed of random ops. It is 0 at first, and a state brings its own. */
+HEDDLE_API heddle_status heddle_set_seed(heddle_session* session, uint64_t seed);
+
+/* The variables in the graph's order. An index past the last gives NULL. */
+HEDDLE_API const heddle_port* heddle_variable(const heddle_session* session, size_t index);
+
+/* Copy a variable out and in. `bytes` must be the port's. */
+HEDDLE_API heddle_status heddle_read_variable(heddle_session* session, const char* name, void* data, size_t bytes);
+HEDDLE_API heddle_status heddle_write_variable(heddle_session* session, const char* name, const void* data,
+                                               size_t bytes);
+
+/* The files of --save-state and --load-state. One that doesn't fit changes nothing. After a step has failed, a program
+ * that has variables or random ops can't step or save until it has loaded a state. */
+HEDDLE_API heddle_status heddle_save_state(heddle_session* session, const char* path);
+HEDDLE_API heddle_status heddle_load_state(heddle_session* session, const char* path);
 
 #ifdef __cplusplus
 }

@@ -32,6 +32,19 @@ std::string from_file(const TemporaryFolder& folder, const std::vector<std::stri
   return text;
 }
 
+TEST_CASE("a variable has an update of its own type, and no shape depends on it") {
+  const auto with = [](const std::string& variable, const std::string& node = R"("op": "Shape", "inputs": ["w"])") {
+    return outcome_of(R"({"variables": {"w": {"type": "i64[2]", "values": 1)" + variable + R"(}}, "nodes": [{)" + node +
+                      R"(, "outputs": ["y"]}], "outputs": ["y"]})");
+  };
+  CHECK(with("") == "a variable needs the key 'update' @{type");
+  CHECK(with(R"(, "update": "y")") == "the update of the variable 'w': expected i64[2], found i64[1] @y");
+  CHECK(with(R"(, "update": "nothing")") == "nothing defines 'nothing' @nothing");
+  CHECK(with(R"(, "update": "w")", R"("op": "ConstantOfShape", "inputs": ["w"])") ==
+        "ConstantOfShape 'y' (i64[2]): it needs the contents of the variable 'w' when compiling, and those change from "
+        "step to step @{op");
+}
+
 TEST_CASE("a graph file's version, opset and keys are checked") {
   CHECK(outcome_of(R"({"heddle": 1, "opset": 26, "name": "n", "doc": "d", "$schema": "s"})").empty());
   CHECK(parse_document("{}").opset == 24);
@@ -47,7 +60,6 @@ TEST_CASE("a graph file's version, opset and keys are checked") {
 }
 
 TEST_CASE("what is not supported yet says so") {
-  CHECK(outcome_of(R"({"variables": {"w": {}}})") == "variables are not supported yet @w");
   CHECK(outcome_of(R"({"scopes": {"s": {"devices": "cpu"}}})") ==
         "the setting 'devices' is not supported yet @devices");
 }
@@ -112,7 +124,7 @@ TEST_CASE("nodes may come in any order, and each value is defined once") {
   CHECK(nodes(last + "," + first) == "f32[2] -2.0 -4.0");
   CHECK(nodes(last + "," + first + "," + last) == "'y' is defined twice @{op | it is first defined here @{op");
   CHECK(nodes(R"({"op": "Neg", "inputs": ["h"], "outputs": ["a"]})") ==
-        "'a' is defined twice: it is also an input or a constant @{op");
+        "'a' is defined twice: it is also an input, a constant or a variable @{op");
   CHECK(nodes(R"({"op": "Neg", "inputs": ["b $"], "outputs": ["y"]},)" + first) ==
         "nothing defines 'b $'; did you mean 'b $?'? @b");
   CHECK(nodes(first) == "nothing defines 'y' @y");

@@ -1,0 +1,127 @@
+#include "cli/steps.h"
+
+#include <array>
+#include <csignal>
+#include <map>
+
+#include "cli/terminal.h"
+#include "runtime/program/inspect.h"
+#include "runtime/state_file.h"
+#include "runtime/steps.h"
+#include "runtime/support/escape.h"
+#include "runtime/support/text.h"
+
+namespace heddle::cli {
+namespace {
+
+volatile std::sig_atomic_t pending_signal = 0;
+
+// Notes a signal that would end the process, until `release`. The same signal again ends it at once.
+class HeldSignals {
+ public:
+  HeldSignals() {
+    struct sigaction note{};
+    note.sa_handler = [](int signal) { pending_signal = signal; };
+    note.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+    for (auto& [signal, before] : actions_) {
+      sigaction(signal, nullptr, &before);
+      if (before.sa_handler != SIG_IGN) sigaction(signal, &note, nullptr);
+    }
+  }
+  ~HeldSignals() { restore(); }
+  HeldSignals(const HeldSignals&) = delete;
+  HeldSignals& operator=(const HeldSignals&) = delete;
+
+  void release() const {
+    restore();
+    if (pending_signal != 0) std::raise(pending_signal);
+  }
+
+ private:
+  void restore() const {
+    for (const auto& [signal, before] : actions_) sigaction(signal, &before, nullptr);
+  }
+
+  std::array<std::pair<int, struct sigaction>, 3> actions_{{{SIGINT, {}}, {SIGTERM, {}}, {SIGHUP, {}}}};
+};
+
+// "loss 0.4171  done false"
+std::string scalars_text(const Stepper& stepper) {
+  constexpr size_t kMostShown = 4;
+  std::vector<std::string> parts;
+  for (size_t i = 0; i < stepper.program().outputs.size() && parts.size() < kMostShown; ++i) {
+    const auto& [name, type] = stepper.program().outputs[i];
+    if (type.size() != 1) continue;
+    const Scalar value = stepper.output(i).at(0);
+    parts.push_back(printable(name) + " " +
+                    (is_float(type.dtype) ? fmt::format("{:.4g}", value.as_float()) : to_string(value)));
+  }
+  return join(parts, "  ");
+}
+
+// A bar on a terminal, or with -v a line each second.
+class Reporter {
+ public:
+  Reporter(const Stepper& stepper, const Options& options) : stepper_(stepper), options_(options) {}
+
+  void report(int64_t done) {
+    constexpr double kLineMilliseconds = 1000;
+    if (!options_.verbose) {
+      if (progress_.is_shown()) progress_.update(done, options_.steps, scalars_text(stepper_));
+    } else if (since_line_.milliseconds() >= kLineMilliseconds) {
+      log(fmt::format("step {}  {}\n", stepper_.steps_taken(), scalars_text(stepper_)));
+      since_line_ = {};
+    }
+  }
+
+ private:
+  const Stepper& stepper_;
+  const Options& options_;
+  Progress progress_{"running"};
+  Stopwatch since_line_;
+};
+
+std::vector<NamedTensor> run_and_collect(Stepper& stepper, StepPlan plan, const Options& options) {
+  std::map<size_t, std::string> collected;  // The bytes so far, by output.
+  for (const std::string& name : options.collected) collected[find_port(stepper.program().outputs, name, "output")];
+  if (!collected.empty()) {
+    plan.after_each = [&](int64_t) {
+      for (auto& [index, bytes] : collected) bytes += stepper.output(index).bytes().text();
+    };
+  }
+  Reporter reporter(stepper, options);
+  if (plan.steps > 1) plan.now_and_then = [&](int64_t done) { reporter.report(done); };
+  const int64_t done = run_steps(stepper, plan);
+
+  std::vector<NamedTensor> outputs = stepper.outputs();
+  for (auto& [index, bytes] : collected) {
+    TensorType type = outputs[index].tensor.type();
+    type.shape.insert(type.shape.begin(), done);
+    check_shape(type.shape);
+    outputs[index].tensor = Tensor(type, Bytes::from_string(std::move(bytes)));
+  }
+  return outputs;
+}
+
+}  // namespace
+
+std::vector<NamedTensor> run_to_end(Runner& runner, const Options& options) {
+  Stepper& stepper = runner.stepper();
+  StepPlan plan{.steps = options.steps.value_or(options.until.empty() ? 1 : INT64_MAX),
+                .until = options.until,
+                .streams = runner.streams()};
+  if (options.save_state.empty()) return run_and_collect(stepper, plan, options);
+
+  const HeldSignals signals;
+  plan.is_interrupted = [] { return pending_signal != 0; };
+  std::vector<NamedTensor> outputs = run_and_collect(stepper, plan, options);
+  save_state(stepper, options.save_state);
+  if (pending_signal != 0) {
+    log(fmt::format("heddle: interrupted; {} has the state after {}\n", quote(options.save_state),
+                    plural(stepper.steps_taken(), "step")));
+  }
+  signals.release();
+  return outputs;
+}
+
+}  // namespace heddle::cli

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "cli/runner.h"
+
+namespace heddle::cli {
+
+// Runs as --steps and --until say, and gives the last step's outputs, or every step's for those that --collect names.
+// With --save-state it saves, also when a signal ends the run, and the process then dies of that signal.
+std::vector<NamedTensor> run_to_end(Runner& runner, const Options& options);
+
+}  // namespace heddle::cli

@@ -1,0 +1,50 @@
+#include "runtime/state_file.h"
+
+#include <charconv>
+
+#include "runtime/support/binary.h"
+#include "runtime/support/text.h"
+#include "runtime/tensor/safetensors.h"
+
+namespace heddle {
+namespace {
+
+constexpr uint64_t kStateVersion = 1;
+constexpr uint64_t kMostSteps = uint64_t{1} << 62;  // So that the count can't overflow.
+
+uint64_t number_at(const Metadata& metadata, const std::string& key, uint64_t most = UINT64_MAX) {
+  const auto found = metadata.find(key);
+  if (found == metadata.end()) return 0;
+  const std::string_view text = found->second;
+  uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || end != text.end() || number > most) {
+    fail_input("the state's {}: expected a whole number from 0 to {}, found {}", quote(key), most, quote(text));
+  }
+  return number;
+}
+
+Snapshot parse_state(const Bytes& bytes) {
+  Safetensors file = parse_safetensors(bytes);
+  if (const uint64_t version = number_at(file.metadata, "heddle_state"); version > kStateVersion) {
+    fail_input("the state has format version {}, and this Heddle reads version {}", version, kStateVersion);
+  }
+  return {std::move(file.tensors), static_cast<int64_t>(number_at(file.metadata, "steps", kMostSteps)),
+          number_at(file.metadata, "seed")};
+}
+
+}  // namespace
+
+void save_state(Stepper& stepper, const std::string& path) {
+  const Snapshot snapshot = stepper.snapshot();
+  write_safetensors(path, snapshot.variables,
+                    {{"heddle_state", std::to_string(kStateVersion)},
+                     {"steps", std::to_string(snapshot.steps)},
+                     {"seed", std::to_string(snapshot.seed)}});
+}
+
+void load_state(Stepper& stepper, const std::string& path) {
+  parse_file(path, [&](const Bytes& bytes) { stepper.restore(parse_state(bytes)); });
+}
+
+}  // namespace heddle

@@ -1,0 +1,15 @@
+// A state file is safetensors: each variable by name, with the count of steps and the seed in the metadata.
+#pragma once
+
+#include <string>
+
+#include "runtime/stepper.h"
+
+namespace heddle {
+
+// The old file stays whole on any failure.
+void save_state(Stepper& stepper, const std::string& path);
+// A file that doesn't fit is an InputError, and changes nothing. One without the metadata is at step 0, with seed 0.
+void load_state(Stepper& stepper, const std::string& path);
+
+}  // namespace heddle

@@ -1,0 +1,30 @@
+// A run of many steps. They are queued one behind another, and the host waits only when it has to look at one.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "runtime/stepper.h"
+
+namespace heddle {
+
+struct StepPlan {
+  int64_t steps = 1;  // At most.
+  std::string until;  // If it is not empty: an output, one bool, that ends the run when it is true.
+  // Inputs with one more axis in front. Step s, counted as Stepper::steps_taken does, reads slice s % length.
+  std::vector<NamedTensor> streams;
+
+  // Each of these is optional. The first two take the run's count of steps, and may read the last one's outputs.
+  std::function<void(int64_t done)> after_each;
+  std::function<void(int64_t done)> now_and_then;  // Several times a second, if steps are that short.
+  std::function<bool()> is_interrupted;            // Asked after each step.
+};
+
+// Returns the number of steps, all of which have finished. A plan that doesn't fit is refused before the first.
+int64_t run_steps(Stepper& stepper, const StepPlan& plan);
+
+// What a stream gives to one step. An InputError if it has no slices.
+Tensor slice_for_step(const NamedTensor& stream, int64_t step);
+
+}  // namespace heddle
