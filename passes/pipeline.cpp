@@ -1,5 +1,6 @@
 #include "passes/pipeline.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "compiler/ir/verifier.h"
@@ -8,7 +9,11 @@
 #include "passes/fusion/in_place.h"
 #include "passes/fusion/inline.h"
 #include "passes/fusion/kernels.h"
+#include "passes/layout/channels_last.h"
+#include "passes/layout/merge_products.h"
 #include "passes/layout/operands.h"
+#include "passes/layout/windows.h"
+#include "passes/layout/winograd.h"
 #include "passes/lowering/contractions.h"
 #include "passes/lowering/lower.h"
 #include "passes/lowering/masked_updates.h"
@@ -56,13 +61,21 @@ void lower_to_kernels(Graph& graph, const PassOptions& options) {
   run("fold", fold_constants);
   run("inline-scalars", inline_scalars);
   run("scatter-masked-updates", scatter_masked_updates);
-  // Before views are inlined, or the products' axes drown in division.
+  // These come before views are inlined, or the products' axes drown in division.
+  if (options.fuse) {
+    run("channels-last", move_channels_last);
+    if (!options.target.is_gpu() && std::ranges::count(options.disabled_rules, kWinogradRule) == 0) {
+      run("winograd", [&](Graph& each) { apply_winograd(each, options.target); });
+    }
+    run("stage-windows", [&](Graph& each) { stage_windows(each, options); });
+  }
   run("find-contractions", find_contractions);
   if (options.fuse) {
     run("inline-views", inline_views);
     // Equal values that were read through different views are now spelled alike, and inlining counts consumers.
     run("merge-duplicates", merge_duplicates);
     run("inline-maps", inline_maps);
+    run("merge-products", [&](Graph& each) { merge_products(each, options); });
     // Before the products are narrowed, packed or split, which would hide it.
     if (options.target.is_gpu()) run("fuse-attention", [&](Graph& each) { fuse_attention(each, options); });
   }

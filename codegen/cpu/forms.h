@@ -11,8 +11,10 @@ namespace heddle::cpu {
 enum class Config : uint8_t {
   Map,             // Pointwise: vectors along one axis.
   MapTransposing,  // The same, after transposing tiles of the reads that are contiguous along another.
+  MapUnrolled,     // The same, with a copy of the body for each choice that an index makes.
   RowAlong,        // Rows: vectors along each row. A contraction may be treated as rows too.
   RowAcross,       // Rows: a row in each lane.
+  RowWindow,       // Rows: the same, for a tile of neighbouring windows.
   Tile,            // Contractions: a register tile that reads A where it lies.
   TileCopying,     // The same, from blocks of A that are copied into scratch.
   Lines,           // Sweeps: a scalar loop along each line.

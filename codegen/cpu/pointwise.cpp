@@ -11,6 +11,7 @@
 
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/forms.h"
+#include "codegen/cpu/unrolled.h"
 #include "compiler/ir/linear.h"
 #include "runtime/support/error.h"
 
@@ -106,6 +107,7 @@ Choice build_transposing(Nest& nest, const PointwiseKernel& kernel, const Body& 
 }  // namespace
 
 Choice build(Nest& nest, const PointwiseKernel& kernel, std::optional<Config> forced) {
+  if (const auto choice = build_unrolled(nest, kernel, forced)) return *choice;
   Body body;
   body.add(kernel.stores);
   const Transposition found = find_transposition(kernel, body);

@@ -12,6 +12,7 @@
 
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/forms.h"
+#include "codegen/cpu/window.h"
 #include "runtime/support/error.h"
 
 namespace heddle::cpu {
@@ -290,6 +291,7 @@ class Across : Rows {
 }  // namespace
 
 Choice build(Nest& nest, const RowKernel& given, std::optional<Config> forced) {
+  if (const auto choice = build_windows(nest, given, forced)) return *choice;
   RowKernel kernel = given;
   if (kernel.columns.empty()) kernel.columns = {1};
   Body body;

@@ -11,8 +11,9 @@ namespace heddle::cpu {
 namespace {
 
 // In Config's order.
-constexpr std::array<std::string_view, 7> kConfigNames = {"map",  "map-transposing", "row-along", "row-across",
-                                                          "tile", "tile-copying",    "lines"};
+constexpr auto kConfigNames =
+    std::to_array<std::string_view>({"map", "map-transposing", "map-unrolled", "row-along", "row-across", "row-window",
+                                     "tile", "tile-copying", "lines"});
 
 std::optional<Config> find_config(std::string_view name) {
   const auto found = std::ranges::find(kConfigNames, name);

@@ -13,15 +13,6 @@ namespace {
 using Axis = ContractionKernel::Axis;
 using enum ContractionKernel::Axis;
 
-// A set of indices. A statement has at most kMaxRank output axes and as many reduced ones.
-using IndexSet = uint64_t;
-
-IndexSet indices_in(Term term) {
-  IndexSet set = 0;
-  for (const Term each : subterms(term)) set |= each.kind() == TermKind::Index ? IndexSet{1} << each.id() : 0;
-  return set;
-}
-
 // Splits a product into the factors that use none of some indices, and the others. Either may be null.
 std::pair<Term, Term> split_product(Term term, IndexSet set, int depth = 0) {
   constexpr int kDeepest = 4;
@@ -109,11 +100,6 @@ void rewrite(Graph& graph, Node* node, const Classification& found) {
     const Term sum = read(result, {along(kBatch), along(kM), along(kN)});
     return scale ? sum * scale : sum;
   }));
-}
-
-bool is_sum_of_products(const Node& node) {
-  const auto* statement = node.as<Statement>();
-  return statement && statement->reduction == ReduceOp::Sum && statement->body.is(ScalarOp::Mul);
 }
 
 // F16 or BF16, if every value of an f32 term is one.

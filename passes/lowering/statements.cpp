@@ -24,6 +24,17 @@ void replace_node(Graph& graph, Node* node, Value* value) {
   graph.erase(node);
 }
 
+bool is_sum_of_products(const Node& node) {
+  const auto* statement = node.as<Statement>();
+  return statement && statement->reduction == ReduceOp::Sum && statement->body.is(ScalarOp::Mul);
+}
+
+IndexSet indices_in(Term term) {
+  IndexSet set = 0;
+  for (const Term each : subterms(term)) set |= each.kind() == TermKind::Index ? only(each.id()) : 0;
+  return set;
+}
+
 Terms reads_of(Term term) {
   Terms reads = subterms(term);
   std::erase_if(reads, [](Term each) { return each.kind() != TermKind::Read; });

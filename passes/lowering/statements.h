@@ -12,6 +12,13 @@ void replace_statement(Graph& graph, Node* node, Statement statement);
 // Gives a node's only output's uses and name to another value, and erases the node.
 void replace_node(Graph& graph, Node* node, Value* value);
 
+bool is_sum_of_products(const Node& node);
+
+// A set of indices or of axes, a bit for each. A statement has at most kMaxRank output axes and as many reduced ones.
+using IndexSet = uint64_t;
+constexpr IndexSet only(int id) { return IndexSet{1} << id; }
+IndexSet indices_in(Term term);
+
 // The distinct Reads in a term.
 Terms reads_of(Term term);
 Terms subscripts_of(Term read);

@@ -5,6 +5,7 @@
 #include "compiler/frontend/json_reader.h"
 #include "compiler/library/library.h"
 #include "compiler/ops/custom/custom_ops.h"
+#include "passes/layout/winograd.h"
 #include "passes/rewrite/engine.h"
 #include "passes/rewrite/match.h"
 
@@ -37,7 +38,7 @@ void apply_builtin_rules(Graph& graph, const Scopes& scopes, const std::vector<s
 }
 
 std::vector<std::string> builtin_rule_names() {
-  std::vector<std::string> names;
+  std::vector<std::string> names = {std::string(kWinogradRule)};
   for (const auto& rule : builtin_document().rules) names.push_back(rule->name);
   return names;
 }

@@ -1,0 +1,13 @@
+// What CPU schedules do for windows that slide over a channels-last image.
+#pragma once
+
+#include <optional>
+
+#include "codegen/cpu/forms.h"
+
+namespace heddle::cpu {
+
+// Builds a depthwise convolution or a pool. Nothing, for any other kernel or if another config is forced.
+std::optional<Choice> build_windows(Nest& nest, const RowKernel& kernel, std::optional<Config> forced);
+
+}  // namespace heddle::cpu

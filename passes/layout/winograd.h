@@ -1,0 +1,26 @@
+// Rewrites channels-last f32 convolutions with three taps and unit stride, in one or two dims, to need fewer products
+// (Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks"). The result is cut into tiles of 2 or 4 places
+// a side, and each tile's window is taken as a polynomial, which is evaluated at 4 or 6 points a side:
+//
+//   data[point, tile, channel]      from the image
+//   filters[point, channel, filter] from the weight
+//   products[point, tile, filter] = sum(channel: data * filters)
+//   result[place, filter]           interpolated from its tile's products
+//
+// A cost model chooses the tile, or leaves the convolution alone. An infinity in the image becomes NaN, and with tiles
+// of 4 a NaN reaches every place of the tiles that read it.
+#pragma once
+
+#include <string_view>
+
+#include "compiler/ir/graph.h"
+#include "compiler/target.h"
+
+namespace heddle {
+
+// What --disable-rule calls it.
+inline constexpr std::string_view kWinogradRule = "heddle.winograd";
+
+void apply_winograd(Graph& graph, const Target& target);
+
+}  // namespace heddle

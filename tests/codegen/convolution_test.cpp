@@ -1,0 +1,166 @@
+// Convolutional networks, from layout to schedules. Sizes leave ragged ends in tiles, vectors and blocks.
+#include <cmath>
+#include <limits>
+
+#include <doctest/doctest.h>
+
+#include "codegen/cpu/schedule.h"
+#include "runtime/tensor/random.h"
+#include "tests/codegen/cpu_targets.h"
+#include "tests/codegen/gpu_trials.h"
+#include "tests/codegen/network.h"
+
+namespace heddle::testing {
+namespace {
+
+const std::string kSame = R"("pads": [1, 1, 1, 1])";
+const std::string kHalving = kSame + R"(, "strides": [2, 2])";
+
+// The configs of a step's CPU kernels, in order, with spaces between.
+std::string configs_of(const std::string& graph, const char* target) {
+  const Trial trial{.target = parse_target(target)};
+  const Graph lowered = lower(graph, trial);
+  Names configs;
+  for (const Node* node : lowered.nodes()) {
+    const auto* call = node->as<KernelCall>();
+    if (!call || node->outputs[0]->is_const) continue;
+    const std::string config = cpu::schedule(*call->kernel, *trial.target).config;
+    configs.push_back(config.substr(0, config.find(',')));
+  }
+  return join(configs, " ");
+}
+
+void check_on_cpus(const std::string& graph, Trial trial = {}) {
+  for (const Target& target : cpu_targets()) {
+    CAPTURE(target.vector_bytes);
+    trial.target = target;
+    check_against_ref(graph, trial);
+  }
+}
+
+std::string one_conv(const Shape& image, const Shape& weight, const std::string& attributes, bool is_const = true,
+                     const char* dtype = "f32") {
+  Network net(dtype);
+  return net.graph({net.node("Relu", {net.conv(net.input(image), weight, attributes, is_const)})});
+}
+
+// A stem, a pool, a bottleneck with a strided shortcut, and a classifier.
+std::string small_resnet(const char* dtype) {
+  Network net(dtype);
+  std::string x = net.conv(net.input({2, 3, 21, 19}), {16, 3, 7, 7}, R"("pads": [3, 3, 3, 3], "strides": [2, 2])");
+  x = net.node("MaxPool", {net.node("Relu", {x})}, kHalving + R"(, "kernel_shape": [3, 3])");
+  std::string y = net.node("Relu", {net.conv(x, {8, 16, 1, 1})});
+  y = net.node("Relu", {net.conv(y, {8, 8, 3, 3}, kHalving)});
+  y = net.conv(y, {32, 8, 1, 1});
+  y = net.node("Relu", {net.node("Add", {y, net.conv(x, {32, 16, 1, 1}, R"("strides": [2, 2])")})});
+  return net.graph({net.dense(net.node("Flatten", {net.node("GlobalAveragePool", {y})}), 32, 10)});
+}
+
+// A depthwise convolution between two that keep its image channels-last.
+std::string separable(int64_t channels, int64_t side, const std::string& attributes, const char* dtype = "f32") {
+  Network net(dtype);
+  std::string x = net.node("Relu", {net.conv(net.input({2, 8, 6, 19}), {channels, 8, 1, 1})});
+  x = net.conv(x, {channels, 1, side, side}, fmt::format(R"("group": {}, {})", channels, attributes));
+  return net.graph({net.conv(net.node("Clip", {x, "0", "0.5"}), {8, channels, 1, 1})});
+}
+
+TEST_CASE("a network is channels-last from its first convolution to its last") {
+  // A padded copy comes before each window that is read in place.
+  CHECK(configs_of(small_resnet("f32"), "cpu:avx2") == "map tile row-window tile map tile tile tile row-across tile");
+  check_on_cpus(small_resnet("f32"));
+
+  // Nothing but the input is copied, and the rounding takes no kernel of its own.
+  for (const auto& [dtype, precision] : {std::pair{"bf16", Precision::F32}, {"f32", Precision::F16}}) {
+    const Trial trial{.device = "emu:sm_80", .precision = precision, .tolerance = default_tolerance(DType::F16)};
+    CHECK(check_against_ref(small_resnet(dtype), trial).program.step.size() == 9);
+  }
+}
+
+TEST_CASE("channels stay last through joins, gates, norms and resizing") {
+  Network net;
+  const std::string x = net.conv(net.input({1, 3, 6, 5}), {16, 3, 3, 3}, kSame);
+  const std::string gate = net.node("Sigmoid", {net.conv(net.node("GlobalAveragePool", {x}), {16, 16, 1, 1})});
+  const std::string pooled = net.node("AveragePool", {x}, kSame + R"(, "kernel_shape": [3, 3])");
+  std::string y = net.node("Concat", {net.node("Mul", {x, gate}), pooled}, R"("axis": 1)");
+  y = net.node("GroupNormalization", {y, net.input({32}, true), net.input({32}, true)}, R"("num_groups": 4)");
+  y = net.node("ConvTranspose", {y, net.weight({32, 8, 2, 2}, 32)}, R"("strides": [2, 2])");
+  y = net.node("DepthToSpace", {net.conv(y, {12, 8, 3, 3}, kSame)}, R"("blocksize": 2)");
+  const std::string graph = net.graph({y, pooled, net.node("Softmax", {x}, R"("axis": 1)")});
+  for (const char* device : {"cpu", "emu"}) check_against_ref(graph, {.device = device});
+}
+
+TEST_CASE("a CPU reads windows of any shape in place") {
+  const std::tuple<Shape, Shape, std::string> cases[] = {
+      {{2, 5, 9, 11}, {19, 5, 3, 2}, R"("pads": [2, 0, 1, 1], "strides": [1, 2])"},
+      {{1, 12, 8, 9}, {9, 12, 3, 3}, R"("pads": [2, 2, 2, 2], "dilations": [2, 2])"},
+      {{1, 3, 16, 12}, {20, 3, 4, 4}, R"("strides": [4, 4])"},
+      {{1, 12, 7, 7}, {24, 6, 3, 3}, kHalving + R"(, "group": 2)"},
+      {{1, 401, 5, 4}, {17, 401, 3, 3}, kHalving},
+      {{3, 7, 23}, {8, 7, 5}, R"("pads": [4, 0])"},
+      {{1, 2, 4, 5, 4}, {8, 2, 2, 3, 3}, R"("pads": [0, 1, 1, 1, 1, 1])"},
+  };
+  for (const auto& [image, weight, attributes] : cases) {
+    const std::string graph = one_conv(image, weight, attributes);
+    for (const char* schedule : {"", "tile-copying"}) check_against_ref(graph, {.schedule = schedule});
+  }
+  check_on_cpus(one_conv({2, 5, 9, 11}, {19, 5, 3, 3}, kSame, false));
+  check_against_ref(one_conv({1, 8, 5, 6}, {16, 8, 3, 3}, kSame, true, "bf16"));
+}
+
+TEST_CASE("depthwise convolutions are vectors of channels") {
+  CHECK(configs_of(separable(20, 3, kSame), "cpu:avx2").ends_with(" row-window tile"));
+  check_on_cpus(separable(20, 3, kSame));
+  for (const std::string& graph : {separable(9, 5, R"("pads": [2, 1, 2, 3], "strides": [2, 2])"),
+                                   separable(16, 3, R"("dilations": [2, 2])"), separable(24, 3, kHalving, "f16")}) {
+    for (const char* device : {"cpu", "emu"}) check_against_ref(graph, {.device = device});
+  }
+}
+
+TEST_CASE("Winograd's rewrite applies where it pays") {
+  const auto tile_of = [](const Shape& image, int64_t filters, const std::string& attributes = kSame) {
+    const std::string graph = one_conv(image, {filters, image[1], 3, 3}, attributes);
+    const Graph lowered = lower(graph, {.target = parse_target("cpu:avx2")});
+    const Node* product = lowered.nodes().back()->inputs[0]->producer;
+    const auto* form = std::get_if<ContractionKernel>(&product->as<KernelCall>()->kernel->form);
+    return form ? std::lround(std::sqrt(form->batch)) - 2 : 1;
+  };
+  CHECK(tile_of({1, 64, 40, 40}, 64) == 4);
+  CHECK(tile_of({1, 256, 6, 6}, 256) == 2);  // The weights would grow too much for so few tiles of 4.
+  CHECK(tile_of({1, 3, 40, 40}, 64) == 1);
+  CHECK(tile_of({1, 64, 40, 40}, 64, kHalving) == 1);
+  CHECK(tile_of({1, 64, 40, 40}, 64, R"("dilations": [2, 2])") == 1);
+}
+
+TEST_CASE("Winograd's tiles cover ragged images") {
+  const std::tuple<Shape, Shape, std::string, bool> cases[] = {
+      {{1, 35, 11, 15}, {41, 35, 3, 3}, R"("pads": [1, 2, 1, 0])", true},
+      {{1, 88, 6, 5}, {104, 88, 3, 3}, kSame, true},
+      {{2, 40, 10, 14}, {40, 40, 3, 3}, "", false},
+      {{1, 96, 119}, {96, 96, 3}, R"("pads": [1, 1])", true},
+  };
+  // Its narrow vectors make the rewrite pay on images that the evaluator is quick with.
+  const Trial trial{.target = parse_target("cpu:sse2")};
+  for (const auto& [image, weight, attributes, is_const] : cases) {
+    const std::string graph = one_conv(image, weight, attributes, is_const);
+    CHECK_MESSAGE(configs_of(graph, "cpu:sse2").ends_with(" map-unrolled"), graph);
+    check_against_ref(graph, trial);
+  }
+}
+
+TEST_CASE("Winograd's rewrite keeps a NaN within its tiles") {
+  constexpr int64_t kChannels = 64, kSide = 24, kAt = 10, kReach = 4;
+  Network net;
+  const std::string graph =
+      net.graph({net.conv(net.input({1, kChannels, kSide, kSide}), {64, kChannels, 3, 3}, kSame)});
+  REQUIRE(configs_of(graph, "cpu").ends_with(" map-unrolled"));
+  Tensor image = random_tensor({DType::F32, {1, kChannels, kSide, kSide}}, 1);
+  image.set(kAt * kSide + kAt, Scalar::from_float(std::numeric_limits<double>::quiet_NaN(), DType::F32));
+  const Tensor result = run(graph, {.inputs = {{"x0", image}}}).outputs[0];
+  for (int64_t place = 0; place < kSide * kSide; ++place) {
+    const int64_t distance = std::max(std::abs(place / kSide - kAt), std::abs(place % kSide - kAt));
+    if (distance <= 1 || distance > kReach) CHECK(std::isnan(result.at(place).as_float()) == (distance <= 1));
+  }
+}
+
+}  // namespace
+}  // namespace heddle::testing
