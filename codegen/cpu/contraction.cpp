@@ -4,17 +4,19 @@
 //                         │panel│     │  B: a panel is [k][width], and the block's few panels stay in L2.
 //                         │  ▼  │     │  Constants arrive in panels; any other B is copied into them.
 //     ┌─────────────────┐ ├─────┼─────┤
-//     │ band ──────▶    │ │tile │     │  A: a band of rows stays in L1 while the panels go by.
+//     │ band ──────▶    │ │tile │     │  A: a band of rows stays near while the panels go by.
 //     ├─────────────────┤ ├─────┼─────┤
-//     │                 │ │     │     │  A tile is 6x16 floats on AVX2 and 12x32 on AVX-512. Its sums go to scratch,
-//     └─────────────────┘ └─────┴─────┘  and after the last block of K one loop takes a band's through the epilogue.
+//     │                 │ │     │     │  A tile is 6x16 floats on AVX2 and 12x32 on AVX-512. A light epilogue takes its
+//     └─────────────────┘ └─────┴─────┘  sums from registers; any other is one loop over a band's, in scratch.
 #include <algorithm>
 #include <bit>
 #include <numeric>
 
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/forms.h"
-#include "codegen/cpu/math.h"
+#include "codegen/cpu/streams.h"
+#include "codegen/cpu/tile.h"
+#include "codegen/cpu/tiling.h"
 #include "runtime/support/error.h"
 
 namespace heddle::cpu {
@@ -22,8 +24,6 @@ namespace {
 
 using loop::Expr;
 using enum ContractionKernel::Axis;
-
-constexpr int kUnroll = 4;
 
 // A tile needs rows to share each load of B, and columns to fill its vectors.
 bool is_better_as_rows(const ContractionKernel& kernel) {
@@ -37,68 +37,13 @@ RowKernel as_rows(const ContractionKernel& kernel) {
           .row_stores = kernel.stores};
 }
 
-int gathers(Term operand, int axis, int64_t extent) { return count_gathers({{operand}}, axis, extent, kSquare); }
-
-// A tile reads A one element at a time, once for each panel, so any work or stride is better dealt with beforehand.
-bool should_copy_a(const ContractionKernel& kernel, int width) {
-  return kernel.a.kind() != TermKind::Read || (kernel.n > width && gathers(kernel.a, kK, kernel.k) > 0);
-}
-
-struct Tiling {
-  int height, width;  // Of a register tile.
-  Block m, n, k;
-  bool copies_a, transposes_a, transposes_b;
-
-  Shape grid(int64_t batch) const { return {batch, m.count(), n.count()}; }
-  // Small blocks are taken several to a task.
-  Block task(int64_t batch) const {
-    const int64_t count = element_count(grid(batch));
-    // A tile does about two multiply-adds in the time that a map takes for one operation.
-    return cut(count, points_per_task(count, ceil_div(std::min<int64_t>(k.extent, 1 << 20), 2) * m.size * n.size));
-  }
-};
-
-void choose_blocks(Tiling& tiling, const ContractionKernel& kernel, int panel_width) {
-  const auto cut_to = [&](int64_t rows, int64_t panels, int64_t depth) {
-    tiling.m = cut(kernel.m, rows, tiling.transposes_a ? std::lcm(tiling.height, kSquare) : tiling.height);
-    tiling.n = cut(kernel.n, panels * tiling.width, tiling.width);
-    tiling.k = cut(kernel.k, depth, std::max(kSquare, panel_width));
-  };
-  // With few rows the time goes in reading B, so take it in long runs: down its panels, or along its rows.
-  if (kernel.b_is_packed && kernel.m == tiling.height) return cut_to(kernel.m, 2, 4096);
-  if (!kernel.b_is_packed && !tiling.transposes_b && kernel.m <= 24 && kernel.n * kernel.k > 1 << 18) {
-    return cut_to(24, 16, 64);
-  }
-
-  // Large blocks fetch and copy the operands less often, but threads need tasks to share. Only a copy of A, or a short
-  // K, makes the widest worth their room in the cache.
-  constexpr int64_t kEnoughTasks = 12;
-  constexpr std::pair<int64_t, int64_t> kRowsAndPanels[] = {{192, 8}, {192, 4}, {192, 2}, {96, 2}};
-  for (const auto& [rows, panels] : std::span(kRowsAndPanels).subspan(tiling.copies_a || kernel.k <= 128 ? 0 : 1)) {
-    cut_to(rows, panels, tiling.copies_a ? 256 : 512);
-    if (element_count(tiling.grid(kernel.batch)) >= kEnoughTasks) return;
-  }
-}
-
-Tiling choose_tiling(const ContractionKernel& kernel, const Target& target, std::optional<Config> forced) {
-  const int panel_width = target.panel_width(kernel.a.dtype());
-  Tiling tiling{};
-  // Two vectors a row, in three quarters of the registers.
-  tiling.height = static_cast<int>(std::min<int64_t>(target.vector_bytes == 64 ? 12 : 6, kernel.m));
-  tiling.width = static_cast<int>(std::min<uint64_t>(panel_width, std::bit_ceil<uint64_t>(kernel.n)));
-  tiling.copies_a = forced == Config::TileCopying || (forced != Config::Tile && should_copy_a(kernel, tiling.width));
-  tiling.transposes_a = tiling.copies_a && gathers(kernel.a, kM, kernel.m) < gathers(kernel.a, kK, kernel.k);
-  tiling.transposes_b = tiling.width >= kSquare && gathers(kernel.b, kK, kernel.k) < gathers(kernel.b, kN, kernel.n);
-  choose_blocks(tiling, kernel, panel_width);
-  return tiling;
-}
-
 class Tiles {
  public:
   Tiles(Nest& nest, const ContractionKernel& kernel, const Tiling& tiling)
       : nest_(nest), kernel_(kernel), dtype_(kernel.a.dtype()), tiling_(tiling) {
+    epilogue_.add(kernel.stores);
     if (tiling.copies_a) a_ = nest.scratch(dtype_, tiling.m.size * a_stride());
-    if (!kernel.b_is_packed) b_ = nest.scratch(dtype_, b_depth() * tiling.n.size);
+    if (!kernel.b_is_packed) b_ = Panels(nest, dtype_, tiling.k.size, tiling.n.size, tiling.width);
     sums_ = nest.scratch(dtype_, (tiling.k.count() > 1 ? tiling.m.size : tiling.height) * tiling.n.size);
   }
 
@@ -119,23 +64,33 @@ class Tiles {
   }
 
  private:
+  // A tile's part of one panel. It computes whole registers, and keeps the columns that exist.
+  struct Part {
+    Term first;
+    int computed, kept;
+  };
+
+  // Where a tile lies.
+  struct Place {
+    Block band;
+    int rows;
+    std::vector<Part> parts;
+    Term first_row;
+  };
+
   Term a(Term m, Term k) const { return loop::Point{{batch_, m, Term(), k}}(kernel_.a); }
   Term b(Term k, Term n) const { return loop::Point{{batch_, Term(), n, k}}(kernel_.b); }
+  Term columns(Term first, int count) const { return first + nest_.lowering.lane(count); }
 
-  // Rows of A and panels of B are padded, so that they start in different sets of the cache.
-  int64_t a_stride() const { return tiling_.k.size + 64 / size_of(dtype_); }
-  int64_t b_depth() const { return tiling_.k.size + 1; }
+  // Rows of A are padded, so that they start in different sets of the cache.
+  int64_t a_stride() const { return tiling_.k.size + kCacheLine / size_of(dtype_); }
   Term a_offset(Term m, Term k) const { return (m - tiling_.m.first()) * a_stride() + k - tiling_.k.first(); }
-  Term b_offset(Term k, Term n) const {
-    const Term panel = floor_div(n, tiling_.width) - floor_div(tiling_.n.first(), tiling_.width);
-    return (panel * b_depth() + k - tiling_.k.first()) * tiling_.width + floor_mod(n, tiling_.width);
-  }
+  Term b_offset(Term k, Term n) const { return b_.offset(k - tiling_.k.first(), n - tiling_.n.first()); }
   // With one block of K, each band is finished before the next starts.
   Term sum_offset(const Block& band, Term m, Term n) const {
     return (m - (tiling_.k.count() > 1 ? tiling_.m : band).first()) * tiling_.n.size + n - tiling_.n.first();
   }
   Term in_last_k() const { return eq(tiling_.k.number, tiling_.k.count() - 1); }
-  Expr zeros() const { return loop::constant(0, {dtype_, tiling_.width}); }
 
   void build_block() {
     if (tiling_.copies_a) {
@@ -146,94 +101,131 @@ class Tiles {
     if (!kernel_.b_is_packed) copy_b();
     nest_.blocks(tiling_.m, tiling_.height, [&](const Block& band) {
       nest_.steps(band, tiling_.height, [&](Term m, int rows) {
-        nest_.blocks(tiling_.n, tiling_.width, [&](const Block& panel) { multiply(band, panel, m, rows); });
+        nest_.steps(tiling_.n, int64_t{tiling_.panels} * tiling_.width,
+                    [&](Term n, int count) { build_tile({band, rows, parts_of(n, count), m}); });
       });
-      nest_.lowering.when(in_last_k(), [&] { finish(band); });
+      if (!tiling_.finishes_in_registers) nest_.lowering.when(in_last_k(), [&] { finish_band(band); });
     });
+  }
+
+  std::vector<Part> parts_of(Term first, int count) const {
+    std::vector<Part> parts;
+    for (int done = 0; done < count; done += tiling_.width) {
+      const int kept = std::min(count - done, tiling_.width);
+      parts.push_back({first + done, static_cast<int>(std::bit_ceil<unsigned>(kept)), kept});
+    }
+    return parts;
   }
 
   void copy_b() {
-    // Lanes past the last column are never stored, but a stray subnormal in one would be slow.
-    if (kernel_.n % tiling_.width != 0) {
-      const Term columns = kernel_.n / tiling_.width * tiling_.width + nest_.lowering.lane(tiling_.width);
+    if (const int64_t rest = kernel_.n % tiling_.width; rest != 0) {
       nest_.lowering.when(eq(tiling_.n.number, tiling_.n.count() - 1), [&] {
-        nest_.elements(tiling_.k, [&](Term k) { nest_.lowering.write(b_, b_offset(k, columns), zeros()); });
+        nest_.elements({tiling_.k.size}, [&](Term k) { b_.clear(nest_, k, (kernel_.n - rest) % tiling_.n.size); });
       });
     }
     copy(nest_, {tiling_.k, tiling_.n},
-         {[&](Term k, Term n) { return b(k, n); }, b_, [&](Term k, Term n) { return b_offset(k, n); }, tiling_.width,
-          tiling_.transposes_b});
+         {[&](Term k, Term n) { return b(k, n); }, b_.array(), [&](Term k, Term n) { return b_offset(k, n); },
+          tiling_.width, tiling_.transposes_b});
   }
 
-  // The micro-kernel.
-  void multiply(const Block& band, const Block& panel, Term first_row, int rows) {
-    loop::Builder& builder = nest_.builder;
+  void build_tile(const Place& place) {
     loop::Lowering& lowering = nest_.lowering;
-    const Term columns = panel.first() + lowering.lane(tiling_.width);
-    // A short tile has too few sums to hide an FMA's latency, so it keeps several for each row.
-    const int chains = kernel_.m == 1 ? kUnroll : kernel_.m <= 3 ? 2 : 1;
-    loop::Exprs sums;
-    for (int i = 0; i < rows * chains; ++i) sums.push_back(builder.variable(zeros()));
+    lowering.when(in_last_k(), [&] { prefetch_epilogue(place); });
+    const std::vector<loop::Exprs> sums = multiply(place);
+    const auto for_each_sum = [&](const std::function<void(Term m, const Part&, const Expr&)>& visit) {
+      for (int row = 0; row < place.rows; ++row) {
+        for (size_t i = 0; i < place.parts.size(); ++i) visit(place.first_row + row, place.parts[i], sums[row][i]);
+      }
+    };
+    const auto offset = [&](Term m, const Part& part) {
+      return sum_offset(place.band, m, columns(part.first, part.computed));
+    };
+    lowering.when(gt(tiling_.k.number, 0), [&] {
+      for_each_sum([&](Term m, const Part& part, const Expr& sum) {
+        nest_.builder.assign(sum, loop::apply(ScalarOp::Add, {sum, lowering.load(sums_, offset(m, part))}));
+      });
+    });
+    const auto keep = [&](Term m, const Part& part, const Expr& sum) { lowering.write(sums_, offset(m, part), sum); };
+    const auto finish = [&](Term m, const Part& part, const Expr& sum) {
+      store_all(m, columns(part.first, part.kept), loop::slice(sum, 0, part.kept));
+    };
+    if (!tiling_.finishes_in_registers) return for_each_sum(keep);
+    nest_.builder.when(lowering.value(in_last_k()), [&] { for_each_sum(finish); }, [&] { for_each_sum(keep); });
+  }
 
+  std::vector<loop::Exprs> multiply(const Place& place) {
+    loop::Lowering& lowering = nest_.lowering;
+    std::vector<loop::Type> types;
+    for (const Part& part : place.parts) types.push_back({dtype_, part.computed});
+    Tile tile(nest_, place.rows, types, Tile::chains_for(tiling_.height * tiling_.panels));
     nest_.steps(tiling_.k, kUnroll, [&](Term first_k, int count) {
-      if (count == kUnroll) prefetch_next_block(band, panel, first_k);
+      if (count == kUnroll) prefetch_next_block(place, first_k);
       for (int step = 0; step < count; ++step) {
         const Term k = first_k + step;
-        const Expr right = builder.let(kernel_.b_is_packed ? nest_.vector(b(k, columns), tiling_.width)
-                                                           : lowering.load(b_, b_offset(k, columns)));
-        for (int row = 0; row < rows; ++row) {
-          const Term m = first_row + row;
-          const Expr left = tiling_.copies_a ? lowering.load(a_, a_offset(m, k)) : lowering.value(a(m, k));
-          const Expr& sum = sums[step % chains * rows + row];
-          builder.assign(sum, multiply_add(nest_.target, left, right, sum));
+        loop::Exprs right;
+        for (const Part& part : place.parts) {
+          const Term n = columns(part.first, part.computed);
+          right.push_back(kernel_.b_is_packed ? nest_.vector(b(k, n), part.computed)
+                                              : lowering.load(b_.array(), b_offset(k, n)));
         }
+        const auto left = [&](int row) {
+          const Term m = place.first_row + row;
+          return tiling_.copies_a ? lowering.load(a_, a_offset(m, k)) : lowering.value(a(m, k));
+        };
+        tile.step(left, right);
       }
     });
-
-    const auto add = [&](int row, const Expr& more) {
-      builder.assign(sums[row], loop::apply(ScalarOp::Add, {sums[row], more}));
-    };
-    const auto offset = [&](int row) { return sum_offset(band, first_row + row, columns); };
-    for (int i = rows; i < rows * chains; ++i) add(i % rows, sums[i]);
-    lowering.when(gt(tiling_.k.number, 0), [&] {
-      for (int row = 0; row < rows; ++row) add(row, lowering.load(sums_, offset(row)));
-    });
-    for (int row = 0; row < rows; ++row) lowering.write(sums_, offset(row), sums[row]);
+    return tile.finish();
   }
 
   // Weights come from far away. The tiles under a panel share the work of fetching its place in the next block of B, a
   // little at each step. After the last block of K, that is the first of the next task.
-  void prefetch_next_block(const Block& band, const Block& panel, Term k) {
+  void prefetch_next_block(const Place& place, Term k) {
     const Term source = kernel_.b.kind() == TermKind::Cast ? kernel_.b.operand(0) : kernel_.b;
     const int64_t bands = tiling_.m.size / tiling_.height;
-    if (!kernel_.b_is_packed || source.kind() != TermKind::Read || bands < kUnroll) return;
-    const Term start = loop::Point{{batch_, Term(), panel.first(), tiling_.k.first()}}(source.operand(0));
+    if (!kernel_.b_is_packed || source.kind() != TermKind::Read || tiling_.panels > 1) return;
+    const Term start = loop::Point{{batch_, Term(), place.parts[0].first, tiling_.k.first()}}(source.operand(0));
     const Term next = select(in_last_k(), tiling_.n.size * kernel_.k - tiling_.k.first() * tiling_.width,
                              tiling_.k.size * tiling_.width);
-    const Term progress = (band.number - tiling_.m.number * bands) * tiling_.k.size + k - tiling_.k.first();
-    const Term offset = start + next + progress * ceil_div(tiling_.width, bands);
-    nest_.builder.run(loop::Intrinsic::Prefetch, {nest_.lowering.address(nest_.lowering.input(source.id()), offset)});
+    const int64_t share = ceil_div(tiling_.width * kUnroll, bands);
+    const Term trip =
+        floor_div((place.band.number - tiling_.m.number * bands) * tiling_.k.size + k - tiling_.k.first(), kUnroll);
+    nest_.prefetch({nest_.lowering.input(source.id()), start + next + trip * share}, share);
   }
 
-  void finish(const Block& band) {
-    Body epilogue;
-    epilogue.add(kernel_.stores);
-    int lanes = choose_vectors(epilogue, {kernel_.batch, kernel_.m, kernel_.n}, kN, nest_.target).lanes;
+  // A tile's rows are too short, and too far apart, for the hardware to foresee.
+  void prefetch_epilogue(const Place& place) {
+    for (const Stream& stream : find_streams(nest_, epilogue_.values, kernel_.stores, kN)) {
+      for (int row = 0; row < place.rows && uses_index(stream.offset, kM); ++row) {
+        for (const Part& part : place.parts) {
+          const loop::Point point{{batch_, place.first_row + row, part.first}};
+          nest_.prefetch({stream.array, point(stream.offset)}, part.kept);
+        }
+      }
+    }
+  }
+
+  void finish_band(const Block& band) {
+    int lanes = choose_vectors(epilogue_, {kernel_.batch, kernel_.m, kernel_.n}, kN, nest_.target).lanes;
     if (tiling_.n.count() > 1) lanes = std::gcd(lanes, static_cast<int>(tiling_.n.size));
     nest_.vectors(tiling_.n, lanes, [&](Term n, int) {
-      nest_.elements(band, [&](Term m) {
-        const Term sum = nest_.lowering.local(nest_.lowering.load(sums_, sum_offset(band, m, n)));
-        for (const Store& store : kernel_.stores) nest_.lowering.store(store, {{batch_, m, n}, {sum}});
-      });
+      nest_.elements(band, [&](Term m) { store_all(m, n, nest_.lowering.load(sums_, sum_offset(band, m, n))); });
     });
+  }
+
+  void store_all(Term m, Term n, const Expr& sum) {
+    const loop::Point point{{batch_, m, n}, {nest_.lowering.local(sum)}};
+    for (const Store& store : kernel_.stores) nest_.lowering.store(store, point);
   }
 
   Nest& nest_;
   const ContractionKernel& kernel_;
   DType dtype_;
+  Body epilogue_;
   Tiling tiling_;  // Its blocks' numbers, and `batch_`, are those of the loops that are open.
   Term batch_;
-  loop::Array a_, b_, sums_;
+  loop::Array a_, sums_;
+  Panels b_;
 };
 
 }  // namespace
@@ -245,8 +237,8 @@ Choice build(Nest& nest, const ContractionKernel& kernel, std::optional<Config> 
   const Tiling tiling = choose_tiling(kernel, nest.target, forced);
   Tiles(nest, kernel, tiling).build();
   return {tiling.copies_a ? Config::TileCopying : Config::Tile,
-          fmt::format("{}x{} in blocks of {}x{}x{}", tiling.height, tiling.width, tiling.m.size, tiling.n.size,
-                      tiling.k.size)};
+          fmt::format("{}x{} in blocks of {}x{}x{}", tiling.height, tiling.panels * tiling.width, tiling.m.size,
+                      tiling.n.size, tiling.k.size)};
 }
 
 }  // namespace heddle::cpu

@@ -21,12 +21,8 @@ int lanes_per_register(const Body& body, const Target& target) {
   return target.vector_bytes / widest;
 }
 
-// A polynomial needs registers for its constants, and a long body has chains enough of its own.
-int registers_per_vector(const Body& body, int64_t work) {
-  const auto is_polynomial = [](Term term) { return term.kind() == TermKind::Apply && term.op() >= ScalarOp::Pow; };
-  if (work > 128) return 1;
-  return work > 64 || std::ranges::any_of(subterms(body.values), is_polynomial) ? 2 : 4;
-}
+// A polynomial is a long chain, so it takes several to keep a core busy. A long body has chains enough of its own.
+int registers_per_vector(int64_t work) { return work > 256 ? 1 : work > 96 ? 2 : 4; }
 
 }  // namespace
 
@@ -44,6 +40,11 @@ int64_t work_of(const Body& body) {
     if (term.kind() == TermKind::Apply && !is_index_arithmetic(term)) work += info(term.op()).cost;
   }
   return work;
+}
+
+bool has_polynomial(const Body& body) {
+  return std::ranges::any_of(subterms(body.values),
+                             [](Term term) { return term.kind() == TermKind::Apply && term.op() >= ScalarOp::Pow; });
 }
 
 int64_t points_per_task(int64_t points, int64_t work_per_point) {
@@ -73,7 +74,7 @@ Vectors choose_vectors(const Body& body, const Shape& domain, int first_axis, co
   constexpr double kGatherWork = 3;
   const int64_t work = work_of(body);
   const int narrowest = lanes_per_register(body, target);
-  const int widest = narrowest * registers_per_vector(body, work);
+  const int widest = narrowest * registers_per_vector(work);
   Vectors best{.cost = std::numeric_limits<double>::infinity()};
   for (int axis = static_cast<int>(domain.size()) - 1; axis >= first_axis; --axis) {
     const int64_t extent = domain[axis];

@@ -17,6 +17,7 @@ struct Body {
 };
 
 int64_t work_of(const Body& body);
+bool has_polynomial(const Body& body);
 // How many points make a task. A kernel that is too small to repay waking other threads is one task.
 int64_t points_per_task(int64_t points, int64_t work_per_point);
 

@@ -18,6 +18,8 @@ enum class Config : uint8_t {
   Tile,            // Contractions: a register tile that reads A where it lies.
   TileCopying,     // The same, from blocks of A that are copied into scratch.
   Lines,           // Sweeps: a scalar loop along each line.
+  Attention,       // Attention: two register tiles with a softmax between them.
+  Streaming,       // Only when forced: the usual config, with streaming stores whatever the outputs' size.
 };
 
 struct Choice {
@@ -30,5 +32,6 @@ Choice build(Nest& nest, const PointwiseKernel& kernel, std::optional<Config> fo
 Choice build(Nest& nest, const RowKernel& kernel, std::optional<Config> forced);
 Choice build(Nest& nest, const ContractionKernel& kernel, std::optional<Config> forced);
 Choice build(Nest& nest, const SweepKernel& kernel, std::optional<Config> forced);
+Choice build(Nest& nest, const AttentionKernel& kernel, std::optional<Config> forced);
 
 }  // namespace heddle::cpu

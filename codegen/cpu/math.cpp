@@ -18,9 +18,12 @@ constexpr std::array kExp = {0.49999997, 0.166665465, 0.0416674353, 0.0083662588
 // (log1p(f) - f) / f^2 for 1 + f in [sqrt(1/2), sqrt(2)].
 constexpr std::array kLog = {-0.499999911, 0.333339483, -0.250017852, 0.199621573,
                              -0.165700302, 0.149167627, -0.143098682, 0.0874053761};
-// log(erfc(x)) / x + 1 for x in [0, 4].
-constexpr std::array kErf = {-0.128379211,    -0.636615992,   -0.102820516,   0.0193466246,
-                             -0.000251105055, -0.00121138664, 0.000363962667, -3.7989681e-05};
+// Each of these functions is u / sqrt(1 + u^2), which damps an error in u more and more as u grows.
+// For erf: u / x - 1, in x^2, for |x| <= 4.
+constexpr std::array kErf = {0.128379166,    0.342222452,    0.0804578364,  0.0126527781,    0.00137986871,
+                             0.000146158229, 6.25495295e-06, 2.0621444e-06, -1.38117315e-07, 1.36312357e-08};
+// For tanh, u is sinh: (u - x) / x^3, in x^2, for |x| <= 10.
+constexpr std::array kTanh = {0.166666627, 0.0083334418, 0.000198340567, 2.77314643e-06, 2.3332877e-08, 2.28090713e-10};
 
 // The first part has so few bits that its multiples are exact.
 constexpr double kLn2High = 0.693359375, kLn2Low = std::numbers::ln2 - kLn2High;
@@ -41,15 +44,22 @@ class Functions {
     return mad(rest, first, first) * second;
   }
 
-  Expr tanh(const Expr& x) {
-    const Expr grown = let(expm1(at_most(abs(x), 10) * number(2)));
-    return with_sign_of(x, loop::apply(ScalarOp::Div, {grown, grown + number(2)}));
+  // At the clamp the scale is zero.
+  Expr exp_of_negative(const Expr& x) {
+    const auto [rest, exponent] = reduce(at_least(x, -88), kBias);
+    const Expr scale = let(as_float(shift_left(exponent)));
+    return mad(rest, scale, scale);
   }
 
-  // erf is -expm1(log(erfc)), which is as exact near 0 as near 1.
-  Expr erf(const Expr& x) {
-    const Expr size = at_most(abs(x), 4);
-    return with_sign_of(x, abs(expm1(mad(size, polynomial(size, kErf), loop::apply(ScalarOp::Neg, {size})))));
+  // Past the fits' ends u goes on growing, and the results are 1.
+  Expr tanh(const Expr& given) {
+    const Expr x = at_most(at_least(given, -16), 16), square = let(x * x);
+    return saturate(mad(x * square, polynomial(square, kTanh), x));
+  }
+
+  Expr erf(const Expr& given) {
+    const Expr x = at_most(at_least(given, -6), 6);
+    return saturate(mad(x, polynomial(let(x * x), kErf), x));
   }
 
   Expr log(const Expr& x) {
@@ -81,27 +91,26 @@ class Functions {
     return {let(mad(r * r, polynomial(r, kExp), r)), let(as_bits(shifted))};
   }
 
-  // For |x| < 80.
-  Expr expm1(const Expr& x) {
-    const auto [rest, exponent] = reduce(let(x), kBias);
-    const Expr scale = let(as_float(shift_left(exponent)));
-    return mad(rest, scale, scale - number(1));
+  Expr saturate(const Expr& value) {
+    const Expr u = let(value);
+    return loop::apply(ScalarOp::Div, {u, loop::apply(ScalarOp::Sqrt, {mad(u, u, number(1))})});
   }
 
-  Expr polynomial(const Expr& x, std::span<const double> coefficients) const {
-    Expr sum = number(coefficients.back());
-    for (size_t i = coefficients.size() - 1; i-- > 0;) sum = mad(sum, x, number(coefficients[i]));
+  // Taking the terms in pairs halves the chain of instructions, whose length is what limits these functions.
+  Expr polynomial(const Expr& x, std::span<const double> coefficients) {
+    const Expr square = let(x * x);
+    Expr sum;
+    for (size_t pair = (coefficients.size() + 1) / 2; pair-- > 0;) {
+      Expr low = number(coefficients[2 * pair]);
+      if (2 * pair + 1 < coefficients.size()) low = mad(x, number(coefficients[2 * pair + 1]), low);
+      sum = sum ? mad(sum, square, low) : low;
+    }
     return sum;
   }
 
   // These two keep a NaN, and are one instruction each.
   Expr at_most(const Expr& x, double high) { return let(loop::select(less(number(high), x), number(high), x)); }
   Expr at_least(const Expr& x, double low) { return let(loop::select(less(x, number(low)), number(low), x)); }
-
-  Expr with_sign_of(const Expr& x, const Expr& size) const {
-    const Expr sign = loop::apply(ScalarOp::And, {as_bits(x), integer(std::numeric_limits<int32_t>::min())});
-    return as_float(loop::apply(ScalarOp::Or, {as_bits(size), sign}));
-  }
 
   Expr let(const Expr& value) { return builder_.let(value); }
   Expr number(double value) const { return loop::constant(value, {DType::F32, lanes_}); }
@@ -110,7 +119,6 @@ class Functions {
   Expr shift_left(const Expr& bits) const { return loop::apply(ScalarOp::Shl, {bits, integer(kFractionBits)}); }
   Expr shift_right(const Expr& bits, int count) const { return loop::apply(ScalarOp::Shr, {bits, integer(count)}); }
   static Expr less(const Expr& a, const Expr& b) { return loop::apply(ScalarOp::Lt, {a, b}); }
-  static Expr abs(const Expr& x) { return loop::apply(ScalarOp::Abs, {x}); }
   static Expr as_bits(const Expr& x) { return loop::bitcast(x, DType::I32); }
   static Expr as_float(const Expr& bits) { return loop::bitcast(bits, DType::F32); }
 
@@ -131,6 +139,10 @@ constexpr std::pair<ScalarOp, Expr (Functions::*)(const Expr&)> kFunctions[] = {
 Expr multiply_add(const Target& target, const Expr& a, const Expr& b, const Expr& c) {
   if (is_float(c.dtype()) && std::ranges::count(target.cpu_features, "fma") > 0) return loop::fma(a, b, c);
   return loop::apply(ScalarOp::Add, {loop::apply(ScalarOp::Mul, {a, b}), c});
+}
+
+Expr exp_of_negative(loop::Builder& builder, const Target& target, const Expr& x) {
+  return builder.let(Functions(builder, target, x.lanes()).exp_of_negative(builder.let(x)));
 }
 
 loop::Function expand_math(loop::Function function, const Target& target) {

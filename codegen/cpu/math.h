@@ -12,4 +12,7 @@ loop::Expr multiply_add(const Target& target, const loop::Expr& a, const loop::E
 // Replaces exp, log, tanh and erf of f32. Each is within 3 ulp, and right for zeros, subnormals, infinities and NaN.
 loop::Function expand_math(loop::Function function, const Target& target);
 
+// exp(x) for x <= 0 or NaN, but zero where that is below about 2^-126. It takes fewer instructions.
+loop::Expr exp_of_negative(loop::Builder& builder, const Target& target, const loop::Expr& x);
+
 }  // namespace heddle::cpu

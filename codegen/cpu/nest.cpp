@@ -83,6 +83,12 @@ void Nest::recall(Term term, const loop::Array& array, Term offset) {
   lowering.bind(term, loop::slice(lowering.load(array, offset), 0, lowering.lanes_of(term)));
 }
 
+void Nest::prefetch(const Stream& from, int64_t count) {
+  for (int64_t i = 0; i < count; i += kCacheLine / size_of(from.array.dtype)) {
+    builder.run(loop::Intrinsic::Prefetch, {lowering.address(from.array, from.offset + i)});
+  }
+}
+
 namespace {
 
 // Swaps the two blocks off the diagonal, for blocks of each size in turn.

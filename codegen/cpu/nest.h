@@ -46,9 +46,18 @@ struct Patch {
 // Cuts a sheet into patches of about `limit` elements, as wide as they can be.
 Patch cut(const Sheet& sheet, int64_t limit, int64_t multiple);
 
+inline constexpr int kCacheLine = 64;
+
+// Where a run of memory is.
+struct Stream {
+  loop::Array array;
+  Term offset;
+};
+
 class Nest {
  public:
-  Nest(const Kernel& kernel, const Target& target) : target(target), lowering(builder, kernel, target) {}
+  Nest(const Kernel& kernel, const Target& target)
+      : target(target), works_in_place(!kernel.in_place.empty()), lowering(builder, kernel, target) {}
 
   // The kernel's outermost loop: a task for each point of the grid.
   void tasks(const Shape& grid, const std::function<void(const Terms&)>& body);
@@ -68,8 +77,11 @@ class Nest {
   loop::Expr vector(Term term, int lanes) { return loop::broadcast(lowering.value(term), lanes); }
   // Until the current block ends, takes the term's value from a vector in scratch.
   void recall(Term term, const loop::Array& array, Term offset);
+  // Starts to fetch `count` elements, which may be out of range.
+  void prefetch(const Stream& from, int64_t count);
 
   const Target& target;
+  const bool works_in_place;
   loop::Builder builder;
   loop::Lowering lowering;
 

@@ -1,7 +1,7 @@
 // A task is a patch of the domain, covered by vectors along one axis.
 //
 // A read that is contiguous along another axis would be a gather. Instead a patch of it is first transposed into
-// scratch, where it stays in L1:
+// scratch, where it stays in cache:
 //
 //     in memory       in scratch
 //     │ │ │ │         ───────
@@ -11,6 +11,7 @@
 
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/forms.h"
+#include "codegen/cpu/streams.h"
 #include "codegen/cpu/unrolled.h"
 #include "compiler/ir/linear.h"
 #include "runtime/support/error.h"
@@ -18,22 +19,25 @@
 namespace heddle::cpu {
 namespace {
 
-void store_all(Nest& nest, const PointwiseKernel& kernel, const loop::Point& point) {
-  for (const Store& store : kernel.stores) nest.lowering.store(store, point);
-}
-
-Choice build_map(Nest& nest, const PointwiseKernel& kernel, const Body& body) {
+Choice build_map(Nest& nest, const PointwiseKernel& kernel, const Body& body, Streaming streaming) {
+  // The hardware stops fetching ahead at the end of each page.
+  constexpr int64_t kAhead = 1024;
   const Vectors vectors = choose_vectors(body, kernel.domain, 0, nest.target);
   const Sheet sheet{kernel.domain, vectors.axis};
   const Patch task = cut(sheet, points_per_task(element_count(kernel.domain), work_of(body)), vectors.lanes);
+  const Writer writer(nest, kernel.stores, sheet.axis, sheet.width(), vectors.lanes, streaming);
+  const std::vector<Stream> reads = find_streams(nest, body.values, {}, sheet.axis);
   nest.tasks(task.counts(), [&](const Terms& numbers) {
     const Patch patch = task.at(numbers);
     nest.elements(patch.down, [&](Term down) {
-      nest.vectors(patch.across, vectors.lanes,
-                   [&](Term across, int) { store_all(nest, kernel, {sheet.indices(down, across)}); });
+      const auto at = [&](Term across) { return loop::Point{sheet.indices(down, across)}; };
+      writer.write(patch.across, at, [&](Term first, int lanes) {
+        for (const auto& [array, offset] : reads) nest.prefetch({array, at(first)(offset) + kAhead}, lanes);
+      });
     });
   });
-  return {Config::Map, fmt::format("{} lanes along axis {}", vectors.lanes, vectors.axis)};
+  writer.finish();
+  return {Config::Map, fmt::format("{} lanes along axis {}{}", vectors.lanes, vectors.axis, writer.note())};
 }
 
 // The reads that are strided along the axis that stores follow, and contiguous along another.
@@ -62,10 +66,20 @@ Transposition find_transposition(const PointwiseKernel& kernel, const Body& body
   return best;
 }
 
-Choice build_transposing(Nest& nest, const PointwiseKernel& kernel, const Body& body, const Transposition& found) {
-  constexpr int64_t kSide = 64;
+Choice build_transposing(Nest& nest, const PointwiseKernel& kernel, const Body& body, const Transposition& found,
+                         Streaming streaming) {
   const int lanes = std::max<int>(kSquare, nest.target.vector_bytes / size_of(DType::F32));
-  const Patch tile{cut(kernel.domain[found.down], kSide, kSquare), cut(kernel.domain[found.across], kSide, lanes)};
+  const int64_t width = kernel.domain[found.across];
+  // Scratch holds no more than the tile, so its rows can't be moved into line.
+  const bool is_aligned = known_divisor(kernel.stores[0].offset - index(found.across, width)) % lanes == 0;
+  const Writer writer(nest, kernel.stores, found.across, width, lanes, is_aligned ? streaming : Streaming::Never);
+  // Memory wants long runs both ways, and the copies must stay in L2. Their rows start in different sets.
+  constexpr int64_t kDown = 256, kAcross = 128, kRowsAhead = 4;
+  const Patch tile{cut(kernel.domain[found.down], kDown / std::ssize(found.reads), kSquare),
+                   cut(width, kAcross, 2 * lanes)};
+  const int64_t stride = tile.across.size + 16;
+  const std::vector<Stream> runs =
+      find_streams(nest, body.values, writer.streams() ? std::vector<Store>() : kernel.stores, found.across);
   Shape tiles = kernel.domain;
   tiles[found.down] = tile.down.count();
   tiles[found.across] = tile.across.count();
@@ -73,7 +87,7 @@ Choice build_transposing(Nest& nest, const PointwiseKernel& kernel, const Body& 
   const Block task = cut(tile_count, ceil_div(points_per_task(points, work_of(body)), points / tile_count));
 
   std::vector<loop::Array> copies;
-  for (const Term term : found.reads) copies.push_back(nest.scratch(term.dtype(), tile.down.size * tile.across.size));
+  for (const Term term : found.reads) copies.push_back(nest.scratch(term.dtype(), tile.down.size * stride));
   const auto build_tile = [&](Term number) {
     Terms indices = unflatten(number, tiles);
     const Patch patch = tile.at({indices[found.down], indices[found.across]});
@@ -83,25 +97,26 @@ Choice build_transposing(Nest& nest, const PointwiseKernel& kernel, const Body& 
       return loop::Point{indices};
     };
     const Matrix offset = [&](Term row, Term column) {
-      return (row - patch.down.first()) * patch.across.size + column - patch.across.first();
+      return (row - patch.down.first()) * stride + column - patch.across.first();
     };
     for (size_t i = 0; i < copies.size(); ++i) {
       const Matrix source = [&](Term row, Term column) { return point(row, column)(found.reads[i]); };
       copy(nest, patch, {source, copies[i], offset, kSquare, true});
     }
     nest.elements(patch.down, [&](Term row) {
-      nest.vectors(patch.across, lanes, [&](Term columns, int) {
-        const loop::Point at = point(row, columns);
-        for (size_t i = 0; i < copies.size(); ++i) {
-          nest.recall(at(found.reads[i]), copies[i], offset(row, columns));
-        }
-        store_all(nest, kernel, at);
+      const auto at = [&](Term columns) { return point(row, columns); };
+      writer.write(patch.across, at, [&](Term first, int count) {
+        for (const Stream& run : runs) nest.prefetch({run.array, point(row + kRowsAhead, first)(run.offset)}, count);
+        const Term columns = first + nest.lowering.lane(count);
+        for (size_t i = 0; i < copies.size(); ++i)
+          nest.recall(at(columns)(found.reads[i]), copies[i], offset(row, columns));
       });
     });
   };
   nest.tasks({task.count()}, [&](const Terms& numbers) { nest.elements(task.at(numbers[0]), build_tile); });
-  return {Config::MapTransposing,
-          fmt::format("{}x{} tiles of axes {} and {}", tile.down.size, tile.across.size, found.down, found.across)};
+  writer.finish();
+  return {Config::MapTransposing, fmt::format("{}x{} tiles of axes {} and {}{}", tile.down.size, tile.across.size,
+                                              found.down, found.across, writer.note())};
 }
 
 }  // namespace
@@ -113,8 +128,8 @@ Choice build(Nest& nest, const PointwiseKernel& kernel, std::optional<Config> fo
   const Transposition found = find_transposition(kernel, body);
   const bool has_squares = std::min(kernel.domain[found.down], kernel.domain[found.across]) >= kSquare;
   const bool transposing = forced == Config::MapTransposing || (forced != Config::Map && has_squares);
-  return transposing && !found.reads.empty() ? build_transposing(nest, kernel, body, found)
-                                             : build_map(nest, kernel, body);
+  return transposing && !found.reads.empty() ? build_transposing(nest, kernel, body, found, streaming_for(forced))
+                                             : build_map(nest, kernel, body, streaming_for(forced));
 }
 
 }  // namespace heddle::cpu

@@ -12,6 +12,7 @@
 
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/forms.h"
+#include "codegen/cpu/streams.h"
 #include "codegen/cpu/window.h"
 #include "runtime/support/error.h"
 
@@ -97,11 +98,12 @@ struct Rows {
 
 class Along : Rows {
  public:
-  Along(const Rows& rows, const Vectors& vectors)
+  Along(const Rows& rows, const Vectors& vectors, Streaming streaming)
       : Rows(rows),
         sheet_{kernel.columns, vectors.axis - static_cast<int>(kernel.rows.size())},
         lanes_(vectors.lanes),
-        patch_(cut(sheet_, kLongestChain * std::min<int64_t>(lanes_, sheet_.width()), lanes_)) {}
+        patch_(cut(sheet_, kLongestChain * std::min<int64_t>(lanes_, sheet_.width()), lanes_)),
+        writer_(nest, kernel.element_stores, vectors.axis, sheet_.width(), lanes_, streaming) {}
 
   Choice build() {
     choose_kept_terms();
@@ -109,11 +111,13 @@ class Along : Rows {
     nest.tasks({task.count()}, [&](const Terms& numbers) {
       nest.elements(task.at(numbers[0]), [&](Term row) {
         Point point{unflatten(row, kernel.rows)};
+        next_row_ = unflatten(row + 1, kernel.rows);
         for (size_t i = 0; i < sweeps.size(); ++i) build_sweep(i, point);
         store(kernel.row_stores, point);
       });
     });
-    return {Config::RowAlong, fmt::format("{} lanes, {} kept", lanes_, kept_.size())};
+    writer_.finish();
+    return {Config::RowAlong, fmt::format("{} lanes, {} kept{}", lanes_, kept_.size(), writer_.note())};
   }
 
  private:
@@ -164,31 +168,55 @@ class Along : Rows {
     }
   }
 
-  void cover(size_t sweep, const Point& row, const Patch& patch, const std::function<void(const Point&, int)>& body) {
-    nest.elements(patch.down, [&](Term down) {
-      nest.vectors(patch.across, lanes_, [&](Term across, int lanes) {
-        const Point point{joined(row.indices, sheet_.indices(down, across)), row.locals};
-        const Term offset = down * round_up(sheet_.width(), lanes_) + across;
-        for (const Kept& kept : kept_) {
-          if (kept.sweep < sweep) nest.recall(point(kept.term), kept.values, offset);
-        }
-        for (const Kept& kept : kept_) {
-          if (kept.sweep == sweep) nest.lowering.write(kept.values, offset, nest.vector(point(kept.term), lanes));
-        }
-        body(point, lanes);
-      });
-    });
+  Point point_at(const Point& row, Term down, Term across) const {
+    return {joined(row.indices, sheet_.indices(down, across)), row.locals};
+  }
+
+  // Only the first sweep would wait for memory. So the busiest of the others fetches the next row meanwhile.
+  void prefetch(size_t sweep, Term down, Term first, int lanes) {
+    constexpr int64_t kLongestRow = 1 << 15;
+    if (kernel.rows.empty() || element_count(kernel.columns) > kLongestRow) return;
+    const auto work = [](const Sweep& each) { return work_of(each.body); };
+    const auto busiest =
+        sweeps.size() == 1 ? sweeps.begin() : std::ranges::max_element(sweeps.begin() + 1, sweeps.end(), {}, work);
+    if (&*busiest != &sweeps[sweep]) return;
+    const int axis = static_cast<int>(kernel.rows.size()) + sheet_.axis;
+    for (const auto& [array, offset] : find_streams(nest, sweeps[0].body.values, {}, axis)) {
+      nest.prefetch({array, point_at({next_row_}, down, first)(offset)}, lanes);
+    }
+  }
+
+  // What comes before a sweep's own work on one vector.
+  void start_vector(size_t sweep, const Point& row, Term down, Term first, int lanes) {
+    prefetch(sweep, down, first, lanes);
+    const Term across = first + nest.lowering.lane(lanes);
+    const Point point = point_at(row, down, across);
+    const Term offset = down * round_up(sheet_.width(), lanes_) + across;
+    for (const Kept& kept : kept_) {
+      if (kept.sweep < sweep) nest.recall(point(kept.term), kept.values, offset);
+    }
+    for (const Kept& kept : kept_) {
+      if (kept.sweep == sweep) nest.lowering.write(kept.values, offset, nest.vector(point(kept.term), lanes));
+    }
   }
 
   // Adds the sweep's results to the row's Locals.
   void build_sweep(size_t number, Point& row) {
     const Sweep& sweep = sweeps[number];
     if (sweep.reductions.empty()) {
-      const Patch whole{{sheet_.height()}, {sheet_.width()}};
-      return cover(number, row, whole, [&](const Point& point, int) { store(kernel.element_stores, point); });
+      return nest.elements({sheet_.height()}, [&](Term down) {
+        writer_.write(
+            {sheet_.width()}, [&](Term across) { return point_at(row, down, across); },
+            [&](Term first, int lanes) { start_vector(number, row, down, first, lanes); });
+      });
     }
     const auto reduce_patch = [&](const Patch& patch, const Accumulators& into) {
-      cover(number, row, patch, [&](const Point& point, int lanes) { into.add_bodies(point, lanes); });
+      nest.elements(patch.down, [&](Term down) {
+        nest.steps(patch.across, lanes_, [&](Term first, int lanes) {
+          start_vector(number, row, down, first, lanes);
+          into.add_bodies(point_at(row, down, first + nest.lowering.lane(lanes)), lanes);
+        });
+      });
     };
     const Accumulators totals(nest, kernel, sweep, lanes_);
     nest.grid(patch_.counts(), [&](const Terms& numbers) {
@@ -205,7 +233,9 @@ class Along : Rows {
   Sheet sheet_;  // Of the columns.
   int lanes_;
   Patch patch_;
+  Writer writer_;
   std::vector<Kept> kept_;
+  Terms next_row_;
 };
 
 class Across : Rows {
@@ -218,7 +248,7 @@ class Across : Rows {
 
   Choice build() {
     // One sweep streams through memory, and wants long runs. Several want their strip to stay in cache.
-    const int64_t widest = sweeps.size() > 1 ? 64 : 512;
+    const int64_t widest = sweeps.size() > 1 ? 64 : std::clamp<int64_t>(element_count(kernel.rows) / 2, 256, 2048);
     const Block strip = cut(rows_.width(), widest, lanes_);
     const Patch task{cut(rows_.height(), rows_per_task / rows_.width()),
                      cut(rows_.width(), rows_per_task + strip.size - 1, strip.size)};
@@ -306,10 +336,11 @@ Choice build(Nest& nest, const RowKernel& given, std::optional<Config> forced) {
   Shape domain = kernel.rows;
   domain.insert(domain.end(), kernel.columns.begin(), kernel.columns.end());
   const Vectors along = choose_vectors(body, domain, static_cast<int>(kernel.rows.size()), nest.target);
-  if (kernel.rows.empty() || forced == Config::RowAlong) return Along(rows, along).build();
+  const Streaming streaming = streaming_for(forced);
+  if (kernel.rows.empty() || forced == Config::RowAlong) return Along(rows, along, streaming).build();
   const Vectors across = choose_vectors(body, kernel.rows, 0, nest.target);
   const bool cheaper = across.cost < along.cost + static_cast<double>(row_work) / columns;
-  return cheaper || forced == Config::RowAcross ? Across(rows, across).build() : Along(rows, along).build();
+  return cheaper || forced == Config::RowAcross ? Across(rows, across).build() : Along(rows, along, streaming).build();
 }
 
 }  // namespace heddle::cpu

@@ -5,7 +5,6 @@
 
 #include "codegen/cpu/forms.h"
 #include "runtime/support/error.h"
-#include "runtime/support/overloaded.h"
 
 namespace heddle::cpu {
 namespace {
@@ -13,7 +12,7 @@ namespace {
 // In Config's order.
 constexpr auto kConfigNames =
     std::to_array<std::string_view>({"map", "map-transposing", "map-unrolled", "row-along", "row-across", "row-window",
-                                     "tile", "tile-copying", "lines"});
+                                     "tile", "tile-copying", "lines", "attention", "streaming"});
 
 std::optional<Config> find_config(std::string_view name) {
   const auto found = std::ranges::find(kConfigNames, name);
@@ -28,9 +27,7 @@ std::vector<std::string> config_names() { return {kConfigNames.begin(), kConfigN
 loop::Function schedule(const Kernel& kernel, const Target& target, std::string_view forced) {
   Nest nest(kernel, target);
   const Choice choice =
-      std::visit(Overloaded{[](const AttentionKernel&) -> Choice { fail_internal("the CPU has no attention kernel"); },
-                            [&](const auto& form) { return build(nest, form, find_config(forced)); }},
-                 kernel.form);
+      std::visit([&](const auto& form) { return build(nest, form, find_config(forced)); }, kernel.form);
   loop::Function function = std::move(nest.builder).finish();
   function.config = fmt::format("{}, {}", kConfigNames[static_cast<size_t>(choice.config)], choice.sizes);
   return function;

@@ -65,10 +65,19 @@ class X86Emitter final : Emitter {
   Value* emit_intrinsic(const loop::ExprNode& call, const Values& operands) override {
     if (call.intrinsic == loop::Intrinsic::TaskBegin) return entry_->getArg(kBegin);
     if (call.intrinsic == loop::Intrinsic::TaskEnd) return entry_->getArg(kEnd);
-    HEDDLE_ASSERT(call.intrinsic == loop::Intrinsic::Prefetch);
-    constexpr int kRead = 0, kIntoL2 = 2, kData = 1;
-    ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
-                        {operands[0], ir_.getInt32(kRead), ir_.getInt32(kIntoL2), ir_.getInt32(kData)});
+    if (call.intrinsic == loop::Intrinsic::WriteStreaming) {
+      const llvm::Align alignment(std::min(call.operands[1].type().bytes(), 64));
+      ir_.CreateAlignedStore(operands[1], operands[0], alignment)
+          ->setMetadata(llvm::LLVMContext::MD_nontemporal,
+                        llvm::MDNode::get(module_.getContext(), llvm::ConstantAsMetadata::get(ir_.getInt32(1))));
+    } else if (call.intrinsic == loop::Intrinsic::FenceStreaming) {
+      ir_.CreateCall(module_.getOrInsertFunction("llvm.x86.sse.sfence", ir_.getVoidTy()));
+    } else {
+      HEDDLE_ASSERT(call.intrinsic == loop::Intrinsic::Prefetch);
+      constexpr int kRead = 0, kIntoL2 = 2, kData = 1;
+      ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
+                          {operands[0], ir_.getInt32(kRead), ir_.getInt32(kIntoL2), ir_.getInt32(kData)});
+    }
     return nullptr;
   }
 

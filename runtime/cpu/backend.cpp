@@ -76,7 +76,7 @@ class CpuBackend final : public Backend {
 
   void launch(const Launch& launch, Parameters& parameters) override {
     // Enough calls for threads to even out their loads, and few enough that a call's set-up doesn't show.
-    constexpr int64_t kCallsPerThread = 16;
+    constexpr int64_t kCallsPerThread = 32;
     const int64_t tasks = launch.size.grid[0];
     const int64_t grain = pool_.size() == 1 ? tasks : ceil_div(tasks, pool_.size() * kCallsPerThread);
     const auto body = [&](int64_t begin, int64_t end, int thread) {

@@ -5,6 +5,7 @@
 
 #include <doctest/doctest.h>
 
+#include "runtime/support/text.h"
 #include "tests/codegen/cpu_targets.h"
 #include "tests/codegen/harness.h"
 
@@ -58,6 +59,17 @@ TEST_CASE("inline math functions are within 3 ulp of libm's f64 results") {
       }
       CHECK_MESSAGE(worst <= 3, std::string(info(op).name), " of ", worst_at, ", ", target.vector_bytes,
                     "-byte vectors");
+    }
+  }
+}
+
+TEST_CASE("tanh and erf reach exactly 1") {
+  const Tensor input = Tensor::of_floats({-INFINITY, -1e30, -20, 20, 1e30, INFINITY});
+  for (const char* function : {"tanh", "erf"}) {
+    for (const Target& target : cpu_targets()) {
+      const std::string graph = compute_graph({"x: f32[6]"}, {fmt::format("y[i] = {}(x[i])", function)});
+      CHECK(run(graph, {.target = target, .inputs = {{"x", input}}}).outputs[0] ==
+            Tensor::of_floats({-1, -1, -1, 1, 1, 1}));
     }
   }
 }

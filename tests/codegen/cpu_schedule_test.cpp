@@ -40,6 +40,11 @@ std::string product(int m, int n, int k, std::string_view b = "b", std::string_v
                        {fmt::format("y[i, j] = {}(max(sum(k: a[i, k] * b[k, j]) + c[j], -1))", dtype)});
 }
 
+std::string loops_of(const std::string& graph, const std::string& config = "") {
+  const Target target = parse_target("cpu:avx2");
+  return generate_text(lower(graph, {.target = target}), target, CodeStage::Loops, {.schedule = config});
+}
+
 // What the graph's last kernel chose on AVX2.
 std::string config_of(const std::string& graph) {
   const Target target = parse_target("cpu:avx2");
@@ -71,6 +76,19 @@ TEST_CASE("CPU maps read only the side that a select chooses") {
   check_targets(
       compute_graph({"x: f32[7,19]", "z: f32[26,7]"}, {"y[i, j < 45] = select(j < 19, x[i, j], z[j - 19, i])"}), kMaps);
   check_targets(compute_graph({"x: i16[5,37]"}, {"y[i, j < 37] = x[i, 36 - j] + x[i, j // 2]"}), {""});
+}
+
+TEST_CASE("streaming stores cover runs that start at any alignment") {
+  const auto check_streams = [](const std::string& graph) {
+    CHECK(loops_of(graph, "streaming").find("write_streaming") != std::string::npos);
+    check_targets(graph, {"streaming"});
+  };
+  for (const auto& [rows, columns] : {std::pair{3, 64}, {35, 67}, {3, 40001}}) {
+    check_streams(compute_graph({fmt::format("x: f32[{},{}]", rows, columns), fmt::format("b: f32[{}]", columns)},
+                                {"y[i, j] = x[i, j] + b[j]", "z[i, j] = f16(y[i, j] * 2)"}, {"y", "z"}));
+  }
+  check_streams(softmax("f32[35,67]"));
+  check_streams(compute_graph({"x: f32[2,80,35]"}, {"y[b, j, i] = x[b, i, j]"}));
 }
 
 TEST_CASE("CPU rows cover ragged and tiny domains") {
@@ -121,6 +139,16 @@ TEST_CASE("CPU products cover ragged and tiny shapes") {
     check_configs(product(31, 133, 523, b), kTiles);
     check_configs(product(197, 17, 259, b), kTiles);
     check_configs(product(7, 531, 501, b), {""});
+    check_configs(product(8, 19, 1031, b), {""});
+  }
+  for (const int m : {1, 2}) check_targets(product(m, 151, 23, "const b"), {""});
+}
+
+TEST_CASE("CPU products take a costly epilogue through scratch") {
+  for (const auto& [m, n, k] : {std::tuple{1, 151, 9}, {17, 75, 9}, {7, 35, 1031}}) {
+    check_targets(compute_graph({fmt::format("a: f32[{},{}]", m, k), fmt::format("const b: f32[{},{}]", k, n)},
+                                {"y[i, j] = tanh(sum(k: a[i, k] * b[k, j]) / 8)"}),
+                  {""});
   }
 }
 

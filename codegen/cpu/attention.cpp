@@ -1,0 +1,279 @@
+// A task is a block of one batch's queries. It takes the keys a block at a time, and the queries a band at a time:
+//
+//                  ┌─────┬─────┬─────┐        ┌─────┬─────┐
+//                  │K, transposed    │        │  V  │     │  Both are copied into panels, which stay in L2.
+//     ┌─────────┐  ├─────┼─────┼─────┤        ├─────┼─────┤
+//     │ Q ────▶ │  │tile │     │     │ ─────▶ │tile │     │  A band's products become scores and then weights in L1.
+//     └─────────┘  └─────┴─────┴─────┘ softmax└─────┴─────┘  Each later block of keys rescales the sums so far.
+//
+// Panels of keys that lie outside the band of every query are neither copied nor multiplied.
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "codegen/cpu/cost.h"
+#include "codegen/cpu/forms.h"
+#include "codegen/cpu/math.h"
+#include "codegen/cpu/tile.h"
+#include "runtime/support/error.h"
+
+namespace heddle::cpu {
+namespace {
+
+using loop::Expr;
+using enum AttentionKernel::Axis;
+
+constexpr DType kFloat = DType::F32;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+Expr number(double value, int lanes = 1) { return loop::constant(value, {kFloat, lanes}); }
+
+Block cut_queries(const AttentionKernel& kernel, int height) {
+  // Each block copies K and V again, but threads need tasks to share.
+  constexpr int64_t kMost = 256, kFewest = 48, kEnoughTasks = 8;
+  return cut(kernel.m, std::clamp(kernel.batch * kernel.m / kEnoughTasks, kFewest, kMost), height);
+}
+
+Block cut_keys(const AttentionKernel& kernel, int width) {
+  constexpr int64_t kMost = 512, kElements = 48 << 10;
+  return cut(kernel.keys, std::min(kMost, kElements / (kernel.depth + kernel.n)), width);
+}
+
+// The keys in [begin, end), which is empty unless begin < end.
+struct Keys {
+  Term begin, end;
+};
+
+class Attention {
+ public:
+  Attention(Nest& nest, const AttentionKernel& kernel)
+      : nest_(nest),
+        builder_(nest.builder),
+        lowering_(nest.lowering),
+        kernel_(kernel),
+        height_(tile_height(nest.target, kernel.m)),
+        width_(nest.target.panel_width(kFloat)),
+        queries_(cut_queries(kernel, height_)),
+        keys_(cut_keys(kernel, width_)),
+        k_(nest, kFloat, kernel.depth, keys_.size, width_),
+        v_(nest, kFloat, keys_.size, kernel.n, width_),
+        q_(nest.scratch(kFloat, queries_.size * kernel.depth)),
+        weights_(nest.scratch(kFloat, height_ * (keys_.size + width_))),
+        sums_(nest.scratch(kFloat, queries_.size * round_up(kernel.n, width_))),
+        tops_(nest.scratch(kFloat, queries_.size)),
+        totals_(nest.scratch(kFloat, queries_.size)),
+        bases_(nest.scratch(kFloat, queries_.size)),
+        scales_(nest.scratch(kFloat, queries_.size)) {}
+
+  Choice build() {
+    const Shape grid = {kernel_.batch, queries_.count()};
+    const int64_t count = element_count(grid);
+    const int64_t work =
+        std::max<int64_t>(queries_.size, 8) * (kernel_.depth + kernel_.n) * std::min<int64_t>(kernel_.keys, 1 << 20);
+    const Block task = cut(count, points_per_task(count, work / 2));
+    nest_.tasks({task.count()}, [&](const Terms& numbers) {
+      nest_.elements(task.at(numbers[0]), [&](Term number) {
+        const Terms place = unflatten(number, grid);
+        batch_ = place[0];
+        queries_.number = place[1];
+        build_task();
+      });
+    });
+    return {Config::Attention,
+            fmt::format("{}x{} in blocks of {} queries and {} keys", height_, width_, queries_.size, keys_.size)};
+  }
+
+ private:
+  bool is_online() const { return keys_.count() > 1; }
+  Term row(Term m) const { return m - queries_.first(); }
+  Term sum_offset(Term m, Term n) const { return row(m) * round_up(kernel_.n, width_) + n; }
+  Term weight_offset(const Block& band, Term m, Term key) const {
+    return (m - band.first()) * (keys_.size + width_) + key - keys_.first();
+  }
+  Term lanes_from(Term first) const { return first + lowering_.lane(width_); }
+
+  Term bound(Term term, Term m) const {
+    term = loop::Point{{batch_, m}}(term);
+    return term.as_int() ? term : lowering_.index(lowering_.value(term), kernel_.keys + 1);
+  }
+
+  // Those of this block of keys that any of the queries needs.
+  Keys keys_for(const Block& queries) const {
+    const Term last = minimum(queries.first() + queries.size, kernel_.m) - 1;
+    return {maximum(bound(kernel_.begin, queries.first()), keys_.first()),
+            minimum(bound(kernel_.end, last), keys_.first() + keys_.size)};
+  }
+
+  // Each aligned group of `size` keys that meets the range. With one block of keys, an empty range may meet a group.
+  void for_each_group(const Keys& keys, int size, const std::function<void(const Block&)>& body) const {
+    builder_.loop(lowering_.value(floor_div(keys.begin, size)), lowering_.value(floor_div(keys.end + size - 1, size)),
+                  1,
+                  [&](const Expr& i) { body({kernel_.keys, size, lowering_.index(i, ceil_div(kernel_.keys, size))}); });
+  }
+
+  void build_task() {
+    const Matrix q = [&](Term m, Term depth) { return loop::Point{{batch_, m, Term(), Term(), depth}}(kernel_.q); };
+    copy(nest_, {queries_, {kernel_.depth}},
+         {q, q_, [&](Term m, Term depth) { return row(m) * kernel_.depth + depth; }, width_});
+    if (is_online()) nest_.elements(queries_, [&](Term m) { start_row(m); });
+    nest_.blocks({kernel_.keys}, keys_.size, [&](const Block& keys) {
+      keys_ = keys;
+      for_each_group(keys_for(queries_), width_, [&](const Block& panel) { copy_panel(panel); });
+      nest_.blocks(queries_, height_, [&](const Block& band) {
+        const Keys needed = keys_for(band);
+        lowering_.when(is_online() ? lt(needed.begin, needed.end) : Term(), [&] { build_band(band, needed); });
+      });
+    });
+    nest_.elements(queries_, [&](Term m) { finish_row(m); });
+  }
+
+  void start_row(Term m) {
+    lowering_.write(tops_, row(m), number(-kInfinity));
+    lowering_.write(totals_, row(m), number(0));
+    nest_.blocks({kernel_.n}, width_,
+                 [&](const Block& n) { lowering_.write(sums_, sum_offset(m, lanes_from(n.first())), number(0)); });
+  }
+
+  void copy_panel(const Block& panel) {
+    const Term first = panel.first() - keys_.first();
+    const auto clear_values = [&](Term column) {
+      nest_.elements({width_}, [&](Term i) { v_.clear(nest_, first + i, column); });
+    };
+    // The values past the last key are multiplied by zero weights, so they must be finite.
+    if (kernel_.keys % width_ != 0) {
+      lowering_.when(eq(panel.number, panel.count() - 1), [&] {
+        nest_.elements({kernel_.depth}, [&](Term depth) { k_.clear(nest_, depth, first); });
+        nest_.blocks({kernel_.n}, width_, [&](const Block& n) { clear_values(n.first()); });
+      });
+    }
+    if (kernel_.n % width_ != 0) clear_values(kernel_.n / width_ * width_);
+
+    const Matrix k = [&](Term depth, Term key) { return loop::Point{{batch_, Term(), Term(), key, depth}}(kernel_.k); };
+    const Matrix v = [&](Term key, Term n) { return loop::Point{{batch_, Term(), n, key}}(kernel_.v); };
+    const bool transposes_k = count_gathers({{kernel_.k}}, kKey, kernel_.keys, kSquare) > 0;
+    const bool transposes_v = count_gathers({{kernel_.v}}, kKey, kernel_.keys, kSquare) <
+                              count_gathers({{kernel_.v}}, kN, kernel_.n, kSquare);
+    copy(nest_, {{kernel_.depth}, panel},
+         {k, k_.array(), [&](Term depth, Term key) { return k_.offset(depth, key - keys_.first()); }, width_,
+          transposes_k});
+    copy(nest_, {panel, {kernel_.n}},
+         {v, v_.array(), [&](Term key, Term n) { return v_.offset(key - keys_.first(), n); }, width_, transposes_v});
+  }
+
+  void build_band(const Block& band, const Keys& keys) {
+    nest_.steps(band, height_, [&](Term m, int rows) {
+      for_each_group(keys, width_, [&](const Block& panel) { multiply_keys(band, m, rows, panel); });
+    });
+    // In separate loops, one row's reduction overlaps the next row's work.
+    nest_.elements(band, [&](Term m) { score_row(band, m, keys); });
+    nest_.elements(band, [&](Term m) { weigh_row(band, m, keys); });
+    nest_.steps(band, height_, [&](Term m, int rows) {
+      nest_.blocks({kernel_.n}, width_, [&](const Block& n) { multiply_values(band, m, rows, n.first(), keys); });
+    });
+  }
+
+  void multiply_keys(const Block& band, Term m, int rows, const Block& panel) {
+    Tile tile(nest_, rows, {{kFloat, width_}}, Tile::chains_for(rows));
+    const Term keys = lanes_from(panel.first());
+    nest_.steps({kernel_.depth}, kUnroll, [&](Term depth, int count) {
+      for (int step = 0; step < count; ++step) {
+        tile.step([&](int i) { return lowering_.load(q_, row(m + i) * kernel_.depth + depth + step); },
+                  {lowering_.load(k_.array(), k_.offset(depth + step, keys - keys_.first()))});
+      }
+    });
+    for (int i = 0; const loop::Exprs& sums : tile.finish()) {
+      lowering_.write(weights_, weight_offset(band, m + i++, keys), sums[0]);
+    }
+  }
+
+  void score_row(const Block& band, Term m, const Keys& keys) {
+    const Term begin = bound(kernel_.begin, m), end = bound(kernel_.end, m);
+    const Expr tops = builder_.variable(number(-kInfinity, width_));
+    for_each_group(keys, width_, [&](const Block& panel) {
+      nest_.vectors(panel, width_, [&](Term key, int lanes) {
+        const Term product = lowering_.local(lowering_.load(weights_, weight_offset(band, m, key)));
+        const Term score = loop::Point{{batch_, m, Term(), key}, {Term(), Term(), Term(), product}}(kernel_.score);
+        Expr scores =
+            nest_.vector(select(ge(key, begin) & lt(key, end), score, constant_like(score, -kInfinity)), lanes);
+        if (lanes < width_) scores = builder_.let(loop::concat({scores, number(-kInfinity, width_ - lanes)}));
+        lowering_.write(weights_, weight_offset(band, m, lanes_from(panel.first())), scores);
+        builder_.assign(tops, loop::apply(ScalarOp::Max, {tops, scores}));
+      });
+    });
+    const Expr old = is_online() ? builder_.let(lowering_.load(tops_, row(m))) : Expr();
+    Expr top = builder_.let(loop::reduce(ReduceOp::Max, tops));
+    if (old) top = builder_.let(loop::apply(ScalarOp::Max, {top, old}));
+    const Expr base = builder_.let(loop::select(loop::apply(ScalarOp::Eq, {top, number(-kInfinity)}), number(0), top));
+    lowering_.write(tops_, row(m), top);
+    lowering_.write(bases_, row(m), base);
+    if (old) lowering_.write(scales_, row(m), exp_of_negative(builder_, nest_.target, old - base));
+  }
+
+  Expr without_nan(const Expr& weight) const {
+    return kernel_.drops_nan ? loop::select(loop::apply(ScalarOp::Lt, {number(0), weight}), weight, number(0)) : weight;
+  }
+
+  void weigh_row(const Block& band, Term m, const Keys& keys) {
+    const Expr base = builder_.let(loop::broadcast(lowering_.load(bases_, row(m)), width_));
+    const Expr totals = builder_.variable(number(0, width_));
+    for_each_group(keys, width_, [&](const Block& panel) {
+      const Term offset = weight_offset(band, m, lanes_from(panel.first()));
+      const Expr weights = exp_of_negative(builder_, nest_.target, lowering_.load(weights_, offset) - base);
+      lowering_.write(weights_, offset, without_nan(weights));
+      builder_.assign(totals, totals + weights);
+    });
+    Expr total = loop::reduce(ReduceOp::Sum, totals);
+    if (is_online()) total = total + lowering_.load(totals_, row(m)) * lowering_.load(scales_, row(m));
+    lowering_.write(totals_, row(m), total);
+  }
+
+  void multiply_values(const Block& band, Term m, int rows, Term n, const Keys& keys) {
+    Tile tile(nest_, rows, {{kFloat, width_}}, Tile::chains_for(rows));
+    for_each_group(keys, kUnroll, [&](const Block& group) {
+      for (int step = 0; step < kUnroll; ++step) {
+        const Term key = group.first() + step;
+        tile.step([&](int i) { return lowering_.load(weights_, weight_offset(band, m + i, key)); },
+                  {lowering_.load(v_.array(), v_.offset(key - keys_.first(), lanes_from(n)))});
+      }
+    });
+    for (int i = 0; const loop::Exprs& sums : tile.finish()) {
+      const Term query = m + i++, offset = sum_offset(query, lanes_from(n));
+      Expr sum = sums[0];
+      if (is_online()) {
+        const Expr scale = without_nan(builder_.let(lowering_.load(scales_, row(query))));
+        sum = multiply_add(nest_.target, lowering_.load(sums_, offset), scale, sum);
+      }
+      lowering_.write(sums_, offset, sum);
+    }
+  }
+
+  void finish_row(Term m) {
+    const Term total = lowering_.local(lowering_.load(totals_, row(m))),
+               top = lowering_.local(lowering_.load(tops_, row(m)));
+    nest_.vectors({kernel_.n}, width_, [&](Term n, int) {
+      const Term sum = lowering_.local(lowering_.load(sums_, sum_offset(m, n)));
+      for (const Store& store : kernel_.stores) lowering_.store(store, {{batch_, m, n}, {sum, total, top}});
+    });
+    for (const Store& store : kernel_.row_stores) lowering_.store(store, {{batch_, m}, {Term(), total, top}});
+  }
+
+  Nest& nest_;
+  loop::Builder& builder_;
+  loop::Lowering& lowering_;
+  const AttentionKernel& kernel_;
+  int height_, width_;    // Of a register tile.
+  Block queries_, keys_;  // Their numbers, and `batch_`, are those of the loops that are open.
+  Term batch_;
+  Panels k_, v_;
+  loop::Array q_, weights_, sums_;
+  // For each query. Weights are relative to the base, and the scale brings earlier blocks' to it.
+  loop::Array tops_, totals_, bases_, scales_;
+};
+
+}  // namespace
+
+Choice build(Nest& nest, const AttentionKernel& kernel, std::optional<Config>) {
+  return Attention(nest, kernel).build();
+}
+
+}  // namespace heddle::cpu

@@ -1,0 +1,93 @@
+#include "codegen/cpu/streams.h"
+
+#include <algorithm>
+
+#include "compiler/ir/linear.h"
+
+namespace heddle::cpu {
+namespace {
+
+int64_t bytes_of(const loop::Array& array) { return array.size * size_of(array.dtype); }
+
+bool is_run(Term offset, int axis) {
+  return stride_along(offset, axis) == 1 && !offset.has(TermKind::Read) && !offset.has(TermKind::Local) &&
+         !offset.has(TermKind::Checked);
+}
+
+}  // namespace
+
+std::vector<Stream> find_streams(const Nest& nest, const Terms& values, const std::vector<Store>& stores, int axis) {
+  constexpr int64_t kLeastBytes = 64 << 10;
+  std::vector<Stream> streams;
+  for (const Term term : subterms(values)) {
+    if (term.kind() == TermKind::Read) streams.push_back({nest.lowering.input(term.id()), term.operand(0)});
+  }
+  for (const Store& store : stores) streams.push_back({nest.lowering.output(store.output), store.offset});
+  std::erase_if(streams, [&](const Stream& stream) {
+    return bytes_of(stream.array) < kLeastBytes || !is_run(stream.offset, axis);
+  });
+  // More would only wait for one another.
+  constexpr size_t kMostStreams = 8;
+  streams.resize(std::min(streams.size(), kMostStreams));
+  return streams;
+}
+
+Writer::Writer(Nest& nest, const std::vector<Store>& stores, int axis, int64_t extent, int lanes, Streaming streaming)
+    : nest_(nest), stores_(stores), lanes_(lanes) {
+  constexpr int64_t kLeastBytes = 8 << 20;
+  // A core gathers only a few lines at once.
+  constexpr size_t kMostOutputs = 2;
+  const auto can_stream = [&](const Store& store) {
+    const loop::Array& array = nest.lowering.output(store.output);
+    return store.offset == stores[0].offset && is_run(store.offset, axis) && array.dtype != DType::Bool &&
+           lanes * size_of(array.dtype) >= kCacheLine / 2 &&
+           (streaming == Streaming::Always || bytes_of(array) >= kLeastBytes);
+  };
+  streams_ = !stores.empty() && stores.size() <= kMostOutputs && std::ranges::all_of(stores, can_stream) &&
+             extent >= lanes && streaming != Streaming::Never && !nest.works_in_place;
+}
+
+void Writer::write(const Block& run, const std::function<loop::Point(Term)>& at,
+                   const std::function<void(Term, int)>& before) const {
+  loop::Lowering& lowering = nest_.lowering;
+  const auto write_vector = [&](Term first, int lanes, bool is_aligned, Term guard = {}) {
+    before(first, lanes);
+    const loop::Point point = at(first + lowering.lane(lanes));
+    if (is_aligned) return stream(point, lanes);
+    for (const Store& store : stores_) lowering.store(store, point, guard);
+  };
+  const Term start = streams_ ? at(run.first())(stores_[0].offset) : 0;
+  if (known_divisor(start) % lanes_ == 0) {
+    return nest_.steps(run, lanes_,
+                       [&](Term first, int lanes) { write_vector(first, lanes, streams_ && lanes == lanes_); });
+  }
+
+  // The run's ends move to the aligned places after them, so only the axis's own ends are ragged.
+  const int64_t places = run.extent - lanes_ + 1;
+  const Term head = lowering.index(lowering.value(floor_mod(-start, lanes_)), lanes_);
+  const Term end = minimum(run.first() + run.size, places);
+  nest_.builder.loop(lowering.value(run.first() + head), lowering.value(end), lanes_,
+                     [&](const loop::Expr& first) { write_vector(lowering.index(first, places), lanes_, true); });
+  const Term tail = head + floor_div(run.extent - head, lanes_) * lanes_;
+  nest_.elements({2}, [&](Term side) {
+    lowering.when(eq(run.number, side * (run.count() - 1)), [&] {
+      const Term first = side * (places - 1), positions = first + lowering.lane(lanes_);
+      write_vector(first, lanes_, false, ge(positions, side * tail) & lt(positions, head + side * run.extent));
+    });
+  });
+}
+
+void Writer::stream(const loop::Point& point, int lanes) const {
+  loop::Lowering& lowering = nest_.lowering;
+  for (const Store& store : stores_) {
+    const loop::Array& array = lowering.output(store.output);
+    const loop::Expr value = loop::broadcast(lowering.value_as(array.dtype, point(store.value)), lanes);
+    nest_.builder.run(loop::Intrinsic::WriteStreaming, {lowering.address(array, point(store.offset)), value});
+  }
+}
+
+void Writer::finish() const {
+  if (streams_) nest_.builder.run(loop::Intrinsic::FenceStreaming);
+}
+
+}  // namespace heddle::cpu

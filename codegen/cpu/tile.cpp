@@ -1,0 +1,67 @@
+#include "codegen/cpu/tile.h"
+
+#include <algorithm>
+
+#include "codegen/cpu/math.h"
+
+namespace heddle::cpu {
+
+int tile_height(const Target& target, int64_t rows) {
+  // Two vectors a row, in three quarters of the registers.
+  const int tallest = target.vector_bytes == 64 ? 12 : 6;
+  if (rows <= tallest) return static_cast<int>(rows);
+  // Fewer rows than this wait for their FMAs, and are no quicker.
+  constexpr int64_t kShortest = 4;
+  const auto time = [&](int height) {
+    const int64_t rest = rows % height;
+    const double loads = 1 + 0.1 / height;
+    return static_cast<double>(rows - rest + (rest > 0 ? std::max(rest, kShortest) : 0)) * loads;
+  };
+  return time(tallest - 1) < time(tallest) ? tallest - 1 : tallest;
+}
+
+Tile::Tile(Nest& nest, int rows, const std::vector<loop::Type>& types, int chains)
+    : nest_(nest), sums_(chains, std::vector<loop::Exprs>(rows)) {
+  for (std::vector<loop::Exprs>& chain : sums_) {
+    for (loop::Exprs& row : chain) {
+      for (const loop::Type type : types) row.push_back(nest.builder.variable(loop::constant(0, type)));
+    }
+  }
+}
+
+void Tile::step(const std::function<loop::Expr(int)>& left, const loop::Exprs& right) {
+  loop::Exprs columns;
+  for (const loop::Expr& panel : right) columns.push_back(nest_.builder.let(panel));
+  for (int row = 0; const loop::Exprs& sums : sums_[steps_ % sums_.size()]) {
+    const loop::Expr factor = nest_.builder.let(left(row++));
+    for (size_t i = 0; i < sums.size(); ++i) {
+      nest_.builder.assign(sums[i], multiply_add(nest_.target, factor, columns[i], sums[i]));
+    }
+  }
+  ++steps_;
+}
+
+std::vector<loop::Exprs> Tile::finish() {
+  for (size_t chain = 1; chain < sums_.size(); ++chain) {
+    for (size_t row = 0; row < sums_[0].size(); ++row) {
+      for (size_t i = 0; const loop::Expr& sum : sums_[0][row]) {
+        nest_.builder.assign(sum, loop::apply(ScalarOp::Add, {sum, sums_[chain][row][i++]}));
+      }
+    }
+  }
+  return sums_[0];
+}
+
+// A panel has a spare row, so that each starts in another set of the cache.
+Panels::Panels(Nest& nest, DType dtype, int64_t rows, int64_t columns, int width)
+    : array_(nest.scratch(dtype, (rows + 1) * round_up(columns, width))), stride_((rows + 1) * width), width_(width) {}
+
+Term Panels::offset(Term row, Term column) const {
+  return floor_div(column, width_) * stride_ + row * width_ + floor_mod(column, width_);
+}
+
+void Panels::clear(Nest& nest, Term row, Term column) const {
+  nest.lowering.write(array_, offset(row, column + nest.lowering.lane(width_)), loop::constant(0, {array_.dtype}));
+}
+
+}  // namespace heddle::cpu

@@ -1,0 +1,54 @@
+// The micro-kernel of products: a few rows of sums in registers, to which each step of K adds an outer product.
+#pragma once
+
+#include <functional>
+
+#include "codegen/cpu/nest.h"
+
+namespace heddle::cpu {
+
+// The steps of K in one trip of a tile's loop.
+inline constexpr int kUnroll = 4;
+
+// The rows of the tiles that cover a matrix of `rows` soonest.
+int tile_height(const Target& target, int64_t rows);
+
+class Tile {
+ public:
+  // It spans a panel for each of `types`. Its sums start as zero.
+  Tile(Nest& nest, int rows, const std::vector<loop::Type>& types, int chains);
+
+  // How many sets of sums, taken in turn, hide an FMA's latency in tiles of this many panel rows.
+  static int chains_for(int panel_rows) { return panel_rows == 1 ? kUnroll : panel_rows <= 3 ? 2 : 1; }
+
+  // Adds left(row) * right[panel] to each sum.
+  void step(const std::function<loop::Expr(int row)>& left, const loop::Exprs& right);
+  // After the last step: a variable for each row and panel.
+  std::vector<loop::Exprs> finish();
+
+ private:
+  Nest& nest_;
+  std::vector<std::vector<loop::Exprs>> sums_;  // By chain, row and panel.
+  size_t steps_ = 0;
+};
+
+// Scratch for a block of a product's right operand, as [column / width][row][width]. Rows and columns are counted from
+// the block's corner.
+class Panels {
+ public:
+  Panels() = default;
+  Panels(Nest& nest, DType dtype, int64_t rows, int64_t columns, int width);
+
+  const loop::Array& array() const { return array_; }
+  Term offset(Term row, Term column) const;
+  // Zeroes a row of the panel that starts at the column. Lanes past a matrix's last column are never stored, but a
+  // stray subnormal in one would be slow.
+  void clear(Nest& nest, Term row, Term column) const;
+
+ private:
+  loop::Array array_;
+  int64_t stride_ = 0;
+  int width_ = 1;
+};
+
+}  // namespace heddle::cpu

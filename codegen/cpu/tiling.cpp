@@ -1,0 +1,107 @@
+#include "codegen/cpu/tiling.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <numeric>
+
+#include "codegen/cpu/cost.h"
+#include "codegen/cpu/tile.h"
+
+namespace heddle::cpu {
+namespace {
+
+using enum ContractionKernel::Axis;
+
+// What a block of an operand may take of L2.
+constexpr int64_t kBlockBytes = 256 << 10;
+
+int gathers(Term operand, int axis, int64_t extent) { return count_gathers({{operand}}, axis, extent, kSquare); }
+
+// A tile reads A one element at a time, once for each panel, so any work or stride is better dealt with beforehand.
+bool should_copy_a(const ContractionKernel& kernel, int width) {
+  return kernel.a.kind() != TermKind::Read || (kernel.n > width && gathers(kernel.a, kK, kernel.k) > 0);
+}
+
+// In registers an epilogue is repeated for each row, and has few left to compute in.
+bool is_light(const ContractionKernel& kernel, int width) {
+  constexpr int64_t kMostWork = 16;
+  Body epilogue;
+  epilogue.add(kernel.stores);
+  return work_of(epilogue) <= kMostWork && !has_polynomial(epilogue) &&
+         count_gathers(epilogue, kN, kernel.n, width) == 0;
+}
+
+// For each step of K, in multiply-adds: a block's own, and the fetching or copying of its rows of A and columns of B.
+double time_of(const Tiling& tiling, const ContractionKernel& kernel) {
+  const auto rows = static_cast<double>(std::min(tiling.m.size, kernel.m));
+  const auto columns = static_cast<double>(tiling.n.size);
+  const double row_cost = tiling.transposes_a ? 16 : tiling.copies_a ? 10 : 1;
+  const double column_cost = kernel.b_is_packed ? 2 : tiling.transposes_b ? 16 : 12;
+  // Threads take blocks in rounds, and some wait for the last.
+  constexpr int64_t kRound = 4;
+  const auto blocks = static_cast<double>(round_up(element_count(tiling.grid(kernel.batch)), kRound)) + 0.5;
+  return blocks * (rows * columns + rows * row_cost + columns * column_cost);
+}
+
+void choose_blocks(Tiling& tiling, const ContractionKernel& kernel, int panel_width) {
+  const int64_t row_unit = tiling.transposes_a ? std::lcm(tiling.height, kSquare) : tiling.height;
+  // The epilogue's loop wants two panels at a time.
+  const int64_t column_unit =
+      int64_t{tiling.width} * (tiling.panels == 1 && !tiling.finishes_in_registers ? 2 : tiling.panels);
+  const auto cut_to = [&](int64_t rows, int64_t columns, int64_t depth) {
+    tiling.m = cut(kernel.m, rows, row_unit);
+    tiling.n = cut(kernel.n, columns, column_unit);
+    tiling.k = cut(kernel.k, depth, std::max(kSquare, panel_width));
+  };
+  // With few rows the time goes in reading B, so take it in long runs: down its panels, or along its rows.
+  if (kernel.b_is_packed && kernel.m == tiling.height) return cut_to(kernel.m, column_unit, 4096);
+  if (!kernel.b_is_packed && !tiling.transposes_b && kernel.m <= 24 && kernel.n * kernel.k > 1 << 18) {
+    return cut_to(48, std::min<int64_t>(kernel.n / 4, 1024), 32);
+  }
+
+  const int64_t depth = tiling.copies_a ? 256 : kernel.b_is_packed ? 1024 : 512;
+  cut_to(kernel.m, kernel.n, depth);
+  const int64_t most = kBlockBytes / size_of(kernel.a.dtype()) / tiling.k.size;
+  const int64_t widest = std::clamp<int64_t>(most, column_unit, 512);
+  const int64_t tallest = tiling.copies_a ? std::min<int64_t>(most + row_unit, 1024) : 1024;
+  Tiling best = tiling;
+  double least = std::numeric_limits<double>::infinity();
+  for (int64_t rows = std::min(tallest, kernel.m) + row_unit - 1; rows >= row_unit; rows -= row_unit) {
+    for (int64_t columns = widest; columns >= column_unit; columns -= column_unit) {
+      cut_to(rows, columns, depth);
+      if (const double time = time_of(tiling, kernel); time < least) {
+        least = time;
+        best = tiling;
+      }
+    }
+  }
+  tiling = best;
+}
+
+}  // namespace
+
+Block Tiling::task(int64_t batch) const {
+  const int64_t count = element_count(grid(batch));
+  // A tile does about two multiply-adds in the time that a map takes for one operation, unless it waits for B.
+  const int64_t rows = std::max<int64_t>(m.size, 4);
+  return cut(count, points_per_task(count, ceil_div(std::min<int64_t>(k.extent, 1 << 20), 2) * rows * n.size));
+}
+
+Tiling choose_tiling(const ContractionKernel& kernel, const Target& target, std::optional<Config> forced) {
+  const int panel_width = target.panel_width(kernel.a.dtype());
+  Tiling tiling{};
+  tiling.height = tile_height(target, kernel.m);
+  tiling.width = static_cast<int>(std::min<uint64_t>(panel_width, std::bit_ceil<uint64_t>(kernel.n)));
+  // Memory gives several streams sooner than one, and a short tile has the registers for them.
+  const int streams = kernel.m == 1 ? 4 : kernel.m <= 3 ? 2 : 1;
+  tiling.panels = kernel.b_is_packed && kernel.n > int64_t{streams} * panel_width ? streams : 1;
+  tiling.copies_a = forced == Config::TileCopying || (forced != Config::Tile && should_copy_a(kernel, tiling.width));
+  tiling.transposes_a = tiling.copies_a && gathers(kernel.a, kM, kernel.m) < gathers(kernel.a, kK, kernel.k);
+  tiling.transposes_b = tiling.width >= kSquare && gathers(kernel.b, kK, kernel.k) < gathers(kernel.b, kN, kernel.n);
+  tiling.finishes_in_registers = is_light(kernel, tiling.width);
+  choose_blocks(tiling, kernel, panel_width);
+  return tiling;
+}
+
+}  // namespace heddle::cpu

@@ -1,0 +1,24 @@
+// How a contraction is cut into tasks, cache blocks and register tiles.
+#pragma once
+
+#include <optional>
+
+#include "codegen/cpu/forms.h"
+
+namespace heddle::cpu {
+
+struct Tiling {
+  int height, width;  // Of a register tile's part of one panel.
+  int panels;         // That a tile spans.
+  Block m, n, k;
+  bool copies_a, transposes_a, transposes_b;
+  bool finishes_in_registers;  // Else the epilogue is a loop over sums in scratch.
+
+  Shape grid(int64_t batch) const { return {batch, m.count(), n.count()}; }
+  // Small blocks are taken several to a task.
+  Block task(int64_t batch) const;
+};
+
+Tiling choose_tiling(const ContractionKernel& kernel, const Target& target, std::optional<Config> forced);
+
+}  // namespace heddle::cpu
