@@ -42,8 +42,9 @@ constexpr Command kCommands[] = {
      test_command},
     {"bench", "GRAPH", "Time a graph's steps",
      "It takes the same graphs and inputs as run. A step's time leaves out copying its inputs and outputs.",
-     "--input --random --cast --stream --load-state --seed --json --profile --trace --runs --warmup", true,
+     "--input --random --cast --stream --load-state --seed --json --profile --trace --tune --runs --warmup", true,
      "heddle bench model.onnx --dim batch=1 --random 0 --profile\n"
+     "heddle bench model.onnx --dim batch=1 --tune model.tuning.json\n"
      "heddle bench model.heddle -i batch.safetensors --json",
      bench_command},
     {"import", "MODEL", "Turn an ONNX model into a JSON graph",
@@ -65,8 +66,8 @@ constexpr Command kCommands[] = {
 
 std::vector<const Flag*> compiling_flags() {
   return flags_named(
-      "--device --include --plugin --dim --const --precision --threads --disable-rule -O --schedule --no-cache "
-      "--print-passes");
+      "--device --include --plugin --dim --const --precision --threads --disable-rule -O --schedule --tuning "
+      "--no-cache --print-passes");
 }
 
 std::vector<const Flag*> Command::flags() const {

@@ -3,6 +3,7 @@
 #include "cli/arguments.h"
 #include "cli/inputs.h"
 #include "cli/terminal.h"
+#include "cli/tuning_file.h"
 #include "compiler/frontend/plugins.h"
 #include "compiler/ir/printer.h"
 #include "runtime/program/file.h"
@@ -31,10 +32,11 @@ std::map<std::string, int64_t> parse_dims(const std::vector<std::string>& argume
   return dims;
 }
 
-CodegenOptions codegen_options(const Options& options, Progress& progress) {
+CodegenOptions codegen_options(const Graph& graph, const Target& target, const Options& options, Progress& progress) {
   return {.threads = static_cast<int>(options.threads.value_or(0)),
           .cache_folder = options.no_cache ? "" : default_cache_folder(),
           .schedule = options.schedule,
+          .tuned = options.tuning.empty() ? TunedConfigs() : tuned_configs(options.tuning, graph, target),
           .on_progress = [&](int done, int total) { progress.update(done, total); },
           .on_timing = [&](std::string_view what, double milliseconds) { log_time(options, what, milliseconds); }};
 }
@@ -94,12 +96,12 @@ void run_passes(Module& module, const Target& target, const Options& options,
 
 Program make_program(const Graph& graph, const Target& target, const Options& options) {
   Progress progress("compiling");
-  return generate(graph, target, codegen_options(options, progress));
+  return generate(graph, target, codegen_options(graph, target, options, progress));
 }
 
 std::string make_text(const Graph& graph, const Target& target, CodeStage stage, const Options& options) {
   Progress progress("compiling");
-  return generate_text(graph, target, stage, codegen_options(options, progress));
+  return generate_text(graph, target, stage, codegen_options(graph, target, options, progress));
 }
 
 Device chosen_device(const Options& options) {

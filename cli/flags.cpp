@@ -34,6 +34,7 @@ constexpr Flag kFlags[] = {
     {"--disable-rule", "", "NAME", &Options::disabled_rules, "Don't apply this rule. Repeatable."},
     {"-O", "", "LEVEL", &Options::optimization, "-O0 turns fusion off.", "0 1", "", 0, 3},
     {"--schedule", "", "CONFIG", &Options::schedule, "Force a schedule config, written as --emit loops prints it."},
+    {"--tuning", "", "FILE", &Options::tuning, "Give kernels the configs that 'bench --tune' wrote to this file."},
     {"--no-cache", "", "", &Options::no_cache, "Neither read nor write the kernel cache."},
     {"--print-passes", "", "", &Options::print_passes, "Print the IR after each pass, on standard error."},
 
@@ -73,6 +74,7 @@ constexpr Flag kFlags[] = {
     {"--warmup", "", "N", &Options::warmup, "How many steps to run first, untimed.", "", "", 0, kMaxCount},
     {"--profile", "", "", &Options::profile, "Show each kernel's time, bytes, FLOPs and nodes."},
     {"--trace", "", "FILE", &Options::trace, "Write one step as a trace that Perfetto opens."},
+    {"--tune", "", "FILE", &Options::tune, "Time every config of each kernel, and write the fastest for --tuning."},
 
     {"--update", "", "", &Options::update, "Rewrite the expected files that differ, taking values from ref."},
     {"--junit", "", "FILE", &Options::junit, "Write the results as JUnit XML."},
@@ -80,7 +82,8 @@ constexpr Flag kFlags[] = {
      kMaxThreads},
     {"--timeout", "", "SECONDS", &Options::timeout, "Fail a case that takes longer.", "", "", 1, kMaxCount},
     {"--known-failures", "", "FILE", &Options::known_failures, "A list of cases that must fail, each with its reason."},
-    {"--check-spills", "", "", &Options::check_spills, "Fail if ptxas rejects a GPU kernel or spills its registers."},
+    {"--check-spills", "", "", &Options::check_spills,
+     "Fail if ptxas rejects a GPU kernel, spills its registers or serialises its wgmmas."},
 
     {"--man", "", "", &Options::man, "Print the manual page."},
     {"--bash", "", "", &Options::bash, "Print the completion script for bash."},

@@ -21,7 +21,13 @@ struct Tool {
   std::string_view advice;
 };
 
-std::string run_tool(const Tool& tool, std::vector<std::string> arguments, std::string_view input) {
+std::string trimmed(const std::string& text) { return text.substr(0, text.find_last_not_of('\n') + 1); }
+
+struct Written {
+  std::string output, remarks;
+};
+
+Written run_tool(const Tool& tool, std::vector<std::string> arguments, std::string_view input) {
   const MemoryFile streams[3];
   streams[STDIN_FILENO].fill(input);
   arguments.insert(arguments.begin(), tool.name);
@@ -43,10 +49,9 @@ std::string run_tool(const Tool& tool, std::vector<std::string> arguments, std::
 
   int status = 0;
   if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 || status != 0) {
-    const std::string complaint = streams[STDERR_FILENO].contents();
-    fail_run("{} failed:\n{}", tool.name, complaint.substr(0, complaint.find_last_not_of('\n') + 1));
+    fail_run("{} failed:\n{}", tool.name, trimmed(streams[STDERR_FILENO].contents()));
   }
-  return streams[STDOUT_FILENO].contents();
+  return {streams[STDOUT_FILENO].contents(), streams[STDERR_FILENO].contents()};
 }
 
 }  // namespace
@@ -57,11 +62,16 @@ std::string assemble(std::string_view ptx, const std::string& architecture, Spil
     ptxas.places.insert(ptxas.places.begin(), home + std::string("/bin/ptxas"));
   std::vector<std::string> arguments = {"-arch", architecture, "-o", "/proc/self/fd/1", "/proc/self/fd/0"};
   if (spills == Spills::Refuse) arguments.insert(arguments.end(), {"--warn-on-spills", "--warning-as-error"});
-  return run_tool(ptxas, std::move(arguments), ptx);
+  auto [cubin, remarks] = run_tool(ptxas, std::move(arguments), ptx);
+  // It serialises wgmmas, or ignores setmaxnreg, with a remark that is not a warning.
+  if (spills == Spills::Refuse && remarks.find("Potential Performance Loss") != std::string::npos) {
+    fail_run("ptxas made a kernel slower than it was written:\n{}", trimmed(remarks));
+  }
+  return std::move(cubin);
 }
 
 std::string draw(std::string_view dot) {
-  return run_tool({"dot", {"dot"}, "install Graphviz, or use --emit dot"}, {"-Tsvg"}, dot);
+  return run_tool({"dot", {"dot"}, "install Graphviz, or use --emit dot"}, {"-Tsvg"}, dot).output;
 }
 
 }  // namespace heddle::cli

@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
-#include <map>
 #include <mutex>
-#include <unordered_map>
 
 #include "codegen/control_flow.h"
 #include "codegen/external_calls.h"
-#include "codegen/kernel_code.h"
+#include "codegen/kernel_set.h"
 #include "codegen/program_builder.h"
 #include "codegen/ptx_file.h"
 #include "codegen/updates.h"
@@ -29,32 +27,16 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-// A graph's distinct kernels, in the order of their first calls.
-struct KernelSet {
-  std::vector<NamedKernel> kernels;
-  std::unordered_map<const Kernel*, int> positions;
-};
-
-KernelSet collect_kernels(const std::vector<Node*>& nodes) {
-  KernelSet set;
-  std::unordered_map<std::string, int> by_text;
-  std::map<std::string_view, int> counts;
-  for (const Node* node : nodes) {
-    const auto* call = node->as<KernelCall>();
-    if (!call || set.positions.contains(call->kernel.get())) continue;
-    const Kernel& kernel = *call->kernel;
-    const auto [entry, is_new] = by_text.try_emplace(to_string(kernel), set.kernels.size());
-    set.positions[&kernel] = entry->second;
-    const std::string_view kind = kind_of(kernel);
-    if (is_new) set.kernels.push_back({fmt::format("{}_{}", kind, counts[kind]++), &kernel, entry->first});
-  }
-  return set;
-}
-
 void check_schedule(const std::string& schedule, const Target& target) {
   const std::vector<std::string> names = config_names(target);
   if (schedule.empty() || std::ranges::count(names, schedule) > 0) return;
   fail_input("unknown schedule {} for {}; expected one of {}", quote(schedule), target.name, join(names, ", "));
+}
+
+const std::string& forced_config(const NamedKernel& kernel, const CodegenOptions& options) {
+  if (options.tuned.empty() || !options.schedule.empty()) return options.schedule;
+  const auto found = options.tuned.find(key_of(kernel));
+  return found == options.tuned.end() ? options.schedule : found->second;
 }
 
 void for_each_kernel(const KernelSet& set, const CodegenOptions& options, const std::function<void(int64_t)>& body) {
@@ -74,7 +56,7 @@ std::vector<KernelCode> compile_kernels(const KernelSet& set, const Target& targ
   std::vector<double> times(codes.size());
   for_each_kernel(set, options, [&](int64_t i) {
     const Stopwatch watch;
-    codes[i] = compile_kernel(set.kernels[i], target, options.schedule, cache);
+    codes[i] = compile_kernel(set.kernels[i], target, forced_config(set.kernels[i], options), cache);
     times[i] = watch.milliseconds();
   });
   for (size_t i = 0; options.on_timing && i < codes.size(); ++i) {
@@ -150,7 +132,7 @@ class Translator {
 
 Program generate(const Graph& graph, const Target& target, const CodegenOptions& options) {
   check_schedule(options.schedule, target);
-  const KernelSet set = collect_kernels(nested_nodes(graph));
+  const KernelSet set = collect_kernels(graph, target);
   const std::vector<Node*> order = delay_updates(graph, graph.nodes());
   ProgramBuilder builder(graph, order, target);
   Translator translator(builder, target, set, compile_kernels(set, target, options));
@@ -164,15 +146,16 @@ Program generate(const Graph& graph, const Target& target, const CodegenOptions&
 
 std::string generate_text(const Graph& graph, const Target& target, CodeStage stage, const CodegenOptions& options) {
   check_schedule(options.schedule, target);
-  const KernelSet set = collect_kernels(nested_nodes(graph));
+  const KernelSet set = collect_kernels(graph, target);
   std::vector<std::string> texts;
   if (stage == CodeStage::Assembly && target.is_gpu()) {
     for (KernelCode& code : compile_kernels(set, target, options)) texts.push_back(std::move(code.image.code));
     return join_ptx_modules(texts, target);
   }
   texts.resize(set.kernels.size());
-  for_each_kernel(set, options,
-                  [&](int64_t i) { texts[i] = kernel_text(set.kernels[i], target, options.schedule, stage); });
+  for_each_kernel(set, options, [&](int64_t i) {
+    texts[i] = kernel_text(set.kernels[i], target, forced_config(set.kernels[i], options), stage);
+  });
   return join(texts, "\n");
 }
 

@@ -4,6 +4,7 @@
 #include "codegen/gpu/schedule.h"
 #include "codegen/llvm/compile.h"
 #include "runtime/support/binary.h"
+#include "runtime/support/checksum.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
@@ -62,6 +63,13 @@ KernelCode from_entry(std::string_view entry) {
 std::vector<std::string> config_names(const Target& target) {
   return target.is_gpu() ? gpu::config_names() : cpu::config_names();
 }
+
+std::string config_of(const Kernel& kernel, const Target& target, std::string_view forced) {
+  const std::string config = schedule(kernel, target, forced, kPlaceholder).config;
+  return config.substr(0, config.find(','));
+}
+
+std::string key_of(const NamedKernel& kernel) { return fmt::format("{:016x}", checksum(kernel.text)); }
 
 KernelCode compile_kernel(const NamedKernel& kernel, const Target& target, std::string_view config,
                           const Cache& cache) {

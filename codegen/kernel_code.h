@@ -17,7 +17,11 @@ struct NamedKernel {
   std::string name;  // "row_2"
   const Kernel* kernel;
   std::string text;  // to_string(*kernel)
+  const Node* call;  // The first.
 };
+
+// The same for equal kernels, in any graph and any run.
+std::string key_of(const NamedKernel& kernel);
 
 struct KernelCode {
   KernelImage image;
@@ -29,6 +33,8 @@ struct KernelCode {
 
 // The configs that CodegenOptions::schedule may name.
 std::vector<std::string> config_names(const Target& target);
+// The one that the kernel gets: `forced` if that can take it.
+std::string config_of(const Kernel& kernel, const Target& target, std::string_view forced);
 
 KernelCode compile_kernel(const NamedKernel& kernel, const Target& target, std::string_view config, const Cache& cache);
 std::string kernel_text(const NamedKernel& kernel, const Target& target, std::string_view config, CodeStage stage);

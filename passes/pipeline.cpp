@@ -12,16 +12,19 @@
 #include "passes/layout/channels_last.h"
 #include "passes/layout/merge_products.h"
 #include "passes/layout/operands.h"
+#include "passes/layout/tf32.h"
 #include "passes/layout/windows.h"
 #include "passes/layout/winograd.h"
 #include "passes/lowering/contractions.h"
 #include "passes/lowering/lower.h"
 #include "passes/lowering/masked_updates.h"
+#include "passes/lowering/split_products.h"
 #include "passes/lowering/split_reductions.h"
 #include "passes/lowering/sweeps.h"
 #include "passes/rewrite/builtin_rules.h"
 #include "passes/rewrite/duplicates.h"
 #include "passes/rewrite/fold.h"
+#include "runtime/cuda/architectures.h"
 
 namespace heddle {
 namespace {
@@ -84,6 +87,12 @@ void lower_to_kernels(Graph& graph, const PassOptions& options) {
     run("narrow-operands", [&](Graph& each) {
       narrow_operands(each, [&](const Origin& origin) { return options.precision_of(origin); });
     });
+    if (has_wgmma(options.target.name)) {
+      run("transpose-tf32", [&](Graph& each) {
+        transpose_tf32_operands(each, [&](const Origin& origin) { return options.precision_of(origin); });
+      });
+    }
+    run("split-products", [&](Graph& each) { split_products(each, options.target); });
   } else {
     run("pack-weights", [&](Graph& each) { pack_weights(each, options.target); });
   }

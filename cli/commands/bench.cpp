@@ -5,6 +5,7 @@
 #include "cli/profile.h"
 #include "cli/runner.h"
 #include "cli/terminal.h"
+#include "cli/tune.h"
 #include "runtime/support/text.h"
 
 namespace heddle::cli {
@@ -34,6 +35,7 @@ std::vector<double> time_steps(Runner& runner, std::optional<int64_t> count, int
 }  // namespace
 
 Outcome bench_command(const Options& options) {
+  if (!options.tune.empty()) return tune(options);
   const ReadLog reads;
   Runner runner(options);
   protect_sources(options.trace, reads.paths());

@@ -6,6 +6,7 @@
 #include "cli/picture.h"
 #include "cli/terminal.h"
 #include "cli/tools.h"
+#include "cli/tuning_file.h"
 #include "compiler/ir/printer.h"
 #include "passes/autodiff/gradients.h"
 #include "runtime/program/file.h"
@@ -85,6 +86,7 @@ Outcome compile_command(const Options& options) {
 
   const ReadLog reads;
   Module module = make_module(read_graph(options), options);
+  if (!options.tuning.empty()) read_tuning(options.tuning);  // It is a source too.
   const std::vector<std::string> sources = reads.paths();
   protect_sources(output, sources);
   protect_sources(options.depfile, sources);

@@ -16,10 +16,9 @@
 #include "codegen/gpu/contraction.h"
 
 #include <algorithm>
-#include <numeric>
 
-#include "codegen/gpu/access.h"
 #include "codegen/gpu/multiplier.h"
+#include "codegen/gpu/product.h"
 #include "runtime/cuda/architectures.h"
 #include "runtime/support/arithmetic.h"
 
@@ -27,40 +26,25 @@ namespace heddle::gpu {
 namespace {
 
 using namespace loop;
-using Axis = ContractionKernel::Axis;
 using Unit = ContractionConfig::Unit;
 
 // A thread with more sums than this has no registers left in which to compute operands.
 constexpr int64_t kFewSums = 32;
-// Blocks that run together take this many tiles down before going across, and so share operands in the L2 cache.
-constexpr int64_t kTileGroup = 8;
-// How many of its vectors a thread takes in one trip of the epilogue's loop.
-constexpr int64_t kEpilogueTurns = 4;
 
-// A kernel as one config sees it. M and N change places if the stores are contiguous along M.
+// A kernel as one config sees it.
 struct Product {
   Product(const Kernel& kernel, const ContractionConfig& config)
-      : form(std::get<ContractionKernel>(kernel.form)),
-        is_transposed(bytes_written_along(kernel, form.stores, index(Axis::kM, form.m)) >
-                      bytes_written_along(kernel, form.stores, index(Axis::kN, form.n))),
-        m(is_transposed ? form.n : form.m),
-        n(is_transposed ? form.m : form.n),
-        a(operand(kernel, config, !is_transposed)),
-        b(operand(kernel, config, is_transposed)),
+      : result(kernel),
+        form(*result.form),
+        order(result, config.tile_m, config.tile_n),
+        a(result.a(config.unit == Unit::TensorCores ? *tensor_core_dtype(form) : form.a.dtype())),
+        b(result.b(a.dtype)),
         stages(a.copy && b.copy ? config.stages : 2),
         threads(config.warps_m * config.warps_n * kWarpSize) {}
 
-  Operand operand(const Kernel& kernel, const ContractionConfig& config, bool is_left) const {
-    DType dtype = form.a.dtype();
-    if (config.unit == Unit::TensorCores && form.precision == Precision::F16) dtype = DType::F16;
-    if (config.unit == Unit::TensorCores && form.precision == Precision::Bf16) dtype = DType::BF16;
-    const Term outer = is_left ? index(Axis::kM, form.m) : index(Axis::kN, form.n);
-    return {kernel, is_left ? form.a : form.b, outer, index(Axis::kK, form.k), dtype};
-  }
-
+  Orientation result;
   const ContractionKernel& form;
-  bool is_transposed;
-  int64_t m, n;
+  TileOrder order;
   Operand a, b;
   int64_t stages, threads;
 };
@@ -76,14 +60,9 @@ class ContractionSchedule {
         tile_k_(config.tile_k_bytes / size_of(product_.a.dtype)) {}
 
   void build() {
-    const int64_t down = ceil_div(product_.m, config_.tile_m), group = std::gcd(down, kTileGroup);
-    const Shape order{product_.form.batch, down / group, ceil_div(product_.n, config_.tile_n), group};
-    frame_.launch(element_count(order), product_.threads, [&](Term block, Term thread) {
-      const Terms tile = unflatten(block, order);
+    frame_.launch(product_.order.count(), product_.threads, [&](Term block, Term thread) {
       thread_ = thread;
-      batch_ = frame_.opaque(tile[0]);
-      first_m_ = frame_.opaque(tile[1] * group + tile[3]) * config_.tile_m;
-      first_n_ = frame_.opaque(tile[2]) * config_.tile_n;
+      corner_ = product_.order.corner(frame_, block);
       build_block();
     });
   }
@@ -97,8 +76,8 @@ class ContractionSchedule {
     const std::unique_ptr<Multiplier> multiplier =
         make_multiplier(frame_, {a, product_.a.is_k_major, frame_.opaque(place[0]) * warp_m, warp_m},
                         {b, product_.b.is_k_major, frame_.opaque(place[1]) * warp_n, warp_n}, frame_.opaque(place[2]));
-    TileLoader loaders[] = {{frame_, product_.a, a, {batch_, first_m_, thread_, product_.threads}},
-                            {frame_, product_.b, b, {batch_, first_n_, thread_, product_.threads}}};
+    TileLoader loaders[] = {{frame_, product_.a, a, {corner_.batch, corner_.row, thread_, product_.threads}},
+                            {frame_, product_.b, b, {corner_.batch, corner_.column, thread_, product_.threads}}};
     run_pipeline(loaders, *multiplier);
 
     wait_for_copies(0);
@@ -108,7 +87,7 @@ class ContractionSchedule {
         config_.tile_n, Swizzle::Pairs};
     multiplier->write(sums);
     builder_.run(Intrinsic::Barrier);
-    run_epilogue(sums);
+    run_epilogue(frame_, product_.result, {sums, 0, sums.rows, sums.columns}, corner_, thread_, product_.threads);
   }
 
   SharedTile allocate(const Operand& operand, int64_t outer) {
@@ -162,44 +141,14 @@ class ContractionSchedule {
     });
   }
 
-  void run_epilogue(const SharedTile& sums) {
-    const int chunk = kChunkBytes / size_of(sums.array.dtype);
-    const bool has_narrow_output = std::ranges::any_of(
-        frame_.kernel.outputs, [&](const Buffer& output) { return size_of(output.dtype) < size_of(sums.array.dtype); });
-    // Ragged rows are not aligned, and neighbouring threads had then better store neighbouring elements.
-    const int lanes = static_cast<int>(std::gcd<int64_t>(has_narrow_output ? 2 * chunk : chunk, product_.n));
-    const int64_t row_threads = std::min(sums.columns / lanes, product_.threads), rows = product_.threads / row_threads;
-    const Shape turns{std::min(sums.rows / rows, ceil_div(product_.m, rows)), sums.columns / lanes / row_threads};
-    const int64_t trip = std::gcd(element_count(turns), kEpilogueTurns);
-    lowering_.loop(element_count(turns) / trip, [&](Term i) {
-      std::vector<Visit> visits;
-      for (int64_t j = 0; j < trip; ++j) {
-        const Terms turn = unflatten(i * trip + j, turns);
-        visits.push_back(visit_sums(sums, turn[0] * rows + floor_div(thread_, row_threads),
-                                    (turn[1] * row_threads + floor_mod(thread_, row_threads)) * lanes, lanes));
-      }
-      frame_.store(product_.form.stores, visits);
-    });
-  }
-
-  Visit visit_sums(const SharedTile& sums, Term row, Term column, int lanes) {
-    const int piece = std::min(lanes, kChunkBytes / size_of(sums.array.dtype));
-    Exprs pieces;
-    for (int first = 0; first < lanes; first += piece) {
-      pieces.push_back(lowering_.load(sums.array, sums.offset(row, column + first + lowering_.lane(piece))));
-    }
-    const Term m = first_m_ + row, n = first_n_ + column + lowering_.lane(lanes);
-    return {{product_.is_transposed ? Terms{batch_, n, m} : Terms{batch_, m, n}, {lowering_.local(concat(pieces))}},
-            lt(m, product_.m) & lt(first_n_ + column, product_.n)};
-  }
-
   Frame& frame_;
   Builder& builder_;
   Lowering& lowering_;
   const ContractionConfig& config_;
   const Product product_;
   const int64_t tile_k_;
-  Term thread_, batch_, first_m_, first_n_;
+  Term thread_;
+  Corner corner_;
 };
 
 }  // namespace
@@ -207,8 +156,7 @@ class ContractionSchedule {
 bool takes(const ContractionConfig& config, const Kernel& kernel, const Target& target) {
   const auto* form = std::get_if<ContractionKernel>(&kernel.form);
   if (!form || size_of(form->a.dtype()) < 4) return false;
-  if (config.unit == Unit::TensorCores && (form->a.dtype() != DType::F32 || form->precision == Precision::F32))
-    return false;
+  if (config.unit == Unit::TensorCores && !tensor_core_dtype(*form)) return false;
   const Product product(kernel, config);
   const int64_t sum_bytes = config.tile_m * config.tile_n * size_of(form->a.dtype());
   const int64_t ring_bytes = product.stages * (config.tile_m + config.tile_n) * config.tile_k_bytes;
@@ -220,10 +168,8 @@ bool takes(const ContractionConfig& config, const Kernel& kernel, const Target& 
 // A multiprocessor's tiles, times what one k costs in a tile: its products, and its loads at the rate that makes a
 // 128 x 128 tile spend as long on each.
 double estimate_time(const ContractionConfig& config, const Kernel& kernel, const Target& target) {
-  const Product product(kernel, config);
-  const int64_t multiprocessors = architecture_named(target.name).capability < 90 ? 108 : 132;
-  const int64_t tiles = product.form.batch * ceil_div(product.m, config.tile_m) * ceil_div(product.n, config.tile_n);
-  return static_cast<double>(ceil_div(tiles, multiprocessors)) *
+  const TileOrder order(Orientation(kernel), config.tile_m, config.tile_n);
+  return static_cast<double>(ceil_div(order.count(), usual_multiprocessors(target.name))) *
          static_cast<double>(config.tile_m * config.tile_n + 64 * (config.tile_m + config.tile_n));
 }
 

@@ -7,6 +7,7 @@
 
 #include "codegen/gpu/attention/tiled.h"
 #include "codegen/gpu/contraction.h"
+#include "codegen/gpu/hopper/matmul.h"
 #include "codegen/gpu/pointwise.h"
 #include "codegen/gpu/row.h"
 #include "codegen/loop/sweep.h"
@@ -26,7 +27,7 @@ struct PlainConfig {};
 
 struct Config {
   std::string_view name;
-  std::variant<PlainConfig, PointwiseConfig, RowConfig, ContractionConfig, AttentionConfig> settings;
+  std::variant<PlainConfig, PointwiseConfig, RowConfig, ContractionConfig, WgmmaConfig, AttentionConfig> settings;
 };
 
 constexpr std::array kConfigs = std::to_array<Config>({
@@ -53,6 +54,17 @@ constexpr std::array kConfigs = std::to_array<Config>({
     {"fma-64x64", ContractionConfig{Fma, 64, 64, 64, 4, 2, 3}},
     {"fma-128x64", ContractionConfig{Fma, 128, 64, 64, 4, 2, 3}},
     {"fma-128x128", ContractionConfig{Fma, 128, 128, 64, 4, 2, 3}},
+    // The tile's rows and columns; warpgroups; stages, as many as fit.
+    {"wgmma-64x16", WgmmaConfig{64, 16, 1, 8}},
+    {"wgmma-64x32", WgmmaConfig{64, 32, 1, 8}},
+    {"wgmma-64x64", WgmmaConfig{64, 64, 1, 8}},
+    {"wgmma-128x16", WgmmaConfig{128, 16, 2, 8}},
+    {"wgmma-128x32", WgmmaConfig{128, 32, 2, 8}},
+    {"wgmma-128x64", WgmmaConfig{128, 64, 2, 8}},
+    {"wgmma-128x128", WgmmaConfig{128, 128, 2, 6}},
+    {"wgmma-128x128-turns", WgmmaConfig{128, 128, 2, 6, true}},
+    {"wgmma-128x192", WgmmaConfig{128, 192, 2, 4}},
+    {"wgmma-128x256", WgmmaConfig{128, 256, 2, 4}},
     // Whether on tensor cores; the tile's queries and keys; warps.
     {"attention-mma-16x64", AttentionConfig{true, 16, 64, 1}},
     {"attention-mma-64x32", AttentionConfig{true, 64, 32, 4}},
@@ -106,6 +118,7 @@ bool takes(const Config& config, const Kernel& kernel, const Target& target) {
           [&](PointwiseConfig settings) { return gpu::takes(settings, kernel); },
           [&](const RowConfig&) { return std::holds_alternative<RowKernel>(kernel.form) || is_narrow_product(kernel); },
           [&](const ContractionConfig& settings) { return gpu::takes(settings, kernel, target); },
+          [&](const WgmmaConfig& settings) { return gpu::takes(settings, kernel, target); },
           [&](const AttentionConfig& settings) { return gpu::takes(settings, kernel, target); },
       },
       config.settings);
@@ -125,17 +138,15 @@ std::optional<std::pair<int, double>> rank_of(const Config& config, const Kernel
   if (const auto* settings = std::get_if<AttentionConfig>(&config.settings)) {
     return std::pair(settings->uses_tensor_cores ? 1 : 2, estimate_time(*settings, kernel, target));
   }
+  if (const auto* settings = std::get_if<WgmmaConfig>(&config.settings)) {
+    return std::pair(0, estimate_time(*settings, kernel, target));
+  }
   const auto* settings = std::get_if<ContractionConfig>(&config.settings);
   if (!settings) return std::nullopt;
   return std::pair(settings->unit == TensorCores ? 1 : 2, estimate_time(*settings, kernel, target));
 }
 
-const Config& choose(const Kernel& kernel, const Target& target) {
-  if (std::holds_alternative<SweepKernel>(kernel.form)) return kConfigs.front();
-  if (std::holds_alternative<PointwiseKernel>(kernel.form)) return config_with(choose_pointwise_config(kernel));
-  if (std::holds_alternative<RowKernel>(kernel.form) || is_narrow_product(kernel)) {
-    return config_with(choose_row_config(as_row_kernel(kernel)));
-  }
+const Config& best_tile(const Kernel& kernel, const Target& target) {
   const Config* best = &kConfigs.front();
   std::optional<std::pair<int, double>> best_rank;
   for (const Config& config : kConfigs) {
@@ -145,6 +156,18 @@ const Config& choose(const Kernel& kernel, const Target& target) {
     best_rank = rank;
   }
   return *best;
+}
+
+const Config& choose(const Kernel& kernel, const Target& target) {
+  if (std::holds_alternative<SweepKernel>(kernel.form)) return kConfigs.front();
+  if (std::holds_alternative<PointwiseKernel>(kernel.form)) return config_with(choose_pointwise_config(kernel));
+  if (std::holds_alternative<RowKernel>(kernel.form)) return config_with(choose_row_config(kernel));
+  const Config& tile = best_tile(kernel, target);
+  if (!is_narrow_product(kernel)) return tile;
+  // Even with two rows, widening and multiplying each element takes threads most of the time that it takes to arrive.
+  const auto& product = std::get<ContractionKernel>(kernel.form);
+  const bool streams = std::holds_alternative<WgmmaConfig>(tile.settings) && std::min(product.m, product.n) > 1;
+  return streams ? tile : config_with(choose_row_config(as_row_kernel(kernel)));
 }
 
 // A thread for each item.
@@ -180,11 +203,6 @@ std::vector<std::string> config_names() {
 }
 
 loop::Function schedule(const Kernel& kernel, const Target& target, std::string_view forced) {
-  constexpr size_t kMostBuffers = 511;  // With the status words, 4 KB of parameters.
-  if (const size_t buffers = kernel.inputs.size() + kernel.outputs.size(); buffers > kMostBuffers) {
-    fail_input("one node needs a kernel with {} tensors, and a GPU takes at most {}; split the node", buffers,
-               kMostBuffers);
-  }
   const auto* config = std::ranges::find(kConfigs, forced, &Config::name);
   if (config == kConfigs.end() || !takes(*config, kernel, target)) config = &choose(kernel, target);
   loop::Function function =

@@ -1,9 +1,6 @@
 #include "passes/lowering/split_reductions.h"
 
-#include <algorithm>
-
 #include "compiler/ir/builder.h"
-#include "compiler/ir/linear.h"
 #include "passes/lowering/contractions.h"
 #include "passes/lowering/statements.h"
 #include "runtime/support/arithmetic.h"
@@ -23,16 +20,6 @@ struct Policy {
 Policy policy_for(const Target& target, bool along_memory) {
   if (along_memory) return target.is_gpu() ? Policy{128, 8192} : Policy{16, 16384};
   return target.is_gpu() ? Policy{32768, 128} : Policy{512, 512};
-}
-
-// Whether the largest tensor that the body reads is contiguous along the reduced axes.
-bool runs_along_memory(const Graph& graph, const Node& node, Term body) {
-  const Terms reads = reads_of(body);
-  if (reads.empty()) return true;
-  const Term largest = std::ranges::max(reads, {}, [&](Term read) { return graph.value(read.id())->type.size(); });
-  const Linear offset = to_linear(flatten(subscripts_of(largest), graph.value(largest.id())->shape()));
-  const auto finest = offset.parts.empty() ? std::nullopt : as_digit(offset.parts.back().atom);
-  return !finest || finest->index.id() >= node.outputs[0]->rank();
 }
 
 void split(Graph& graph, Node* node, Term body, int64_t piece, bool along_memory) {

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "compiler/ir/builder.h"
+#include "compiler/ir/linear.h"
 
 namespace heddle {
 
@@ -55,6 +56,15 @@ int64_t bytes_read(const Graph& graph, Term term) {
     if (seen.insert(read.id()).second) bytes += graph.value(read.id())->type.bytes();
   }
   return bytes;
+}
+
+bool runs_along_memory(const Graph& graph, const Node& node, Term body) {
+  const Terms reads = reads_of(body);
+  if (reads.empty()) return true;
+  const Term largest = std::ranges::max(reads, {}, [&](Term read) { return graph.value(read.id())->type.size(); });
+  const Linear offset = to_linear(flatten(subscripts_of(largest), graph.value(largest.id())->shape()));
+  const auto finest = offset.parts.empty() ? std::nullopt : as_digit(offset.parts.back().atom);
+  return !finest || finest->index.id() >= node.outputs[0]->rank();
 }
 
 }  // namespace heddle

@@ -26,5 +26,7 @@ Terms subscripts_of(Term read);
 Term as_read(Term term);
 // The size of the distinct tensors that a term reads.
 int64_t bytes_read(const Graph& graph, Term term);
+// Whether the largest tensor that a part of a statement's body reads is contiguous along the reduced axes.
+bool runs_along_memory(const Graph& graph, const Node& node, Term body);
 
 }  // namespace heddle

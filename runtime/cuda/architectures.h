@@ -32,6 +32,7 @@ const Architecture& architecture_named(std::string_view name);
 // target that runs on it. Null before 8.0.
 const Architecture* architecture_for(int capability);
 
+inline bool has_wgmma(std::string_view name) { return name == "sm_90a"; }
 // How many multiprocessors to plan for: an A100's before sm_90, and from there on an H100's.
 int64_t usual_multiprocessors(std::string_view name);
 

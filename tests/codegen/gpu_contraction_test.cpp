@@ -2,58 +2,10 @@
 
 #include "codegen/gpu/schedule.h"
 #include "tests/codegen/gpu_trials.h"
+#include "tests/codegen/products.h"
 
 namespace heddle::testing {
 namespace {
-
-using Axis = ContractionKernel::Axis;
-
-struct Problem {
-  DType dtype;
-  Precision precision;
-  int64_t m, n, k;
-  bool a_is_k_major = true, b_is_k_major = false;
-};
-
-// The elements are small integers, so every precision and every order of the sum gives exactly the same.
-void check_exactly(const Problem& problem, const std::string& config, const std::string& device) {
-  const auto [dtype, precision, m, n, k, a_is_k_major, b_is_k_major] = problem;
-  const std::string label = fmt::format("{} {} {}x{}x{} k-major {} {}, {} on {}", name_of(dtype), name_of(precision), m,
-                                        n, k, a_is_k_major, b_is_k_major, config, device);
-  CAPTURE(label);
-  const auto in_a = [&](auto row, auto step) { return a_is_k_major ? row * k + step : step * m + row; };
-  const auto in_b = [&](auto step, auto column) { return b_is_k_major ? column * k + step : step * n + column; };
-  std::vector<double> a(m * k), b(k * n), expected(m * n);
-  for (size_t i = 0; i < a.size(); ++i) a[i] = static_cast<double>(i * i % 23) - 11;
-  for (size_t i = 0; i < b.size(); ++i) b[i] = static_cast<double>(i * i % 19) - 9;
-  for (int64_t i = 0; i < m * n; ++i) {
-    for (int64_t step = 0; step < k; ++step) expected[i] += a[in_a(i / n, step)] * b[in_b(step, i % n)];
-  }
-
-  const Term row = index(Axis::kM, m), column = index(Axis::kN, n), step = index(Axis::kK, k);
-  const Kernel kernel{.inputs = {{dtype, m * k}, {dtype, k * n}},
-                      .outputs = {{widened(dtype), m * n}},
-                      .form = ContractionKernel{1,
-                                                m,
-                                                n,
-                                                k,
-                                                read(0, dtype, {in_a(row, step)}),
-                                                read(1, dtype, {in_b(step, column)}),
-                                                precision,
-                                                false,
-                                                {{0, row * n + column, local(0, widened(dtype))}}}};
-  CHECK(gpu::schedule(kernel, parse_target("sm_80"), config).config == config);
-  const TrialResult result =
-      run(kernel, {Tensor::of_floats(a, dtype), Tensor::of_floats(b, dtype)}, {.device = device, .schedule = config});
-  CHECK((result.outputs[0].floats() == expected));
-  if (n % 4 == 0) CHECK(result.counts->bank_conflicts == 0);
-}
-
-std::string product(int m, int n, int k, std::string_view dtype = "f32") {
-  return compute_graph({fmt::format("a: {}[{},{}]", dtype, m, k), fmt::format("b: {}[{},{}]", dtype, k, n),
-                        fmt::format("c: {}[{}]", dtype, n)},
-                       {fmt::format("y[i, j] = {}(max(sum(k: a[i, k] * b[k, j]) + c[j], -1))", dtype)});
-}
 
 TEST_CASE("every GPU tile multiplies ragged shapes exactly") {
   for (const std::string& config : gpu::config_names()) {
@@ -148,12 +100,29 @@ TEST_CASE("a GPU product's config follows its precision and size") {
   CHECK(gpu_config_of(product(128, 384, 384)) == "fma-32x32");
   CHECK(gpu_config_of(product(4096, 4096, 4096)) == "fma-128x128");
   CHECK(gpu_config_of(product(4096, 4096, 4095)) == "fma-128x64");
-  CHECK(gpu_config_of(product(128, 384, 384), {.precision = Precision::F16}) == "mma-32x32");
-  CHECK(gpu_config_of(product(1024, 2048, 64), {.precision = Precision::Tf32}) == "mma-128x128");
-  CHECK(gpu_config_of(product(4096, 4096, 4096, "bf16")) == "mma-128x256");
+  const Target without_wgmma = parse_target("sm_90");
+  CHECK(gpu_config_of(product(128, 384, 384), {.target = without_wgmma, .precision = Precision::F16}) == "mma-32x32");
+  CHECK(gpu_config_of(product(1024, 2048, 64), {.target = without_wgmma, .precision = Precision::Tf32}) ==
+        "mma-128x128");
+  CHECK(gpu_config_of(product(4096, 4096, 4096, "bf16"), {.target = without_wgmma}) == "mma-128x256");
   CHECK(gpu_config_of(product(4096, 4096, 4096, "bf16"), {.target = parse_target("sm_86")}) == "mma-128x128");
   CHECK(gpu_config_of(product(1, 4096, 512, "f16")) == "column-32");
   CHECK(gpu_config_of(product(4096, 1, 4096, "f16")) == "row-128");
+}
+
+TEST_CASE("a node with more tensors than a GPU kernel takes is refused by name") {
+  std::string inputs, names;
+  for (int i = 0; i < 511; ++i) {
+    inputs += fmt::format(R"("x{}": "f32[1]",)", i);
+    names += fmt::format(R"("x{}",)", i);
+  }
+  const std::string graph = fmt::format(
+      R"({{"inputs": {{{}}}, "nodes": [{{"op": "Sum", "inputs": [{}], "outputs": ["y"]}}],
+           "outputs": ["y"]}})",
+      inputs, names);
+  CHECK_THROWS_WITH_AS(ptx_of(graph),
+                       "Sum 'y' needs a kernel with 512 tensors, and a GPU takes at most 511; split the node",
+                       InputError);
 }
 
 }  // namespace

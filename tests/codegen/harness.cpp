@@ -50,6 +50,7 @@ TrialResult run_lowered(const Graph& graph, const std::vector<Tensor>& inputs, c
   TrialResult result{.program =
                          generate(graph, target_of(trial), {.threads = trial.threads, .schedule = trial.schedule})};
   if (target_of(trial).is_gpu()) check_with_ptxas(result.program);
+  if (trial.edit) trial.edit(result.program);
   Session session(result.program, find_device(trial.device, trial.threads));
   for (size_t i = 0; i < inputs.size(); ++i) session.set_input(graph.inputs()[i]->name, inputs[i]);
   session.step();

@@ -2,6 +2,7 @@
 // checks every GPU kernel that runs.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,6 +25,7 @@ struct Trial {
   std::vector<NamedTensor> inputs;     // The graph's other inputs are random.
   std::optional<Tolerance> tolerance;  // By default, each output's dtype's.
   std::vector<std::string> plugins;
+  std::function<void(Program&)> edit;  // Changes the program before it is loaded.
 };
 
 struct TrialResult {

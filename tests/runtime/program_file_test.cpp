@@ -97,6 +97,27 @@ TEST_CASE("program file: refusals say what is wrong") {
   CHECK(refusal(bytes) == "the program is damaged: its checksum doesn't match");
 }
 
+TEST_CASE("program file: a tensor map is kept, and checked against its slice") {
+  const TensorMap map{
+      .dtype = DType::F32, .axes = {{4, 1, 4}, {1, 4, 8, 2}}, .swizzle_bytes = 32, .rounds_to_tf32 = true};
+  Program program = example_program("sm_90a");
+  auto& launch = std::get<Launch>(program.step[0].action);
+  Argument& argument = launch.arguments[0];
+  argument = Argument::tensor_map(argument.addresses[0].slice, false, map);
+  launch.is_persistent = true;
+  const auto loaded = std::get<Launch>(parse_program(Bytes::from_string(bytes_of(program))).step[0].action);
+  CHECK((loaded.arguments[0].addresses[0].map == map));
+  CHECK(loaded.is_persistent);
+
+  const std::string first = "the program is invalid: instruction 0 of step: ";
+  argument.addresses[0].map->axes[1].extent = 2;
+  CHECK(refusal(bytes_of(program)) == first + "a tensor map reaches outside its buffer");
+  argument.addresses[0].map->axes.clear();
+  CHECK(refusal(bytes_of(program)) == first + "expected a tensor map's rank to be from 1 to 5, found 0");
+  argument.bytes.pop_back();
+  CHECK(refusal(bytes_of(program)) == first + "it puts a tensor map at byte 0 of an argument of 127");
+}
+
 TEST_CASE("program file: a right checksum doesn't excuse a wrong program") {
   using Change = std::function<void(Program&, Launch&, Argument::Address&)>;
   const auto flaw = [](const Change& change) {

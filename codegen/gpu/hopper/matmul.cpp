@@ -33,6 +33,8 @@ constexpr int64_t kFewRows = 128;
 constexpr int64_t kFewSums = 64;
 // So that a block's count of its stages stays 32-bit.
 constexpr int64_t kMostSteps = int64_t{1} << 30;
+// These leave room for the tensor maps in 4 KB of parameters.
+constexpr size_t kMostBuffers = 448;
 // Group g waits at this plus g for its turn.
 constexpr int64_t kTurnBarrier = 1;
 
@@ -63,7 +65,7 @@ struct Plan {
 std::optional<Plan> make_plan(const WgmmaConfig& config, const Kernel& kernel) {
   const auto* form = std::get_if<ContractionKernel>(&kernel.form);
   const std::optional<DType> dtype = form ? tensor_core_dtype(*form) : std::nullopt;
-  if (!dtype) return std::nullopt;
+  if (!dtype || kernel.inputs.size() + kernel.outputs.size() > kMostBuffers) return std::nullopt;
   const auto order_of = [&](const Orientation& each) { return TileOrder(each, config.tile_rows, config.tile_columns); };
   Orientation result(kernel);
   if (result.rows <= kFewRows && order_of(result.flipped()).count() < order_of(result).count()) {
@@ -212,7 +214,7 @@ class MatmulSchedule {
 }  // namespace
 
 bool takes(const WgmmaConfig& config, const Kernel& kernel, const Target& target) {
-  return has_wgmma(target) && make_plan(config, kernel);
+  return has_wgmma(target.name) && make_plan(config, kernel);
 }
 
 // The cycles of the busiest multiprocessor. Its tensor cores do 32 sums of a stage in one, and the L2 cache gives it

@@ -17,8 +17,6 @@ Expr truth(bool value) { return constant(Scalar::from_bool(value)); }
 
 }  // namespace
 
-bool has_wgmma(const Target& target) { return target.name == "sm_90a"; }
-
 int64_t Team::threads() const { return groups * kGroupThreads + (moves_registers ? kGroupThreads : kWarpSize); }
 
 void Team::run(Frame& frame, Term thread, const std::function<void()>& prepare, const std::function<void()>& produce,

@@ -19,8 +19,6 @@ inline constexpr int64_t kGroupRows = 64, kWarpRows = 16;
 // How much of k one wgmma covers.
 inline constexpr int64_t kWgmmaBytes = 32;
 
-bool has_wgmma(const Target& target);
-
 // A thread of a consumer warpgroup.
 struct Consumer {
   Term group, warp, lane;  // The warp is within the group.

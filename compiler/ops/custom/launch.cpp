@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/cuda/architectures.h"
+#include "runtime/program/tensor_map.h"
 #include "runtime/support/arithmetic.h"
 #include "runtime/support/text.h"
 
@@ -144,7 +145,7 @@ class LaunchResolver {
       for (const Expression& member : expression.operands) members.push_back(piece(member));
       return struct_of(members);
     }
-    if (calls(Function::TensorMap)) fail_input(expression.location, "tensor_map is not supported yet");
+    if (calls(Function::TensorMap)) return tensor_map(expression);
     if (calls(Function::Select)) {
       return piece(expression.operands[evaluate_condition(expression.operands[0], environment_) ? 1 : 2], room);
     }
@@ -180,6 +181,30 @@ class LaunchResolver {
                  describe(datum));
     }
     return address_of(static_cast<int>(std::ranges::find(buffers_, *tensor) - buffers_.begin()));
+  }
+
+  // An absent or an empty tensor has nothing to copy and can have no map, so its bytes hold only its address.
+  Piece tensor_map(const Expression& call) const {
+    Piece piece{{std::string(TensorMap::kBytes, '\0')}, TensorMap::kAlignment, Piece::Form::Struct, "a tensor map"};
+    const Datum datum = evaluate(call.operands[0], environment_);
+    if (datum.is_absent()) return piece;
+    if (!datum.as<Value*>()) fail_input(call.operands[0].location, "expected a tensor, found {}", describe(datum));
+    const TensorType& type = (*datum.as<Value*>())->type;
+    const Shape box = evaluate_shape(call.operands[1], environment_);
+    if (box.size() != type.shape.size()) {
+      fail_input(call.operands[1].location, "expected a box with a size for each axis of {}, found {}", to_string(type),
+                 to_string(box));
+    }
+    piece.argument.addresses = address(datum, call).argument.addresses;
+    if (type.size() == 0) return piece;
+    TensorMap map{.dtype = type.dtype, .swizzle_bytes = evaluate_integer(call.operands[2], environment_)};
+    int64_t stride = 1;
+    for (size_t axis = box.size(); axis-- > 0; stride *= type.shape[axis]) {
+      map.axes.push_back({.extent = type.shape[axis], .stride = stride, .box = box[axis]});
+    }
+    if (const auto flaw = find_flaw(map, type.bytes())) fail_input(call.location, "{}", *flaw);
+    piece.argument.addresses.front().map = map;
+    return piece;
   }
 
   Piece list(const Data& items, const Expression& expression, int64_t room) {

@@ -146,7 +146,8 @@ TEST_CASE("kernel: sizes and arguments are checked against the entry") {
   CHECK(passing("[" + first + R"~(, "size(x)"])~") ==
         "expected a tensor, or a cast such as i32(...) that says how to pass a number; found the number 3");
   CHECK(passing("[" + first + R"~(, "scratch(-1)"])~") == "expected a number of bytes, found -1");
-  CHECK(passing("[" + first + R"~(, "tensor_map(x, [1], 0)"])~") == "tensor_map is not supported yet");
+  CHECK(passing("[" + first + R"~(, "tensor_map(x, [4], 0)"])~") ==
+        "argument 2 of 'reverse' is a tensor map, but the parameter is .u64");
   CHECK(passing("[" + first + R"(, "x"])") == "the output 'y' is not among the kernel's arguments");
   CHECK(passing("[" + first + R"(, "why"])") == "unknown name 'why'");
   CHECK(Reverse{.entry = "revers"}.on().results ==
@@ -155,6 +156,48 @@ TEST_CASE("kernel: sizes and arguments are checked against the entry") {
   CHECK(Reverse{.grid = "1, 70000"}.on().results == "expected a grid size from 0 to 65535, found 70000");
   CHECK(Reverse{.ptx = "triton_softmax.ptx", .entry = "softmax", .arguments = "[1, 2, 3, 4, 5]"}.on().results ==
         "'softmax' needs the block [128,1,1], found [3,1,1]");
+}
+
+// Triton passes a descriptor as its map, its shape and its strides.
+std::string tiled_product(const std::string& type_of_a, const std::string& map_of_a,
+                          const std::string& ptx = "triton_wgmma_f16.ptx") {
+  const auto described = [](const std::string& map, std::string_view name) {
+    return fmt::format(R"~("{0}", "i32(dim({1}, 0))", "i32(dim({1}, 1))", "i64(dim({1}, 1))", "i64(1)")~", map, name);
+  };
+  return fmt::format(
+      R"~({{"inputs": {{"a": "{}", "b": "f16[72,136]"}}, "outputs": ["c"],
+        "ops": {{"t.Tiled": {{"inputs": ["a", "b"], "outputs": ["c"],
+          "compute": ["c[i, j] = f32(sum(k < dim(a, 1): a[i, k] * b[k, j]))"],
+          "kernel": {{"ptx": "{}", "entry": "tiled", "block": [128], "shared": 73752,
+                     "grid": ["ceildiv(dim(c, 0), 64)", "ceildiv(dim(c, 1), 128)"],
+                     "args": [{}, {}, {}, "i32(dim(a, 1))", "u64(0)", "u64(0)"]}}}}}},
+        "nodes": [{{"op": "t.Tiled", "inputs": ["a", "b"], "outputs": ["c"]}}]}})~",
+      type_of_a, ptx, described(map_of_a, "a"), described("tensor_map(b, [64, 64], 128)", "b"),
+      described("tensor_map(c, [64, 32], 128)", "c"));
+}
+
+TEST_CASE("kernel: Triton's product takes tensor maps") {
+  // Triton states its own ptxas's version, which may be newer than the toolkit's.
+  const TemporaryFolder folder;
+  std::string ptx = read_text(source_path("testdata/ptx/triton_wgmma_f16.ptx"));
+  ptx.replace(ptx.find(".version"), 12, ".version 8.7");
+  const std::string graph = tiled_product("f16[70,72]", "tensor_map(a, [64, 64], 128)", folder.write("tiled.ptx", ptx));
+  CHECK(launches(check_against_ref(graph, {.device = "emu"}).program) == "tiled");
+  CHECK(run_graph(tiled_product("f16[0,72]", "tensor_map(a, [64, 64], 128)"), "emu").results == "f32[0,136]");
+}
+
+TEST_CASE("kernel: a tensor map that the driver would refuse is refused where it is written") {
+  const auto with = [](const std::string& arguments, const std::string& type = "f16[70,72]") {
+    return run_graph(tiled_product(type, "tensor_map(" + arguments + ")"), "emu").results;
+  };
+  const std::string expected = "expected a tensor map's ";
+  CHECK(with("1, [64, 64], 128") == "expected a tensor, found the number 1");
+  CHECK(with("a, [64], 128") == "expected a box with a size for each axis of f16[70,72], found [64]");
+  CHECK(with("a, [257, 64], 128") == expected + "box sizes to be from 1 to 256, found 257");
+  CHECK(with("a, [64, 4], 0") == expected + "innermost box size to be a multiple of 16 bytes, found 8");
+  CHECK(with("a, [64, 64], 16") == expected + "swizzle to be 0, 32, 64 or 128 bytes, found 16");
+  CHECK(with("a, [64, 64], 64") == expected + "innermost box size to fit its swizzle of 64 bytes, found 128 bytes");
+  CHECK(with("a, [64, 64], 128", "f16[70,68]") == expected + "row length to be a multiple of 16 bytes, found 136");
 }
 
 TEST_CASE("a rule instantiates an op of each kind, with list, optional and in-place operands") {

@@ -1,0 +1,114 @@
+#include "cli/tuning_file.h"
+
+#include <algorithm>
+#include <set>
+
+#include "cli/terminal.h"
+#include "codegen/kernel_set.h"
+#include "compiler/frontend/json.h"
+#include "runtime/support/escape.h"
+#include "runtime/support/files.h"
+#include "runtime/support/text.h"
+
+namespace heddle::cli {
+namespace {
+
+constexpr int64_t kVersion = 1;
+
+TunedKernel read_entry(const Json& json) {
+  constexpr std::string_view kWhat = "a tuned kernel";
+  json.check_keys(kWhat, {"target", "key", "config", "kernel", "ms"});
+  TunedKernel entry{.target = json.at("target", kWhat).text("a target"),
+                    .key = json.at("key", kWhat).text("a kernel's key"),
+                    .config = json.at("config", kWhat).text("a config's name"),
+                    .location = json.location};
+  const Json* name = json.find("kernel");
+  entry.name = name ? name->text("a kernel's name") : entry.key;
+  const Json* times = json.find("ms");
+  for (const Json::Member& time : times ? times->object("times by config") : Json::Object()) {
+    const auto* number = time.value.as<Scalar>();
+    if (!number) time.value.fail_expected("a number of milliseconds");
+    entry.milliseconds.emplace_back(time.key, number->as_float());
+  }
+  return entry;
+}
+
+std::string entry_text(const TunedKernel& entry) {
+  const auto time_text = [](const auto& time) {
+    return fmt::format("{}: {:.4g}", json_string(time.first), time.second);
+  };
+  return fmt::format(R"(    {{"target": {}, "key": {}, "config": {},)"
+                     "\n"
+                     R"(     "kernel": {},)"
+                     "\n"
+                     R"(     "ms": {{{}}}}})",
+                     json_string(entry.target), json_string(entry.key), json_string(entry.config),
+                     json_string(entry.name), join(entry.milliseconds, ", ", time_text));
+}
+
+void warn(const Location& location, const std::string& message) {
+  log(fmt::format("{}: warning: {}\n", printable(to_string(location)), printable(message)));
+}
+
+}  // namespace
+
+Tuning read_tuning(const std::string& path) {
+  const Json json = parse_json(decode_source(path, read_file(path).text()));
+  const Json* version = json.as<Json::Object>() ? json.find("heddle_tuning") : nullptr;
+  if (!version) fail_input(in_file(path), "not a tuning file; 'heddle bench --tune' makes one");
+  if (const int64_t found = version->integer("a version"); found != kVersion) {
+    fail_input(version->location, "the tuning file has version {}, and this Heddle reads version {}; tune again", found,
+               kVersion);
+  }
+  json.check_keys("a tuning file", {"heddle_tuning", "kernels"});
+  Tuning tuning;
+  std::set<std::pair<std::string, std::string>> seen;
+  for (const Json& item : json.at("kernels", "a tuning file").array("a list of kernels")) {
+    const TunedKernel& entry = tuning.emplace_back(read_entry(item));
+    if (seen.emplace(entry.target, entry.key).second) continue;
+    fail_input(item.location, "the kernel {} is tuned twice for {}", quote(entry.key), quote(entry.target));
+  }
+  return tuning;
+}
+
+std::string tuning_text(const Tuning& tuning) {
+  return fmt::format("{{\n  \"heddle_tuning\": {},\n  \"kernels\": [\n{}\n  ]\n}}\n", kVersion,
+                     join(tuning, ",\n", entry_text));
+}
+
+std::string tuning_target(const Target& target) {
+  for (const char* level : {"cpu:avx512", "cpu:avx2", "cpu:sse2"}) {
+    if (!target.is_gpu() && parse_target(level).vector_bytes == target.vector_bytes) return level;
+  }
+  return target.name;
+}
+
+TunedConfigs tuned_configs(const std::string& path, const Graph& graph, const Target& target) {
+  if (!graph.parts.empty()) fail_input("--tuning takes a graph that runs on one device");
+  const std::string own = tuning_target(target);
+  std::map<std::string, const Kernel*> kernels;
+  for (const NamedKernel& kernel : collect_kernels(graph, target).kernels) kernels[key_of(kernel)] = kernel.kernel;
+
+  TunedConfigs configs;
+  std::set<std::string> targets;
+  for (const TunedKernel& entry : read_tuning(path)) {
+    targets.insert(entry.target);
+    if (entry.target != own) continue;
+    const auto found = kernels.find(entry.key);
+    if (found == kernels.end()) {
+      warn(entry.location, fmt::format("the graph no longer has the kernel {}; tune again", quote(entry.name)));
+    } else if (config_of(*found->second, target, entry.config) != entry.config) {
+      warn(entry.location,
+           fmt::format("{} is not a config for the kernel {}; tune again", quote(entry.config), quote(entry.name)));
+    } else {
+      configs[entry.key] = entry.config;
+    }
+  }
+  if (!targets.empty() && !targets.contains(own)) {
+    const std::vector<std::string> others(targets.begin(), targets.end());
+    warn(in_file(path), fmt::format("nothing here is tuned for {}, only for {}", own, join(others, ", ")));
+  }
+  return configs;
+}
+
+}  // namespace heddle::cli

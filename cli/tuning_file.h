@@ -1,0 +1,35 @@
+// The file that `bench --tune` writes and `--tuning` reads: for each target, the config of each kernel of one graph.
+#pragma once
+
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+#include "compiler/target.h"
+
+namespace heddle::cli {
+
+struct TunedKernel {
+  std::string target, key, config;
+  // For people.
+  std::string name;                                          // "contraction_0: MatMul 'y'"
+  std::vector<std::pair<std::string, double>> milliseconds;  // By config, fastest first.
+  Location location;                                         // In the file that it was read from.
+};
+
+using Tuning = std::vector<TunedKernel>;
+
+Tuning read_tuning(const std::string& path);
+std::string tuning_text(const Tuning& tuning);
+
+// "sm_90a" or "cpu:avx2".
+std::string tuning_target(const Target& target);
+
+using TunedConfigs = std::map<std::string, std::string>;
+
+// CodegenOptions::tuned for a graph of kernels. What the file has that can't be used is a warning.
+TunedConfigs tuned_configs(const std::string& path, const Graph& graph, const Target& target);
+
+}  // namespace heddle::cli

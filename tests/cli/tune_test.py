@@ -1,0 +1,82 @@
+"""bench --tune, and the flag that takes its file."""
+
+import json
+
+from harness import Case, main, node
+
+
+def product(rows=24):
+    inputs = {"a": f"f32[{rows},16]", "b": "f32[16,32]"}
+    return {"inputs": inputs, "nodes": [node("MatMul", ["a", "b"], "y")], "outputs": ["y"]}
+
+
+class TuneTest(Case):
+    def setUp(self):
+        super().setUp()
+        self.write("g.json", product())
+
+    def tune(self, device):
+        self.ok("bench", "g.json", "--device", device, "--tune", "t.json", "--runs", "1")
+        return json.loads(self.read("t.json"))
+
+    def loops(self, *flags):
+        return self.ok("compile", "g.json", "--emit", "loops", "-o", "-", *flags)
+
+    def test_each_target_keeps_its_own_entries(self):
+        self.tune("cpu")
+        self.tune("emu:sm_80")
+        tuning = self.tune("cpu")
+        self.assertEqual(tuning["heddle_tuning"], 1)
+        gpu, cpu = tuning["kernels"]
+        self.assertEqual((gpu["target"], gpu["kernel"]), ("sm_80", "contraction_0: MatMul 'y'"))
+        self.assertEqual(set(gpu["ms"]), {"plain", "fma-32x32", "fma-64x64", "fma-128x64", "fma-128x128"})
+        self.assertRegex(cpu["target"], "^cpu:")
+        self.assertIn(cpu["config"], cpu["ms"])
+        self.ok("run", "g.json", "--random", "0", "--device", "ref", "-o", "expected")
+        for device in ("cpu", "emu:sm_80"):
+            self.ok("run", "g.json", "--random", "0", "--device", device, "--tuning", "t.json", "--expect", "expected")
+
+        gpu["config"] = "fma-128x64"
+        self.write("t.json", tuning)
+        self.assertIn("(fma-32x32)", self.loops("--target", "sm_80"))
+        self.assertIn("(fma-128x64)", self.loops("--target", "sm_80", "--tuning", "t.json"))
+        self.assertIn("(plain)", self.loops("--target", "sm_80", "--tuning", "t.json", "--schedule", "plain"))
+        self.ok("compile", "g.json", "--target", "sm_80", "--tuning", "t.json", "-o", "p", "--depfile", "p.d")
+        self.assertIn("t.json", self.read("p.d"))
+        self.refuses(
+            "--tuning can't change a compiled program; give it to 'heddle compile'", "run", "p", "--tuning", "t.json"
+        )
+
+    def test_entries_that_do_not_apply_are_reported(self):
+        entry = self.tune("cpu")["kernels"][0]
+        run = ("run", "g.json", "--random", "0", "--tuning", "t.json")
+        self.fails(
+            0, f"t.json: warning: nothing here is tuned for sm_80, only for {entry['target']}", *run, "--device", "emu:sm_80"
+        )
+        self.write("t.json", self.read("t.json").replace(f'"config": "{entry["config"]}"', '"config": "lines"'))
+        kernel = "the kernel 'contraction_0: MatMul 'y''"
+        self.fails(0, f"t.json:4:5: warning: 'lines' is not a config for {kernel}; tune again", *run)
+        self.write("g.json", product(25))
+        self.fails(0, f"t.json:4:5: warning: the graph no longer has {kernel}; tune again", *run)
+
+    def test_other_files_are_refused_and_kept(self):
+        self.write("notes.json", "[1]")
+        message = "notes.json: error: not a tuning file; 'heddle bench --tune' makes one"
+        self.fails(2, message, "bench", "g.json", "--tune", "notes.json")
+        self.fails(2, message, "compile", "g.json", "--tuning", "notes.json", "-o", "p")
+        self.assertEqual(self.read("notes.json"), "[1]")
+        self.write("t.json", '{"heddle_tuning": 2}')
+        self.fails(
+            2,
+            "t.json:1:19: error: the tuning file has version 2, and this Heddle reads version 1; tune again\n"
+            '  {"heddle_tuning": 2}\n'
+            "                    ^",
+            *("compile", "g.json", "--tuning", "t.json", "-o", "p"),
+        )
+        tune = ("bench", "g.json", "--tune", "u.json")
+        self.refuses("--tune times kernels, and ref has none; choose another --device", *tune, "--device", "ref")
+        self.refuses("--tune tries every config, and can't be given with --profile", *tune, "--profile")
+
+
+if __name__ == "__main__":
+    main()
