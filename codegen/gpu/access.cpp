@@ -23,6 +23,12 @@ bool is_contiguous(Term offset, Term axis) {
   return stride_along(substitute(offset, pair), kWithinPair) == 1;
 }
 
+bool is_always_safe(const Kernel& kernel, Term read) {
+  const Term offset = read.operand(0);
+  return !offset.has(TermKind::Read) && !offset.has(TermKind::Checked) && !offset.has(TermKind::Local) &&
+         offset.range().within(kernel.inputs[read.id()].size);
+}
+
 int64_t bytes_read_along(const Kernel& kernel, const Terms& roots, Term axis) {
   int64_t bytes = 0;
   for (const Term term : subterms(roots)) {

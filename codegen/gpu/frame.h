@@ -14,7 +14,8 @@ struct Visit {
 };
 
 struct Frame {
-  Frame(const Kernel& kernel, const Target& target) : kernel(kernel), lowering(builder, kernel, target) {}
+  Frame(const Kernel& kernel, const Target& target)
+      : kernel(kernel), target(target), lowering(builder, kernel, target) {}
 
   // Sets the launch size, and builds what each thread of each block does.
   void launch(int64_t blocks, int64_t threads, const std::function<void(Term block, Term thread)>& body);
@@ -27,6 +28,7 @@ struct Frame {
   void store(const std::vector<Store>& stores, std::span<const Visit> visits);
 
   const Kernel& kernel;
+  const Target& target;
   loop::Builder builder;
   loop::Lowering lowering;
 };

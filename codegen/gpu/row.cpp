@@ -9,15 +9,17 @@
 //                                                     row 3 | t1 t3 | t1 t3 | ..
 //
 // Where what later passes need fits in registers, the turns are unrolled, and the lowering then computes each term
-// once: the row is read once. Otherwise each pass is a loop, and reads it again.
+// once. Otherwise each pass is a loop, and a thread keeps what it read in shared memory. A row too long even for that
+// is read once a pass, and a softmax then finds its largest element and its total in one.
 #include "codegen/gpu/row.h"
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
-#include <unordered_set>
 
 #include "codegen/gpu/access.h"
+#include "codegen/gpu/row_passes.h"
 #include "runtime/cuda/architectures.h"
 #include "runtime/support/arithmetic.h"
 
@@ -31,60 +33,28 @@ using Along = RowConfig::Along;
 constexpr int64_t kKeptRegisters = 128;
 // The most that a thread takes without a loop, and in one trip of a loop.
 constexpr int64_t kUnrolledElements = 64, kTripElements = 32, kTripTurns = 8;
+// The same, for the elements times their weight.
+constexpr int64_t kUnrolledWeight = 4096, kTripWeight = 1280;
+constexpr int kArrayAlignment = 64;
 // About as many threads as keep a large GPU's memory busy.
 constexpr int64_t kEnoughThreads = 32768;
-
-// The reductions [begin, end), none of which uses another's result.
-struct Pass {
-  int begin, end;
-};
-
-std::vector<Pass> passes_of(const RowKernel& form) {
-  std::vector<Pass> passes;
-  for (int i = 0; i < form.reductions.size(); ++i) {
-    const auto is_pending = [&](Term term) {
-      return term.kind() == TermKind::Local && term.id() >= passes.back().begin;
-    };
-    if (passes.empty() || std::ranges::any_of(subterms(form.reductions[i].body), is_pending)) passes.push_back({i, i});
-    ++passes.back().end;
-  }
-  return passes;
-}
-
-// The registers for each element that hold what one pass computes and a later one uses.
-int64_t kept_registers(const RowKernel& form) {
-  std::vector<Terms> stages;
-  for (const auto [begin, end] : passes_of(form)) {
-    Terms& bodies = stages.emplace_back();
-    for (int i = begin; i < end; ++i) bodies.push_back(form.reductions[i].body);
-  }
-  Terms& values = stages.emplace_back();
-  for (const Store& store : form.element_stores) values.push_back(store.value);
-
-  std::unordered_set<Term> earlier, varying, kept;
-  for (const Terms& roots : stages) {
-    const Terms terms = subterms(roots);
-    Terms used = roots;
-    for (const Term term : terms) {
-      const bool is_column = term.kind() == TermKind::Index && term.id() >= form.rows.size();
-      if (is_column || std::ranges::any_of(term.operands(), [&](Term operand) { return varying.contains(operand); })) {
-        varying.insert(term);
-      }
-      if (!earlier.contains(term)) used.insert(used.end(), term.operands().begin(), term.operands().end());
-    }
-    for (const Term term : used) {
-      if (earlier.contains(term) && varying.contains(term) && term.has(TermKind::Read)) kept.insert(term);
-    }
-    earlier.insert(terms.begin(), terms.end());
-  }
-  int64_t registers = 0;
-  for (const Term term : kept) registers += ceil_div(size_of(term.dtype()), 4);
-  return registers;
-}
 
 // Lanes never straddle the end of the innermost axis.
 int lanes_along(const Kernel& kernel, const Shape& axes) {
   return axes.empty() ? 1 : static_cast<int>(std::gcd<int64_t>(vector_lanes(kernel), axes.back()));
+}
+
+// Long rows that lie end to end, but whose length is no multiple of a vector. Each then starts its vectors where memory
+// is aligned, and its first threads take the elements that are left at both ends.
+bool is_skewed(const Kernel& kernel, const RowKernel& form, const RowConfig& config) {
+  constexpr int64_t kShortest = 256;
+  if (config.along == Along::Rows || config.threads_per_row < kWarpSize || form.columns.size() != 1) return false;
+  if (form.columns[0] < kShortest || form.columns[0] % vector_lanes(kernel) == 0) return false;
+  Shape domain = form.rows;
+  domain.push_back(form.columns[0]);
+  const Term flat = flatten(indices(domain), domain);
+  return std::ranges::any_of(subterms(roots_of(kernel)),
+                             [&](Term term) { return term.kind() == TermKind::Read && term.operand(0) == flat; });
 }
 
 class RowSchedule {
@@ -96,12 +66,20 @@ class RowSchedule {
         form_(std::get<RowKernel>(frame.kernel.form)),
         along_rows_(config.along == Along::Rows),
         parts_(config.threads_per_row),
-        lanes_(config.has_lanes ? lanes_along(frame.kernel, along_rows_ ? form_.rows : form_.columns) : 1),
+        is_skewed_(is_skewed(frame.kernel, form_, config)),
+        lanes_(is_skewed_         ? vector_lanes(frame.kernel)
+               : config.has_lanes ? lanes_along(frame.kernel, along_rows_ ? form_.rows : form_.columns)
+                                  : 1),
         rows_(element_count(form_.rows) / (along_rows_ ? lanes_ : 1)),
-        columns_(element_count(form_.columns) / (along_rows_ ? 1 : lanes_)) {
+        columns_((element_count(form_.columns) - (is_skewed_ ? lanes_ - 1 : 0)) / (along_rows_ ? 1 : lanes_)),
+        turns_(ceil_div(columns_, parts_)) {
     const int64_t threads = std::max<int64_t>(parts_, along_rows_ && parts_ > 1 ? 256 : 128);
     const int64_t wanted = static_cast<int64_t>(std::bit_ceil<uint64_t>(rows_));
     block_rows_ = std::clamp(wanted, ceil_div(kWarpSize, parts_), threads / parts_);
+    const int64_t elements = turns_ * lanes_, kept = kept_registers(form_, passes_);
+    stays_ = kept > 0 && elements <= kUnrolledElements && elements * kept <= kKeptRegisters &&
+             elements * weight_ <= kUnrolledWeight;
+    if (!stays_ && config.has_lanes) allocate_copies();
   }
 
   void build() {
@@ -110,52 +88,131 @@ class RowSchedule {
       part_ = along_rows_ ? floor_div(thread, block_rows_) : floor_mod(thread, parts_);
       const Term row = frame_.opaque(block * block_rows_ + own_row_);
       has_row_ = lt(row, rows_);
+      thread_ = thread;
       point_.indices = unflatten(along_rows_ ? with_lane(row) : row, form_.rows);
-      for (const Pass pass : passes_of(form_)) reduce_row(pass);
+      if (is_skewed_) {
+        const Term start = row * form_.columns[0];
+        first_column_ = frame_.opaque(floor_div(start + (lanes_ - 1), lanes_)) * lanes_ - start;
+      }
+      for (size_t pass = 0; pass + 1 < passes_.size(); ++pass) {
+        const auto top =
+            stays_ || !copies_.empty() ? std::nullopt : find_softmax(form_, passes_[pass], passes_[pass + 1]);
+        reduce_row(pass, top);
+        if (top) ++pass;
+      }
       for (const Store& store : form_.row_stores) lowering_.store(store, point_, has_row_ & eq(part_, 0));
       if (form_.element_stores.empty()) return;
-      sweep([&](std::span<const Visit> turns) { frame_.store(form_.element_stores, turns); });
+      sweep(passes_.size() - 1, [&](std::span<const Visit> turns, Term) { frame_.store(form_.element_stores, turns); });
     });
   }
 
  private:
+  // What the block's threads read of one operand. Each reads back only its own, so there are no barriers.
+  struct Copy {
+    Reread reread;
+    Array array;
+  };
+
+  void allocate_copies() {
+    const std::vector<Reread> rereads = find_rereads(frame_.kernel, passes_);
+    const int64_t threads = block_rows_ * parts_, elements = turns_ * threads * lanes_;
+    // With room for combining the warps.
+    int64_t bytes =
+        std::ssize(form_.reductions) * (kArrayAlignment + 8 * (along_rows_ ? threads * lanes_ : threads / kWarpSize));
+    for (const Reread& each : rereads) bytes += kArrayAlignment + elements * size_of(each.read.dtype());
+    if (bytes > architecture_named(frame_.target.name).max_shared_bytes) return;
+    for (const Reread& each : rereads) {
+      copies_.push_back({each, builder_.allocate(Space::Shared, each.read.dtype(), elements, kArrayAlignment)});
+    }
+  }
+
+  // In the first pass that reads the operand this fills the copy, and in later ones it stands in for the Read.
+  void use_copy(const Copy& copy, size_t pass, Term turn, const Visit& visit) {
+    if (std::ranges::count(copy.reread.passes, pass) == 0) return;
+    const Term read = visit.point(copy.reread.read);
+    const int piece = std::min(lanes_, kChunkBytes / size_of(read.dtype()));
+    Exprs pieces;
+    for (int first = 0; first < lanes_; first += piece) {
+      const Term slot = (turn * lanes_ + first) * (block_rows_ * parts_) + thread_ * piece + lowering_.lane(piece);
+      if (pass == copy.reread.passes.front()) {
+        lowering_.write(copy.array, slot, slice(broadcast(lowering_.value(read, visit.guard), lanes_), first, piece));
+      } else {
+        pieces.push_back(lowering_.load(copy.array, slot));
+      }
+    }
+    if (!pieces.empty()) lowering_.bind(read, slice(concat(pieces), 0, lowering_.lanes_of(read)));
+  }
+
   Term with_lane(Term vector) { return vector * lanes_ + lowering_.lane(lanes_); }
 
-  // Calls `body` on this thread's turns, a few at a time.
-  void sweep(const std::function<void(std::span<const Visit>)>& body) {
+  Visit visit(Term column, Term guard) const {
+    Visit result{point_, has_row_ & guard};
+    for (const Term axis : unflatten(column, form_.columns)) result.point.indices.push_back(axis);
+    return result;
+  }
+
+  // Calls `body` on this thread's turns, a few at a time. A reduction takes only the lanes where `counts` holds.
+  void sweep(size_t pass, const std::function<void(std::span<const Visit>, Term counts)>& body) {
     const auto take_turns = [&](Term first, int64_t count) {
       std::vector<Visit> visits;
       for (int64_t turn = 0; turn < count; ++turn) {
         const Term column = (first + turn) * parts_ + part_;
-        Terms& indices = visits.emplace_back(Visit{point_, has_row_ & lt(column, columns_)}).point.indices;
-        for (const Term axis : unflatten(along_rows_ ? column : with_lane(column), form_.columns))
-          indices.push_back(axis);
+        visits.push_back(visit(along_rows_ ? column : first_column_ + with_lane(column), lt(column, columns_)));
+        for (const Copy& copy : copies_) use_copy(copy, pass, first + turn, visits.back());
       }
-      body(visits);
+      body(visits, Scalar::from_bool(true));
     };
-    const int64_t turns = ceil_div(columns_, parts_), elements = turns * lanes_;
-    const bool stays = kept_ > 0 && elements <= kUnrolledElements && elements * kept_ <= kKeptRegisters;
-    const int64_t trip = std::min(kTripElements / lanes_, kTripTurns);
-    const int64_t trips = stays ? 0 : columns_ / parts_ / trip;
+    const int64_t trip = std::clamp<int64_t>(std::min(kTripElements, kTripWeight / weight_) / lanes_, 1, kTripTurns);
+    const int64_t trips = stays_ ? 0 : columns_ / parts_ / trip;
     lowering_.loop(trips, [&](Term i) { take_turns(i * trip, trip); });
-    for (int64_t turn = trips * trip; turn < turns; turn += trip) take_turns(turn, std::min(trip, turns - turn));
+    for (int64_t turn = trips * trip; turn < turns_; turn += trip) take_turns(turn, std::min(trip, turns_ - turn));
+    if (!is_skewed_) return;
+    const int64_t covered = columns_ * lanes_;
+    const Visit rest =
+        visit(part_ + select(lt(part_, first_column_), 0, covered), lt(part_, form_.columns[0] - covered));
+    body({&rest, 1}, eq(lowering_.lane(lanes_), 0));
   }
 
-  void reduce_row(Pass pass) {
-    const auto reductions = std::span(form_.reductions).subspan(pass.begin, pass.end - pass.begin);
+  // If `top` names a reduction, this also does the next pass, whose total it rescales as that maximum grows.
+  void reduce_row(size_t pass, std::optional<int> top) {
+    const int begin = passes_[pass].begin;
+    const auto reductions = std::span(form_.reductions).subspan(begin, passes_[pass].end - begin);
     Exprs totals;
     for (const auto& [op, body] : reductions) {
       totals.push_back(builder_.variable(constant(identity(op, body.dtype()), lanes_)));
     }
-    sweep([&](std::span<const Visit> turns) {
+    const Expr own_top = top ? totals[*top - begin] : Expr();
+    const Expr weights = top ? builder_.variable(constant(0, own_top.type())) : Expr();
+    sweep(pass, [&](std::span<const Visit> turns, Term counts) {
+      Exprs scores{top ? builder_.let(own_top) : Expr()};
       for (const auto& [point, guard] : turns) {
-        for (size_t i = 0; i < reductions.size(); ++i) {
-          const Expr value = lowering_.value(point(reductions[i].body), guard);
-          const Expr total = apply(combiner(reductions[i].op), {totals[i], value});
-          builder_.assign(totals[i], guard.as_int() == 1 ? total : select(lowering_.value(guard), total, totals[i]));
+        for (int i = 0; const auto& [op, body] : reductions) {
+          const Expr value = lowering_.value(point(body), guard), total = apply(combiner(op), {totals[i], value});
+          const Expr is_counted = lowering_.value(guard & counts);
+          builder_.assign(totals[i], (guard & counts).as_int() == 1 ? total : select(is_counted, total, totals[i]));
+          if (top == begin + i++) scores.push_back(select(is_counted, value, constant(-INFINITY, own_top.type())));
         }
       }
+      if (top) add_weights(weights, own_top, scores);
     });
+    combine(reductions, totals);
+    if (!top) return;
+    const Expr share = apply(ScalarOp::Exp, {own_top - lowering_.value(point_.locals[*top])});
+    combine(std::span(form_.reductions).subspan(passes_[pass].end, 1), {weights * share});
+  }
+
+  // The first score is the maximum to which the weights so far are relative.
+  void add_weights(const Expr& weights, const Expr& top, const Exprs& scores) {
+    const Expr is_empty = apply(ScalarOp::Eq, {top, constant(-INFINITY, top.type())});
+    const Expr base = builder_.let(select(is_empty, constant(0, top.type()), top));
+    for (size_t i = 0; i < scores.size(); ++i) {
+      const Expr weight = apply(ScalarOp::Exp, {scores[i] - base});
+      builder_.assign(weights, i == 0 ? weights * weight : weights + weight);
+    }
+  }
+
+  // Makes the row's results from its threads' totals.
+  void combine(std::span<const Reduction> reductions, Exprs totals) {
     for (size_t i = 0; i < reductions.size(); ++i) {
       const ReduceOp op = reductions[i].op;
       totals[i] = combine_in_warp(op, along_rows_ ? totals[i] : reduce(op, totals[i]));
@@ -213,11 +270,17 @@ class RowSchedule {
   const RowKernel& form_;
   const bool along_rows_;
   const int64_t parts_;  // Threads a row.
+  const bool is_skewed_;
   const int lanes_;
   const int64_t rows_, columns_;  // Whichever has the lanes is counted in vectors.
-  const int64_t kept_ = kept_registers(form_);
+  const int64_t turns_;
+  const std::vector<Pass> passes_ = passes_of(form_);
+  const int64_t weight_ = element_weight(passes_);
   int64_t block_rows_;
+  bool stays_;  // In registers.
+  std::vector<Copy> copies_;
 
+  Term thread_, first_column_ = 0;
   Term own_row_, part_;  // This thread's row within the block, and its place within the row.
   Term has_row_;
   Point point_;  // The row's indices, and the results so far.

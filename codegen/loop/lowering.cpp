@@ -43,6 +43,12 @@ Parts split(Lowering& lowering, Term term) {
   return parts;
 }
 
+// Whether what was computed under one guard serves under another, as it does inside the Selects that narrow the first.
+bool covers(Term wide, Term narrow) {
+  while (narrow && narrow != wide && narrow.is(ScalarOp::And)) narrow = narrow.operand(0);
+  return !wide || narrow == wide;
+}
+
 Expr as_unsigned(const Expr& value) { return cast(value, value.dtype() == DType::I32 ? DType::U32 : DType::U64); }
 
 }  // namespace
@@ -159,7 +165,7 @@ Expr Lowering::find(Term term, Term guard) const {
   const auto found = known_.find(term);
   if (found == known_.end()) return {};
   for (auto known = found->second.rbegin(); known != found->second.rend(); ++known) {
-    if ((!known->guard || known->guard == guard) && builder_.in_scope(known->value)) return known->value;
+    if (covers(known->guard, guard) && builder_.in_scope(known->value)) return known->value;
   }
   return {};
 }

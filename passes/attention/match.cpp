@@ -48,9 +48,20 @@ Scaled without_scale(Scaled given) {
   return given;
 }
 
+// What a Cast rounds to a half float, or null.
+Term before_rounding(Term term) {
+  const Term half = term.kind() == TermKind::Cast ? term.operand(0) : term;
+  return half.kind() == TermKind::Cast && is_half(half.dtype()) ? half.operand(0) : Term();
+}
+
 // Looks through the maps that only scale or widen an operand. Exporters put a root of the scale on each of Q and K.
 Scaled source_of(const Graph& graph, Term operand) {
   Scaled source = without_scale({operand});
+  // Such a map of half floats may have been inlined, with its rounding.
+  if (const Term wide = before_rounding(source.term)) {
+    const Scaled inner = without_scale({wide, source.scale});
+    if (as_read(inner.term) && as_read(inner.term).dtype() == source.term.operand(0).dtype()) source = inner;
+  }
   while (as_read(source.term) && !source.term.has(TermKind::Checked)) {
     const Term inlined = inline_reads(graph, source.term, false, [](const Value*) { return true; });
     const Scaled next = without_scale({inlined, source.scale});
@@ -135,10 +146,9 @@ class Matcher {
   Term bare_weight(Term weight) {
     const bool was_divided = static_cast<bool>(total_);
     while (true) {
-      if (weight.kind() == TermKind::Cast && weight.operand(0).kind() == TermKind::Cast &&
-          is_half(weight.operand(0).dtype())) {
+      if (const Term wide = before_rounding(weight)) {
         match_.weight_dtype = weight.operand(0).dtype();
-        weight = weight.operand(0).operand(0);
+        weight = wide;
       } else if (weight.is(Select) && weight.operand(0) == is_nan(weight.operand(2)) &&
                  weight.operand(1) == constant_like(weight, 0)) {
         match_.drops_nan = true;

@@ -22,7 +22,7 @@ TEST_CASE("GPU maps cover ragged, tiny and empty domains") {
 }
 
 TEST_CASE("GPU maps transpose") {
-  for (const char* type : {"f32[3,20,36]", "f16[2,4,68]", "f64[1,16,8]", "bool[1,12,8]"}) {
+  for (const char* type : {"f32[3,20,36]", "f32[1,67,45]", "f16[2,72,70]", "f64[1,34,16]", "bool[1,48,13]"}) {
     CHECK(gpu_config_of(transpose(type)) == "transpose");
     check_gpu_configs(transpose(type), {"transpose", "vectors"});
   }

@@ -1,6 +1,9 @@
+#include <cmath>
+
 #include <fmt/core.h>
 
 #include "codegen/gpu/schedule.h"
+#include "runtime/support/arithmetic.h"
 #include "tests/codegen/gpu_trials.h"
 
 namespace heddle::testing {
@@ -108,6 +111,12 @@ TEST_CASE("GPU rows with many operands don't spill") {
   }
 }
 
+TEST_CASE("a GPU row with a heavy body has one copy of it") {
+  const std::string graph = compute_graph({"x: f64[21,8]"}, {"y[j] = max(i: floor(x[i, j] * 99) % 17 * 5 % 7)"});
+  check_gpu_configs(graph, {"column-1"});
+  CHECK(count_of(ptx_of(graph), "ld.global") == 1);
+}
+
 TEST_CASE("a GPU row that fits in registers is read once, 16 bytes at a time") {
   for (const auto& [columns, loads] : {std::pair{100, 2}, {1000, 4}, {16384, 16}}) {
     CAPTURE(columns);
@@ -116,6 +125,36 @@ TEST_CASE("a GPU row that fits in registers is read once, 16 bytes at a time") {
     CHECK(result.counts->global_bytes_written == 3 * columns * 4);
     CHECK(count_of(result.program.kernels[0].code, "ld.global") == loads);
   }
+}
+
+TEST_CASE("a longer GPU row is read once while shared memory holds it, and a softmax's then twice") {
+  for (const auto& [type, reads] : {std::pair{"f32[1,20000]", 1}, {"bf16[1,50000]", 1}, {"f32[1,45000]", 2}}) {
+    CAPTURE(type);
+    const TrialResult result =
+        check_against_ref(softmax(type), {.device = "emu:sm_80", .tolerance = Tolerance{1e-2, 0}});
+    CHECK(ceil_div(result.counts->global_bytes_read, result.outputs[0].type().bytes()) == reads);
+    CHECK(result.counts->bank_conflicts == 0);
+  }
+}
+
+TEST_CASE("a softmax that finds its maximum and its total in one pass keeps NaNs and infinities") {
+  constexpr int64_t kColumns = 26000;
+  Tensor x({DType::F64, {4, kColumns}});
+  for (int64_t i = 0; i < x.size(); ++i) x.set(i, Scalar::from_float(i < 2 * kColumns - 3 ? -INFINITY : i % 1000));
+  x.set(2 * kColumns + 5, Scalar::from_float(INFINITY));
+  x.set(4 * kColumns - 5, Scalar::from_float(NAN));
+  check_gpu_configs(softmax(to_string(x.type())), {"row-256"}, {.inputs = {{"x", x}}});
+}
+
+TEST_CASE("GPU rows of odd length still move 16 bytes at a time") {
+  for (const char* type : {"f32[5,1001]", "bf16[9,1027]", "f32[3,17001]"}) {
+    CAPTURE(type);
+    const MemoryCounts counts = *check_against_ref(softmax(type), {.device = "emu"}).counts;
+    CHECK(counts.global_bytes_by_width.back() * 100 >= (counts.global_bytes_read + counts.global_bytes_written) * 95);
+  }
+  check_gpu_configs(compute_graph({"x: f32[2,3,301]", "g: f32[301]", "z: f32[301,2,3]"},
+                                  {"s[a, b] = sum(j: x[a, b, j] * g[j])", "y[a, b, j] = z[j, a, b] * s[a, b] + j"}),
+                    {"row-32", "row-256"});
 }
 
 TEST_CASE("a GPU row's config follows its layout and size") {

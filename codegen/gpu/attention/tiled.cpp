@@ -24,7 +24,7 @@ namespace {
 using namespace loop;
 
 // How many scores and sums a thread may hold: usually, and if it has little else to keep.
-constexpr int64_t kUsualSums = 144, kMostSums = 192;
+constexpr int64_t kUsualSums = 144, kMostSums = 160;
 
 // An operand and the size of its tile, which has the operand's own layout if the products can read that.
 struct Side {
