@@ -106,7 +106,8 @@ std::string describe_plan(const Program& program) {
   for (size_t i = 0; i < program.constants.size(); ++i) {
     text += fmt::format("constant {}: {}\n", i, to_string(program.constants[i].type()));
   }
-  text += fmt::format("prepared: {} bytes\narena: {} bytes\n", program.prepared_bytes, program.arena_bytes);
+  text += fmt::format("prepared: {} bytes\narena: {} bytes, of which at most {} are live at once\n",
+                      program.prepared_bytes, program.arena_bytes, program.live_bytes);
   return text + describe(program, "prepare", program.prepare) + describe(program, "step", program.step);
 }
 

@@ -1,5 +1,6 @@
-// Two heuristics, of which the better wins. Placing the largest buffers first usually reaches the peak of live bytes,
-// but looks at every pair that is live together. An allocator run along the instructions always takes n log n.
+// Two heuristics, of which the better wins. Placing the largest buffers first, with a few retries, comes near
+// the peak of live bytes, but looks at every pair that is live together. An allocator run along the instructions always
+// takes n log n.
 #include "codegen/memory_plan.h"
 
 #include <algorithm>
@@ -17,6 +18,7 @@ namespace heddle {
 namespace {
 
 using Buffers = std::span<const Lifetime>;
+using Conflicts = std::vector<std::vector<int>>;
 
 constexpr size_t kMaxPairs = size_t{1} << 22;
 
@@ -102,8 +104,8 @@ MemoryPlan plan_in_order(Buffers buffers, const std::vector<int>& by_first, cons
 }
 
 // For each buffer, those that are live with it. Nothing if there are too many pairs.
-std::optional<std::vector<std::vector<int>>> find_conflicts(Buffers buffers, const std::vector<int>& by_first) {
-  std::vector<std::vector<int>> conflicts(buffers.size());
+std::optional<Conflicts> find_conflicts(Buffers buffers, const std::vector<int>& by_first) {
+  Conflicts conflicts(buffers.size());
   std::vector<int> live;
   size_t pairs = 0;
   for (const int i : by_first) {
@@ -117,11 +119,11 @@ std::optional<std::vector<std::vector<int>>> find_conflicts(Buffers buffers, con
   return conflicts;
 }
 
-MemoryPlan plan_largest_first(Buffers buffers, const std::vector<std::vector<int>>& conflicts) {
+MemoryPlan plan_lowest_fit(Buffers buffers, const std::vector<int>& order, const Conflicts& conflicts) {
   MemoryPlan plan{.offsets = std::vector<int64_t>(buffers.size())};
   std::vector<bool> placed(buffers.size());
   std::vector<std::pair<int64_t, int64_t>> taken;
-  for (const int i : sorted_by(buffers, [](const Lifetime& buffer) { return -buffer.bytes; })) {
+  for (const int i : order) {
     taken.clear();
     for (const int other : conflicts[i]) {
       if (placed[other]) taken.emplace_back(plan.offsets[other], buffers[other].bytes);
@@ -138,17 +140,32 @@ MemoryPlan plan_largest_first(Buffers buffers, const std::vector<std::vector<int
   return plan;
 }
 
+// Buffers that end above the goal go first in the next round.
+void improve(MemoryPlan& best, Buffers buffers, const Conflicts& conflicts, int64_t goal) {
+  constexpr size_t kMostRounds = 32;
+  size_t work = 1;
+  for (const std::vector<int>& others : conflicts) work += 1 + others.size();
+  const size_t rounds = std::clamp<size_t>(kMaxPairs / 4 / work, 1, kMostRounds);
+  std::vector<int> order = sorted_by(buffers, [](const Lifetime& buffer) { return -buffer.bytes; });
+  for (size_t round = 0; round < rounds && best.bytes > goal; ++round) {
+    MemoryPlan plan = plan_lowest_fit(buffers, order, conflicts);
+    std::vector<int> above, below;
+    for (const int i : order) (plan.offsets[i] + buffers[i].bytes > goal ? above : below).push_back(i);
+    order = std::move(above);
+    order.insert(order.end(), below.begin(), below.end());
+    if (plan.bytes < best.bytes) best = std::move(plan);
+  }
+}
+
 }  // namespace
 
 MemoryPlan plan_memory(Buffers buffers) {
   const std::vector<int> by_first = sorted_by(buffers, [](const Lifetime& buffer) { return buffer.first; });
   const std::vector<int> by_last = sorted_by(buffers, [](const Lifetime& buffer) { return buffer.last; });
   MemoryPlan best = plan_in_order(buffers, by_first, by_last);
-  if (const auto conflicts = find_conflicts(buffers, by_first)) {
-    MemoryPlan largest_first = plan_largest_first(buffers, *conflicts);
-    if (largest_first.bytes < best.bytes) best = std::move(largest_first);
-  }
-  best.live_bytes = most_live_bytes(buffers, by_first, by_last);
+  const int64_t live_bytes = most_live_bytes(buffers, by_first, by_last);
+  if (const auto conflicts = find_conflicts(buffers, by_first)) improve(best, buffers, *conflicts, live_bytes);
+  best.live_bytes = live_bytes;
   return best;
 }
 

@@ -80,7 +80,7 @@ void lower_to_kernels(Graph& graph, const PassOptions& options) {
     run("inline-maps", inline_maps);
     run("merge-products", [&](Graph& each) { merge_products(each, options); });
     // Before the products are narrowed, packed or split, which would hide it.
-    if (options.target.is_gpu()) run("fuse-attention", [&](Graph& each) { fuse_attention(each, options); });
+    run("fuse-attention", [&](Graph& each) { fuse_attention(each, options); });
   }
   // After inlining, which would undo these copies.
   if (options.target.is_gpu()) {

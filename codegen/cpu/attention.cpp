@@ -8,7 +8,6 @@
 //
 // Panels of keys that lie outside the band of every query are neither copied nor multiplied.
 #include <algorithm>
-#include <bit>
 #include <limits>
 
 #include "codegen/cpu/cost.h"
@@ -27,6 +26,9 @@ constexpr DType kFloat = DType::F32;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 Expr number(double value, int lanes = 1) { return loop::constant(value, {kFloat, lanes}); }
+Expr less(const Expr& a, const Expr& b) { return loop::apply(ScalarOp::Lt, {a, b}); }
+// One instruction, which gives b if either is NaN.
+Expr larger(const Expr& a, const Expr& b) { return loop::select(less(b, a), a, b); }
 
 Block cut_queries(const AttentionKernel& kernel, int height) {
   // Each block copies K and V again, but threads need tasks to share.
@@ -188,7 +190,8 @@ class Attention {
 
   void score_row(const Block& band, Term m, const Keys& keys) {
     const Term begin = bound(kernel_.begin, m), end = bound(kernel_.end, m);
-    const Expr tops = builder_.variable(number(-kInfinity, width_));
+    // A Max takes five instructions. A plain comparison ignores NaNs, which a sum of what is not positive collects.
+    const Expr tops = builder_.variable(number(-kInfinity, width_)), nans = builder_.variable(number(0, width_));
     for_each_group(keys, width_, [&](const Block& panel) {
       nest_.vectors(panel, width_, [&](Term key, int lanes) {
         const Term product = lowering_.local(lowering_.load(weights_, weight_offset(band, m, key)));
@@ -197,11 +200,16 @@ class Attention {
             nest_.vector(select(ge(key, begin) & lt(key, end), score, constant_like(score, -kInfinity)), lanes);
         if (lanes < width_) scores = builder_.let(loop::concat({scores, number(-kInfinity, width_ - lanes)}));
         lowering_.write(weights_, weight_offset(band, m, lanes_from(panel.first())), scores);
-        builder_.assign(tops, loop::apply(ScalarOp::Max, {tops, scores}));
+        builder_.assign(tops, larger(scores, tops));
+        builder_.assign(nans, nans + loop::select(less(number(0), scores), number(0), scores));
       });
     });
     const Expr old = is_online() ? builder_.let(lowering_.load(tops_, row(m))) : Expr();
-    Expr top = builder_.let(loop::reduce(ReduceOp::Max, tops));
+    Expr top = tops;
+    for (int half = width_ / 2; half > 0; half /= 2)
+      top = builder_.let(larger(loop::slice(top, 0, half), loop::slice(top, half, half)));
+    const Expr has_nan = loop::reduce(ReduceOp::Max, loop::apply(ScalarOp::Ne, {nans, nans}));
+    top = builder_.let(loop::select(has_nan, number(std::numeric_limits<double>::quiet_NaN()), top));
     if (old) top = builder_.let(loop::apply(ScalarOp::Max, {top, old}));
     const Expr base = builder_.let(loop::select(loop::apply(ScalarOp::Eq, {top, number(-kInfinity)}), number(0), top));
     lowering_.write(tops_, row(m), top);
@@ -209,9 +217,7 @@ class Attention {
     if (old) lowering_.write(scales_, row(m), exp_of_negative(builder_, nest_.target, old - base));
   }
 
-  Expr without_nan(const Expr& weight) const {
-    return kernel_.drops_nan ? loop::select(loop::apply(ScalarOp::Lt, {number(0), weight}), weight, number(0)) : weight;
-  }
+  Expr without_nan(const Expr& weight) const { return kernel_.drops_nan ? larger(weight, number(0)) : weight; }
 
   void weigh_row(const Block& band, Term m, const Keys& keys) {
     const Expr base = builder_.let(loop::broadcast(lowering_.load(bases_, row(m)), width_));

@@ -84,7 +84,7 @@ void choose_blocks(Tiling& tiling, const ContractionKernel& kernel, int panel_wi
 Block Tiling::task(int64_t batch) const {
   const int64_t count = element_count(grid(batch));
   // A tile does about two multiply-adds in the time that a map takes for one operation, unless it waits for B.
-  const int64_t rows = std::max<int64_t>(m.size, 4);
+  const int64_t rows = std::max<int64_t>(m.size, 6);
   return cut(count, points_per_task(count, ceil_div(std::min<int64_t>(k.extent, 1 << 20), 2) * rows * n.size));
 }
 

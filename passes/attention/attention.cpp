@@ -20,6 +20,7 @@ using enum AttentionKernel::Result;
 
 // A GPU's block holds whole heads, in registers and shared memory.
 constexpr int64_t kWidestHead = 256;
+constexpr int64_t kFewestQueries = 4;
 
 // Into how many pieces to cut the keys, so that few queries still fill a GPU. A block with up to 16 has one warp.
 int64_t count_pieces(const AttentionKernel& form) {
@@ -59,6 +60,9 @@ class AttentionFuser {
     }
     if (options_.target.is_gpu() && std::max(form_.depth, form_.n) > kWidestHead) {
       return "attention's heads are wider than 256";
+    }
+    if (!options_.target.is_gpu() && form_.m < kFewestQueries && form_.begin == 0 && form_.end == form_.keys) {
+      return "so few queries don't repay a CPU for copying all the keys";
     }
     return "";
   }

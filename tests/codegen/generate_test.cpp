@@ -20,7 +20,7 @@ TEST_CASE("equal kernels compile once, and temporaries share the arena") {
 input 'x': f32[100]
 output 'd': f32[100]
 prepared: 0 bytes
-arena: 1024 bytes
+arena: 1024 bytes, of which at most 1024 are live at once
 
 step:
   # Tanh 'a'
@@ -102,10 +102,11 @@ TEST_CASE("the PTX of any number of kernels is one file that ptxas takes") {
 }
 
 TEST_CASE("unknown names of schedules, targets and precisions are refused") {
-  CHECK_THROWS_WITH_AS(run(kChain, {.schedule = "fast"}),
-                       "unknown schedule 'fast' for cpu; expected one of map, map-transposing, row-along, row-across, "
-                       "tile, tile-copying, lines",
-                       InputError);
+  CHECK_THROWS_WITH_AS(
+      run(kChain, {.schedule = "fast"}),
+      "unknown schedule 'fast' for cpu; expected one of map, map-transposing, map-unrolled, row-along, "
+      "row-across, row-window, tile, tile-copying, lines, attention, streaming",
+      InputError);
   CHECK_THROWS_WITH_AS(parse_target("cpu:avx"),
                        "unknown target 'cpu:avx'; expected sm_80 or later, cpu, cpu:avx512, cpu:avx2 or cpu:sse2",
                        InputError);

@@ -57,12 +57,23 @@ TEST_CASE("a growing chain leaves no hole that is too small") {
   CHECK(plan_memory(std::vector<Lifetime>{{256, 0, 1}, {512, 1, 2}, {1024, 2, 3}}).bytes == 1536);
 }
 
+TEST_CASE("a residual network's buffers are placed again until they fit") {
+  std::vector<Lifetime> buffers = {{16, 1, 2},  {4, 2, 7},   {4, 3, 4},   {9, 4, 5},  {9, 5, 6},
+                                   {4, 6, 8},   {16, 7, 8},  {16, 8, 13}, {4, 9, 10}, {9, 10, 11},
+                                   {9, 11, 12}, {4, 12, 13}, {16, 13, 14}};
+  for (Lifetime& buffer : buffers) buffer.bytes *= kBufferAlignment;
+  const MemoryPlan plan = plan_memory(buffers);
+  CHECK(count_faults(buffers, plan) == 0);
+  CHECK(plan.bytes <= 1.15 * peak_of(buffers));
+}
+
 TEST_CASE("random lifetimes never overlap, and stay near the peak") {
   for (unsigned seed = 0; seed < 20; ++seed) {
     CAPTURE(seed);
     const std::vector<Lifetime> buffers = random_lifetimes(seed, 200, 60);
     const MemoryPlan plan = plan_memory(buffers);
     CHECK(count_faults(buffers, plan) == 0);
+    CHECK(plan.live_bytes == peak_of(buffers));
     CHECK(plan.bytes <= 1.15 * peak_of(buffers));
   }
 }

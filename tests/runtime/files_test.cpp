@@ -55,6 +55,21 @@ TEST_CASE("files: what is written reads back") {
   CHECK(folder.names() == Names{"empty", "naïve name"});
 }
 
+TEST_CASE("files: released pages leave the process, and read the same") {
+  const auto resident_bytes = [] {
+    const std::string sizes = read_text("/proc/self/statm");
+    return std::stoll(sizes.substr(sizes.find(' '))) * sysconf(_SC_PAGESIZE);
+  };
+  const TemporaryFolder folder;
+  const std::string text(16 << 20, 'x');
+  const Bytes mapped = read_file(folder.write("file", text)), copied = Bytes::from_string(text);
+  CHECK((mapped.text() == text));
+  const int64_t before = resident_bytes();
+  for (const Bytes& bytes : {mapped, copied}) release_pages(bytes.slice(1, text.size() - 1));
+  CHECK(before - resident_bytes() > 12 << 20);
+  CHECK((mapped.text() == text && copied.text() == text));
+}
+
 TEST_CASE("files: replacing keeps the mode, and leaves readers the old bytes") {
   const TemporaryFolder folder;
   const std::string path = folder.write("file", "old");
