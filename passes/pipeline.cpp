@@ -1,6 +1,5 @@
 #include "passes/pipeline.h"
 
-#include <algorithm>
 #include <chrono>
 
 #include "compiler/ir/verifier.h"
@@ -67,9 +66,7 @@ void lower_to_kernels(Graph& graph, const PassOptions& options) {
   // These come before views are inlined, or the products' axes drown in division.
   if (options.fuse) {
     run("channels-last", move_channels_last);
-    if (!options.target.is_gpu() && std::ranges::count(options.disabled_rules, kWinogradRule) == 0) {
-      run("winograd", [&](Graph& each) { apply_winograd(each, options.target); });
-    }
+    run("winograd", [&](Graph& each) { apply_winograd(each, options); });
     run("stage-windows", [&](Graph& each) { stage_windows(each, options); });
   }
   run("find-contractions", find_contractions);

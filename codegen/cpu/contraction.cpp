@@ -153,12 +153,20 @@ class Tiles {
     nest_.builder.when(lowering.value(in_last_k()), [&] { for_each_sum(finish); }, [&] { for_each_sum(keep); });
   }
 
+  // No trip straddles two runs, so the addresses of A are found once a run.
+  void for_each_trip(const std::function<void(Term first_k, int count)>& body) {
+    if (tiling_.run == 0) return nest_.steps(tiling_.k, kUnroll, body);
+    nest_.blocks(tiling_.k, tiling_.run, [&](const Block& run) {
+      nest_.steps({tiling_.run}, kUnroll, [&](Term first, int count) { body(run.first() + first, count); });
+    });
+  }
+
   std::vector<loop::Exprs> multiply(const Place& place) {
     loop::Lowering& lowering = nest_.lowering;
     std::vector<loop::Type> types;
     for (const Part& part : place.parts) types.push_back({dtype_, part.computed});
     Tile tile(nest_, place.rows, types, Tile::chains_for(tiling_.height * tiling_.panels));
-    nest_.steps(tiling_.k, kUnroll, [&](Term first_k, int count) {
+    for_each_trip([&](Term first_k, int count) {
       if (count == kUnroll) prefetch_next_block(place, first_k);
       for (int step = 0; step < count; ++step) {
         const Term k = first_k + step;

@@ -136,8 +136,10 @@ constexpr std::pair<ScalarOp, Expr (Functions::*)(const Expr&)> kFunctions[] = {
 
 }  // namespace
 
+bool has_fma(const Target& target) { return std::ranges::count(target.cpu_features, "fma") > 0; }
+
 Expr multiply_add(const Target& target, const Expr& a, const Expr& b, const Expr& c) {
-  if (is_float(c.dtype()) && std::ranges::count(target.cpu_features, "fma") > 0) return loop::fma(a, b, c);
+  if (is_float(c.dtype()) && has_fma(target)) return loop::fma(a, b, c);
   return loop::apply(ScalarOp::Add, {loop::apply(ScalarOp::Mul, {a, b}), c});
 }
 

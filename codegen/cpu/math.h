@@ -6,6 +6,7 @@
 
 namespace heddle::cpu {
 
+bool has_fma(const Target& target);
 // a * b + c: fused if the operands are floats and the target has an instruction for it.
 loop::Expr multiply_add(const Target& target, const loop::Expr& a, const loop::Expr& b, const loop::Expr& c);
 

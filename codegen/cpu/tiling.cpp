@@ -7,6 +7,7 @@
 
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/tile.h"
+#include "codegen/cpu/window.h"
 
 namespace heddle::cpu {
 namespace {
@@ -49,10 +50,12 @@ void choose_blocks(Tiling& tiling, const ContractionKernel& kernel, int panel_wi
   // The epilogue's loop wants two panels at a time.
   const int64_t column_unit =
       int64_t{tiling.width} * (tiling.panels == 1 && !tiling.finishes_in_registers ? 2 : tiling.panels);
+  const int64_t copy_unit = std::max(kSquare, panel_width);
+  const int64_t depth_unit = tiling.run == 0 ? copy_unit : std::lcm(tiling.run, kernel.b_is_packed ? 1 : copy_unit);
   const auto cut_to = [&](int64_t rows, int64_t columns, int64_t depth) {
     tiling.m = cut(kernel.m, rows, row_unit);
     tiling.n = cut(kernel.n, columns, column_unit);
-    tiling.k = cut(kernel.k, depth, std::max(kSquare, panel_width));
+    tiling.k = cut(kernel.k, depth, depth_unit);
   };
   // With few rows the time goes in reading B, so take it in long runs: down its panels, or along its rows.
   if (kernel.b_is_packed && kernel.m == tiling.height) return cut_to(kernel.m, column_unit, 4096);
@@ -96,7 +99,9 @@ Tiling choose_tiling(const ContractionKernel& kernel, const Target& target, std:
   // Memory gives several streams sooner than one, and a short tile has the registers for them.
   const int streams = kernel.m == 1 ? 4 : kernel.m <= 3 ? 2 : 1;
   tiling.panels = kernel.b_is_packed && kernel.n > int64_t{streams} * panel_width ? streams : 1;
-  tiling.copies_a = forced == Config::TileCopying || (forced != Config::Tile && should_copy_a(kernel, tiling.width));
+  tiling.run = forced == Config::TileCopying ? 0 : run_length(kernel);
+  tiling.copies_a = forced == Config::TileCopying ||
+                    (forced != Config::Tile && tiling.run == 0 && should_copy_a(kernel, tiling.width));
   tiling.transposes_a = tiling.copies_a && gathers(kernel.a, kM, kernel.m) < gathers(kernel.a, kK, kernel.k);
   tiling.transposes_b = tiling.width >= kSquare && gathers(kernel.b, kK, kernel.k) < gathers(kernel.b, kN, kernel.n);
   tiling.finishes_in_registers = is_light(kernel, tiling.width);

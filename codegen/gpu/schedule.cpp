@@ -7,9 +7,11 @@
 
 #include "codegen/gpu/attention/tiled.h"
 #include "codegen/gpu/contraction.h"
+#include "codegen/gpu/hopper/gather.h"
 #include "codegen/gpu/hopper/matmul.h"
 #include "codegen/gpu/pointwise.h"
 #include "codegen/gpu/row.h"
+#include "codegen/gpu/window.h"
 #include "codegen/loop/sweep.h"
 #include "runtime/support/arithmetic.h"
 #include "runtime/support/error.h"
@@ -27,7 +29,9 @@ struct PlainConfig {};
 
 struct Config {
   std::string_view name;
-  std::variant<PlainConfig, PointwiseConfig, RowConfig, ContractionConfig, WgmmaConfig, AttentionConfig> settings;
+  std::variant<PlainConfig, PointwiseConfig, RowConfig, WindowConfig, ContractionConfig, WgmmaConfig, GatherConfig,
+               AttentionConfig>
+      settings;
 };
 
 constexpr std::array kConfigs = std::to_array<Config>({
@@ -44,6 +48,7 @@ constexpr std::array kConfigs = std::to_array<Config>({
     {"column-1", RowConfig{Rows, 1}},
     {"column-8", RowConfig{Rows, 8}},
     {"column-32", RowConfig{Rows, 32}},
+    {"window", WindowConfig{}},
     // The tile's m, n and bytes of k; warps down and across; stages.
     {"mma-32x32", ContractionConfig{TensorCores, 32, 32, 128, 2, 2, 4}},
     {"mma-64x64", ContractionConfig{TensorCores, 64, 64, 64, 2, 2, 4}},
@@ -65,6 +70,11 @@ constexpr std::array kConfigs = std::to_array<Config>({
     {"wgmma-128x128-turns", WgmmaConfig{128, 128, 2, 6, true}},
     {"wgmma-128x192", WgmmaConfig{128, 192, 2, 4}},
     {"wgmma-128x256", WgmmaConfig{128, 256, 2, 4}},
+    // The tile's rows and columns; stages.
+    {"gather-64x64", GatherConfig{64, 64, 4}},
+    {"gather-128x64", GatherConfig{128, 64, 4}},
+    {"gather-128x128", GatherConfig{128, 128, 3}},
+    {"gather-128x256", GatherConfig{128, 256, 4}},
     // Whether on tensor cores; the tile's queries and keys; warps.
     {"attention-mma-16x64", AttentionConfig{true, 16, 64, 1}},
     {"attention-mma-64x32", AttentionConfig{true, 64, 32, 4}},
@@ -116,9 +126,11 @@ bool takes(const Config& config, const Kernel& kernel, const Target& target) {
       Overloaded{
           [](PlainConfig) { return true; },
           [&](PointwiseConfig settings) { return gpu::takes(settings, kernel); },
+          [&](WindowConfig settings) { return gpu::takes(settings, kernel); },
           [&](const RowConfig&) { return std::holds_alternative<RowKernel>(kernel.form) || is_narrow_product(kernel); },
           [&](const ContractionConfig& settings) { return gpu::takes(settings, kernel, target); },
           [&](const WgmmaConfig& settings) { return gpu::takes(settings, kernel, target); },
+          [&](const GatherConfig& settings) { return gpu::takes(settings, kernel, target); },
           [&](const AttentionConfig& settings) { return gpu::takes(settings, kernel, target); },
       },
       config.settings);
@@ -141,9 +153,12 @@ std::optional<std::pair<int, double>> rank_of(const Config& config, const Kernel
   if (const auto* settings = std::get_if<WgmmaConfig>(&config.settings)) {
     return std::pair(0, estimate_time(*settings, kernel, target));
   }
+  if (const auto* settings = std::get_if<GatherConfig>(&config.settings)) {
+    return std::pair(1, estimate_time(*settings, kernel, target));
+  }
   const auto* settings = std::get_if<ContractionConfig>(&config.settings);
   if (!settings) return std::nullopt;
-  return std::pair(settings->unit == TensorCores ? 1 : 2, estimate_time(*settings, kernel, target));
+  return std::pair(settings->unit == TensorCores ? 2 : 3, estimate_time(*settings, kernel, target));
 }
 
 const Config& best_tile(const Kernel& kernel, const Target& target) {
@@ -161,6 +176,7 @@ const Config& best_tile(const Kernel& kernel, const Target& target) {
 const Config& choose(const Kernel& kernel, const Target& target) {
   if (std::holds_alternative<SweepKernel>(kernel.form)) return kConfigs.front();
   if (std::holds_alternative<PointwiseKernel>(kernel.form)) return config_with(choose_pointwise_config(kernel));
+  if (slides_over_channels(kernel)) return config_with(WindowConfig{});
   if (std::holds_alternative<RowKernel>(kernel.form)) return config_with(choose_row_config(kernel));
   const Config& tile = best_tile(kernel, target);
   if (!is_narrow_product(kernel)) return tile;

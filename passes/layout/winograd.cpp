@@ -269,12 +269,13 @@ class Rewriter {
 
 }  // namespace
 
-void apply_winograd(Graph& graph, const Target& target) {
+void apply_winograd(Graph& graph, const PassOptions& options) {
+  if (options.target.is_gpu() || std::ranges::count(options.disabled_rules, kWinogradRule) > 0) return;
   Builder builder(graph);
   for (Node* node : graph.nodes()) {
     const auto candidate = as_candidate(graph, *node);
-    const Transforms* transforms = candidate ? choose(graph, *candidate, target) : nullptr;
-    if (!transforms) continue;
+    const Transforms* transforms = candidate ? choose(graph, *candidate, options.target) : nullptr;
+    if (!transforms || options.scopes.resolve(node->origin.scope).excludes(kWinogradRule)) continue;
     builder.origin = node->origin;
     replace_node(graph, node, Rewriter(builder, *candidate, *transforms).build(node->outputs[0]->type));
   }

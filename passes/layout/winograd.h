@@ -14,13 +14,13 @@
 #include <string_view>
 
 #include "compiler/ir/graph.h"
-#include "compiler/target.h"
+#include "passes/pipeline.h"
 
 namespace heddle {
 
-// What --disable-rule calls it.
+// What --disable-rule and a scope's exclude_rules call it.
 inline constexpr std::string_view kWinogradRule = "heddle.winograd";
 
-void apply_winograd(Graph& graph, const Target& target);
+void apply_winograd(Graph& graph, const PassOptions& options);
 
 }  // namespace heddle

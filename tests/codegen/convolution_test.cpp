@@ -101,10 +101,35 @@ TEST_CASE("a CPU reads windows of any shape in place") {
   };
   for (const auto& [image, weight, attributes] : cases) {
     const std::string graph = one_conv(image, weight, attributes);
+    CHECK_MESSAGE(configs_of(graph, "cpu:avx2").ends_with(" tile"), graph);
     for (const char* schedule : {"", "tile-copying"}) check_against_ref(graph, {.schedule = schedule});
   }
   check_on_cpus(one_conv({2, 5, 9, 11}, {19, 5, 3, 3}, kSame, false));
   check_against_ref(one_conv({1, 8, 5, 6}, {16, 8, 3, 3}, kSame, true, "bf16"));
+}
+
+TEST_CASE("tensor cores gather windows in 16-byte copies") {
+  // The image and the result are channels-last, as they are inside a network.
+  const auto graph = [](const char* dtype, const Shape& image, const Shape& weight, const std::string& attributes) {
+    Network net(dtype);
+    const std::string x = net.node("Transpose", {net.input(image)}, R"("perm": [0, 3, 1, 2])");
+    const std::string y = net.node("Relu", {net.conv(x, weight, attributes)});
+    return net.graph({net.node("Transpose", {y}, R"("perm": [0, 2, 3, 1])")});
+  };
+  const std::pair<std::string, Names> cases[] = {
+      {graph("f16", {2, 9, 8, 40}, {72, 40, 3, 3}, kSame), {"gather-128x64", "gather-128x256", "mma-128x128"}},
+      {graph("bf16", {1, 25, 23, 3}, {24, 3, 7, 7}, R"("pads": [3, 3, 3, 3], "strides": [2, 2])"), {"gather-64x64"}},
+      {graph("bf16", {3, 13, 15, 16}, {136, 16, 1, 1}, R"("strides": [2, 2])"), {"gather-128x128"}},
+      {graph("f16", {1, 6, 7, 16}, {32, 8, 3, 3}, kHalving + R"(, "group": 2)"), {"gather-64x64"}},
+  };
+  for (const auto& [each, configs] : cases) {
+    CHECK(gpu_config_of(each).starts_with("gather-"));
+    for (const std::string& config : configs) {
+      const Trial trial{.device = config.starts_with("mma") ? "emu:sm_80" : "emu", .schedule = config};
+      CHECK(gpu_config_of(each, trial) == config);
+      CHECK_MESSAGE(check_against_ref(each, trial).counts->bank_conflicts == 0, config);
+    }
+  }
 }
 
 TEST_CASE("depthwise convolutions are vectors of channels") {
@@ -113,6 +138,21 @@ TEST_CASE("depthwise convolutions are vectors of channels") {
   for (const std::string& graph : {separable(9, 5, R"("pads": [2, 1, 2, 3], "strides": [2, 2])"),
                                    separable(16, 3, R"("dilations": [2, 2])"), separable(24, 3, kHalving, "f16")}) {
     for (const char* device : {"cpu", "emu"}) check_against_ref(graph, {.device = device});
+  }
+}
+
+TEST_CASE("a GPU thread takes several windows of a depthwise convolution or a pool") {
+  const auto graph = [](const char* dtype, int64_t side, bool pools) {
+    Network net(dtype);
+    const std::string x = net.node("Transpose", {net.input({2, 5, 11, 24})}, R"("perm": [0, 3, 1, 2])");
+    const std::string pads = fmt::format(R"("pads": [{0}, {0}, {0}, {0}])", side / 2);
+    std::string y = net.conv(x, {24, 1, side, side}, pads + R"(, "group": 24)");
+    if (pools) y = net.node("MaxPool", {y}, kHalving + R"(, "kernel_shape": [3, 3])");
+    return net.graph({net.node("Transpose", {y}, R"("perm": [0, 2, 3, 1])")});
+  };
+  for (const std::string& each : {graph("bf16", 3, false), graph("f16", 7, false), graph("f32", 5, true)}) {
+    CHECK(gpu_config_of(each) == "window");
+    check_gpu_configs(each, {""});
   }
 }
 

@@ -33,8 +33,6 @@ constexpr int64_t kFewRows = 128;
 constexpr int64_t kFewSums = 64;
 // So that a block's count of its stages stays 32-bit.
 constexpr int64_t kMostSteps = int64_t{1} << 30;
-// These leave room for the tensor maps in 4 KB of parameters.
-constexpr size_t kMostBuffers = 448;
 // Group g waits at this plus g for its turn.
 constexpr int64_t kTurnBarrier = 1;
 
@@ -65,7 +63,7 @@ struct Plan {
 std::optional<Plan> make_plan(const WgmmaConfig& config, const Kernel& kernel) {
   const auto* form = std::get_if<ContractionKernel>(&kernel.form);
   const std::optional<DType> dtype = form ? tensor_core_dtype(*form) : std::nullopt;
-  if (!dtype || kernel.inputs.size() + kernel.outputs.size() > kMostBuffers) return std::nullopt;
+  if (!dtype || kernel.inputs.size() + kernel.outputs.size() > kMostMappedBuffers) return std::nullopt;
   const auto order_of = [&](const Orientation& each) { return TileOrder(each, config.tile_rows, config.tile_columns); };
   Orientation result(kernel);
   if (result.rows <= kFewRows && order_of(result.flipped()).count() < order_of(result).count()) {
