@@ -84,6 +84,7 @@ bool is_quick(const Node& node) {
   if (const auto* call = node.as<Call>()) {
     return std::ranges::all_of(call->definition->nodes(), [](const Node* part) { return is_quick(*part); });
   }
+  if (node.has_side_effect()) return false;
   const auto* statement = node.as<Statement>();
   return node.outputs[0]->type.size() * (statement ? element_count(statement->reduced) : 1) <= kMostSteps;
 }
@@ -92,12 +93,13 @@ bool is_quick(const Node& node) {
 std::string fault_of(const std::shared_ptr<const Op>& op, int seed) {
   Graph graph;
   Builder builder(graph);
+  builder.random_source = [&] { return builder.constant(Tensor::of_ints({seed, 0}, DType::U64)); };
   const Request request = Drawer(seed).request(op, graph);
   try {
     const Node* node = builder.call(request);
     verify(*node->as<Call>()->definition);
     std::vector<Tensor> inputs;
-    for (const Value* input : node->inputs) inputs.push_back(*input->known);
+    for (Value* input : node->inputs) inputs.push_back(builder.contents(input));
     if (is_quick(*node)) evaluate(*node, inputs);
   } catch (const Error& error) {
     if (dynamic_cast<const InternalError*>(&error) == nullptr) return "";
