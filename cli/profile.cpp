@@ -32,7 +32,37 @@ std::string some_nodes(const std::vector<std::string>& nodes) {
   return text;
 }
 
+// What the emulator counted, a row for each kernel that moved anything.
+std::string counts_table(const Profile& profile) {
+  std::vector<std::vector<std::string>> cells = {
+      {"kernel", "read", "written", "16-byte", "TMA", "sectors", "bank conflicts", "tensor MFLOP"}};
+  for (const ProfileRow& row : profile) {
+    const MemoryCounts counts = row.counts.value_or(MemoryCounts());
+    const int64_t total = counts.global_bytes_read + counts.global_bytes_written;
+    if (total == 0) continue;
+    const auto share = [&](int64_t bytes) { return fmt::format("{:.1f}%", 100.0 * bytes / total); };
+    cells.push_back({printable(row.kernel), format_size(counts.global_bytes_read),
+                     format_size(counts.global_bytes_written), share(counts.global_bytes_by_width.back()),
+                     share(counts.global_bytes_by_tma), std::to_string(counts.global_sectors),
+                     std::to_string(counts.bank_conflicts), fmt::format("{:.2f}", counts.tensor_core_flops / 1e6)});
+  }
+  return cells.size() == 1 ? "" : "\n" + table(cells, "lrrrrrrr");
+}
+
 }  // namespace
+
+std::string counts_json(const std::optional<MemoryCounts>& counts) {
+  if (!counts) return "";
+  std::vector<std::string> widths;
+  for (const int64_t bytes : counts->global_bytes_by_width) {
+    widths.push_back(fmt::format(R"("{}": {})", 1 << widths.size(), bytes));
+  }
+  return fmt::format(
+      R"(, "global_bytes_read": {}, "global_bytes_written": {}, "global_bytes_by_width": {{{}}}, )"
+      R"("global_bytes_by_tma": {}, "global_sectors": {}, "bank_conflicts": {}, "tensor_core_flops": {})",
+      counts->global_bytes_read, counts->global_bytes_written, join(widths, ", "), counts->global_bytes_by_tma,
+      counts->global_sectors, counts->bank_conflicts, counts->tensor_core_flops);
+}
 
 Profile make_profile(const Program& program, const std::vector<std::vector<Span>>& steps) {
   std::map<std::string, ProfileRow> rows;
@@ -47,6 +77,7 @@ Profile make_profile(const Program& program, const std::vector<std::vector<Span>
     row.bytes += bytes_of(instruction);
     row.flops += instruction.flops;
     row.nodes.insert(row.nodes.end(), instruction.nodes.begin(), instruction.nodes.end());
+    if (const auto& counts = steps.back()[i].counts) row.counts = row.counts.value_or(MemoryCounts()) += *counts;
   }
   Profile profile;
   for (auto& [name, row] : rows) profile.push_back(std::move(row));
@@ -61,20 +92,20 @@ std::string profile_table(const Profile& profile) {
   for (const ProfileRow& row : profile) total += row.milliseconds;
   std::vector<std::vector<std::string>> cells = {
       {"kernel", "launches", "ms", "share", "bytes", "GB/s", "MFLOP", "GFLOP/s", "nodes"}};
-  for (const auto& [kernel, launches, milliseconds, bytes, flops, nodes] : profile) {
+  for (const auto& [kernel, launches, milliseconds, bytes, flops, nodes, counts] : profile) {
     const auto rate = [&](int64_t count) { return fmt::format("{:.1f}", count / std::max(milliseconds, kTick) / 1e6); };
     cells.push_back({printable(kernel), std::to_string(launches), fmt::format("{:.3f}", milliseconds),
                      fmt::format("{:.1f}%", 100 * milliseconds / total), format_size(bytes), rate(bytes),
                      fmt::format("{:.2f}", flops / 1e6), rate(flops), some_nodes(nodes)});
   }
-  return table(cells, "lrrrrrrrl");
+  return table(cells, "lrrrrrrrl") + counts_table(profile);
 }
 
 std::string profile_json(const Profile& profile) {
   const auto show = [](const ProfileRow& row) {
-    return fmt::format(R"({{"kernel": {}, "launches": {}, "ms": {:.6g}, "bytes": {}, "flops": {}, "nodes": [{}]}})",
+    return fmt::format(R"({{"kernel": {}, "launches": {}, "ms": {:.6g}, "bytes": {}, "flops": {}, "nodes": [{}]{}}})",
                        json_string(row.kernel), row.launches, row.milliseconds, row.bytes, row.flops,
-                       join(row.nodes, ", ", json_string));
+                       join(row.nodes, ", ", json_string), counts_json(row.counts));
   };
   return "[" + join(profile, ", ", show) + "]";
 }

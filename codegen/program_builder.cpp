@@ -186,11 +186,13 @@ void ProgramBuilder::plan_arena(std::vector<Instruction>& instructions) {
     if (const auto* loop = std::get_if<Loop>(&instructions[time].action)) loops.emplace_back(time, time + loop->length);
     for (Slice* slice : arena_slices(instructions[time])) {
       Lifetime& lifetime = lifetimes[slice->index];
+      if (lifetime.first < 0) instructions[time].fresh.push_back(*slice);
       const int first = lifetime.first < 0 ? time : lifetime.first;
       const auto entered = std::ranges::find_if(loops, [&](const auto& loop) { return first <= loop.first; });
       lifetime = {temporary_bytes_[slice->index], first, entered == loops.end() ? time : entered->second};
       slices.push_back(slice);
     }
+    for (Slice& slice : instructions[time].fresh) slices.push_back(&slice);
   }
   const MemoryPlan plan = plan_memory(lifetimes);
   for (Slice* slice : slices) slice->offset += plan.offsets[std::exchange(slice->index, 0)];

@@ -36,6 +36,7 @@ class Link {
 };
 
 struct CudaQueue;
+class Emulator;
 
 // Failures are RunErrors. Queued work may report its failure from any later call.
 class Backend {
@@ -77,6 +78,8 @@ class Backend {
 
   // What kernels have done since the last call, on a device that counts.
   virtual std::optional<MemoryCounts> take_counts() { return std::nullopt; }
+  // For the checks that a driver has no functions for. Null on a real device.
+  virtual Emulator* emulator() const { return nullptr; }
 
   // On a GPU, what a link needs to work beside the queue.
   virtual const CudaQueue* cuda_queue() const { return nullptr; }

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "runtime/emulator/emulator.h"
 #include "runtime/program/inspect.h"
 #include "runtime/support/arithmetic.h"
 #include "runtime/support/error.h"
@@ -32,6 +33,19 @@ Parameters lay_out(const std::vector<Argument>& arguments) {
     next += words_in(argument);
   }
   return parameters;
+}
+
+bool overlap(const Slice& a, const Slice& b) {
+  return a.storage == b.storage && a.index == b.index && a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
+}
+
+Permission permission_for(const Slice& slice, const Instruction& instruction) {
+  bool is_read = false, is_written = false;
+  for_each_address(std::get<Launch>(instruction.action), [&](const Argument::Address& each) {
+    if (overlap(each.slice, slice)) (each.written ? is_written : is_read) = true;
+  });
+  const bool is_fresh = std::ranges::any_of(instruction.fresh, [&](const Slice& each) { return overlap(each, slice); });
+  return !is_written ? Permission::Read : is_fresh && !is_read ? Permission::Fill : Permission::Update;
 }
 
 std::string list_nodes(const std::vector<std::string>& nodes) {
@@ -66,7 +80,9 @@ void Executor::rebind() {
   has_run_ = false;
   replay_ = {};
   for (size_t i = 0; i < instructions_.size(); ++i) {
-    visit(i, [&](const auto& action, Parameters& parameters) { bind(action, parameters); });
+    visit(i,
+          Overloaded{[&](const Launch& launch, Parameters& parameters) { bind(launch, instructions_[i], parameters); },
+                     [&](const auto& action, Parameters& parameters) { bind(action, parameters); }});
   }
 }
 
@@ -94,12 +110,17 @@ void Executor::run_releasing_constants() {
   }
 }
 
-void Executor::run_with_marks() {
+std::vector<std::optional<MemoryCounts>> Executor::run_with_marks() {
+  std::vector<std::optional<MemoryCounts>> counts;
   backend_.reserve_marks(instructions_.size() + 1);
   backend_.mark(0);
   for (size_t i = 0; i < instructions_.size();) {
-    for (const size_t next = run_at(i); i < next;) backend_.mark(++i);
+    for (const size_t next = run_at(i); i < next;) {
+      backend_.mark(++i);
+      counts.push_back(backend_.take_counts());
+    }
   }
+  return counts;
 }
 
 template <class T>
@@ -128,23 +149,29 @@ void Executor::run_block(const Loop& loop, size_t first) {
   }
 }
 
-void Executor::bind(const Launch& launch, Parameters& parameters) {
+void Executor::bind(const Launch& launch, const Instruction& instruction, Parameters& parameters) {
   if (is_empty(launch)) return;
   if (parameters.starts.empty()) {
     backend_.admit(launch);
     parameters = lay_out(launch.arguments);
   }
-  for (size_t i = 0; i < launch.arguments.size(); ++i) write_addresses(launch.arguments[i], parameters.starts[i]);
+  for (size_t i = 0; i < launch.arguments.size(); ++i) {
+    write_addresses(launch.arguments[i], instruction, parameters.starts[i]);
+  }
   for (const auto& [place, contents] : launch.tables) {
     std::string bytes = contents.bytes;
-    write_addresses(contents, bytes.data());
+    write_addresses(contents, instruction, bytes.data());
     backend_.upload(memory_.address_of(place), std::as_bytes(std::span(bytes)));
   }
 }
 
-void Executor::write_addresses(const Argument& argument, void* bytes) const {
+// On the emulator each slice has an address of its own, so a kernel can't stray from one into its neighbour.
+void Executor::write_addresses(const Argument& argument, const Instruction& instruction, void* bytes) const {
   for (const auto& [position, slice, written, map] : argument.addresses) {
-    const DeviceAddress address = memory_.address_of(slice);
+    DeviceAddress address = memory_.address_of(slice);
+    if (Emulator* emulator = backend_.emulator(); emulator != nullptr && address != 0) {
+      address = emulator->view(address, slice.bytes, permission_for(slice, instruction));
+    }
     std::byte* place = static_cast<std::byte*>(bytes) + position;
     if (map) {
       backend_.encode(*map, address, place);

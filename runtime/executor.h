@@ -22,13 +22,14 @@ class Executor {
   // For `prepare`. A weight that it has packed must not stay in memory twice, so it lets go of each that it reads.
   void run_releasing_constants();
   // Also sets mark i before instruction i, and one more after the last. A Branch or a Loop gets its block's time.
-  void run_with_marks();
+  // It gives each instruction's counts, which it takes from the back end.
+  std::vector<std::optional<MemoryCounts>> run_with_marks();
 
  private:
-  void bind(const Launch& launch, Parameters& parameters);
+  void bind(const Launch& launch, const Instruction& instruction, Parameters& parameters);
   void bind(const auto& /*without_parameters*/, Parameters& /*parameters*/) {}
   void bind(const HostCall& call, Parameters& /*parameters*/) { hosts_.try_emplace(&call, call, backend_, memory_); }
-  void write_addresses(const Argument& argument, void* bytes) const;
+  void write_addresses(const Argument& argument, const Instruction& instruction, void* bytes) const;
   void run(const HostCall& call, Parameters& /*parameters*/) { hosts_.at(&call).run(); }
   void run(const Launch& launch, Parameters& parameters);
   void run(const Copy& copy, Parameters& parameters);

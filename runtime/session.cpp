@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/emulator/emulator.h"
 #include "runtime/executor.h"
 #include "runtime/program/inspect.h"
 #include "runtime/support/error.h"
@@ -72,7 +73,9 @@ struct Session::State {
     }
     if (std::exchange(inputs_moved, false)) step.rebind();
     backend->take_counts();
-    with_marks ? step.run_with_marks() : step.run();
+    instruction_counts.clear();
+    if (!with_marks) return step.run();
+    instruction_counts = step.run_with_marks();
   }
 
   const Program program;
@@ -84,6 +87,7 @@ struct Session::State {
   bool inputs_moved = false;
   bool is_profiling = false;  // For the next step.
   std::optional<MemoryCounts> counts;
+  std::vector<std::optional<MemoryCounts>> instruction_counts;  // If the last step was profiled.
 };
 
 Session::Session(Program program, const Device& device) : state_(std::make_unique<State>(std::move(program), device)) {}
@@ -102,6 +106,9 @@ void Session::start_step() { state_->start_step(); }
 void Session::finish_steps() {
   state_->finish();
   state_->counts = state_->backend->take_counts();
+  for (const std::optional<MemoryCounts>& each : state_->instruction_counts) {
+    if (state_->counts && each) *state_->counts += *each;
+  }
 }
 
 std::vector<Span> Session::profile_step() {
@@ -109,13 +116,20 @@ std::vector<Span> Session::profile_step() {
   step();
   std::vector<Span> spans;
   for (size_t i = 0; i < program().step.size(); ++i) {
-    spans.push_back({state_->backend->milliseconds_between(0, i), state_->backend->milliseconds_between(i, i + 1)});
+    spans.push_back({state_->backend->milliseconds_between(0, i), state_->backend->milliseconds_between(i, i + 1),
+                     state_->instruction_counts[i]});
   }
   return spans;
 }
 
 void Session::copy_output(size_t index, std::span<std::byte> buffer) const {
-  state_->backend->download(buffer, state_->memory.address_of({Storage::Output, static_cast<int32_t>(index)}));
+  const DeviceAddress address = state_->memory.address_of({Storage::Output, static_cast<int32_t>(index)});
+  state_->backend->download(buffer, address);
+  const Emulator* emulator = state_->backend->emulator();
+  if (const auto offset = emulator ? emulator->find_unwritten(address, buffer.size()) : std::nullopt) {
+    const Port& port = program().outputs[index];
+    fail_run("nothing wrote element {} of the output {}", *offset / size_of(port.type.dtype), quote(port.name));
+  }
 }
 
 void Session::copy_variable(size_t index, std::span<std::byte> buffer) const {

@@ -8,6 +8,7 @@
 #include "cli/depfile.h"
 #include "cli/inputs.h"
 #include "cli/outputs.h"
+#include "cli/profile.h"
 #include "cli/steps.h"
 #include "cli/terminal.h"
 #include "runtime/support/escape.h"
@@ -32,11 +33,7 @@ std::string stats_text(const Session& session) {
                                  session.program().arena_bytes);
   // A program runs on one device, so it has no collectives.
   text += R"("collectives": {"all_reduce": 0, "all_gather": 0, "reduce_scatter": 0, "all_to_all": 0})";
-  if (const std::optional<MemoryCounts> counts = session.memory_counts()) {
-    text += fmt::format(R"(, "global_bytes_read": {}, "global_bytes_written": {}, "bank_conflicts": {})",
-                        counts->global_bytes_read, counts->global_bytes_written, counts->bank_conflicts);
-  }
-  return text + "}\n";
+  return text + counts_json(session.memory_counts()) + "}\n";
 }
 
 std::vector<NamedTensor> read_expected(const std::string& path, const std::vector<NamedTensor>& outputs) {

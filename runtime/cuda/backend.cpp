@@ -146,6 +146,7 @@ class CudaBackend final : public Backend {
   std::optional<MemoryCounts> take_counts() override {
     return emulator_ ? std::optional(emulator_->take_counts()) : std::nullopt;
   }
+  Emulator* emulator() const override { return emulator_.get(); }
 
  private:
   LoadedKernel load(const KernelImage& image) const {

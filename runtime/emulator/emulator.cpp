@@ -347,4 +347,12 @@ const Driver& Emulator::driver() { return emulator::kDriver; }
 
 MemoryCounts Emulator::take_counts() { return gpu_->take_counts(); }
 
+CUdeviceptr Emulator::view(CUdeviceptr address, size_t bytes, Permission permission) {
+  return gpu_->memory.view(address, bytes, permission);
+}
+
+std::optional<size_t> Emulator::find_unwritten(CUdeviceptr address, size_t bytes) const {
+  return gpu_->memory.find_unwritten(address, bytes);
+}
+
 }  // namespace heddle

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "runtime/cuda/driver.h"
+#include "runtime/emulator/permission.h"
 #include "runtime/session.h"
 
 namespace heddle {
@@ -37,6 +38,10 @@ class Emulator {
 
   // What kernels have done since the last call.
   MemoryCounts take_counts();
+  // Another address for part of an allocation, through which a kernel reaches nothing else. It lasts as that does.
+  CUdeviceptr view(CUdeviceptr address, size_t bytes, Permission permission);
+  // The offset of the first of these bytes that nothing has written.
+  std::optional<size_t> find_unwritten(CUdeviceptr address, size_t bytes) const;
 
  private:
   std::unique_ptr<emulator::Gpu> gpu_;

@@ -47,6 +47,13 @@ def pointed(a, b, c, k):
     tl.store(c + rows * 16 + columns, total)
 
 
+@triton.jit
+def self_described(x, y, rows):
+    source = tl.make_tensor_descriptor(x, [rows, 24], [24, 1], [8, 32])
+    target = tl.make_tensor_descriptor(y, [rows, 24], [24, 1], [8, 32])
+    target.store([tl.program_id(0) * 8, 0], source.load([tl.program_id(0) * 8, 0]) * 2)
+
+
 def described(element, *box):
     return f"tensordesc<{element}{list(box)}>"
 
@@ -66,3 +73,4 @@ write("wgmma_pointers", pointed, 90, ["*fp16", "*fp16", "*fp32", "i32"], [0, 1, 
 boxes = [described("fp16", 1, rows, 32) for rows in (64, 32, 32)] + [described("fp32", 1, 64, 32)]
 write("attention_sm90", attention, 90, [*boxes, "i32"], [], {})
 write("attention_sm80", attention, 80, [*boxes, "i32"], [], {})
+write("maps", self_described, 90, ["*fp32", "*fp32", "i32"], [0, 1], {})

@@ -138,7 +138,9 @@ class Run(Case):
         fused = {"launches": 1, "kernels": 1, "arena_bytes": 0, "collectives": collectives}
         self.assertEqual(json.loads(self.ok(*run)), fused)
         self.assertEqual(json.loads(self.ok(*run, "-O0")), fused | {"launches": 2, "kernels": 2, "arena_bytes": 4096})
-        counts = {"global_bytes_read": 4096, "global_bytes_written": 4096, "bank_conflicts": 0}
+        counts = {"global_bytes_read": 4096, "global_bytes_written": 4096, "global_sectors": 256}
+        counts |= {"global_bytes_by_width": {"1": 0, "2": 0, "4": 0, "8": 0, "16": 8192}, "global_bytes_by_tma": 0}
+        counts |= {"bank_conflicts": 0, "tensor_core_flops": 0}
         self.assertEqual(json.loads(self.ok(*run, "--device", "emu")), fused | counts)
         self.refuses(
             "--stats describes a compiled program, and ref has none; choose another --device", *run, "--device", "ref"
@@ -219,9 +221,10 @@ class Bench(Case):
         )
         events = json.loads(self.read("trace.json"))["traceEvents"]
         self.assertEqual([event["name"] for event in events if event["ph"] == "X"], [row["kernel"]])
-        self.assertRegex(
-            self.ok(*bench), rf"^kernel +launches .*\n{row['kernel']} +1 .* MatMul 'y'\n\nemu:sm_90a: median "
-        )
+        self.assertEqual((row["global_bytes_written"], row["tensor_core_flops"]), (4 * 256, 0))
+        times = rf"^kernel +launches .*\n{row['kernel']} +1 .* MatMul 'y'\n\n"
+        counts = rf"kernel +read +written .*\n{row['kernel']} .* {row['global_sectors']} +0 +0.00\n\n"
+        self.assertRegex(self.ok(*bench), times + counts + "emu:sm_90a: median ")
 
 
 class Lists(Case):

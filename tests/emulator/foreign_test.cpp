@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <random>
 
 #include <doctest/doctest.h>
@@ -118,6 +119,28 @@ void check_math(const std::string& entry) {
 
 TEST_CASE("libdevice in f32") { check_math<float>("math_f32"); }
 TEST_CASE("libdevice in f64") { check_math<double>("math_f64"); }
+
+TEST_CASE("CUB's sum, scan and sort") {
+  constexpr unsigned kCount = 5000, kTiles = 40;
+  std::vector<int> values(kCount), sums(kCount);
+  std::mt19937 random(5);
+  for (int& value : values) value = static_cast<int>(random() % 200001) - 100000;
+  std::partial_sum(values.begin(), values.end(), sums.begin());
+  TestGpu gpu({.threads = 2});
+  const std::string ptx = read_ptx("nvcc_cub.ptx");
+  const CUdeviceptr in = gpu.upload(values), total = gpu.upload(std::vector{0});
+  gpu.launch(gpu.load(ptx, "sum"), threads(64, 79), {in, total, kCount});
+  CHECK(gpu.download<int>(total, 1)[0] == sums.back());
+
+  const CUdeviceptr out = gpu.allocate(kCount * sizeof(int)), state = gpu.allocate((32 + kTiles) * sizeof(uint64_t));
+  gpu.launch(gpu.load(ptx, "start_scan"), threads(64), {state, kTiles});
+  gpu.launch(gpu.load(ptx, "scan"), threads(64, kTiles), {in, out, state, kCount});
+  CHECK(gpu.download<int>(out, kCount) == sums);
+
+  gpu.launch(gpu.load(ptx, "sort"), threads(64), {in});
+  std::sort(values.begin(), values.begin() + 128);
+  CHECK(gpu.download<int>(in, kCount) == values);
+}
 
 TEST_CASE("nvcc's debug build of a histogram") {
   std::vector<int> values, expected(4);

@@ -132,6 +132,17 @@ TEST_CASE("Triton's product with cp.async and wgmma") {
   CHECK(call.gpu.download<float>(c, p.m * p.n) == p.expected());
 }
 
+TEST_CASE("Triton's kernel that makes its own tensor maps") {
+  constexpr unsigned kRows = 13, kBlocks = 2;
+  std::vector<float> x = random_integers(kRows * 24, 1);
+  TestGpu gpu;
+  const CUdeviceptr y = gpu.allocate(x.size() * sizeof(float));
+  gpu.launch(gpu.load(read_ptx("triton_maps.ptx"), "self_described"), {{kBlocks, 1, 1}, {128, 1, 1}, 1032},
+             {gpu.upload(x), y, kRows, gpu.allocate(kBlocks * 2 * sizeof(CUtensorMap)), 0});
+  for (float& value : x) value *= 2;
+  CHECK(gpu.download<float>(y, x.size()) == x);
+}
+
 TEST_CASE("Triton's attention") {
   constexpr unsigned kHeads = 2, kLength = 150, kDepth = 32, kSize = kHeads * kLength * kDepth;
   const std::array inputs{random_integers(kSize, 1), random_integers(kSize, 2), random_integers(kSize, 3)};

@@ -180,6 +180,27 @@ TEST_CASE("session: GPU launches") {
     first_launch(program).size.grid = {5, 1, 1};
     CHECK(run_error(program, device).starts_with("Add 't': the launch failed: CUDA_ERROR_ILLEGAL_ADDRESS: "));
   }
+  SUBCASE("fault one element past a temporary, where the arena goes on") {
+    first_launch(program).arguments[2] = Argument::pointer({Storage::Arena, 0, 0, 12}, true);
+    CHECK(run_error(program, device) ==
+          "Add 't': the launch failed: CUDA_ERROR_ILLEGAL_ADDRESS: kernel 'add', line 24 (st.global.f32 [%rd2], %f2), "
+          "block (3, 0, 0), thread (0, 0, 0): write of 4 bytes at offset 12 of a buffer (12 bytes) is out of bounds");
+  }
+  SUBCASE("don't find in a temporary what an earlier one left") {
+    program.step.insert(program.step.begin(), program.step[0]);
+    std::get<Launch>(program.step[1].action).size.grid = {3, 1, 1};
+    CHECK(run_error(program, device) == "no error");
+    program.step[1].fresh = {{Storage::Arena, 0, 256, 16}};
+    CHECK(
+        run_error(program, device) ==
+        "Add 'y': the launch failed: CUDA_ERROR_LAUNCH_FAILED: kernel 'add', line 22 (@%p st.global.u32 [%rd3], %r1), "
+        "block (3, 0, 0), thread (0, 0, 0): the guard depends on memory that nothing wrote, which the warp first read "
+        "at line 18");
+  }
+  SUBCASE("must fill the outputs") {
+    std::get<Launch>(program.step[1].action).size.grid = {3, 1, 1};
+    CHECK(run_error(program, device) == "nothing wrote element 3 of the output 'y'");
+  }
   SUBCASE("report the assembler's complaint") {
     std::string& code = program.kernels[0].code;
     code.replace(code.find("add.rn"), 3, "blend");

@@ -35,7 +35,8 @@ void load(Warp& warp, const Op& op, Mask lanes) {
 void store(Warp& warp, const Op& op, Mask lanes) {
   for (const int lane : LanesOf{lanes}) {
     BulkCopier copier(warp, lane);
-    copier.store(box_of(copier, warp, op, lane, Action::Write), address(warp, op, kShared, lane));
+    copier.store(box_of(copier, warp, op, lane, Action::Write), address(warp, op, kShared, lane),
+                 lanes == kLaneBit[lane]);
   }
 }
 
@@ -56,7 +57,7 @@ void commit(Warp& warp, const Op&, Mask lanes) {
 // The immediate is how many of the newest groups may stay pending.
 void wait(Warp& warp, const Op& op, Mask lanes) {
   for (auto& [lane, queue] : warp.bulk_stores) {
-    if ((lanes & kLaneBit[lane]) != 0) queue.wait(op.immediate, warp.clock);
+    if ((lanes & kLaneBit[lane]) != 0) queue.wait(op.immediate, warp.private_clock(lane));
   }
 }
 

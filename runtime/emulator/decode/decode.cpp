@@ -34,7 +34,7 @@ void decode_operation(Decoder& d) {
   static const OpcodeMap others =
       index_opcodes({integer_opcodes(), bit_opcodes(), comparison_opcodes(), conversion_opcodes(), memory_opcodes(),
                      atomic_opcodes(), async_copy_opcodes(), synchronisation_opcodes(), warp_opcodes(),
-                     matrix_opcodes(), wgmma_opcodes(), mbarrier_opcodes(), cluster_opcodes()});
+                     matrix_opcodes(), wgmma_opcodes(), mbarrier_opcodes(), cluster_opcodes(), tensor_map_opcodes()});
   const Type* type = d.last_type();
   const OpcodeMap& table = type != nullptr && type->is_float() && floats.contains(d.mnemonic()) ? floats : others;
   const auto found = table.find(d.mnemonic());

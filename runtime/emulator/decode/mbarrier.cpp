@@ -71,11 +71,12 @@ void arrive_after_copies(Warp& warp, const Op& op, Mask lanes) {
                 [&](Mbarrier& barrier, int lane) { barrier.arrive_after(warp, lane, copies, op.immediate != 0); });
 }
 
-template <void (Mbarrier::*kChange)(int, int64_t)>
-void change_bytes(Warp& warp, const Op& op, Mask lanes) {
-  for_each_lane(warp, op, lanes,
-                [&](Mbarrier& barrier, int lane) { (barrier.*kChange)(lane, word(warp, op, 0, lane)); });
-  warp.block().cluster().note_progress();
+// The immediate says that they have come, rather than that they will.
+void count_bytes(Warp& warp, const Op& op, Mask lanes) {
+  for_each_lane(warp, op, lanes, [&](Mbarrier& barrier, int lane) {
+    const uint32_t bytes = word(warp, op, 0, lane);
+    op.immediate != 0 ? barrier.complete_bytes(warp, lane, bytes) : barrier.expect_bytes(lane, bytes);
+  });
 }
 
 // The rows are the answer, and the parity if the immediate says so or else the phase.
@@ -133,8 +134,7 @@ void decode_mbarrier(Decoder& d) {
   if (form.ends_with("wait")) return decode_wait(d, form == "try_wait");
   if (form.ends_with("tx")) {
     d.need_capability(90);
-    emit_at(d, 0, form == "expect_tx" ? change_bytes<&Mbarrier::expect_bytes> : change_bytes<&Mbarrier::complete_bytes>,
-            {d.read(1, "u32").row});
+    emit_at(d, 0, count_bytes, {d.read(1, "u32").row}).immediate = form == "complete_tx";
     return;
   }
   d.kernel.note_write(Space::Shared, sizeof(uint64_t));

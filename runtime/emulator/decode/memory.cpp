@@ -93,8 +93,7 @@ void decode_st(Decoder& d) {
   std::vector<Row> rows;
   for (const ptx::Operand& element : transfer.elements)
     rows.push_back(d.read(element, transfer.type, Fit::OrWider).row);
-  d.kernel.note_write(transfer.address.space, static_cast<int>(rows.size()) << transfer.size_log2);
-  d.emit(kStores[transfer.size_log2], std::move(rows)).with(Effect::Transfer, 0).address = transfer.address;
+  emit_store(d, transfer.address, transfer.type.bits / 8, std::move(rows));
 }
 
 // An address that is not in the window converts to one that no access accepts.
@@ -164,6 +163,11 @@ Address take_address(Decoder& d, int index, Ordering unqualified) {
 }
 
 Address take_shared_address(Decoder& d, int index) { return take_space_and_address(d, index, "shared shared::cta"); }
+
+void emit_store(Decoder& d, const Address& address, int bytes, std::vector<Row> rows) {
+  d.kernel.note_write(address.space, bytes * static_cast<int>(rows.size()));
+  d.emit(kStores[std::countr_zero<unsigned>(bytes)], std::move(rows)).with(Effect::Transfer, 0).address = address;
+}
 
 int take_vector_size(Decoder& d) {
   const std::string_view size = d.take_any("v2 v4 v8");

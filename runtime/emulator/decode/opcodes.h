@@ -26,6 +26,7 @@ std::span<const Opcode> matrix_opcodes();
 std::span<const Opcode> wgmma_opcodes();
 std::span<const Opcode> mbarrier_opcodes();
 std::span<const Opcode> cluster_opcodes();
+std::span<const Opcode> tensor_map_opcodes();
 
 // Forms of another family's mnemonic.
 void decode_bulk_copy(Decoder& decoder);        // cp.async.bulk
@@ -43,6 +44,8 @@ Space take_space(Decoder& decoder, std::string_view choices);
 Address take_address(Decoder& decoder, int index, Ordering unqualified);
 // The same for an address that is shared or generic, with no ordering.
 Address take_shared_address(Decoder& decoder, int index);
+// Stores an element of that many bytes from each row.
+void emit_store(Decoder& decoder, const Address& address, int bytes, std::vector<Row> rows);
 // Takes .v2, .v4 or .v8, else gives 1.
 int take_vector_size(Decoder& decoder);
 // Emits an op that waits for the lanes in each lane's member mask; with no mask, for the whole warp.

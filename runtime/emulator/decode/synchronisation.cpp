@@ -23,7 +23,7 @@ void read_tally(Warp& warp, const Op& op, Mask lanes) {
   }
 }
 
-void do_nothing(Warp&, const Op&, Mask) {}
+void synchronise_lanes(Warp& warp, const Op&, Mask) { warp.synchronise_lanes(); }
 
 void fence(Warp& warp, const Op&, Mask) {
   Clock& fences = warp.block().cluster().fences;
@@ -76,7 +76,7 @@ void decode_barrier(Decoder& d) {
   if (d.take("cluster")) return decode_cluster_barrier(d);
   if (d.take("warp")) {
     d.need_any("sync");
-    emit_collective(d, do_nothing, {}, d.read(0, "b32"));
+    emit_collective(d, synchronise_lanes, {}, d.read(0, "b32"));
     return;
   }
   d.take("cta");

@@ -102,8 +102,8 @@ class Part {
   SharedMemory& begin_shared(bool writes, bool is_doubtful) {
     SharedMemory& shared = place_.block->shared;
     shared.begin({warp_.site(first_lane(lanes_)), access_.copy.value_or(warp_.now()), writes, is_strong(),
-                  access_.copy ? Proxy::Copy : Proxy::Ordinary, is_doubtful},
-                 warp_.clock);
+                  access_.copy ? Proxy::Copy : Proxy::Ordinary, is_doubtful, !std::has_single_bit(lanes_)},
+                 warp_.clock_of(lanes_));
     return shared;
   }
 

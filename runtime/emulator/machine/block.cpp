@@ -40,7 +40,7 @@ void Block::start(Cluster& cluster, const Grid& grid, int rank, const Dim3& posi
 
 void Block::retire(Warp& warp) {
   --live_warps_;
-  final_clock_.join(warp.clock);
+  warp.release(final_clock_);
   for (int number = 0; number < kBarriers; ++number) release_if_complete(number);
 }
 
@@ -94,7 +94,7 @@ void Block::release_if_complete(int number) {
 
 void Block::write_ticket(Warp& warp, int lane, size_t position, uint64_t ticket) {
   const auto bytes = std::bit_cast<std::array<std::byte, sizeof(ticket)>>(ticket);
-  shared.begin({.site = warp.site(lane), .stamp = warp.now(), .writes = true}, warp.clock);
+  shared.begin({.site = warp.site(lane), .stamp = warp.now(), .writes = true}, warp.clock_of(kLaneBit[lane]));
   shared.record(lane, position, bytes.size(), bytes.data());
   std::ranges::copy(bytes, shared.data() + position);
 }

@@ -181,7 +181,8 @@ void BulkCopier::read_shared(const Box& box, const Place& from, Stamp stamp) {
 void BulkCopier::write_shared(const Box& box, Block& block, size_t position, size_t mbarrier) {
   Mbarrier& barrier = block.find_mbarrier(warp_, lane_, mbarrier);
   SharedMemory& shared = block.shared;
-  shared.begin({warp_.site(lane_), barrier.stamp(), true, false, Proxy::Async, !undefined_.empty()}, warp_.clock);
+  shared.begin({warp_.site(lane_), barrier.stamp(), true, false, Proxy::Async, !undefined_.empty()},
+               warp_.clock_of(kLaneBit[lane_]));
   if (box.bytes > 0) shared.record(lane_, position, box.bytes);
   for (uint32_t offset = 0; offset < box.bytes; offset += kChunkBytes) {
     const uint32_t chunk = swizzled(position + offset, box.swizzle_bytes);
@@ -190,8 +191,7 @@ void BulkCopier::write_shared(const Box& box, Block& block, size_t position, siz
       shared.set_undefined(chunk + i, undefined_[offset + i]);
     }
   }
-  barrier.complete_bytes(lane_, box.bytes);
-  block.cluster().note_progress();
+  barrier.complete_bytes(warp_, lane_, box.bytes);
 }
 
 void BulkCopier::load(const Box& box, uint64_t to, uint64_t mbarrier, std::optional<uint32_t> ranks) {
@@ -207,12 +207,25 @@ void BulkCopier::load(const Box& box, uint64_t to, uint64_t mbarrier, std::optio
   for (const int rank : LanesOf{*ranks}) write_shared(box, blocks[rank], destination.position, barrier);
 }
 
-void BulkCopier::store(const Box& box, uint64_t from) {
+void BulkCopier::need_lanes_synchronised(const Box& box, const Place& from) const {
+  for (uint32_t offset = 0; offset < box.bytes; offset += kChunkBytes) {
+    const Touch* write = from.block->shared.last_write(from.position + offset);
+    if (write == nullptr || !warp_.is_unsynchronised(write->stamp)) continue;
+    if (!write->has_several_lanes && write->site.thread % kWarpSize == lane_) continue;
+    fail_lane(lane_, CUDA_ERROR_LAUNCH_FAILED,
+              "it copies what other lanes of its warp wrote at line {}, with no bar.warp.sync between them",
+              warp_.block().grid().line_of(*write->site.op));
+  }
+}
+
+void BulkCopier::store(const Box& box, uint64_t from, bool is_alone) {
   auto queue = warp_.bulk_stores.find(lane_);
   if (queue == warp_.bulk_stores.end()) {
     queue = warp_.bulk_stores.emplace(lane_, warp_.block().cluster().add_agent()).first;
   }
-  read_shared(box, find_shared(Action::Read, from, box), queue->second.next());
+  const Place source = find_shared(Action::Read, from, box);
+  read_shared(box, source, queue->second.next());
+  if (is_alone) need_lanes_synchronised(box, source);
   write_global(box);
 }
 

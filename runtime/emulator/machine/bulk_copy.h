@@ -35,13 +35,15 @@ class BulkCopier {
 
   // With `ranks`, to the same places in each of those blocks.
   void load(const Box& box, uint64_t to, uint64_t mbarrier, std::optional<uint32_t> ranks);
-  void store(const Box& box, uint64_t from);
+  // If other lanes store too, each may be taking what it wrote itself.
+  void store(const Box& box, uint64_t from, bool is_alone);
   void copy_between_blocks(uint64_t to, uint64_t from, uint32_t bytes, uint64_t mbarrier);
 
  private:
   Place find_shared(Action action, uint64_t address, const Box& box) const;
   Place find_mbarrier(uint64_t address, const Place& destination) const;
   void count(const Place& place, uint32_t bytes, int64_t& total) const;
+  void need_lanes_synchronised(const Box& box, const Place& from) const;
   void read_global(const Box& box);
   void write_global(const Box& box);
   void read_shared(const Box& box, const Place& from, Stamp stamp);

@@ -9,15 +9,9 @@
 #include <vector>
 
 #include "runtime/emulator/machine/memory.h"
+#include "runtime/emulator/permission.h"
 
 namespace heddle::emulator {
-
-// What a kernel may do through a view.
-enum class Permission : uint8_t {
-  Read,    // Nor does it write the bytes through another view.
-  Update,  // Read and write.
-  Fill,    // The same, but what the bytes held before the launch counts as never written.
-};
 
 // The bytes of one allocation, and what the checks know of them.
 class GlobalStorage {

@@ -32,6 +32,7 @@ struct Touch {
   bool is_strong = false;  // Volatile or atomic: it races only with accesses that aren't.
   Proxy proxy = Proxy::Ordinary;
   bool is_doubtful = false;  // Some of what it writes comes from memory that nothing wrote.
+  bool has_several_lanes = false;
 };
 
 class History {

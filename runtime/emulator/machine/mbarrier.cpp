@@ -60,8 +60,10 @@ void Mbarrier::expect_bytes(int lane, int64_t bytes) {
             std::abs(pending_bytes_));
 }
 
-void Mbarrier::complete_bytes(int lane, int64_t bytes) {
+void Mbarrier::complete_bytes(Warp& warp, int lane, int64_t bytes) {
   expect_bytes(lane, -bytes);
+  warp.release(arrived_);
+  warp.block().cluster().note_progress();
   end_phase_if_complete();
 }
 

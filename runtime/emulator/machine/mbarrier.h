@@ -19,10 +19,12 @@ class Mbarrier {
 
   // Returns the phase that it arrived in. A warp that drops out arrives at no later phase.
   uint32_t arrive(Warp& warp, int lane, uint32_t count, bool drops);
-  // The arrival of earlier copies, which may add to the phase's count first so that it doesn't count against it.
+  // Makes the phase wait for earlier copies too. That is one of its expected arrivals if it `counts`, and else an
+  // extra.
   void arrive_after(Warp& warp, int lane, Stamp copies, bool counts);
   void expect_bytes(int lane, int64_t bytes);
-  void complete_bytes(int lane, int64_t bytes);
+  // It releases, as an arrival does.
+  void complete_bytes(Warp& warp, int lane, int64_t bytes);
   // For copies that complete in the current phase.
   Stamp stamp() const { return {agent_, ended_ + 1}; }
 

@@ -36,8 +36,8 @@ class Registers {
   void define(Row row, Mask lanes);
 
  private:
-  // With kPoison, they are a NaN or -1, a zero, and a large positive number, in every type.
-  static constexpr std::array kTwinBytes = {std::byte{0x00}, std::byte{0x7B}};
+  // With kPoison, they are a NaN or -1, a zero, and a large number of each sign, in every type.
+  static constexpr std::array kTwinBytes = {std::byte{0x00}, std::byte{0x7B}, std::byte{0xFB}};
 
   struct alignas(64) CacheLine {
     std::byte bytes[64];

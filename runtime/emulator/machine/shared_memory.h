@@ -33,6 +33,7 @@ class SharedMemory {
   // Whether any byte that the access has read may be undefined, and whether this one is.
   bool met_doubt() const { return history_.met_doubt(); }
   bool is_undefined(size_t position) const;
+  const Touch* last_write(size_t position) const { return history_.last_write(position); }
   // A doubtful write says this of each of its bytes.
   void set_undefined(size_t position, bool undefined);
 

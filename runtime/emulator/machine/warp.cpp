@@ -23,7 +23,9 @@ void Warp::start(Block& block, int index) {
   stall_ = {};
   agent_ = block.cluster().add_agent();
   clock.clear();
-  clock.see({agent_, 1});
+  tick();
+  private_clock_.clear();
+  private_lanes_ = synchronised_ = 0;
   barrier.reset();
   cluster_arrival.reset();
   copies.reset();
@@ -43,13 +45,32 @@ Site Warp::site(int lane) const {
 }
 
 void Warp::release(Clock& to) {
-  to.join(clock);
-  clock.see({agent_, now().time + 1});
+  to.join(clock_of(private_lanes_));
+  synchronise_lanes();
 }
 
 void Warp::fence_proxy() {
   clock.fence_proxy();
-  clock.see({agent_, now().time + 1});
+  tick();
+}
+
+void Warp::synchronise_lanes() {
+  clock_of(private_lanes_);
+  synchronised_ = now().time;
+  tick();
+}
+
+Clock& Warp::private_clock(int lane) {
+  private_lanes_ |= kLaneBit[lane];
+  return private_clock_;
+}
+
+const Clock& Warp::clock_of(Mask lanes) {
+  if (private_lanes_ != 0 && (lanes & ~private_lanes_) == 0) {
+    clock.join(private_clock_);
+    private_lanes_ = 0;
+  }
+  return clock;
 }
 
 void Warp::need_defined(Row row, Mask lanes, std::string_view what, uint64_t bits) {

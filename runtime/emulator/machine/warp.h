@@ -53,6 +53,13 @@ class Warp {
   void release(Clock& to);
   void fence_proxy();
 
+  // Lanes share one clock, except around bulk copies, which are one thread's. It needs a bar.warp.sync or a release
+  // before it copies what other lanes wrote, and they need one before they reuse what it has waited for.
+  void synchronise_lanes();
+  bool is_unsynchronised(Stamp stamp) const { return stamp.agent == agent_ && stamp.time > synchronised_; }
+  Clock& private_clock(int lane);
+  const Clock& clock_of(Mask lanes);
+
   Registers registers;
   WgmmaWatch wgmma_watch;
   Clock clock;
@@ -75,6 +82,7 @@ class Warp {
     Explain explain = nullptr;
   };
 
+  void tick() { clock.see({agent_, now().time + 1}); }
   uint32_t rank_limit() const;
   Path take_path(bool last);
   void park(Path path);
@@ -90,6 +98,9 @@ class Warp {
   const Op* current_ = nullptr;
   int index_ = 0;
   Agent agent_ = 0;
+  uint32_t synchronised_ = 0;  // Its own time when its lanes last met.
+  Clock private_clock_;
+  Mask private_lanes_ = 0;
   Mask live_ = 0;
   int branches_left_ = 0;
   Stall stall_;
