@@ -13,6 +13,7 @@
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/forms.h"
 #include "codegen/cpu/math.h"
+#include "codegen/cpu/streams.h"
 #include "codegen/cpu/tile.h"
 #include "runtime/support/error.h"
 
@@ -168,7 +169,10 @@ class Attention {
     });
     // In separate loops, one row's reduction overlaps the next row's work.
     nest_.elements(band, [&](Term m) { score_row(band, m, keys); });
-    nest_.elements(band, [&](Term m) { weigh_row(band, m, keys); });
+    nest_.elements(band, [&](Term m) {
+      prefetch_row(m);
+      weigh_row(band, m, keys);
+    });
     nest_.steps(band, height_, [&](Term m, int rows) {
       nest_.blocks({kernel_.n}, width_, [&](const Block& n) { multiply_values(band, m, rows, n.first(), keys); });
     });
@@ -215,6 +219,18 @@ class Attention {
     lowering_.write(tops_, row(m), top);
     lowering_.write(bases_, row(m), base);
     if (old) lowering_.write(scales_, row(m), exp_of_negative(builder_, nest_.target, old - base));
+  }
+
+  // A head's rows are short and far apart. So each query fetches its results' lines, and its row of the next head.
+  void prefetch_row(Term m) {
+    if (is_online() || queries_.count() > 1) return;
+    const auto fetch = [&](const std::vector<Stream>& streams, Term batch, int64_t count) {
+      const loop::Point point{{batch, m, 0, minimum(m, kernel_.keys - 1), 0}};
+      for (const auto& [array, offset] : streams) nest_.prefetch({array, point(offset)}, std::min<int64_t>(count, 256));
+    };
+    fetch(find_streams(nest_, {kernel_.q, kernel_.k}, {}, kDepth), batch_ + 1, kernel_.depth);
+    fetch(find_streams(nest_, {kernel_.v}, {}, kN), batch_ + 1, kernel_.n);
+    fetch(find_streams(nest_, {}, kernel_.stores, kN), batch_, kernel_.n);
   }
 
   Expr without_nan(const Expr& weight) const { return kernel_.drops_nan ? larger(weight, number(0)) : weight; }

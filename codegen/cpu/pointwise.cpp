@@ -26,13 +26,13 @@ Choice build_map(Nest& nest, const PointwiseKernel& kernel, const Body& body, St
   const Sheet sheet{kernel.domain, vectors.axis};
   const Patch task = cut(sheet, points_per_task(element_count(kernel.domain), work_of(body)), vectors.lanes);
   const Writer writer(nest, kernel.stores, sheet.axis, sheet.width(), vectors.lanes, streaming);
-  const std::vector<Stream> reads = find_streams(nest, body.values, {}, sheet.axis);
+  const std::vector<Stream> runs = find_streams(nest, body.values, writer.cached_stores(), sheet.axis);
   nest.tasks(task.counts(), [&](const Terms& numbers) {
     const Patch patch = task.at(numbers);
     nest.elements(patch.down, [&](Term down) {
       const auto at = [&](Term across) { return loop::Point{sheet.indices(down, across)}; };
       writer.write(patch.across, at, [&](Term first, int lanes) {
-        for (const auto& [array, offset] : reads) nest.prefetch({array, at(first)(offset) + kAhead}, lanes);
+        for (const auto& [array, offset] : runs) nest.prefetch({array, at(first)(offset) + kAhead}, lanes);
       });
     });
   });
@@ -78,8 +78,7 @@ Choice build_transposing(Nest& nest, const PointwiseKernel& kernel, const Body& 
   const Patch tile{cut(kernel.domain[found.down], kDown / std::ssize(found.reads), kSquare),
                    cut(width, kAcross, 2 * lanes)};
   const int64_t stride = tile.across.size + 16;
-  const std::vector<Stream> runs =
-      find_streams(nest, body.values, writer.streams() ? std::vector<Store>() : kernel.stores, found.across);
+  const std::vector<Stream> runs = find_streams(nest, body.values, writer.cached_stores(), found.across);
   Shape tiles = kernel.domain;
   tiles[found.down] = tile.down.count();
   tiles[found.across] = tile.across.count();

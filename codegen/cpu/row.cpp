@@ -181,7 +181,7 @@ class Along : Rows {
         sweeps.size() == 1 ? sweeps.begin() : std::ranges::max_element(sweeps.begin() + 1, sweeps.end(), {}, work);
     if (&*busiest != &sweeps[sweep]) return;
     const int axis = static_cast<int>(kernel.rows.size()) + sheet_.axis;
-    for (const auto& [array, offset] : find_streams(nest, sweeps[0].body.values, {}, axis)) {
+    for (const auto& [array, offset] : find_streams(nest, sweeps[0].body.values, writer_.cached_stores(), axis)) {
       nest.prefetch({array, point_at({next_row_}, down, first)(offset)}, lanes);
     }
   }

@@ -26,7 +26,8 @@ class Writer {
  public:
   Writer(Nest& nest, const std::vector<Store>& stores, int axis, int64_t extent, int lanes, Streaming streaming);
 
-  bool streams() const { return streams_; }
+  // The stores whose lines are worth fetching ahead.
+  std::vector<Store> cached_stores() const { return streams_ ? std::vector<Store>() : stores_; }
   const char* note() const { return streams_ ? ", streaming" : ""; }
 
   // Covers one run. `at` gives the point of some positions on the axis. `before` is called ahead of each vector's

@@ -14,7 +14,7 @@ int tile_height(const Target& target, int64_t rows) {
   constexpr int64_t kShortest = 4;
   const auto time = [&](int height) {
     const int64_t rest = rows % height;
-    const double loads = 1 + 0.1 / height;
+    const double loads = 1 + 0.5 / height;
     return static_cast<double>(rows - rest + (rest > 0 ? std::max(rest, kShortest) : 0)) * loads;
   };
   return time(tallest - 1) < time(tallest) ? tallest - 1 : tallest;

@@ -42,7 +42,9 @@ double time_of(const Tiling& tiling, const ContractionKernel& kernel) {
   // Threads take blocks in rounds, and some wait for the last.
   constexpr int64_t kRound = 4;
   const auto blocks = static_cast<double>(round_up(element_count(tiling.grid(kernel.batch)), kRound)) + 0.5;
-  return blocks * (rows * columns + rows * row_cost + columns * column_cost);
+  // Threads that share rows, rather than each keeping its own from kernel to kernel, read one another's caches.
+  const double sharing = kernel.batch * tiling.m.count() == 1 ? 1.03 : 1;
+  return sharing * blocks * (rows * columns + rows * row_cost + columns * column_cost);
 }
 
 void choose_blocks(Tiling& tiling, const ContractionKernel& kernel, int panel_width) {

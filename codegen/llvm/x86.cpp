@@ -1,4 +1,5 @@
 // What is particular to x86-64: the entry's signature, calls to libm, and bf16.
+#include <algorithm>
 #include <mutex>
 
 #include <llvm-c/Target.h>
@@ -74,9 +75,10 @@ class X86Emitter final : Emitter {
       ir_.CreateCall(module_.getOrInsertFunction("llvm.x86.sse.sfence", ir_.getVoidTy()));
     } else {
       HEDDLE_ASSERT(call.intrinsic == loop::Intrinsic::Prefetch);
-      constexpr int kRead = 0, kIntoL2 = 2, kData = 1;
+      constexpr int kIntoL2 = 2, kData = 1;
+      const bool to_write = !call.operands[0]->array.read_only;
       ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
-                          {operands[0], ir_.getInt32(kRead), ir_.getInt32(kIntoL2), ir_.getInt32(kData)});
+                          {operands[0], ir_.getInt32(to_write), ir_.getInt32(kIntoL2), ir_.getInt32(kData)});
     }
     return nullptr;
   }
@@ -134,10 +136,13 @@ Machine x86_machine(const Target& target) {
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
   });
+  std::vector<std::string> features = target.cpu_features;
+  // Every CPU with AVX2 takes prefetchw, if only as a no-op.
+  if (std::ranges::count(features, "avx2") > 0) features.emplace_back("prfchw");
   // Schedules have vectorised and unrolled already.
   return {.triple = "x86_64-unknown-linux-gnu",
           .cpu = "x86-64",
-          .features = join(target.cpu_features, ",", [](const std::string& feature) { return "+" + feature; }),
+          .features = join(features, ",", [](const std::string& feature) { return "+" + feature; }),
           .passes = "function(sroa,early-cse,simplifycfg,loop-mssa(licm),simplifycfg)",
           .emit = emit_x86};
 }

@@ -19,7 +19,7 @@ struct Policy {
 // Where the reduced axis is contiguous, many lanes share a row. Where the rows are, each has one lane.
 Policy policy_for(const Target& target, bool along_memory) {
   if (along_memory) return target.is_gpu() ? Policy{128, 8192} : Policy{16, 16384};
-  return target.is_gpu() ? Policy{32768, 128} : Policy{512, 512};
+  return target.is_gpu() ? Policy{32768, 128} : Policy{8192, 256};
 }
 
 void split(Graph& graph, Node* node, Term body, int64_t piece, bool along_memory) {
