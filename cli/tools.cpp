@@ -63,8 +63,9 @@ std::string assemble(std::string_view ptx, const std::string& architecture, Spil
   std::vector<std::string> arguments = {"-arch", architecture, "-o", "/proc/self/fd/1", "/proc/self/fd/0"};
   if (spills == Spills::Refuse) arguments.insert(arguments.end(), {"--warn-on-spills", "--warning-as-error"});
   auto [cubin, remarks] = run_tool(ptxas, std::move(arguments), ptx);
-  // It serialises wgmmas, or ignores setmaxnreg, with a remark that is not a warning.
-  if (spills == Spills::Refuse && remarks.find("Potential Performance Loss") != std::string::npos) {
+  // It serialises wgmmas, waits for them early or ignores setmaxnreg, with a remark that is not a warning.
+  const auto says = [&](std::string_view words) { return remarks.find(words) != std::string::npos; };
+  if (spills == Spills::Refuse && (says("Performance Loss") || says("wait is injected"))) {
     fail_run("ptxas made a kernel slower than it was written:\n{}", trimmed(remarks));
   }
   return std::move(cubin);

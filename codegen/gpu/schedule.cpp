@@ -59,7 +59,7 @@ constexpr std::array kConfigs = std::to_array<Config>({
     {"fma-64x64", ContractionConfig{Fma, 64, 64, 64, 4, 2, 3}},
     {"fma-128x64", ContractionConfig{Fma, 128, 64, 64, 4, 2, 3}},
     {"fma-128x128", ContractionConfig{Fma, 128, 128, 64, 4, 2, 3}},
-    // The tile's rows and columns; warpgroups; stages, as many as fit.
+    // The tile's rows and columns; warpgroups; stages.
     {"wgmma-64x16", WgmmaConfig{64, 16, 1, 8}},
     {"wgmma-64x32", WgmmaConfig{64, 32, 1, 8}},
     {"wgmma-64x64", WgmmaConfig{64, 64, 1, 8}},

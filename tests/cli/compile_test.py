@@ -39,6 +39,15 @@ class Stages(Case):
                 self.ok("compile", TRANSFORMER / "graph.json", *DIMS, "--emit", stage).count("example.RmsNorm("), count
             )
 
+    def test_serialised_wgmmas_fail_the_check_for_spills(self):
+        remark = "ptxas info    : (C7510) Potential Performance Loss: wgmma.mma_async instructions are serialized"
+        (self.folder / self.write("bin/ptxas", f"#!/bin/sh\necho '{remark}' >&2\n")).chmod(0o755)
+        command = ("compile", self.write("g.json", negation()), "--target", "sm_90a", "-o", "g.cubin")
+        toolkit = {"CUDA_HOME": str(self.folder)}
+        self.ok(*command, env=toolkit)
+        message = "heddle: error: ptxas made a kernel slower than it was written:\n" + remark
+        self.fails(3, message, *command, "--check-spills", env=toolkit)
+
     def test_refusals(self):
         graph = self.write("g.json", negation())
         self.refuses("the output is binary; name a file with -o, or choose a text with --emit", "compile", graph)

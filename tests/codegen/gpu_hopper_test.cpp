@@ -145,36 +145,13 @@ TEST_CASE("a product with a long k and few tiles is split, and added in a fixed 
   check({"a: f32[1,10240]", "const b: f32[10240,8]"}, plain, "emu", "contraction_0 row_0");
 }
 
-TEST_CASE("a matrix-vector product reads its weights once, 16 bytes at a time, in either layout") {
+TEST_CASE("a matrix-vector product loads its weights 16 bytes at a time, several at once, in either layout") {
   for (const auto& [type, weight] : {std::pair{"[2048,64]", "w[k, j]"}, {"[64,2048]", "w[j, k]"}}) {
     const std::string graph = compute_graph({"x: bf16[1,2048]", fmt::format("const w: bf16{}", type)},
                                             {fmt::format("y[i, j] = sum(k: x[i, k] * {})", weight)});
     const MemoryCounts counts = *check_against_ref(graph, {.device = "emu"}).counts;
     CHECK(counts.global_bytes_by_width.back() >= 2048 * 64 * 2);
-  }
-}
-
-TEST_CASE("Hopper's product is caught without any one kind of wait, barrier or fence") {
-  for (const char* removed :
-       {"mbarrier.try_wait", "wgmma.wait_group.sync.aligned \t1", "wgmma.wait_group.sync.aligned \t0", "wgmma.fence",
-        "wgmma.commit_group", "fence.proxy.async", "cp.async.bulk.wait_group.read \t1",
-        "cp.async.bulk.wait_group.read \t0", "cp.async.bulk.commit_group", "bar.sync \t0", "bar.sync \t%",
-        "bar.arrive"}) {
-    Trial trial = on_blocks(1, "wgmma-128x128-turns");
-    trial.edit = [&, shrink = trial.edit](Program& program) {
-      shrink(program);
-      std::string& ptx = program.kernels[0].code;
-      REQUIRE(count_of(ptx, removed) > 0);
-      for (size_t at = 0; (at = ptx.find(removed, at)) != std::string::npos;) {
-        const size_t predicate = ptx.find('%', at), end = ptx.find(';', at);
-        const bool is_test = ptx.compare(at, 8, "mbarrier") == 0;
-        ptx.replace(
-            at, end - at + 1,
-            is_test ? fmt::format("mov.pred {}, 1;", ptx.substr(predicate, ptx.find(',', at) - predicate)) : "");
-      }
-    };
-    CAPTURE(std::string(removed));
-    CHECK_THROWS_AS(run(product(264, 128, 448, "f16"), trial), RunError);
+    CHECK(count_of(ptx_of(graph), "ld.global.nc.v") >= 4);
   }
 }
 

@@ -29,7 +29,8 @@ void check_with_ptxas(const Program& program) {
     const Outcome outcome = run_process({ptxas_path(), "-v", "--warning-as-error", "-arch", program.target, "-o",
                                          folder / "kernel.cubin", folder.write("kernel.ptx", kernel.code)});
     // Serialised wgmmas are not a warning to it.
-    const bool is_slowed = has_spills(outcome.err) || outcome.err.find("Performance Loss") != std::string::npos;
+    const auto says = [&](std::string_view words) { return outcome.err.find(words) != std::string::npos; };
+    const bool is_slowed = has_spills(outcome.err) || says("Performance Loss") || says("wait is injected");
     const bool is_fine = outcome.status == 0 && !is_slowed;
     CHECK_MESSAGE(is_fine, fmt::format("ptxas on {}:\n{}", kernel.entry, outcome.err));
     if (is_fine) accepted.store(version + kernel.code, outcome.err);

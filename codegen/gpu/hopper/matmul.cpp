@@ -222,7 +222,9 @@ double estimate_time(const WgmmaConfig& config, const Kernel& kernel, const Targ
   const Plan plan = *make_plan(config, kernel);
   const auto turns = static_cast<double>(ceil_div(plan.order.count(), usual_multiprocessors(target.name)));
   const auto sums = static_cast<double>(config.tile_rows * config.tile_columns);
-  const auto bytes = static_cast<double>((config.tile_rows + config.tile_columns) * kStageBytes);
+  // A box's row costs the same however short it is.
+  const int64_t b_rows = plan.b.operand.is_k_major ? config.tile_columns : std::max(config.tile_columns, plan.depth);
+  const auto bytes = static_cast<double>((config.tile_rows + b_rows) * kStageBytes);
   const double products = static_cast<double>(plan.steps) * std::max(sums / kSumsPerCycle, bytes / kBytesPerCycle);
   // What one warpgroup stores in a cycle.
   const double rate = WarpEpilogue::stores_boxes(plan.result, config.tile_columns) ? 8 : 3;
