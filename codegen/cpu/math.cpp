@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -134,6 +135,19 @@ constexpr std::pair<ScalarOp, Expr (Functions::*)(const Expr&)> kFunctions[] = {
     {ScalarOp::Erf, &Functions::erf},
 };
 
+// Against a constant, one comparison keeps a NaN, and x86 has that as one instruction. Only a zero needs more: adding
+// it turns the other zero into it.
+Expr expand_bound(loop::Builder& builder, const Expr& expr) {
+  const Expr& bound = expr->operands[1];
+  if (bound->kind != loop::ExprKind::Constant) return expr;
+  const double limit = bound->value.as_float();
+  if (std::isnan(limit) || (limit == 0 && std::signbit(limit))) return expr;
+  const Expr x = builder.let(expr->operands[0]);
+  if (expr->op == ScalarOp::Min) return loop::select(loop::apply(ScalarOp::Lt, {bound, x}), bound, x);
+  const Expr larger = loop::select(loop::apply(ScalarOp::Lt, {x, bound}), bound, x);
+  return limit == 0 ? loop::apply(ScalarOp::Add, {larger, bound}) : larger;
+}
+
 }  // namespace
 
 bool has_fma(const Target& target) { return std::ranges::count(target.cpu_features, "fma") > 0; }
@@ -150,6 +164,7 @@ Expr exp_of_negative(loop::Builder& builder, const Target& target, const Expr& x
 loop::Function expand_math(loop::Function function, const Target& target) {
   return loop::mutate(std::move(function), [&](loop::Builder& builder, const Expr& expr) {
     if (expr->kind != loop::ExprKind::Apply || expr.dtype() != DType::F32) return expr;
+    if (expr->op == ScalarOp::Min || expr->op == ScalarOp::Max) return expand_bound(builder, expr);
     for (const auto& [op, expand] : kFunctions) {
       if (op == expr->op) return (Functions(builder, target, expr.lanes()).*expand)(builder.let(expr->operands[0]));
     }

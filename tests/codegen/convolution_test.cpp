@@ -5,6 +5,9 @@
 #include <doctest/doctest.h>
 
 #include "codegen/cpu/schedule.h"
+#include "compiler/frontend/json_reader.h"
+#include "compiler/frontend/module.h"
+#include "passes/pipeline.h"
 #include "runtime/tensor/random.h"
 #include "tests/codegen/cpu_targets.h"
 #include "tests/codegen/gpu_trials.h"
@@ -141,6 +144,16 @@ TEST_CASE("depthwise convolutions are vectors of channels") {
   }
 }
 
+TEST_CASE("activations that clamp keep NaN, and order the zeros") {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const std::vector<double> values = {0.0, -0.0, -1, 3, 6, 7, kInfinity, -kInfinity, std::nan("")};
+  Tensor x({DType::F32, {std::ssize(values)}});
+  for (size_t i = 0; i < values.size(); ++i) x.set(i, Scalar::from_float(values[i], DType::F32));
+  // A reciprocal shows the sign of a zero.
+  const Names bounds = {"a[i] = 1 / max(x[i], 0)", "b[i] = 1 / min(x[i], 0)", "c[i] = min(max(x[i], -0.5), 6)"};
+  check_on_cpus(compute_graph({"x: f32[9]"}, bounds, {"a", "b", "c"}), {.inputs = {{"x", x}}});
+}
+
 TEST_CASE("a GPU thread takes several windows of a depthwise convolution or a pool") {
   const auto graph = [](const char* dtype, int64_t side, bool pools) {
     Network net(dtype);
@@ -185,6 +198,29 @@ TEST_CASE("Winograd's tiles cover ragged images") {
     CHECK_MESSAGE(configs_of(graph, "cpu:sse2").ends_with(" map-unrolled"), graph);
     check_against_ref(graph, trial);
   }
+}
+
+TEST_CASE("Winograd's rewrite takes a gradient, whose taps run backwards") {
+  Network net;
+  const std::string x = net.input({1, 40, 12, 12});
+  const std::string loss = net.node("Mul", {net.conv(x, {40, 40, 3, 3}, kSame), net.input({1, 40, 12, 12})});
+  const std::string graph = net.graph({net.node("heddle.Grad", {loss, "[" + x + "]"})});
+  CHECK(configs_of(graph, "cpu:sse2").ends_with(" map-unrolled"));
+  check_against_ref(graph, {.target = parse_target("cpu:sse2")});
+}
+
+TEST_CASE("Winograd's rewrite can be turned off, as a rule can") {
+  const auto last_kernel = [](PassOptions options) {
+    Graph graph = build_module(parse_document(R"({"inputs": {"x": "f32[1,64,58,58]", "w": "f32[64,64,3,3]"},
+      "nodes": [{"op": "Conv", "inputs": ["x", "w"], "outputs": ["y"]}], "outputs": ["y"]})"))
+                      .graph;
+    options.target = parse_target("cpu:avx2");
+    lower_to_kernels(graph, options);
+    return std::string(kind_of(*graph.nodes().back()->as<KernelCall>()->kernel));
+  };
+  CHECK(last_kernel({}) == "pointwise");
+  CHECK(last_kernel({.disabled_rules = {"heddle.winograd"}}) == "contraction");
+  CHECK(last_kernel({.scopes = {.declared = {{"", {.exclude_rules = Names{"heddle.winograd"}}}}}}) == "contraction");
 }
 
 TEST_CASE("Winograd's rewrite keeps a NaN within its tiles") {
