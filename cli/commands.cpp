@@ -52,6 +52,14 @@ constexpr Command kCommands[] = {
      "--output --include --depfile", false,
      "heddle import model.onnx -o model.json",
      import_command},
+    {"grad", "GRAPH", "Write a graph that trains another",
+     "The weights become variables, which each step updates to make the loss smaller. An ONNX model's weights go into "
+     "a .safetensors file beside the graph. Files given by --include become its includes.",
+     "--loss --output --wrt --optimizer --lr --weight-decay --momentum --nesterov --beta1 --beta2 --eps --include "
+     "--plugin --dim --const --depfile", false,
+     "heddle grad graph.json --loss loss --lr 0.1 -o train.json\n"
+     "heddle grad model.onnx --loss loss --optimizer adam --wrt 'head.*' -o train.json",
+     grad_command},
     {"ops", "[NAME]", "List the ops, or describe one", "",
      "--include --plugin", false,
      "heddle ops\n"

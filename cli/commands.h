@@ -35,6 +35,7 @@ Outcome check_command(const Options& options);
 Outcome test_command(const Options& options);
 Outcome bench_command(const Options& options);
 Outcome import_command(const Options& options);
+Outcome grad_command(const Options& options);
 Outcome ops_command(const Options& options);
 Outcome devices_command(const Options& options);
 Outcome help_command(const Options& options);

@@ -43,10 +43,11 @@ CodegenOptions codegen_options(const Graph& graph, const Target& target, const O
 
 }  // namespace
 
-Document read_graph(const Options& options) {
+Document read_graph(const Options& options) { return read_graph(read_file(options.operands[0]), options); }
+
+Document read_graph(const Bytes& bytes, const Options& options) {
   const Stopwatch watch;
   const std::string& path = options.operands[0];
-  const Bytes bytes = read_file(path);
   if (is_program(bytes))
     fail_input(in_file(path), "expected a graph, found a compiled program, which run and bench take");
   Document document = read_document(bytes, path, options.includes);

@@ -16,6 +16,7 @@ namespace heddle::cli {
 
 // The graph that the command names, with its includes. A compiled program is refused.
 Document read_graph(const Options& options);
+Document read_graph(const Bytes& bytes, const Options& options);
 
 // `inputs` bind named dims, and shapes may depend on their values. `streams` only bind dims.
 Module make_module(const Document& document, const Options& options, std::vector<NamedTensor> inputs = {},

@@ -85,6 +85,18 @@ constexpr Flag kFlags[] = {
     {"--check-spills", "", "", &Options::check_spills,
      "Fail if ptxas rejects a GPU kernel, spills its registers or serialises its wgmmas."},
 
+    {"--loss", "", "NAME", &Options::loss, "The value whose sum is minimised."},
+    {"--wrt", "", "NAMES", &Options::wrt,
+     "The constants to train, with commas between and * for any text. By default, the weights. Repeatable."},
+    {"--optimizer", "", "NAME", &Options::optimizer, "sgd (the default) or adam.", "sgd adam"},
+    {"--lr", "", "X", &Options::lr, "The learning rate: by default 0.001."},
+    {"--weight-decay", "", "X", &Options::weight_decay, "The weight decay: by default 0."},
+    {"--momentum", "", "X", &Options::momentum, "The momentum of sgd: by default 0."},
+    {"--nesterov", "", "", &Options::nesterov, "Use Nesterov's momentum."},
+    {"--beta1", "", "X", &Options::beta1, "The decay of adam's first moment: by default 0.9."},
+    {"--beta2", "", "X", &Options::beta2, "The decay of adam's second moment: by default 0.999."},
+    {"--eps", "", "X", &Options::eps, "What adam adds to its divisor: by default 1e-8."},
+
     {"--man", "", "", &Options::man, "Print the manual page."},
     {"--bash", "", "", &Options::bash, "Print the completion script for bash."},
 };

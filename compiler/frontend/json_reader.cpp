@@ -82,6 +82,8 @@ ScopeSettings read_scope(const Json& json) {
       std::set<std::string> names;
       for (const Json& name : value.array("a list of rules' names")) names.insert(read_name(name).name);
       settings.exclude_rules.emplace(names.begin(), names.end());
+    } else if (key == "recompute") {
+      settings.recompute = value.boolean();
     } else {
       fail_input(location, "the setting {} is not supported yet", quote(key));
     }

@@ -49,12 +49,46 @@ std::string member(std::string_view key, std::string_view value) {
 
 std::string name_text(const NameSpec& name) { return json_string(name.name); }
 
+// The file and its sections take a line for each item, and so do ops, rules and lists of nodes or statements.
+bool takes_lines(const Json& json, const std::vector<std::string_view>& keys) {
+  if (const auto* list = json.as<Json::Array>()) {
+    const auto is_node = [](const Json& item) {
+      return item.as<Json::Object>() && (item.find("op") || item.find("match"));
+    };
+    return keys.back() == "compute" || std::ranges::any_of(*list, is_node);
+  }
+  return keys.size() < 2 || (keys.size() == 2 && (keys[0] == "ops" || keys[0] == "rules"));
+}
+
+// `keys` lead to the value from the top of the file, with "" for an entry of a list.
+std::string json_text(const Json& json, std::vector<std::string_view> keys, const std::string& indent) {
+  if (json.is_null()) return "null";
+  if (const auto* text = json.as<std::string>()) return json_string(*text);
+  if (const auto* number = json.as<Scalar>()) return number_text(*number);
+  const bool is_tall = takes_lines(json, keys);
+  const std::string inner = is_tall ? indent + "  " : indent;
+  std::vector<std::string> items;
+  keys.emplace_back();
+  const auto* list = json.as<Json::Array>();
+  for (const Json& item : list ? std::span(*list) : std::span<const Json>())
+    items.push_back(json_text(item, keys, inner));
+  for (const auto& [key, location, value] :
+       list ? std::span<const Json::Member>() : std::span(*json.as<Json::Object>())) {
+    keys.back() = key;
+    items.push_back(member(key, json_text(value, keys, inner)));
+  }
+  const std::string_view brackets = list ? "[]" : "{}";
+  return is_tall ? block(items, brackets, indent) : brackets[0] + join(items, ", ") + brackets[1];
+}
+
 class Writer {
  public:
-  Writer(const Document& document, const std::string& weights_file) : document_(document), weights_file_(weights_file) {
+  Writer(const Document& document, const std::string& weights_file, const std::vector<std::string>& named)
+      : document_(document), weights_file_(weights_file) {
     for (const ConstantSpec& constant : document.constants) {
       if (constant.tensor.size() <= kMaxWrittenElements) inlined_.emplace(constant.name, &constant.tensor);
     }
+    for (const std::string& name : named) inlined_.erase(name);
     keep_named(document.outputs, document.nodes);
     for (const VariableSpec& variable : document.variables) inlined_.erase(variable.update.name);
   }
@@ -199,8 +233,10 @@ class Writer {
 }  // namespace
 
 GraphFile write_document(const Document& document, const std::string& weights_file,
-                         const std::vector<std::string>& includes) {
-  return Writer(document, weights_file).write(includes);
+                         const std::vector<std::string>& includes, const std::vector<std::string>& named) {
+  return Writer(document, weights_file, named).write(includes);
 }
+
+std::string graph_text(const Json& graph) { return json_text(graph, {}, "") + "\n"; }
 
 }  // namespace heddle

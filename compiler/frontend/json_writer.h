@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compiler/frontend/document.h"
+#include "compiler/frontend/json.h"
 
 namespace heddle {
 
@@ -14,8 +15,12 @@ struct GraphFile {
 };
 
 // Takes a document as the ONNX reader makes them: inputs, constants, nodes and outputs, with no `$` expressions.
-// `weights_file` and `includes` are spelled relative to the graph's own file.
+// `weights_file` and `includes` are spelled relative to the graph's own file. The constants in `named` keep their
+// names, however small.
 GraphFile write_document(const Document& document, const std::string& weights_file,
-                         const std::vector<std::string>& includes = {});
+                         const std::vector<std::string>& includes = {}, const std::vector<std::string>& named = {});
+
+// Any graph file, in the same layout.
+std::string graph_text(const Json& graph);
 
 }  // namespace heddle

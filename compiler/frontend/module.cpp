@@ -148,8 +148,7 @@ Document read_document(const std::string& path, const std::vector<std::string>& 
 
 Document read_document(const Bytes& bytes, const std::string& path, const std::vector<std::string>& includes) {
   const std::string name = path == "-" ? "<stdin>" : path;
-  const bool is_onnx = path.ends_with(".onnx") || (!path.ends_with(".json") && looks_like_onnx(bytes));
-  Document document = is_onnx ? parse_onnx(bytes, name) : parse_document(bytes.text(), name);
+  Document document = is_onnx(bytes, path) ? parse_onnx(bytes, name) : parse_document(bytes.text(), name);
   for (const std::string& include : includes) include_file(document, include);
   return document;
 }

@@ -7,6 +7,7 @@
 #include "passes/autodiff/backward.h"
 #include "passes/autodiff/flatten.h"
 #include "passes/autodiff/primitives.h"
+#include "passes/autodiff/slices.h"
 
 namespace heddle::autodiff {
 namespace {
@@ -54,15 +55,30 @@ class LoopGradient {
     }
     find_pullback();
     Node* recorder = record();
-    // The gradients of the carried values come first, and then the sums for those that stay the same.
-    LoopSpec reverse{.limit = builder_.constant(Tensor::of(Scalar::from_int(trips_)))};
+    const Values results = add_loop(builder_, reverse_loop());
+    auto result = results.begin();
+    for (const int position : positions_) {
+      const Value* input = node_.inputs[position];
+      backward_.give(input, {converted(builder_, *result++, input->dtype())});
+    }
+    for (const int position : pullback_.reached) {
+      if (position >= std::ssize(node_.inputs)) spread_slices(slices_[position - node_.inputs.size()], *result++);
+    }
+    return recorder;
+  }
+
+ private:
+  // It carries the gradients of the carried values, and then the sums for those that stay the same.
+  LoopSpec reverse_loop() {
+    LoopSpec reverse{.limit = builder_.constant(Tensor::of(Scalar::from_int(trips_))),
+                     .body = [this](const Iteration& iteration) { return step(iteration); }};
     for (int i = 0; i < loop_.carried; ++i) {
       if (!given_[i]) continue;
       positions_.push_back(i + 1);
       reverse.carried.push_back(gradient_of(backward_, i));
     }
     for (const int position : pullback_.reached) {
-      if (position <= loop_.carried) continue;
+      if (position <= loop_.carried || position >= std::ssize(node_.inputs)) continue;
       const Value* input = node_.inputs[position];
       positions_.push_back(position);
       reverse.carried.push_back(
@@ -71,15 +87,16 @@ class LoopGradient {
     for (int i = loop_.carried; i < std::ssize(given_); ++i) {
       if (given_[i]) stacked_.push_back(gradient_of(backward_, i));
     }
-    reverse.body = [&](const Iteration& iteration) { return step(iteration); };
-    for (size_t i = 0; Value* result : add_loop(builder_, reverse)) {
-      const Value* input = node_.inputs[positions_[i++]];
-      backward_.give(input, {converted(builder_, result, input->dtype())});
-    }
-    return recorder;
+    return reverse;
   }
 
- private:
+  // Their gradients are stacked from the last iteration to the first.
+  void spread_slices(const LoopSlice& slice, const Value* gradients) const {
+    const Terms i = indices(gradients->shape());
+    const Share share{slice.read, {.value = read(gradients, builtin::with(i, 0, trips_ - 1 - i[0]))}};
+    backward_.give(builder_.graph().value(slice.read.id()), spread(builder_, share, {gradients->shape()}));
+  }
+
   int64_t trip_count() const {
     try {
       const Tensor* goes_on = constant_of(loop_.regions[0]->outputs()[0].value);
@@ -95,10 +112,13 @@ class LoopGradient {
 
   // A gradient that reaches a carried value goes on into the iteration before, where it may reach more of them.
   void find_pullback() {
-    const std::vector<bool> active = active_in_loop(loop_, backward_.wanted);
+    std::vector<bool> active = active_in_loop(loop_, backward_.wanted);
+    const std::shared_ptr<Graph> body = flat_copy(*loop_.regions[0]);
+    slices_ = lift_slices(*body, node_, trips_, active);
+    active.resize(body->inputs().size(), true);
     for (std::vector<bool> before; before != given_;) {
       before = given_;
-      pullback_ = pull_back(*loop_.regions[0], given_, active);
+      pullback_ = pull_back(*body, given_, active);
       for (const int position : pullback_.reached) {
         if (position <= loop_.carried) given_[position - 1] = true;
       }
@@ -149,6 +169,15 @@ class LoopGradient {
                           : is_kept        ? iteration.capture(input)
                                            : zeros_like(b, input));
     }
+    for (const auto& [type, element] : slices_) {
+      const Value* whole = iteration.capture(builder_.graph().value(element.id()));
+      arguments.push_back(b.map(type, [&](const Terms& i) {
+        Terms subscripts;
+        for (const Term subscript : element.operands())
+          subscripts.push_back(substitute(subscript, builtin::joined({number}, i)));
+        return read(whole, subscripts);
+      }));
+    }
     for (size_t i = 0; i < positions_.size() && positions_[i] <= loop_.carried; ++i)
       arguments.push_back(iteration.carried[i]);
     for (Value* stack : stacked_) arguments.push_back(slice(stack));
@@ -163,6 +192,9 @@ class LoopGradient {
         g = b.map(before->type, [&](const Terms& i) { return read(before, i) + read(g, i); });
       result.carried.push_back(g ? g : zeros_like(b, before));
     }
+    for (const int position : pullback_.reached) {
+      if (position >= std::ssize(node_.inputs)) result.stacked.push_back(gradients[position]);
+    }
     return result;
   }
 
@@ -172,6 +204,7 @@ class LoopGradient {
   const Control& loop_;
   const int64_t trips_;
   std::vector<bool> given_;
+  std::vector<LoopSlice> slices_;
   Pullback pullback_;
   Values tapes_;                // By input.
   Values stacked_;              // The gradients of the stacked outputs.

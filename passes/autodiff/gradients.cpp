@@ -7,6 +7,7 @@
 #include "passes/autodiff/flatten.h"
 #include "passes/autodiff/primitives.h"
 #include "passes/autodiff/recompute.h"
+#include "passes/lowering/statements.h"
 
 namespace heddle {
 namespace {
@@ -36,24 +37,38 @@ void take_gradient(Graph& graph, Node* node, const Scopes& scopes) {
   replace_outputs(graph, node, gradients);
 }
 
+// A weight that is transposed for its product has a gradient that is transposed back. Summing it in the weight's own
+// layout instead makes the product's rows those that the optimizer reads and writes.
+void absorb_transposes(Graph& graph, int first_gradient_node) {
+  for (Node* node : graph.nodes()) {
+    const auto* view = node->id >= first_gradient_node ? node->as<Statement>() : nullptr;
+    if (!view || view->reduction || !as_read(view->body) || node->inputs.size() != 1) continue;
+    const Value *source = node->inputs[0], *result = node->outputs[0];
+    const auto* sum = source->producer ? source->producer->as<Statement>() : nullptr;
+    if (!sum || !sum->reduction || source->uses.size() > 1 || source->output_uses > 0 ||
+        source->dtype() != result->dtype())
+      continue;
+    const Terms at = subscripts_of(as_read(view->body)), own = indices(result->shape());
+    if (source->type.size() != result->type.size() || !std::ranges::is_permutation(at, own) || at.empty() ||
+        at.back() == own.back())
+      continue;
+    Node* producer = source->producer;
+    const Term body = substitute(body_of(*producer), builtin::joined(at, indices(sum->reduced, result->rank())));
+    node->origin = producer->origin;
+    replace_statement(graph, node, {body, sum->reduction, sum->reduced});
+    graph.erase(producer);
+  }
+}
+
 // What the file does with a gradient, as an optimizer does, runs as soon as it can, so that the gradients, and the
-// activations that they are made from, needn't all be held at once. It still waits for the other readers of an input,
-// which it may be about to overwrite.
+// activations that they are made from, needn't all be held at once.
 void hasten_consumers(Graph& graph, int first_gradient_node) {
-  renumber(graph);
   std::vector<int> ready(graph.value_limit(), -1);  // The order after which a value that needs a gradient is there.
-  std::vector<int> last_read(graph.value_limit(), -1);
   for (Node* node : graph.nodes()) {
     int after = -1;
     for (const Value* input : node->inputs) after = std::max(after, ready[input->id]);
     const bool is_gradient = node->id >= first_gradient_node;
-    if (after >= 0 && !is_gradient && !node->has_side_effect()) {
-      for (const Value* input : node->inputs) after = std::max(after, last_read[input->id]);
-      node->origin.order = after | 1;
-    }
-    for (const Value* input : node->inputs) {
-      if (!input->producer) last_read[input->id] = std::max(last_read[input->id], node->origin.order);
-    }
+    if (after >= 0 && !is_gradient && !node->has_side_effect()) node->origin.order = after | 1;
     for (const Value* output : node->outputs) ready[output->id] = is_gradient || after >= 0 ? node->origin.order : -1;
   }
 }
@@ -69,6 +84,8 @@ void build_gradients(Graph& graph, const Scopes& scopes) {
   for (Node* node : nodes_with(graph, GradientRole::Takes)) take_gradient(graph, node, scopes);
   for (Node* mark : nodes_with(graph, GradientRole::Marks)) replace_outputs(graph, mark, Values(mark->inputs));
   remove_dead_nodes(graph);
+  renumber(graph);
+  absorb_transposes(graph, first);
   hasten_consumers(graph, first);
 }
 

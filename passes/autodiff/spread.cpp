@@ -141,6 +141,13 @@ Terms lasting_guards(const Inverse& inverse, const Terms& guards, int rank) {
   return lasting.size() > inverse.in_range.size() ? lasting : Terms();
 }
 
+// A plain copy needs no node.
+Value* statement_or_source(Builder& builder, const TensorType& type, const Statement& statement) {
+  const Term copied = statement.reduced.empty() ? as_read(statement.body) : Term();
+  Value* source = copied && subscripts_of(copied) == indices(type.shape) ? builder.graph().value(copied.id()) : nullptr;
+  return source && source->type == type ? source : builder.statement(type, statement);
+}
+
 Value* gathered(Builder& builder, TensorType type, const Inverse& inverse, const Guarded& share, bool is_sum) {
   const Guarded moved{joined(joined(inverse.in_range, inverted(inverse, share.guards)), inverse.matches),
                       inverse(share.value)};
@@ -152,11 +159,7 @@ Value* gathered(Builder& builder, TensorType type, const Inverse& inverse, const
   // A half float that is only moved stays one, so that a product further up still runs on tensor cores.
   const Term copied = as_read(moved.value);
   if (copied && is_half(copied.dtype())) type.dtype = copied.dtype();
-  if (copied && body == moved.value) {
-    Value* source = builder.graph().value(copied.id());
-    if (source->type == type && subscripts_of(copied) == indices(type.shape)) return source;
-  }
-  return builder.statement(type, {body});
+  return statement_or_source(builder, type, {body});
 }
 
 // The statement's indices fall into four groups. The leading and trailing axes that are read in step with one are the
@@ -194,8 +197,8 @@ Value* scattered(Builder& builder, const TensorType& type, const Terms& subscrip
   Value* positions = builder.statement({DType::I64, part(dims, 0, is_same_for_inner ? leading.size() : order.size())},
                                        {substitute(or_zero(share.guards, offset), renumbered)});
   const DType wide = widened(type.dtype);
-  Value* updates = builder.statement(
-      {wide, part(dims, 0, order.size())},
+  Value* updates = statement_or_source(
+      builder, {wide, part(dims, 0, order.size())},
       {substitute(or_zero(share.guards, share.value), renumbered), ReduceOp::Sum, from(dims, order.size())});
   Value* zeros = builtin::filled(builder, type.shape, Scalar::from_int(0, wide));
   Value* sum = builtin::swept(builder, {.kind = Sweep::Kind::Scatter, .op = ReduceOp::Sum}, {zeros, positions, updates},

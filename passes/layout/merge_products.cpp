@@ -164,6 +164,7 @@ class Merger {
 bool can_merge(const Branch& a, const Branch& b, const PassOptions& options) {
   return a.product.m == b.product.m && a.product.k == b.product.k && a.last->dtype() == b.last->dtype() &&
          as_read(a.product.b).dtype() == as_read(b.product.b).dtype() &&
+         a.first->origin.recomputes == b.first->origin.recomputes &&
          options.precision_of(a.first->origin) == options.precision_of(b.first->origin);
 }
 

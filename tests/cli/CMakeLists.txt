@@ -1,11 +1,11 @@
 # These tests use the binary as a user does.
 
-foreach(name commands compile examples formats golden onnx random shell state tune tutorial)
+foreach(name commands compile examples formats golden onnx random shell state training tune tutorial)
   heddle_python_test(cli_${name} ${name}_test.py $<TARGET_FILE:heddle>)
   set_tests_properties(cli_${name} PROPERTIES ENVIRONMENT CUDA_HOME=${HEDDLE_CUDA_ROOT})
 endforeach()
 
-foreach(name decoding minilm models gpu_workloads)
+foreach(name decoding minilm models gpu_workloads training_models)
   heddle_python_test(${name} ${name}_test.py $<TARGET_FILE:heddle>)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT CUDA_HOME=${HEDDLE_CUDA_ROOT} LABELS models)
 endforeach()

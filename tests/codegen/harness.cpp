@@ -39,7 +39,7 @@ Graph build_graph(std::string_view json, const Trial& trial) {
 
 std::vector<Tensor> inputs_for(const Graph& graph, const Trial& trial) {
   std::vector<Tensor> tensors;
-  for (const Value* input : graph.inputs()) {
+  for (const Value* input : graph.arguments()) {
     const auto given = std::ranges::find(trial.inputs, input->name, &NamedTensor::name);
     tensors.push_back(given != trial.inputs.end() ? given->tensor : random_tensor(input->type, 1, input->name));
   }
@@ -92,7 +92,10 @@ TrialResult check_against_ref(std::string_view json, const Trial& trial) {
   constexpr size_t kShownCharacters = 2000;
   Graph graph = build_graph(json, trial);
   build_gradients(graph, {});
-  const std::vector<Tensor> expected = evaluate(graph, inputs_for(graph, trial));
+  std::vector<Tensor> inputs = inputs_for(graph, trial);
+  inputs.insert(inputs.end(), graph.initial_values().begin(), graph.initial_values().end());
+  std::vector<Tensor> expected = evaluate(graph, inputs);
+  expected.resize(graph.results().size());
   TrialResult result = run(json, trial);
   REQUIRE(result.outputs.size() == expected.size());
   for (size_t i = 0; i < expected.size(); ++i) {

@@ -272,7 +272,16 @@ class ModelReader {
 }  // namespace onnx
 
 // Serialisers write fields in order, so a model starts with the key of its format version.
-bool looks_like_onnx(const Bytes& bytes) { return bytes.text().starts_with(onnx::ModelProto::kIrVersion << 3); }
+bool is_onnx(const Bytes& bytes, const std::string& path) {
+  return path.ends_with(".onnx") ||
+         (!path.ends_with(".json") && bytes.text().starts_with(onnx::ModelProto::kIrVersion << 3));
+}
+
+size_t count_initializers(const Bytes& bytes) {
+  const onnx::Message graph = onnx::Message(bytes.text()).message(onnx::ModelProto::kGraph);
+  return graph.messages(onnx::GraphProto::kInitializer).size() +
+         graph.messages(onnx::GraphProto::kSparseInitializer).size();
+}
 
 Document parse_onnx(const Bytes& bytes, const std::string& path) {
   return within_file(path, [&] { return onnx::ModelReader(bytes, path).read(); });

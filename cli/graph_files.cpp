@@ -1,0 +1,66 @@
+#include "cli/graph_files.h"
+
+#include <filesystem>
+
+#include "cli/depfile.h"
+#include "runtime/support/files.h"
+#include "runtime/support/text.h"
+#include "runtime/tensor/safetensors.h"
+
+namespace heddle::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+const Metadata kMark = {{"written_by", "heddle import"}};
+
+// The user never names the weights' file, and a model's folder often has one of that name already.
+void protect_other_weights(const std::string& path) {
+  std::error_code error;
+  if (!fs::exists(path, error)) return;
+  try {
+    if (read_safetensors(path).metadata == kMark) return;
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): then it is not ours either.
+  }
+  fail_input("the weights would replace {}, which no import wrote; remove it, or give -o another name", quote(path));
+}
+
+}  // namespace
+
+std::string path_from(const std::string& graph, const std::string& path) {
+  std::error_code error;
+  const fs::path relative = fs::proximate(fs::absolute(path), fs::absolute(graph).parent_path(), error);
+  return error ? fs::absolute(path).string() : relative.string();
+}
+
+GraphOutput::GraphOutput(const Options& options)
+    : options_(options),
+      path_(options.output.empty() ? "-" : options.output),
+      weights_(fs::path(path_).replace_extension(".safetensors")) {
+  if (weights_ == path_) fail_input("expected a .json file after -o, found {}", quote(path_));
+}
+
+std::string GraphOutput::weights_name() const { return fs::path(weights_).filename(); }
+
+std::vector<std::string> GraphOutput::includes() const {
+  std::vector<std::string> includes;
+  for (const std::string& path : options_.includes) {
+    // A bundled library has a name but no file.
+    std::error_code error;
+    includes.push_back(fs::exists(path, error) ? path_from(path_, path) : path);
+  }
+  return includes;
+}
+
+void GraphOutput::write(const GraphFile& file, const std::vector<std::string>& sources) const {
+  const bool has_weights = !file.weights.empty();
+  if (path_ == "-" && has_weights) fail_input("the model's weights need a file; name the graph's with -o");
+  for (const std::string& path : {path_, has_weights ? weights_ : "", options_.depfile}) protect_sources(path, sources);
+  if (has_weights) protect_other_weights(weights_);
+  // The graph comes last, since it is what Make looks at.
+  if (!options_.depfile.empty()) write_file(options_.depfile, depfile_text(path_, sources));
+  if (has_weights) write_safetensors(weights_, file.weights, kMark);
+  write_file(path_, file.text);
+}
+
+}  // namespace heddle::cli

@@ -1,0 +1,144 @@
+#include "cli/training/weights.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "compiler/frontend/instantiate.h"
+#include "runtime/support/split.h"
+#include "runtime/support/text.h"
+
+namespace heddle::cli {
+namespace {
+
+constexpr size_t kFirstStatistic = 3;
+
+// From which operand on an op takes settings, which exporters store as they do weights.
+constexpr std::pair<std::string_view, size_t> kFirstSetting[] = {{"Attention", 3},
+                                                                 {"BatchNormalization", kFirstStatistic},
+                                                                 {"Clip", 1},
+                                                                 {"DequantizeLinear", 1},
+                                                                 {"Dropout", 1},
+                                                                 {"NegativeLogLikelihoodLoss", 2},
+                                                                 {"OneHot", 0},
+                                                                 {"Pad", 1},
+                                                                 {"Pow", 1},
+                                                                 {"QuantizeLinear", 1},
+                                                                 {"Range", 0},
+                                                                 {"Resize", 1},
+                                                                 {"RotaryEmbedding", 1},
+                                                                 {"SoftmaxCrossEntropyLoss", 2},
+                                                                 {"Upsample", 1},
+                                                                 {"heddle.Rope", 1}};
+
+using Readers = std::map<std::string_view, const NodeSpec*>;
+
+void add_reader(Readers& readers, const OperandSpec& operand, const NodeSpec* node) {
+  if (const auto* name = std::get_if<std::string>(&operand.value)) readers.emplace(*name, node);
+  if (const auto* list = std::get_if<std::vector<OperandSpec>>(&operand.value)) {
+    for (const OperandSpec& item : *list) add_reader(readers, item, node);
+  }
+}
+
+// For each name, the first node that reads it other than as a setting.
+Readers first_readers(std::span<const NodeSpec> nodes) {
+  Readers readers;
+  for (const NodeSpec* node : nested_nodes(nodes)) {
+    const auto* row = std::ranges::find(kFirstSetting, node->op, &std::pair<std::string_view, size_t>::first);
+    const size_t count =
+        row == std::end(kFirstSetting) ? node->inputs.size() : std::min(row->second, node->inputs.size());
+    for (size_t i = 0; i < count; ++i) add_reader(readers, node->inputs[i], node);
+  }
+  return readers;
+}
+
+Weight weight_of(const ConstantSpec& constant, const Readers& readers) {
+  const auto reader = readers.find(constant.name);
+  return {constant.name, constant.tensor.type(), reader == readers.end() ? "" : reader->second->scope};
+}
+
+bool is_finite(const Tensor& tensor) {
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (!std::isfinite(tensor.at(i).as_float())) return false;
+  }
+  return true;
+}
+
+bool matches(std::string_view pattern, std::string_view name) {
+  const size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return pattern == name;
+  const std::string_view head = pattern.substr(0, star), tail = pattern.substr(pattern.rfind('*') + 1);
+  if (name.size() < head.size() + tail.size() || !name.starts_with(head) || !name.ends_with(tail)) return false;
+  name = name.substr(head.size(), name.size() - head.size() - tail.size());
+  for (const std::string_view piece : split(pattern.substr(star, pattern.rfind('*') - star), '*')) {
+    const size_t found = name.find(piece);
+    if (found == std::string_view::npos) return false;
+    name.remove_prefix(found + piece.size());
+  }
+  return true;
+}
+
+[[noreturn]] void fail_unmatched(const Document& document, std::string_view pattern) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor, location] : document.constants) {
+    if (name == pattern)
+      fail_input(location, "--wrt: only floats have gradients, and {} is {}", quote(name), to_string(tensor.type()));
+    if (is_float(tensor.dtype())) names.push_back(name);
+  }
+  fail_input("--wrt: the graph has no float constant named {}{}", quote(pattern), suggestion(pattern, names));
+}
+
+}  // namespace
+
+std::vector<Weight> usual_weights(std::span<const ConstantSpec> candidates, std::span<const NodeSpec> nodes) {
+  const Readers readers = first_readers(nodes);
+  std::vector<Weight> weights;
+  for (const ConstantSpec& constant : candidates) {
+    const Tensor& tensor = constant.tensor;
+    if (!is_float(tensor.dtype()) || tensor.shape().empty() || !readers.contains(constant.name) || !is_finite(tensor))
+      continue;
+    weights.push_back(weight_of(constant, readers));
+  }
+  return weights;
+}
+
+std::vector<Weight> named_weights(const Document& document, const std::vector<std::string>& patterns) {
+  std::set<std::string_view> chosen;
+  for (const std::string& list : patterns) {
+    const bool is_name = list.empty() || std::ranges::count(document.constants, list, &ConstantSpec::name) > 0;
+    for (const std::string_view pattern : is_name ? std::vector<std::string_view>{list} : split(list, ',')) {
+      bool has_matched = false;
+      for (const auto& [name, tensor, location] : document.constants) {
+        if (!is_float(tensor.dtype()) || (is_name ? name != pattern : !matches(pattern, name))) continue;
+        chosen.insert(name);
+        has_matched = true;
+      }
+      if (!has_matched) fail_unmatched(document, pattern);
+    }
+  }
+  const Readers readers = first_readers(document.nodes);
+  std::vector<Weight> weights;
+  for (const ConstantSpec& constant : document.constants) {
+    if (chosen.contains(constant.name)) weights.push_back(weight_of(constant, readers));
+  }
+  return weights;
+}
+
+std::vector<std::pair<std::string, std::string>> running_statistics(const Document& document) {
+  std::vector<std::pair<std::string, std::string>> statistics;
+  for (const NodeSpec& node : document.nodes) {
+    if (node.op != "BatchNormalization") continue;
+    for (size_t i = kFirstStatistic, output = 1; i < node.inputs.size() && output < node.outputs.size();
+         ++i, ++output) {
+      const auto *name = std::get_if<std::string>(&node.inputs[i].value),
+                 *next = std::get_if<std::string>(&node.outputs[output]);
+      if (name && next && !next->empty() && std::ranges::count(document.constants, *name, &ConstantSpec::name) > 0) {
+        statistics.emplace_back(*name, *next);
+      }
+    }
+  }
+  return statistics;
+}
+
+}  // namespace heddle::cli

@@ -1,0 +1,57 @@
+#include "passes/autodiff/slices.h"
+
+#include <algorithm>
+
+#include "compiler/ir/builder.h"
+#include "passes/lowering/statements.h"
+
+namespace heddle::autodiff {
+namespace {
+
+const Statement* map_of(const Node* node) {
+  const auto* statement = node ? node->as<Statement>() : nullptr;
+  return statement && !statement->reduction ? statement : nullptr;
+}
+
+// Spells out the single numbers that a term reads, as far as they follow from the iteration alone.
+Term spelled_out(const Graph& body, Term term, Term iteration) {
+  constexpr int kLongestChain = 4;
+  for (int step = 0; step < kLongestChain; ++step) {
+    term = transform(term, [&](Term part) {
+      const Value* value =
+          part.kind() == TermKind::Read && !part.has(TermKind::Checked) ? body.value(part.id()) : nullptr;
+      if (!value || value->type.size() != 1 || !is_integer(value->dtype())) return part;
+      if (value == body.inputs()[0]) return iteration;
+      if (const Tensor* tensor = constant_of(value)) return Term(tensor->at(0));
+      return map_of(value->producer) ? body_of(*value->producer) : part;
+    });
+  }
+  return term;
+}
+
+}  // namespace
+
+std::vector<LoopSlice> lift_slices(Graph& body, const Node& loop, int64_t trips, const std::vector<bool>& wanted) {
+  std::vector<LoopSlice> slices;
+  for (Node* node : body.nodes()) {
+    const Term copied = map_of(node) ? as_read(body_of(*node)) : Term();
+    const Value* whole = copied ? body.value(copied.id()) : nullptr;
+    if (!whole || whole->producer || whole->position <= loop.as<Control>()->carried ||
+        whole->position >= std::ssize(wanted))
+      continue;
+    const TensorType& type = node->outputs[0]->type;
+    if (!wanted[whole->position] || type.dtype != whole->dtype() || type.rank() == kMaxRank ||
+        type.size() > whole->type.size() / trips)
+      continue;
+    Terms subscripts;
+    for (const Term subscript : copied.operands()) {
+      subscripts.push_back(spelled_out(body, substitute(subscript, indices(type.shape, 1)), index(0, trips)));
+    }
+    if (std::ranges::any_of(subscripts, [](Term subscript) { return subscript.has(TermKind::Read); })) continue;
+    slices.push_back({type, as_read(read(loop.inputs[whole->position], subscripts))});
+    replace_node(body, node, body.add_input("", type));
+  }
+  return slices;
+}
+
+}  // namespace heddle::autodiff

@@ -1,0 +1,226 @@
+"""`heddle grad`, the optimizers and `recompute`."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+from harness import HEDDLE, ROOT, Case, main, node
+
+X = np.random.default_rng(0).uniform(-1, 1, (5, 3)).astype(np.float32)
+W = np.array([[0.5], [-1], [2]], np.float32)
+
+
+def regression(**more):
+    """The loss is the sum of (x w + b) squared, halved."""
+    constants = {"w": {"file": "w.npy"}, "b": {"type": "f32[1]", "values": 1}, "half": {"type": "f32[]", "values": 0.5}}
+    nodes = [
+        node("Gemm", ["x", "w", "b"], "y"),
+        node("Mul", ["y", "y"], "square"),
+        node("Mul", ["square", "half"], "loss"),
+    ]
+    return {"inputs": {"x": "f32[5,3]"}, "constants": constants, "nodes": nodes, "outputs": ["y"]} | more
+
+
+def sgd(rate, momentum=0, decay=0, nesterov=False):
+    def update(w, g, state, _):
+        g = g + decay * w
+        state["u"] = momentum * state.get("u", 0) + g
+        return w - rate * (g + momentum * state["u"] if nesterov else state["u"])
+
+    return update
+
+
+def adam(rate, beta1=0.9, beta2=0.999, eps=1e-8, decay=0):
+    def update(w, g, state, t):
+        state["m"] = beta1 * state.get("m", 0) + (1 - beta1) * g
+        state["v"] = beta2 * state.get("v", 0) + (1 - beta2) * g * g
+        return w * (1 - rate * decay) - rate * state["m"] / (1 - beta1**t) / (
+            np.sqrt(state["v"] / (1 - beta2**t)) + eps
+        )
+
+    return update
+
+
+def predictions(update, steps):
+    w, b, states, found = W.astype(np.float64), np.ones(1), ({}, {}), []
+    for t in range(1, steps + 1):
+        y = X @ w + b
+        found.append(y)
+        w, b = update(w, X.T @ y, states[0], t), update(b, y.sum(0), states[1], t)
+    return found
+
+
+class Grad(Case):
+    def setUp(self):
+        super().setUp()
+        self.write("x.npy", X)
+        self.write("in/w.npy", W)
+        self.write("in/g.json", regression())
+
+    def grad(self, *flags, graph="in/g.json"):
+        result = self.call(HEDDLE, "grad", graph, "--loss=loss", "-o", "train.json", *flags)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        return result.stderr
+
+    def follows(self, update, device="cpu"):
+        self.ok("run", "train.json", "-i", "x=x.npy", "--steps=6", "--collect=y", "--device", device, "-o", "out")
+        np.testing.assert_allclose(self.load("out/y.npy"), predictions(update, 6), atol=1e-5)
+
+    def variables(self):
+        return list(json.loads(self.read("train.json"))["variables"])
+
+    def test_the_optimizers(self):
+        for flags, update in (
+            ("", sgd(1e-3)),
+            ("--lr=0.05 --momentum=0.9 --weight-decay=0.1", sgd(0.05, 0.9, 0.1)),
+            ("--lr=0.05 --momentum=0.5 --nesterov", sgd(0.05, 0.5, nesterov=True)),
+            ("--optimizer=adam --lr=0.1", adam(0.1)),
+            (
+                "--optimizer=adam --lr=0.1 --beta1=0 --beta2=0.5 --eps=0.1 --weight-decay=0.2",
+                adam(0.1, 0, 0.5, 0.1, 0.2),
+            ),
+        ):
+            self.assertEqual(self.grad(*flags.split()), "training 2 weights with 4 values\n")
+            for device in ("ref", "cpu", "emu"):
+                self.follows(update, device)
+
+    def test_the_file_is_readable(self):
+        self.grad("--wrt=w", "--momentum=0.9")
+        self.assertEqual(
+            self.read("train.json"),
+            """{
+  "inputs": {
+    "x": "f32[5,3]"
+  },
+  "constants": {
+    "b": {"type": "f32[1]", "values": 1},
+    "half": {"type": "f32[]", "values": 0.5},
+    "learning_rate": {"type": "f32[]", "values": 0.001}
+  },
+  "variables": {
+    "w": {"file": "in/w.npy", "update": "w.next"},
+    "w.velocity": {"type": "f32[3,1]", "values": 0, "update": "w.velocity.next"}
+  },
+  "nodes": [
+    {"op": "Gemm", "inputs": ["x", "w", "b"], "attrs": {}, "outputs": ["y"]},
+    {"op": "Mul", "inputs": ["y", "y"], "attrs": {}, "outputs": ["square"]},
+    {"op": "Mul", "inputs": ["square", "half"], "attrs": {}, "outputs": ["loss"]},
+    {"op": "heddle.Grad", "inputs": ["loss", ["w"]], "outputs": ["w.grad"]},
+    {"op": "heddle.Sgd", "inputs": ["w", "w.grad", "learning_rate", "w.velocity"], "attrs": {"momentum": 0.9}, \
+"outputs": ["w.next", "w.velocity.next"]}
+  ],
+  "outputs": ["y", "loss"]
+}
+""",
+        )
+
+    def test_ops_includes_scopes_and_names_are_kept(self):
+        self.write(
+            "in/lib.json", {"ops": {"my.Half": {"inputs": ["x"], "outputs": ["y"], "compute": ["y[...] = x[...] / 2"]}}}
+        )
+        square = {
+            "inputs": ["x"],
+            "attrs": {"file": "string"},
+            "outputs": ["y"],
+            "body": [node("Mul", ["x", "x"], "y")],
+        }
+        nodes = [
+            node("Gemm", ["x", "w", "b"], "y") | {"scope": "a"},
+            node("my.Square", ["y"], "w.grad", file="kept"),
+            node("my.Half", ["w.grad"], "loss"),
+        ]
+        more = {"include": ["lib.json"], "ops": {"my.Square": square}, "scopes": {"a": {"recompute": True}}}
+        self.write("in/g.json", regression(nodes=nodes, **more))
+        self.grad()
+        written = json.loads(self.read("train.json"))
+        self.assertEqual({key: written[key] for key in more}, more | {"include": ["in/lib.json"]})
+        self.assertEqual((written["nodes"][:3], written["nodes"][-1]["scope"]), (nodes, "a"))
+        self.follows(sgd(1e-3))
+
+    def test_which_constants_are_trained(self):
+        for flags, names in ((["--wrt=half,b"], ["b", "half"]), (["--wrt=*a*", "--wrt=w"], ["w", "half"])):
+            self.grad(*flags)
+            self.assertEqual(self.variables(), names)
+
+    def test_onnx(self):
+        text = """<ir_version: 10, opset_import: ["": 18]> g (float[n,2] x) => (float[n,2] loss)
+        <float[2] gain = {1, 2}, float[2] bias = {0, 0}, float[2] mean = {0, 0}, float[2] var = {1, 1},
+         float[2] mask = {0, -inf}, float[2] unused = {1, 1}> {
+          table = Constant<value = float[2] {1, 2}>()
+          y, next_mean, next_var = BatchNormalization<training_mode = 1>(x, gain, bias, mean, var)
+          z = Sum(y, table, mask)
+          loss = Exp(z)
+        }"""
+        self.assertEqual(
+            self.grad(graph=self.write("m.onnx", onnx.parser.parse_model(text))), "training 2 weights with 4 values\n"
+        )
+        self.assertEqual(self.variables(), ["gain", "bias", "mean", "var"])
+        self.assertEqual(self.ok("check", "train.json", "--dim=n=3"), "loss: f32[3,2]\n")
+
+    def test_mistakes(self):
+        for flags, message in (
+            ("", "name the value to minimise with --loss"),
+            ("--loss=los", "--loss: no node defines 'los'; did you mean 'loss'?"),
+            ("--loss=loss --wrt=halt", "--wrt: the graph has no float constant named 'halt'; did you mean 'half'?"),
+            ("--loss=loss --optimizer=lion", "--optimizer: expected sgd or adam, found 'lion'"),
+            ("--loss=loss --beta1=0.5", "--beta1 needs --optimizer adam"),
+            ("--loss=loss --optimizer=adam --beta2=1", "--beta2: expected a number below 1, found 1"),
+            ("--loss=loss --nesterov", "--nesterov needs --optimizer sgd and a --momentum above 0"),
+            ("--loss=loss -o in/g.json", "writing 'in/g.json' would replace the input 'in/g.json'"),
+        ):
+            self.refuses(message, "grad", "in/g.json", *flags.split())
+        self.write("in/g.json", regression(nodes=[node("Neg", ["x"], "y")]))
+        self.refuses(
+            "'y' depends on no weights; name the constants to train with --wrt", "grad", "in/g.json", "--loss=y"
+        )
+        self.assertEqual(self.listing(), ["in", "x.npy"])
+
+    def test_the_example_learns(self):
+        path = f"{Path(HEDDLE).parent}{os.pathsep}{os.environ['PATH']}"
+        result = self.call(ROOT / "examples/classifier/train", env={"PATH": path})
+        self.assertEqual(result.returncode, 0, result.stderr)
+        before, after, unseen = map(float, re.findall(r"accuracy: f32\[\]\s+(\S+)", result.stdout))
+        self.assertLess(before, 0.65)
+        self.assertGreater(min(after, unseen), 0.9)
+
+
+class Memory(Case):
+    def stats(self, graph, *flags):
+        self.ok("run", self.write("g.json", graph), "--random=0", "--stats=stats.json", *flags)
+        return json.loads(self.read("stats.json"))
+
+    def test_adam_is_one_launch_in_place(self):
+        variables = {name: {"type": "f32[256,256]", "values": 1, "update": name + "2"} for name in "wmv"}
+        step = {"op": "heddle.Adam", "inputs": ["w", "g", "m", "v", "t", 0.1], "outputs": ["w2", "m2", "v2"]}
+        graph = {"inputs": {"g": "f32[256,256]", "t": "i64[]"}, "variables": variables, "nodes": [step], "outputs": []}
+        for device in ("cpu", "emu"):
+            stats = self.stats(graph, "--device", device)
+            self.assertEqual((stats["launches"], stats["arena_bytes"]), (1, 0))
+
+    def test_recomputing_twelve_layers_halves_the_arena(self):
+        inputs, nodes = {"x0": "f32[128,32]"}, []
+        for n in range(12):
+            inputs |= {f"gain{n}": "f32[32]", f"up{n}": "f32[32,128]", f"down{n}": "f32[128,32]"}
+            layer = [
+                node("LayerNormalization", [f"x{n}", f"gain{n}"], f"normal{n}"),
+                node("MatMul", [f"normal{n}", f"up{n}"], f"wide{n}"),
+                node("Gelu", [f"wide{n}"], f"active{n}"),
+                node("Dropout", [f"active{n}", 0.1, True], f"kept{n}"),
+                node("MatMul", [f"kept{n}", f"down{n}"], f"change{n}"),
+                node("Add", [f"x{n}", f"change{n}"], f"x{n + 1}"),
+            ]
+            nodes += [each | {"scope": f"layers/{n}"} for each in layer]
+        gradients = ["d" + name for name in inputs]
+        nodes.append({"op": "heddle.Grad", "inputs": ["x12", list(inputs)], "outputs": gradients})
+        graph = {"inputs": inputs, "nodes": nodes, "outputs": ["x12", *gradients]}
+        kept = self.stats(graph, "-o", "kept")["arena_bytes"]
+        for scopes in ([f"layers/{n}" for n in range(12)], ["layers"]):
+            recomputed = graph | {"scopes": {scope: {"recompute": True} for scope in scopes}}
+            self.assertLess(self.stats(recomputed, "--expect=kept", "-o", "out")["arena_bytes"], kept / 2)
+
+
+if __name__ == "__main__":
+    main()
