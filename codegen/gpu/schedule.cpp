@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "codegen/gpu/attention/tiled.h"
+#include "codegen/gpu/attention/wgmma.h"
 #include "codegen/gpu/contraction.h"
 #include "codegen/gpu/hopper/gather.h"
 #include "codegen/gpu/hopper/matmul.h"
@@ -30,7 +31,7 @@ struct PlainConfig {};
 struct Config {
   std::string_view name;
   std::variant<PlainConfig, PointwiseConfig, RowConfig, WindowConfig, ContractionConfig, WgmmaConfig, GatherConfig,
-               AttentionConfig>
+               AttentionConfig, WgmmaAttentionConfig>
       settings;
 };
 
@@ -84,6 +85,8 @@ constexpr std::array kConfigs = std::to_array<Config>({
     {"attention-fma-16x32", AttentionConfig{false, 16, 32, 1}},
     {"attention-fma-64x32", AttentionConfig{false, 64, 32, 4}},
     {"attention-fma-128x32", AttentionConfig{false, 128, 32, 4}},
+    {"attention-wgmma-128x64", WgmmaAttentionConfig{64}},
+    {"attention-wgmma-128x128", WgmmaAttentionConfig{128}},
 });
 
 // With up to this many rows or columns, a product is bound by reading the other operand, as a reduction is.
@@ -128,10 +131,7 @@ bool takes(const Config& config, const Kernel& kernel, const Target& target) {
           [&](PointwiseConfig settings) { return gpu::takes(settings, kernel); },
           [&](WindowConfig settings) { return gpu::takes(settings, kernel); },
           [&](const RowConfig&) { return std::holds_alternative<RowKernel>(kernel.form) || is_narrow_product(kernel); },
-          [&](const ContractionConfig& settings) { return gpu::takes(settings, kernel, target); },
-          [&](const WgmmaConfig& settings) { return gpu::takes(settings, kernel, target); },
-          [&](const GatherConfig& settings) { return gpu::takes(settings, kernel, target); },
-          [&](const AttentionConfig& settings) { return gpu::takes(settings, kernel, target); },
+          [&](const auto& settings) { return gpu::takes(settings, kernel, target); },
       },
       config.settings);
 }
@@ -149,6 +149,9 @@ std::optional<std::pair<int, double>> rank_of(const Config& config, const Kernel
   if (!takes(config, kernel, target)) return std::nullopt;
   if (const auto* settings = std::get_if<AttentionConfig>(&config.settings)) {
     return std::pair(settings->uses_tensor_cores ? 1 : 2, estimate_time(*settings, kernel, target));
+  }
+  if (const auto* settings = std::get_if<WgmmaAttentionConfig>(&config.settings)) {
+    return std::pair(1, estimate_time(*settings, kernel, target));
   }
   if (const auto* settings = std::get_if<WgmmaConfig>(&config.settings)) {
     return std::pair(0, estimate_time(*settings, kernel, target));

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "codegen/gpu/schedule.h"
+#include "runtime/cuda/architectures.h"
 #include "runtime/tensor/random.h"
 #include "tests/codegen/attention_graphs.h"
 #include "tests/codegen/gpu_trials.h"
@@ -10,6 +11,11 @@ namespace heddle::testing {
 namespace {
 
 constexpr std::string_view kCausal = R"("is_causal": 1)";
+
+const std::string kTransposed = compute_graph(
+    {"q: f16[24,72]", "k: f16[24,88]", "v: f16[20,88]"},
+    {"s[i, j] = sum(d: q[d, i] * k[d, j]) / 4", "top[i] = max(j: s[i, j])", "e[i, j] = exp(s[i, j] - top[i])",
+     "total[i] = sum(j: e[i, j])", "y[n, i] = sum(j: f16(e[i, j] / total[i]) * v[n, j])"});
 
 Names configs_starting(std::string_view prefix) {
   Names names = gpu::config_names();
@@ -33,6 +39,20 @@ TEST_CASE("every GPU attention config takes ragged, causal, grouped heads") {
   check_gpu_configs(attention_op({.queries = 9, .keys = 13, .depth = 5, .n = 3}, kCausal), {"plain"});
 }
 
+TEST_CASE("Hopper's attention takes ragged, causal, grouped heads, either layout, and masks") {
+  const auto check = [](const std::string& graph, const std::string& config) {
+    const Trial trial{.device = "emu:sm_90a", .schedule = config};
+    CHECK_MESSAGE(gpu_config_of(graph, trial) == config, graph);
+    CHECK_MESSAGE(check_against_ref(graph, trial).counts->bank_conflicts == 0, graph);
+  };
+  const Heads heads{.dtype = "f16", .kv_heads = 1, .queries = 270, .keys = 300, .depth = 24, .n = 40};
+  for (const std::string& config : configs_starting("attention-wgmma")) check(attention_op(heads, kCausal), config);
+  check(attention_op({.dtype = "bf16", .heads = 1, .kv_heads = 1, .queries = 20, .keys = 260, .depth = 128, .n = 128}),
+        "attention-wgmma-128x128");
+  check(attention_op({.dtype = "f16", .queries = 9, .keys = 40}, "", "bool[9,40]"), "attention-wgmma-128x64");
+  check(kTransposed, "attention-wgmma-128x64");
+}
+
 TEST_CASE("GPU attention takes every precision, and heads of any size") {
   check_gpu_configs(attention_op({.dtype = "bf16", .queries = 20, .depth = 128, .n = 128}), {"attention-mma-64x64"});
   check_gpu_configs(attention_op({.dtype = "f16", .queries = 3, .keys = 40, .depth = 256, .n = 256}), {""});
@@ -45,11 +65,7 @@ TEST_CASE("GPU attention takes every precision, and heads of any size") {
 }
 
 TEST_CASE("GPU attention reads half-float operands in either layout") {
-  check_gpu_configs(compute_graph({"q: f16[24,72]", "k: f16[24,88]", "v: f16[20,88]"},
-                                  {"s[i, j] = sum(d: q[d, i] * k[d, j]) / 4", "top[i] = max(j: s[i, j])",
-                                   "e[i, j] = exp(s[i, j] - top[i])", "total[i] = sum(j: e[i, j])",
-                                   "y[n, i] = sum(j: f16(e[i, j] / total[i]) * v[n, j])"}),
-                    {"attention-mma-64x64", "attention-fma-64x32"});
+  check_gpu_configs(kTransposed, {"attention-mma-64x64", "attention-fma-64x32"});
 }
 
 TEST_CASE("GPU attention takes any score function, and gives the softmax's statistics") {
@@ -65,6 +81,7 @@ TEST_CASE("GPU attention gives the unfused graph's NaNs, infinities and masked r
   for (const auto& [dtype, keys, config] : {std::tuple{DType::F32, 83, "plain"},
                                             {DType::F32, 83, "attention-fma-16x32"},
                                             {DType::F16, 83, "attention-mma-64x32"},
+                                            {DType::F16, 83, "attention-wgmma-128x64"},
                                             {DType::F32, 600, "attention-fma-16x32"}}) {
     const Heads heads{.dtype = std::string(name_of(dtype)), .queries = 8, .keys = keys};
     Tensor mask({dtype, {8, keys}}), v = random_input("v", dtype, {1, 2, keys, 16});
@@ -120,6 +137,7 @@ TEST_CASE("long attention is one GPU kernel, without spills or memory for its sc
     const Program program = generate(lower(attention_op(heads, kCausal), {.target = target}), target, {});
     CHECK(launches(program) == "attention_0");
     CHECK(program.live_bytes == 0);
+    CHECK((count_of(program.kernels[0].code, "wgmma.mma_async") > 0) == has_wgmma(name));
     check_with_ptxas(program);
   }
 }

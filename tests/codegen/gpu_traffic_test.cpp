@@ -1,6 +1,7 @@
 // Kernels that memory bounds must move no more than they have to, in the widest accesses.
 #include <fmt/core.h>
 
+#include "runtime/cuda/architectures.h"
 #include "tests/codegen/gpu_trials.h"
 
 namespace heddle::testing {
@@ -44,6 +45,21 @@ TEST_CASE("on a GPU, softmax, add with RMS norm, SwiGLU and transposes move each
                   tensor * 3 / 2);
     check_traffic(compute_graph({fmt::format("x: {}[80,144]", name_of(dtype))}, {"y[j, i] = x[i, j]"}),
                   2 * 80 * 144 * size_of(dtype));
+  }
+}
+
+TEST_CASE("a large reduction fills a GPU whichever way it runs, and leaves its second kernel little") {
+  const Target target = parse_target("sm_90a");
+  for (const auto& [type, statement] : {std::pair{"f32[8192,8192]", "y[] = sum(i, j: x[i, j])"},
+                                        {"bf16[8192,4096]", "y[j] = sum(i: x[i, j])"},
+                                        {"f32[1000003,64]", "y[j] = max(i: x[i, j])"},
+                                        {"f32[3,9000001]", "y[i] = sum(j: x[i, j])"}}) {
+    const std::string graph = compute_graph({fmt::format("x: {}", type)}, {statement});
+    CAPTURE(graph);
+    const Program program = generate(lower(graph, {.target = target}), target);
+    REQUIRE(program.step.size() == 2);
+    CHECK(std::get<Launch>(program.step[0].action).size.grid[0] >= usual_multiprocessors(target.name));
+    CHECK(program.live_bytes <= 256 * 1024);
   }
 }
 

@@ -18,6 +18,7 @@
 #include <algorithm>
 
 #include "codegen/gpu/hopper/epilogue.h"
+#include "codegen/gpu/hopper/feed.h"
 #include "codegen/gpu/hopper/ring.h"
 #include "runtime/cuda/architectures.h"
 #include "runtime/support/arithmetic.h"
@@ -36,22 +37,6 @@ constexpr int64_t kMostSteps = int64_t{1} << 30;
 // Group g waits at this plus g for its turn.
 constexpr int64_t kTurnBarrier = 1;
 
-struct BoxOperand {
-  Operand operand;
-  BoxView view;
-};
-
-std::optional<BoxOperand> as_boxes(const Kernel& kernel, const Operand& operand, int64_t outer, int64_t depth) {
-  if (!operand.copy || operand.copy->condition.as_int() != 1) return std::nullopt;
-  if (!operand.is_k_major && !is_half(operand.dtype)) return std::nullopt;
-  const TileSide along{operand.outer, outer}, k{operand.k, depth};
-  std::optional<BoxView> view = find_view(kernel.inputs[operand.copy->input], operand.copy->offset,
-                                          operand.is_k_major ? along : k, operand.is_k_major ? k : along);
-  if (!view) return std::nullopt;
-  view->map.rounds_to_tf32 = !is_half(operand.dtype);  // Tensor cores would truncate.
-  return BoxOperand{operand, *view};
-}
-
 // A kernel as one config sees it.
 struct Plan {
   Orientation result;
@@ -63,7 +48,7 @@ struct Plan {
 std::optional<Plan> make_plan(const WgmmaConfig& config, const Kernel& kernel) {
   const auto* form = std::get_if<ContractionKernel>(&kernel.form);
   const std::optional<DType> dtype = form ? tensor_core_dtype(*form) : std::nullopt;
-  if (!dtype || kernel.inputs.size() + kernel.outputs.size() > kMostMappedBuffers) return std::nullopt;
+  if (!dtype) return std::nullopt;
   const auto order_of = [&](const Orientation& each) { return TileOrder(each, config.tile_rows, config.tile_columns); };
   Orientation result(kernel);
   if (result.rows <= kFewRows && order_of(result.flipped()).count() < order_of(result).count()) {
@@ -75,18 +60,6 @@ std::optional<Plan> make_plan(const WgmmaConfig& config, const Kernel& kernel) {
   if (!a || !b || order_of(result).count() > kMostSteps / steps) return std::nullopt;
   return Plan{result, order_of(result), *a, *b, depth, steps};
 }
-
-// An operand's stages.
-struct Feed {
-  Feed(Frame& frame, const BoxOperand& boxes, int64_t outer, int64_t depth, int64_t stages)
-      : is_k_major(boxes.operand.is_k_major),
-        tile(frame.builder, boxes.operand.dtype, is_k_major ? outer : depth, is_k_major ? depth : outer, stages),
-        copier(frame, frame.lowering.input(boxes.operand.copy->input), boxes.view, tile) {}
-
-  bool is_k_major;
-  PanelTile tile;
-  BoxCopier copier;
-};
 
 class MatmulSchedule {
  public:

@@ -1,0 +1,229 @@
+// A block takes 128 queries, and each of two warpgroups half of them. One thread has the copy engine fill a ring of
+// keys and a ring of values. The softmax is slow beside the tensor cores, so it is hidden twice over: behind the
+// warpgroup's own product with the values of the tile before, and behind the other warpgroup's products, as the two
+// take turns.
+//
+//   warpgroup 0   | Q K1 | P0 V0 |              | Q K2 | P1 V1 |
+//                        | softmax 1            |      | softmax 2
+//   warpgroup 1                  | Q K1 | P0 V0 |              | Q K2 | P1 V1 |
+//                                       | softmax 1            |
+#include "codegen/gpu/attention/wgmma.h"
+
+#include "codegen/gpu/attention/operands.h"
+#include "codegen/gpu/attention/softmax.h"
+#include "codegen/gpu/hopper/feed.h"
+#include "codegen/gpu/hopper/ring.h"
+#include "codegen/gpu/hopper/warpgroup.h"
+#include "runtime/cuda/architectures.h"
+#include "runtime/support/arithmetic.h"
+
+namespace heddle::gpu {
+namespace {
+
+using namespace loop;
+
+constexpr int64_t kGroups = 2, kTileQueries = kGroups * kGroupRows, kStages = 2;
+// How many registers a thread's scores, weights and sums may take: usually, and if the score reads nothing.
+constexpr int64_t kUsualRegisters = 128, kMostRegisters = 176;
+// Group g waits at this plus g for its turn.
+constexpr int64_t kTurnBarrier = 1;
+
+// A kernel as one config sees it.
+struct Plan {
+  const AttentionKernel& form;
+  int64_t tile_keys, depth, columns;  // The heads are padded.
+  BoxOperand q, k, v;
+};
+
+std::optional<Plan> make_plan(const WgmmaAttentionConfig& config, const Kernel& kernel) {
+  const auto* form = std::get_if<AttentionKernel>(&kernel.form);
+  if (!form || (form->precision != Precision::F16 && form->precision != Precision::Bf16)) return std::nullopt;
+  const AttentionOperands operands(kernel, form->precision == Precision::F16 ? DType::F16 : DType::BF16);
+  const int64_t depth = round_up(form->depth, kHeadStep), columns = round_up(form->n, kHeadStep);
+  const auto q = as_boxes(kernel, operands.q, kTileQueries, depth),
+             k = as_boxes(kernel, operands.k, config.tile_keys, depth);
+  const auto v = as_boxes(kernel, operands.v, columns, config.tile_keys);
+  if (!q || !k || !v) return std::nullopt;
+  return Plan{*form, config.tile_keys, depth, columns, *q, *k, *v};
+}
+
+Exprs pieces_of(const Sums& sums) {
+  Exprs pieces;
+  for (int first = 0; first < sums.values().lanes(); first += 2) pieces.push_back(slice(sums.values(), first, 2));
+  return pieces;
+}
+
+class WgmmaAttention {
+ public:
+  WgmmaAttention(Frame& frame, const Plan& plan)
+      : frame_(frame),
+        builder_(frame.builder),
+        lowering_(frame.lowering),
+        plan_(plan),
+        dtype_(plan.q.operand.dtype),
+        q_(frame, plan.q, kTileQueries, plan.depth, 1),
+        k_(frame, plan.k, plan.tile_keys, plan.depth, kStages),
+        v_(frame, plan.v, plan.columns, plan.tile_keys, kStages),
+        q_ring_(frame, 1),
+        k_ring_(frame, kStages),
+        v_ring_(frame, kStages) {}
+
+  void build() {
+    const Team team{kGroups, true};
+    frame_.launch(count_query_tiles(plan_.form, kTileQueries), team.threads(), [&](Term block, Term thread) {
+      queries_ = query_tile(frame_, kTileQueries, block);
+      const KeyTiles tiles(frame_, queries_, plan_.tile_keys);
+      first_ = tiles.first;
+      all_ = tiles.all;
+      // An empty band takes a tile too, which the softmax masks.
+      last_use_ = frame_.opaque(maximum(tiles.end - tiles.first - 1, 0));
+      team.run(frame_, thread, [&] { prepare(); }, [&] { produce(); }, [&](const Consumer& each) { consume(each); });
+    });
+  }
+
+ private:
+  void prepare() {
+    for (const Feed* feed : {&q_, &k_, &v_}) feed->copier.prefetch();
+    for (const Ring* ring : {&q_ring_, &k_ring_, &v_ring_}) ring->initialise(kGroups * kGroupWarps);
+  }
+
+  Term first_key(Term use) { return lowering_.index(lowering_.offset(first_ + use), all_) * plan_.tile_keys; }
+
+  // For each use of the rings but the last.
+  void for_each_but_last(const std::function<void(Term use)>& body) {
+    if (all_ == 1) return;
+    builder_.loop(i32(0), lowering_.offset(last_use_), 1,
+                  [&](const Expr& use) { body(lowering_.index(use, all_ - 1)); });
+  }
+
+  // In the order in which the consumers want the tiles.
+  void produce() {
+    const auto load = [&](const Feed& feed, const Ring& ring, Term use, Term outer, Term k) {
+      feed.copier.load({{queries_.batch, outer, outer, k}}, ring.stage(use), ring.claim(use, feed.tile.stage_bytes()));
+    };
+    load(q_, q_ring_, 0, queries_.first, 0);
+    load(k_, k_ring_, 0, first_key(0), 0);
+    for_each_but_last([&](Term use) {
+      load(k_, k_ring_, use + 1, first_key(use + 1), 0);
+      load(v_, v_ring_, use, 0, first_key(use));
+    });
+    load(v_, v_ring_, last_use_, 0, first_key(last_use_));
+  }
+
+  void consume(const Consumer& consumer) {
+    const auto meet = [&](Intrinsic how, Term group) {
+      builder_.run(how, {lowering_.offset(floor_mod(group, kGroups) + kTurnBarrier), i32(kGroups * kGroupThreads)});
+    };
+    const Term first_row = queries_.first + consumer.group * kGroupRows + consumer.warp * kWarpRows;
+    Softmax softmax(frame_, {queries_.batch, first_row, kWarpRows}, consumer.lane);
+    const Sums sums(builder_, plan_.columns);
+    lowering_.when(eq(consumer.group, 1), [&] { meet(Intrinsic::ArriveNamed, 0); });
+
+    q_ring_.await(0);
+    const Sums first_products = start_products(consumer, 0);
+    const Expr weights =
+        builder_.variable(as_fragments(concat(weigh(softmax, first_products, 0, 0).weights)), "weights");
+    for_each_but_last([&](Term use) {
+      meet(Intrinsic::SyncNamed, consumer.group);
+      sums.settle();
+      const Sums products = start_products(consumer, use + 1);
+      start_sums(sums, weights, use);
+      meet(Intrinsic::ArriveNamed, consumer.group + 1);
+      const Softmax::Step step = weigh(softmax, products, use + 1, 1);
+      const Expr next = builder_.let(call(Intrinsic::Pin, {concat(step.weights)}));
+      // This is over at once, but it ends a basic block. Otherwise ptxas moves the wait up to before the softmax.
+      v_ring_.await(use);
+      finish_sums(sums);
+      v_ring_.release(use);
+      Exprs pieces = pieces_of(sums);
+      for (size_t i = 0; i < pieces.size(); ++i) pieces[i] = pieces[i] * step.rescales[i % step.rescales.size()];
+      builder_.assign(sums.values(), concat(pieces));
+      builder_.assign(weights, as_fragments(next));
+    });
+    // The other group's last arrival must not be left pending.
+    lowering_.when(eq(consumer.group, 0), [&] { meet(Intrinsic::SyncNamed, 0); });
+    sums.settle();
+    start_sums(sums, weights, last_use_);
+    finish_sums(sums);
+    softmax.finish(pieces_of(sums));
+  }
+
+  Sums start_products(const Consumer& consumer, Term use) {
+    const Sums products(builder_, plan_.tile_keys);
+    k_ring_.await(use);
+    builder_.run(Intrinsic::FenceWgmmas);
+    for (int64_t k = 0; k < plan_.depth; k += kHeadStep) {
+      products.multiply(dtype_, describe(frame_, q_.tile, q_.is_k_major, consumer.group * kGroupRows, k, 0),
+                        describe(frame_, k_.tile, k_.is_k_major, 0, k, k_ring_.stage(use)), k > 0);
+    }
+    builder_.run(Intrinsic::CommitWgmmas);
+    return products;
+  }
+
+  // `later` groups of wgmmas were started after the products.
+  Softmax::Step weigh(Softmax& softmax, const Sums& products, Term use, int64_t later) {
+    builder_.run(Intrinsic::WaitWgmmas, {i32(later)});
+    products.settle();
+    k_ring_.release(use);
+    return softmax.absorb(pieces_of(products), first_key(use));
+  }
+
+  Expr as_fragments(const Expr& weights) const {
+    return call(Intrinsic::Pin, {bitcast(cast(weights, dtype_), DType::U32)});
+  }
+
+  void start_sums(const Sums& sums, const Expr& weights, Term use) {
+    constexpr int kFragment = 4;
+    v_ring_.await(use);
+    builder_.run(Intrinsic::FenceWgmmas);
+    for (int i = 0; i * kHeadStep < plan_.tile_keys; ++i) {
+      sums.multiply(dtype_, {slice(weights, i * kFragment, kFragment)},
+                    describe(frame_, v_.tile, v_.is_k_major, 0, i * kHeadStep, v_ring_.stage(use)));
+    }
+    builder_.run(Intrinsic::CommitWgmmas);
+  }
+
+  void finish_sums(const Sums& sums) {
+    builder_.run(Intrinsic::WaitWgmmas, {i32(0)});
+    sums.settle();
+  }
+
+  Frame& frame_;
+  Builder& builder_;
+  Lowering& lowering_;
+  const Plan& plan_;
+  const DType dtype_;
+  const Feed q_, k_, v_;
+  const Ring q_ring_, k_ring_, v_ring_;
+  QueryTile queries_{};
+  int64_t all_ = 0;        // The kernel's tiles of keys.
+  Term first_, last_use_;  // The block's first of them, and how many follow it.
+};
+
+}  // namespace
+
+bool takes(const WgmmaAttentionConfig& config, const Kernel& kernel, const Target& target) {
+  const std::optional<Plan> plan = has_wgmma(target.name) ? make_plan(config, kernel) : std::nullopt;
+  if (!plan) return false;
+  int64_t registers = plan->tile_keys / 2 + plan->tile_keys / 4 + plan->columns / 2;
+  // Two tiles leave no loop, and ptxas then keeps the weights of both, to add them up last.
+  if (ceil_div(plan->form.keys, plan->tile_keys) == 2) registers += plan->tile_keys;
+  const int64_t elements = kTileQueries * plan->depth + kStages * plan->tile_keys * (plan->depth + plan->columns);
+  return registers <= (plan->form.score.has(TermKind::Read) ? kUsualRegisters : kMostRegisters) &&
+         2 * elements + kSharedAlignment <= architecture_named(target.name).max_shared_bytes;
+}
+
+// Published kernels of this shape take 0.6 of the time of those on mma.sync. A multiprocessor holds one block, so
+// nothing hides its start and its end.
+double estimate_time(const WgmmaAttentionConfig& config, const Kernel& kernel, const Target& target) {
+  constexpr int64_t kPerKey = 34, kIdleKeys = 256;
+  const auto& form = std::get<AttentionKernel>(kernel.form);
+  return static_cast<double>(ceil_div(count_query_tiles(form, kTileQueries), usual_multiprocessors(target.name))) *
+         static_cast<double>(kPerKey * (ceil_div(form.keys, config.tile_keys) * (config.tile_keys + 16) + kIdleKeys));
+}
+
+void build(Frame& frame, const WgmmaAttentionConfig& config) {
+  WgmmaAttention(frame, *make_plan(config, frame.kernel)).build();
+}
+
+}  // namespace heddle::gpu
