@@ -24,7 +24,7 @@ TEST_CASE("compute: a user's f16 product gets the tensor cores") {
                                             {.device = "emu"})
                               .program;
   REQUIRE(launches(program) == "contraction_0");
-  CHECK(program.kernels[0].code.find("mma.sync") != std::string::npos);
+  CHECK(program.kernels[0].code.find("wgmma.mma_async") != std::string::npos);
 }
 
 TEST_CASE("compute: a product never writes the int4 weights that it unpacks") {
