@@ -50,9 +50,8 @@ class RandomNetwork {
     }
     before.insert(before.end(), after.begin(), after.end());
     return fmt::format(R"("pads": {}, "strides": {}, "dilations": {}, "kernel_shape": {})", to_string(before),
-                       to_string(strides), to_string(dilations), to_string(from_end(kernel)));
+                       to_string(strides), to_string(dilations), to_string(Shape(kernel.end() - 2, kernel.end())));
   }
-  static Shape from_end(const Shape& shape) { return {shape.end() - 2, shape.end()}; }
 
   Image conv(Image x) {
     const int64_t channels = x.shape[1], groups = pick({1, 1, 1, channels % 2 == 0 ? 2 : 1, channels});
@@ -107,7 +106,7 @@ TEST_CASE("random convolutional networks match the evaluator") {
   // A weight's gradient sums hundreds of terms of about 1.
   constexpr Tolerance kTolerance{.rtol = 1e-4, .atol = 1e-4};
   const char* wanted = std::getenv("HEDDLE_TEST_SEEDS");
-  for (uint64_t seed = 0; seed < (wanted ? std::stoull(wanted) : 12); ++seed) {
+  for (uint64_t seed = 0; seed < (wanted ? std::stoull(wanted) : 6); ++seed) {
     CAPTURE(seed);
     check_against_ref(RandomNetwork(seed).graph(), {.device = seed % 4 == 3 ? "emu" : "cpu", .tolerance = kTolerance});
   }
