@@ -146,6 +146,16 @@ TEST_CASE("a bulk copy ends only when something waits for it") {
               "deadlock: it waits for an mbarrier, and its phase 0 has had 128 bytes more than it expects"));
 }
 
+TEST_CASE("a bulk store reaches global memory only with a wait that is not for its reads alone") {
+  const std::string copy =
+      "@%p7 cp.async.bulk.global.shared::cta.bulk_group [%out], [s], 16; cp.async.bulk.commit_group;";
+  const std::string use = "@%p7 st.global.u32 [%d8], %r1", read_back = "@%p7 ld.global.u32 %r1, [%out];" + use + ";";
+  CHECK(fault_in(copy + "cp.async.bulk.wait_group 0;" + read_back) == "no error");
+  CHECK(fault_in(copy + "cp.async.bulk.wait_group.read 0;" + read_back) ==
+        fault("LAUNCH_FAILED", use, 0,
+              "the value stored depends on memory that nothing wrote, which the warp first read at line 2"));
+}
+
 TEST_CASE("a proxy fence must lie between an ordinary write and a bulk copy") {
   const std::string fill = "st.shared.u32 [%r8], %t;", fence = "fence.proxy.async.shared::cta;", meet = "bar.sync 0;";
   const std::string copy = store("0") + ";" + kFinish;

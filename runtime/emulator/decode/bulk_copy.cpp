@@ -55,9 +55,13 @@ void commit(Warp& warp, const Op&, Mask lanes) {
 }
 
 // The immediate is how many of the newest groups may stay pending.
+template <bool kOnlyReads>
 void wait(Warp& warp, const Op& op, Mask lanes) {
-  for (auto& [lane, queue] : warp.bulk_stores) {
-    if ((lanes & kLaneBit[lane]) != 0) queue.wait(op.immediate, warp.private_clock(lane));
+  for (auto& [lane, stores] : warp.bulk_stores) {
+    if ((lanes & kLaneBit[lane]) == 0) continue;
+    Clock& clock = warp.private_clock(lane);
+    stores.wait(op.immediate, clock);
+    if (!kOnlyReads) stores.land(clock.time_of(stores.next().agent));
   }
 }
 
@@ -117,9 +121,12 @@ void decode_bulk_copy(Decoder& d) {
   const std::string_view form = d.take_any("commit_group wait_group prefetch");
   if (form.empty()) return decode_copy(d);
   if (form == "prefetch") return decode_prefetch(d);
-  if (form == "wait_group") d.take("read");
-  const int spared = form == "wait_group" ? d.small_integer(0) : 0;
-  d.emit(form == "wait_group" ? wait : commit).immediate = spared;
+  if (form == "commit_group") {
+    d.emit(commit);
+    return;
+  }
+  const int spared = d.small_integer(0);
+  d.emit(d.take("read") ? wait<true> : wait<false>).immediate = spared;
 }
 
 }  // namespace heddle::emulator

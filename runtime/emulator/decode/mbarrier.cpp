@@ -1,4 +1,6 @@
 // The mbarrier instructions. An op's address is the mbarrier's.
+#include <utility>
+
 #include "runtime/emulator/decode/opcodes.h"
 #include "runtime/emulator/fault.h"
 #include "runtime/emulator/machine/cluster.h"

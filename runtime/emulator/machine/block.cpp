@@ -41,6 +41,7 @@ void Block::start(Cluster& cluster, const Grid& grid, int rank, const Dim3& posi
 void Block::retire(Warp& warp) {
   --live_warps_;
   warp.release(final_clock_);
+  for (auto& [lane, stores] : warp.bulk_stores) stores.land(UINT32_MAX);
   for (int number = 0; number < kBarriers; ++number) release_if_complete(number);
 }
 

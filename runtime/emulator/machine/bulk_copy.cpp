@@ -147,7 +147,7 @@ void BulkCopier::read_global(const Box& box) {
   if (box.rounds_to_tf32) round_to_tf32(bytes_);
 }
 
-void BulkCopier::write_global(const Box& box) {
+void BulkCopier::write_global(const Box& box, BulkStores& stores) {
   for (const auto& [address, offset, bytes] : box.pieces) {
     const Place place = find_place(warp_, {lane_, Action::Write, Space::Global, address, bytes, kChunkBytes});
     const GlobalAccess global(warp_, place, false);
@@ -158,7 +158,8 @@ void BulkCopier::write_global(const Box& box) {
     }
     global.write(lane_, place.position, bytes, &bytes_[offset]);
     std::memcpy(place.data(), &bytes_[offset], bytes);
-    global.finish_write(place.position, bytes);
+    global.claim(place.position, bytes);
+    stores.add(*place.allocation->storage, place.position, bytes);
     count(place, bytes, warp_.block().cluster().counts.global_bytes_written);
   }
 }
@@ -226,7 +227,7 @@ void BulkCopier::store(const Box& box, uint64_t from, bool is_alone) {
   const Place source = find_shared(Action::Read, from, box);
   read_shared(box, source, queue->second.next());
   if (is_alone) need_lanes_synchronised(box, source);
-  write_global(box);
+  write_global(box, queue->second);
 }
 
 void BulkCopier::copy_between_blocks(uint64_t to, uint64_t from, uint32_t bytes, uint64_t mbarrier) {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/emulator/machine/clock.h"
+#include "runtime/emulator/machine/bulk_stores.h"
 #include "runtime/emulator/machine/places.h"
 
 namespace heddle::emulator {
@@ -45,7 +45,7 @@ class BulkCopier {
   void count(const Place& place, uint32_t bytes, int64_t& total) const;
   void need_lanes_synchronised(const Box& box, const Place& from) const;
   void read_global(const Box& box);
-  void write_global(const Box& box);
+  void write_global(const Box& box, BulkStores& stores);
   void read_shared(const Box& box, const Place& from, Stamp stamp);
   void write_shared(const Box& box, Block& block, size_t position, size_t mbarrier);
 

@@ -38,6 +38,10 @@ void GlobalAccess::write(int lane, uint64_t position, uint64_t bytes, const std:
 
 void GlobalAccess::finish_write(uint64_t position, uint64_t bytes) const {
   storage_.mark_written(position, bytes);
+  claim(position, bytes);
+}
+
+void GlobalAccess::claim(uint64_t position, uint64_t bytes) const {
   if (races_ != nullptr) races_->claim_write(storage_.claims(), position, bytes);
 }
 

@@ -22,6 +22,8 @@ class GlobalAccess {
   bool try_write(uint64_t position, uint64_t bytes) const;
   void write(int lane, uint64_t position, uint64_t bytes, const std::byte* values) const;
   void finish_write(uint64_t position, uint64_t bytes) const;
+  // The same, but the bytes don't yet count as written.
+  void claim(uint64_t position, uint64_t bytes) const;
 
   std::string describe(Action action, uint64_t position, uint64_t bytes) const;
 

@@ -55,16 +55,15 @@ void Mbarrier::arrive_after(Warp& warp, int lane, Stamp copies, bool counts) {
 
 void Mbarrier::expect_bytes(int lane, int64_t bytes) {
   pending_bytes_ += bytes;
-  if (std::abs(pending_bytes_) <= kMaxCount) return;
+  if (std::abs(pending_bytes_) <= kMaxCount) return end_phase_if_complete();
   fail_lane(lane, CUDA_ERROR_ILLEGAL_INSTRUCTION, "an mbarrier counts at most {} bytes, found {}", kMaxCount,
             std::abs(pending_bytes_));
 }
 
 void Mbarrier::complete_bytes(Warp& warp, int lane, int64_t bytes) {
-  expect_bytes(lane, -bytes);
   warp.release(arrived_);
   warp.block().cluster().note_progress();
-  end_phase_if_complete();
+  expect_bytes(lane, -bytes);
 }
 
 void Mbarrier::end_phase_if_complete() {

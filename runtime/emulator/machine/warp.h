@@ -5,6 +5,7 @@
 #include <map>
 #include <vector>
 
+#include "runtime/emulator/machine/bulk_stores.h"
 #include "runtime/emulator/machine/registers.h"
 #include "runtime/emulator/machine/shared_memory.h"
 #include "runtime/emulator/machine/wgmma_watch.h"
@@ -68,7 +69,7 @@ class Warp {
   uint32_t barrier_voters = 0;              // of how many.
   std::optional<uint32_t> cluster_arrival;  // The round of the cluster's barrier that it has yet to wait for.
   std::optional<CopyQueue> copies;          // Those of cp.async, whose lanes are taken to share their groups.
-  std::map<int, CopyQueue> bulk_stores;     // By lane.
+  std::map<int, BulkStores> bulk_stores;    // By lane.
   std::optional<int> thread_registers;      // For setmaxnreg.
 
  private:

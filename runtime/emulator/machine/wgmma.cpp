@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "runtime/emulator/fault.h"
 #include "runtime/emulator/machine/cluster.h"
