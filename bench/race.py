@@ -32,7 +32,7 @@ def check_results(contestants: dict[str, Heddle | Peer], tolerance: float) -> No
             raise RuntimeError(f"Heddle and {name} differ by {error:.2g} (relative L2)")
 
 
-def race(setting: Setting, peers: list[str], rounds: int, limits: Limits) -> Result:
+def race(setting: Setting, peers: list[str], rounds: int) -> Result:
     setting.folder.mkdir(parents=True, exist_ok=True)
     if not (setting.folder / "facts.json").exists():
         output_of(script("workloads", "export", setting.suite, setting.name, setting.folder))
@@ -46,6 +46,8 @@ def race(setting: Setting, peers: list[str], rounds: int, limits: Limits) -> Res
         check_results(contestants, TOLERANCES[setting.suite])
         count = max(3, min(2000, int(TURN_MILLISECONDS / heddle.time_steps(1))))
         scales = setting.suite == "cpu" and facts["kind"] == "model" and setting.threads == 2
+        # Beside the turns, since a shared machine's limits drift.
+        limits = None if setting.suite == "emu" else measure_limits(setting.suite, setting.threads)
         times: dict[str, list[float]] = {name: [] for name in contestants}
         alone = []
         for _ in range(rounds):
@@ -77,15 +79,16 @@ def main() -> int:
     suite, threads = options.device, len(os.sched_getaffinity(0))
 
     show_machine(suite)
-    limits = measure_limits(suite, threads)
-    print(f"limits: {limits.gflops:.0f} GFLOP/s, {limits.gigabytes:.1f} GB/s", flush=True)
+    if suite != "emu":
+        limits = measure_limits(suite, threads)
+        print(f"limits: {limits.gflops:.0f} GFLOP/s, {limits.gigabytes:.1f} GB/s", flush=True)
     if suite == "cpu":
         print(f"the FMA peak over one thread's: {limits.gflops / measure_limits(suite, 1).gflops:.2f}", flush=True)
     results, failed = [], False
     for name in options.names or output_of(script("workloads", "list", suite)).split():
         setting = Setting(suite, name, options.folder.resolve() / suite / name, threads)
         try:
-            results.append(race(setting, (options.peers or PEERS[suite]).split(","), options.rounds, limits))
+            results.append(race(setting, (options.peers or PEERS[suite]).split(","), options.rounds))
             print(
                 name, *(f"{who} {time:.3g} ms" for who, time in results[-1].milliseconds.items()), sep="; ", flush=True
             )

@@ -19,7 +19,7 @@ class Result:
     kind: str
     flops: int
     bytes: int
-    limits: Limits
+    limits: Limits | None
     milliseconds: dict[str, float]  # These three are by contestant.
     cold_seconds: dict[str, float]
     megabytes: dict[str, float]
@@ -32,6 +32,7 @@ class Result:
         return min(times, default=float("nan")) / self.milliseconds["heddle"]
 
     def share_of_limit(self) -> float:
+        assert self.limits
         least = max(self.flops / self.limits.gflops, self.bytes / self.limits.gigabytes) / 1e6
         return least / self.milliseconds["heddle"]
 
