@@ -60,6 +60,14 @@ Term as_stripes(const Tensor& tensor) {
   return term;
 }
 
+// Whether the term's Reads are in range even without the Selects around them.
+bool reads_safely(const Graph& graph, Term term) {
+  const auto is_within = [](Term subscript, int64_t extent) { return subscript.range().within(extent); };
+  return std::ranges::all_of(reads_of(term), [&](Term read) {
+    return std::ranges::equal(read.operands(), graph.value(read.id())->shape(), is_within);
+  });
+}
+
 // A comparison that is `key < bound`, or its opposite.
 struct Edge {
   Term bound;
@@ -70,10 +78,7 @@ std::optional<Edge> as_edge(const Graph& graph, Term comparison, Term key, Term 
   if (!comparison.is(Lt) && !comparison.is(Le)) return std::nullopt;
   if (!is_signed_integer(comparison.operand(0).dtype())) return std::nullopt;
   // A bound is computed whatever the Selects around it say.
-  for (const Term read : reads_of(comparison)) {
-    const auto is_within = [](Term subscript, int64_t extent) { return subscript.range().within(extent); };
-    if (!std::ranges::equal(read.operands(), graph.value(read.id())->shape(), is_within)) return std::nullopt;
-  }
+  if (!reads_safely(graph, comparison)) return std::nullopt;
   const auto side = [&](int i) { return minimum(maximum(cast(comparison.operand(i), DType::I64), -kFar), kFar); };
   const Term excess = side(1) - side(0) + (comparison.is(Le) ? 1 : 0);  // The comparison is 0 < excess.
   const int64_t stride = stride_along(excess, key.id()).value_or(0);
@@ -121,7 +126,8 @@ Band tightened(const Graph& graph, Band band, Term key, Term position, bool coun
       if (!edge || !is_hidden(assume(band.score, comparison, edge->holds_below == is_begin), counts_lowest)) continue;
       const Term bound = minimum(maximum(edge->bound, 0), key.extent());
       (is_begin ? band.begin : band.end) = is_begin ? maximum(band.begin, bound) : minimum(band.end, bound);
-      band.score = assume(band.score, comparison, edge->holds_below != is_begin);
+      // Scores are computed past the band too, so an edge that guards a Read must stay.
+      if (reads_safely(graph, band.score)) band.score = assume(band.score, comparison, edge->holds_below != is_begin);
       break;
     }
   }

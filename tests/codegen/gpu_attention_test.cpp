@@ -75,6 +75,8 @@ TEST_CASE("GPU attention takes any score function, and gives the softmax's stati
     check_gpu_configs(computed_attention(heads, score, {"y", "top", "total"}), {"attention-fma-64x32"});
   }
   check_gpu_configs(attention_op({.dtype = "bf16", .batch = 2}, "", "bf16[2,1,70,83]"), {"attention-mma-64x64"});
+  // The mask stops short of the keys, and must not be read past its end.
+  check_gpu_configs(attention_op({.queries = 4, .keys = 30}, "", "f32[4,20]"), {""});
 }
 
 TEST_CASE("GPU attention gives the unfused graph's NaNs, infinities and masked rows") {
