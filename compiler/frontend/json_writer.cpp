@@ -60,11 +60,17 @@ bool takes_lines(const Json& json, const std::vector<std::string_view>& keys) {
   return keys.size() < 2 || (keys.size() == 2 && (keys[0] == "ops" || keys[0] == "rules"));
 }
 
+// Among operands, "inf" would be a name.
+std::string bare_text(Scalar number) {
+  if (!is_float(number.dtype()) || std::isfinite(number.as_float())) return to_string(number);
+  return std::isnan(number.as_float()) ? "NaN" : number.as_float() > 0 ? "Infinity" : "-Infinity";
+}
+
 // `keys` lead to the value from the top of the file, with "" for an entry of a list.
 std::string json_text(const Json& json, std::vector<std::string_view> keys, const std::string& indent) {
   if (json.is_null()) return "null";
   if (const auto* text = json.as<std::string>()) return json_string(*text);
-  if (const auto* number = json.as<Scalar>()) return number_text(*number);
+  if (const auto* number = json.as<Scalar>()) return bare_text(*number);
   const bool is_tall = takes_lines(json, keys);
   const std::string inner = is_tall ? indent + "  " : indent;
   std::vector<std::string> items;

@@ -130,14 +130,15 @@ class Grad(Case):
         nodes = [
             node("Gemm", ["x", "w", "b"], "y") | {"scope": "a"},
             node("my.Square", ["y"], "w.grad", file="kept"),
-            node("my.Half", ["w.grad"], "loss"),
+            node("my.Half", ["w.grad"], "half_square"),
+            node("Max", ["half_square", -np.inf], "loss"),
         ]
         more = {"include": ["lib.json"], "ops": {"my.Square": square}, "scopes": {"a": {"recompute": True}}}
         self.write("in/g.json", regression(nodes=nodes, **more))
         self.grad()
         written = json.loads(self.read("train.json"))
         self.assertEqual({key: written[key] for key in more}, more | {"include": ["in/lib.json"]})
-        self.assertEqual((written["nodes"][:3], written["nodes"][-1]["scope"]), (nodes, "a"))
+        self.assertEqual((written["nodes"][:4], written["nodes"][-1]["scope"]), (nodes, "a"))
         self.follows(sgd(1e-3))
 
     def test_which_constants_are_trained(self):
