@@ -11,7 +11,7 @@ constexpr Command kCommands[] = {
     {"run", "GRAPH", "Compile a graph and run it",
      "GRAPH is a .json or .onnx file, a compiled program, or - for standard input. The outputs are printed, unless -o "
      "names a folder, which gets NAME.npy for each, or one .safetensors file.",
-     "--input --random --cast --output --expect --rtol --atol --stats --steps --until --stream --collect "
+     "--input --random --cast --output --expect --rtol --atol --stats --mpi --device-memory --steps --until --stream --collect "
      "--load-state --save-state --seed", true,
      "heddle run graph.json -i x=x.npy\n"
      "heddle run model.onnx --dim batch=1 --random 0 --device ref -o expected\n"
@@ -20,7 +20,7 @@ constexpr Command kCommands[] = {
      run_command},
     {"compile", "GRAPH", "Compile a graph to a program, to PTX, or to any stage between",
      "It needs no GPU, and prints nothing on success. The same input and flags give the same bytes.",
-     "--output --emit --target --depfile --check-spills", true,
+     "--output --emit --target --mpi --depfile --check-spills", true,
      "heddle compile graph.json -o graph.ptx --target sm_80\n"
      "heddle compile model.onnx --dim batch=8 --target cpu -o model.heddle --depfile model.d\n"
      "heddle compile graph.json --emit ir -o -",
@@ -42,7 +42,8 @@ constexpr Command kCommands[] = {
      test_command},
     {"bench", "GRAPH", "Time a graph's steps",
      "It takes the same graphs and inputs as run. A step's time leaves out copying its inputs and outputs.",
-     "--input --random --cast --stream --load-state --seed --json --profile --trace --tune --runs --warmup", true,
+     "--input --random --cast --stream --load-state --seed --json --profile --trace --tune --runs --warmup "
+     "--device-memory", true,
      "heddle bench model.onnx --dim batch=1 --random 0 --profile\n"
      "heddle bench model.onnx --dim batch=1 --tune model.tuning.json\n"
      "heddle bench model.heddle -i batch.safetensors --json",
@@ -75,7 +76,7 @@ constexpr Command kCommands[] = {
 std::vector<const Flag*> compiling_flags() {
   return flags_named(
       "--device --include --plugin --dim --const --precision --threads --disable-rule -O --schedule --tuning "
-      "--no-cache --print-passes");
+      "--auto-place --no-cache --print-passes");
 }
 
 std::vector<const Flag*> Command::flags() const {

@@ -5,10 +5,14 @@
 #include "cli/terminal.h"
 #include "cli/tuning_file.h"
 #include "compiler/frontend/plugins.h"
+#include "compiler/frontend/scope_checks.h"
 #include "compiler/ir/printer.h"
+#include "passes/placement/auto_place.h"
+#include "passes/rewrite/builtin_rules.h"
 #include "runtime/program/file.h"
 #include "runtime/steps.h"
 #include "runtime/support/text.h"
+#include "runtime/support/warning.h"
 
 namespace heddle::cli {
 namespace {
@@ -41,6 +45,13 @@ CodegenOptions codegen_options(const Graph& graph, const Target& target, const O
           .on_timing = [&](std::string_view what, double milliseconds) { log_time(options, what, milliseconds); }};
 }
 
+void warn_of_scopes(const Document& document) {
+  if (document.scopes.declared.empty()) return;
+  std::vector<std::string> rules = builtin_rule_names();
+  for (const auto& rule : document.rules) rules.push_back(rule->name);
+  for (const Note& doubt : doubt_scopes(document, rules)) log(render_warning(doubt, has_colour(Stream::Error)));
+}
+
 }  // namespace
 
 Document read_graph(const Options& options) { return read_graph(read_file(options.operands[0]), options); }
@@ -66,6 +77,8 @@ Module make_module(const Document& document, const Options& options, std::vector
                                 .constants = read_inputs(options.constants, document.inputs, options.cast),
                                 .streamed = std::move(streamed)},
                                registry_with_plugins(options.plugins));
+  warn_of_scopes(document);
+  if (options.auto_place) auto_place(module.graph, module.scopes, static_cast<int>(*options.auto_place));
   log_time(options, "infer types", watch.milliseconds());
   log_graph(options, "reading", module.graph);
   return module;
@@ -91,6 +104,7 @@ void run_passes(Module& module, const Target& target, const Options& options,
                                   .scopes = module.scopes,
                                   .disabled_rules = options.disabled_rules,
                                   .fuse = options.optimization != 0,
+                                  .has_ranks = options.mpi,
                                   .after_pass = after_pass,
                                   .on_refusal = std::move(on_refusal)});
 }
@@ -106,8 +120,14 @@ std::string make_text(const Graph& graph, const Target& target, CodeStage stage,
 }
 
 Device chosen_device(const Options& options) {
-  return find_device(options.devices.empty() ? "auto" : options.devices.back(),
-                     static_cast<int>(options.threads.value_or(0)));
+  Device device = find_device(options.devices.empty() ? "auto" : options.devices.back(),
+                              static_cast<int>(options.threads.value_or(0)));
+  if (options.device_memory && device.kind != DeviceKind::Emulator) fail_input("--device-memory needs --device emu");
+  if (options.mpi && device.kind == DeviceKind::Reference)
+    fail_input("--mpi needs a compiled program, and ref has none; choose another --device");
+  device.memory_bytes = options.device_memory.value_or(0);
+  device.uses_mpi = options.mpi;
+  return device;
 }
 
 Target target_of(const Device& device) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/program/parts.h"
 #include "runtime/support/error.h"
 #include "runtime/support/split.h"
 
@@ -37,6 +38,12 @@ constexpr Flag kFlags[] = {
     {"--tuning", "", "FILE", &Options::tuning, "Give kernels the configs that 'bench --tune' wrote to this file."},
     {"--no-cache", "", "", &Options::no_cache, "Neither read nor write the kernel cache."},
     {"--print-passes", "", "", &Options::print_passes, "Print the IR after each pass, on standard error."},
+
+    {"--auto-place", "", "N", &Options::auto_place,
+     "Cut the graph into N pipeline stages, one for each GPU, balanced by weights and work.", "", "", 1, kMaxDevices},
+    {"--mpi", "", "", &Options::mpi, "Be one rank of an MPI job: gpu:N is rank N's device, and rank 0 writes the outputs."},
+    {"--device-memory", "", "BYTES", &Options::device_memory, "Give each emulated device only this much memory.", "", "",
+     1, kMaxElements},
 
     {"--target", "", "TARGET", &Options::target,
      "sm_90a (the default), sm_80 or later, cpu (this one), cpu:avx2 or cpu:avx512.",

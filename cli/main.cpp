@@ -8,6 +8,7 @@
 #include "cli/help.h"
 #include "cli/terminal.h"
 #include "compiler/target.h"
+#include "runtime/cluster/ranks.h"
 #include "runtime/support/error.h"
 
 namespace heddle::cli {
@@ -32,7 +33,9 @@ ExitCode dispatch(std::span<const std::string> words) {
   }
   // Not every command reaches the stage that uses it.
   if (!options.precision.empty()) parse_precision(options.precision);
-  return command.run(options) == Outcome::Success ? kSuccess : kFailure;
+  const Outcome outcome = command.run(options);
+  finish_ranks();
+  return outcome == Outcome::Success ? kSuccess : kFailure;
 }
 
 ExitCode report(const Error& error, ExitCode code) {
@@ -40,6 +43,7 @@ ExitCode report(const Error& error, ExitCode code) {
   if (code == kBug)
     shown.notes.push_back({{}, "this is a bug in Heddle; please report it with the command and its files"});
   log(render(shown, has_colour(Stream::Error)));
+  abort_ranks(code);
   return code;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/device_graph.h"
 #include "compiler/ir/op.h"
 #include "compiler/kernel.h"
 #include "runtime/program/program.h"
@@ -166,7 +167,9 @@ class Picture {
 std::string to_dot(Graph& graph, const std::function<void()>& lower) {
   Picture picture(graph);
   lower();
-  for (const Node* node : graph.nodes()) {
+  std::vector<Node*> nodes = graph.parts.empty() ? graph.nodes() : std::vector<Node*>();
+  for (const auto& part : graph.parts) std::ranges::copy(part->graph.nodes(), std::back_inserter(nodes));
+  for (const Node* node : nodes) {
     const KernelCall* call = node->as<KernelCall>();
     if (call) picture.add_kernel(*call, !node->outputs.empty() && node->outputs[0]->is_const);
   }

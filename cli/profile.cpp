@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include <fmt/core.h>
 
 #include "cli/terminal.h"
 #include "runtime/program/inspect.h"
+#include "runtime/program/parts.h"
 #include "runtime/support/escape.h"
 #include "runtime/support/limits.h"
 #include "runtime/support/text.h"
@@ -49,6 +51,22 @@ std::string counts_table(const Profile& profile) {
   return cells.size() == 1 ? "" : "\n" + table(cells, "lrrrrrrr");
 }
 
+// In the order of their spans.
+struct Timed {
+  const Program& program;
+  const Instruction& instruction;
+  size_t device;
+};
+
+std::vector<Timed> timed_instructions(const Program& whole) {
+  std::vector<Timed> all;
+  for (size_t device = 0; const Program* program : device_programs(whole)) {
+    for (const Instruction& instruction : program->step) all.push_back({*program, instruction, device});
+    ++device;
+  }
+  return all;
+}
+
 }  // namespace
 
 std::string counts_json(const std::optional<MemoryCounts>& counts) {
@@ -66,17 +84,21 @@ std::string counts_json(const std::optional<MemoryCounts>& counts) {
 
 Profile make_profile(const Program& program, const std::vector<std::vector<Span>>& steps) {
   std::map<std::string, ProfileRow> rows;
-  for (size_t i = 0; i < program.step.size(); ++i) {
-    const Instruction& instruction = program.step[i];
+  std::set<std::pair<std::string, std::string_view>> listed;  // Several devices may run one node.
+  const std::vector<Timed> timed = timed_instructions(program);
+  for (size_t i = 0; i < timed.size(); ++i) {
+    const Instruction& instruction = timed[i].instruction;
     std::vector<double> times;
     for (const std::vector<Span>& step : steps) times.push_back(step[i].duration_ms);
-    const std::string name = name_of(program, instruction);
+    const std::string name = name_of(timed[i].program, instruction);
     ProfileRow& row = rows.try_emplace(name, ProfileRow{name}).first->second;
     ++row.launches;
     row.milliseconds += median(std::move(times));
     row.bytes += bytes_of(instruction);
     row.flops += instruction.flops;
-    row.nodes.insert(row.nodes.end(), instruction.nodes.begin(), instruction.nodes.end());
+    for (const std::string& node : instruction.nodes) {
+      if (listed.emplace(name, node).second) row.nodes.push_back(node);
+    }
     if (const auto& counts = steps.back()[i].counts) row.counts = row.counts.value_or(MemoryCounts()) += *counts;
   }
   Profile profile;
@@ -111,14 +133,18 @@ std::string profile_json(const Profile& profile) {
 }
 
 std::string trace_json(const Program& program, std::span<const Span> step) {
-  std::vector<std::string> events = {
-      fmt::format(R"({{"name": "process_name", "ph": "M", "pid": 1, "tid": 1, "args": {{"name": {}}}}})",
-                  json_string(program.target))};
+  std::vector<std::string> events;
+  for (size_t i = 0; i < device_programs(program).size(); ++i) {
+    events.push_back(
+        fmt::format(R"({{"name": "process_name", "ph": "M", "pid": {}, "tid": 1, "args": {{"name": {}}}}})", i + 1,
+                    json_string(program.parts.empty() ? program.target : device_name(program.parts[i].device))));
+  }
+  const std::vector<Timed> timed = timed_instructions(program);
   for (size_t i = 0; i < step.size(); ++i) {
-    const Instruction& instruction = program.step[i];
-    events.push_back(fmt::format(R"({{"name": {}, "ph": "X", "pid": 1, "tid": 1, "ts": {:.3f}, "dur": {:.3f}, )"
+    const auto& [own, instruction, device] = timed[i];
+    events.push_back(fmt::format(R"({{"name": {}, "ph": "X", "pid": {}, "tid": 1, "ts": {:.3f}, "dur": {:.3f}, )"
                                  R"("args": {{"bytes": {}, "flops": {}, "nodes": [{}]}}}})",
-                                 json_string(name_of(program, instruction)), step[i].start_ms * 1000,
+                                 json_string(name_of(own, instruction)), device + 1, step[i].start_ms * 1000,
                                  step[i].duration_ms * 1000, bytes_of(instruction), instruction.flops,
                                  join(instruction.nodes, ", ", json_string)));
   }

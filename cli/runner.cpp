@@ -34,10 +34,10 @@ void check_inputs_with_named_dims(const Document& document, const std::vector<Na
 
 void refuse_compiling_flags(const Options& options) {
   const std::pair<std::string_view, bool> flags[] = {
-      {"--include", !options.includes.empty()},  {"--dim", !options.dims.empty()},
-      {"--const", !options.constants.empty()},   {"--disable-rule", !options.disabled_rules.empty()},
-      {"--schedule", !options.schedule.empty()}, {"--tuning", !options.tuning.empty()},
-      {"-O", options.optimization.has_value()}};
+      {"--include", !options.includes.empty()},         {"--dim", !options.dims.empty()},
+      {"--const", !options.constants.empty()},          {"--disable-rule", !options.disabled_rules.empty()},
+      {"--schedule", !options.schedule.empty()},        {"--tuning", !options.tuning.empty()},
+      {"--auto-place", options.auto_place.has_value()}, {"-O", options.optimization.has_value()}};
   for (const auto& [name, is_given] : flags) {
     if (is_given) fail_input("{} can't change a compiled program; give it to 'heddle compile'", name);
   }

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "cli/terminal.h"
+#include "runtime/cluster/ranks.h"
 #include "runtime/program/inspect.h"
 #include "runtime/state_file.h"
 #include "runtime/steps.h"
@@ -90,7 +91,8 @@ std::vector<NamedTensor> run_and_collect(Stepper& stepper, StepPlan plan, const 
     };
   }
   Reporter reporter(stepper, options);
-  if (plan.steps > 1) plan.now_and_then = [&](int64_t done) { reporter.report(done); };
+  // Ranks must read outputs together, so none does so by its own clock.
+  if (plan.steps > 1 && !options.mpi) plan.now_and_then = [&](int64_t done) { reporter.report(done); };
   const int64_t done = run_steps(stepper, plan);
 
   std::vector<NamedTensor> outputs = stepper.outputs();
@@ -111,6 +113,13 @@ std::vector<NamedTensor> run_to_end(Runner& runner, const Options& options) {
                 .until = options.until,
                 .streams = runner.streams()};
   if (options.save_state.empty()) return run_and_collect(stepper, plan, options);
+
+  if (options.mpi) {
+    // A signal would stop the ranks at different steps, so it is not held. All give their pieces of the state.
+    std::vector<NamedTensor> outputs = run_and_collect(stepper, plan, options);
+    ranks().own == 0 ? save_state(stepper, options.save_state) : void(stepper.snapshot());
+    return outputs;
+  }
 
   const HeldSignals signals;
   plan.is_interrupted = [] { return pending_signal != 0; };

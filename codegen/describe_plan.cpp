@@ -93,6 +93,13 @@ std::string describe(const Program& program, std::string_view title, const std::
   return instructions.empty() ? "" : fmt::format("\n{}:\n{}", title, describe_block(program, instructions, "  "));
 }
 
+std::string describe_part(const DevicePart& part) {
+  int64_t sent = 0;
+  for (const Transfer* transfer : transfers_of(part.program)) sent += bytes_sent(*transfer);
+  return fmt::format("\ndevice {}\nweights: {} bytes\nsent: {} bytes\n{}", device_name(part.device),
+                     weight_bytes(part.program), sent, describe_plan(part.program));
+}
+
 }  // namespace
 
 std::string describe_plan(const Program& program) {
@@ -106,6 +113,7 @@ std::string describe_plan(const Program& program) {
   for (size_t i = 0; i < program.constants.size(); ++i) {
     text += fmt::format("constant {}: {}\n", i, to_string(program.constants[i].type()));
   }
+  if (!program.parts.empty()) return text + join(program.parts, "", describe_part);
   text += fmt::format("prepared: {} bytes\narena: {} bytes, of which at most {} are live at once\n",
                       program.prepared_bytes, program.arena_bytes, program.live_bytes);
   return text + describe(program, "prepare", program.prepare) + describe(program, "step", program.step);

@@ -9,7 +9,10 @@
 #include "codegen/kernel_set.h"
 #include "codegen/program_builder.h"
 #include "codegen/ptx_file.h"
+#include "codegen/transfers.h"
 #include "codegen/updates.h"
+#include "compiler/device_graph.h"
+#include "compiler/ir/outline.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/parallel.h"
 #include "runtime/support/text.h"
@@ -70,23 +73,25 @@ std::string out_of_range_message(const Origin& site) {
   return fmt::format("{}{}: an index is out of range", place, site.label);
 }
 
+// All that runs on one target, so that devices share their compilation.
+struct Kernels {
+  Kernels(const Graph& graph, const Target& target, const CodegenOptions& options)
+      : set(collect_kernels(graph, target)), codes(compile_kernels(set, target, options)) {}
+
+  KernelSet set;
+  std::vector<KernelCode> codes;
+};
+
 // Turns nodes into instructions.
 class Translator {
  public:
-  Translator(ProgramBuilder& builder, const Target& target, const KernelSet& set, std::vector<KernelCode> codes)
-      : builder_(builder), set_(set), externals_(builder, target) {
-    for (size_t i = 0; i < codes.size(); ++i) {
-      const Launch launch{.kernel = builder.add_kernel(std::move(codes[i].image)),
-                          .size = codes[i].size,
-                          .is_persistent = codes[i].is_persistent};
-      prototypes_.push_back({.action = launch, .flops = flops_of(*set.kernels[i].kernel)});
-      tensor_maps_.push_back(std::move(codes[i].tensor_maps));
-    }
-  }
+  Translator(ProgramBuilder& builder, const Target& target, const Kernels& kernels)
+      : builder_(builder), kernels_(kernels), externals_(builder, target) {}
 
   void translate(const Node& node) {
     std::visit(Overloaded{[&](const KernelCall& call) { translate(node, call); },
                           [&](const ExternalCall& call) { externals_.translate(node, *call.external); },
+                          [&](const TransferCall& call) { translate_transfer(node, call, builder_); },
                           [&](const Control&) {
                             translate_control(node, builder_, [&](const Node& inner) { translate(inner); });
                           },
@@ -97,9 +102,13 @@ class Translator {
 
  private:
   void translate(const Node& node, const KernelCall& call) {
-    const int position = set_.positions.at(call.kernel.get());
-    Instruction instruction = prototypes_[position];
-    instruction.nodes = call.sources;
+    const KernelCode& code = kernels_.codes[kernels_.set.positions.at(call.kernel.get())];
+    const auto [number, is_new] = numbers_.try_emplace(&code);
+    if (is_new) number->second = builder_.add_kernel(code.image);
+    Instruction instruction{
+        .action = Launch{.kernel = number->second, .size = code.size, .is_persistent = code.is_persistent},
+        .nodes = call.sources,
+        .flops = flops_of(*call.kernel)};
     std::vector<Argument>& arguments = std::get<Launch>(instruction.action).arguments;
     for (const Value* input : node.inputs) arguments.push_back(Argument::pointer(builder_.slice_of(input), false));
     for (const Value* output : node.outputs) {
@@ -114,7 +123,7 @@ class Translator {
       for (const Origin& site : call.sites) messages.push_back(out_of_range_message(site));
       arguments.push_back(Argument::pointer(builder_.add_checks(messages), true));
     }
-    for (const auto& [array, map] : tensor_maps_[position]) {
+    for (const auto& [array, map] : code.tensor_maps) {
       const Argument::Address& buffer = arguments[array].addresses.front();
       arguments.push_back(Argument::tensor_map(buffer.slice, buffer.written, map));
     }
@@ -122,25 +131,39 @@ class Translator {
   }
 
   ProgramBuilder& builder_;
-  const KernelSet& set_;
+  const Kernels& kernels_;
   ExternalTranslator externals_;
-  std::vector<Instruction> prototypes_;  // For each kernel: its launch, with no arguments.
-  std::vector<std::vector<loop::MapParameter>> tensor_maps_;
+  std::map<const KernelCode*, int> numbers_;  // In the program.
 };
+
+Program assemble(const Graph& graph, const Target& target, const Kernels& kernels, const CodegenOptions& options) {
+  const Stopwatch watch;
+  const std::vector<Node*> order = delay_updates(graph, graph.nodes());
+  ProgramBuilder builder(graph, order, target);
+  Translator translator(builder, target, kernels);
+  for (const Node* node : order) translator.translate(*node);
+  Program program = std::move(builder).finish();
+  if (options.on_timing) options.on_timing("memory plan", watch.milliseconds());
+  return program;
+}
 
 }  // namespace
 
 Program generate(const Graph& graph, const Target& target, const CodegenOptions& options) {
   check_schedule(options.schedule, target);
-  const KernelSet set = collect_kernels(graph, target);
-  const std::vector<Node*> order = delay_updates(graph, graph.nodes());
-  ProgramBuilder builder(graph, order, target);
-  Translator translator(builder, target, set, compile_kernels(set, target, options));
+  const Kernels kernels(graph, target, options);
+  if (graph.parts.empty()) return assemble(graph, target, kernels, options);
 
-  const Stopwatch watch;
-  for (const Node* node : order) translator.translate(*node);
-  Program program = std::move(builder).finish();
-  if (options.on_timing) options.on_timing("memory plan", watch.milliseconds());
+  Program program = outline_of(graph);
+  program.target = target.name;
+  for (const auto& each : graph.parts) {
+    const Target& own = each->target;
+    program.parts.push_back(each->part);
+    program.parts.back().program =
+        own.kind == target.kind
+            ? assemble(each->graph, own, kernels, options)
+            : generate(each->graph, own, {.threads = options.threads, .cache_folder = options.cache_folder});
+  }
   return program;
 }
 

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "compiler/device_graph.h"
+
 namespace heddle {
 namespace {
 
@@ -21,7 +23,7 @@ KernelSet collect_kernels(const Graph& graph, const Target& target) {
   KernelSet set;
   std::unordered_map<std::string, int> by_text;
   std::map<std::string_view, int> counts;
-  for (const Node* node : nested_nodes(graph)) {
+  for (const Node* node : nodes_for(graph, target)) {
     const auto* call = node->as<KernelCall>();
     if (!call || set.positions.contains(call->kernel.get())) continue;
     check_buffers(*node, target);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "codegen/memory_plan.h"
+#include "codegen/transfers.h"
 #include "codegen/updates.h"
 #include "compiler/ir/outline.h"
 #include "runtime/program/inspect.h"
@@ -184,12 +185,14 @@ void ProgramBuilder::plan_arena(std::vector<Instruction>& instructions) {
   for (int time = 0; time < std::ssize(instructions); ++time) {
     while (!loops.empty() && loops.back().second < time) loops.pop_back();
     if (const auto* loop = std::get_if<Loop>(&instructions[time].action)) loops.emplace_back(time, time + loop->length);
+    const int end = end_of_overlap(instructions, time);
     for (Slice* slice : arena_slices(instructions[time])) {
       Lifetime& lifetime = lifetimes[slice->index];
       if (lifetime.first < 0) instructions[time].fresh.push_back(*slice);
       const int first = lifetime.first < 0 ? time : lifetime.first;
       const auto entered = std::ranges::find_if(loops, [&](const auto& loop) { return first <= loop.first; });
-      lifetime = {temporary_bytes_[slice->index], first, entered == loops.end() ? time : entered->second};
+      lifetime = {temporary_bytes_[slice->index], first,
+                  std::max(lifetime.last, entered == loops.end() ? end : entered->second)};
       slices.push_back(slice);
     }
     for (Slice& slice : instructions[time].fresh) slices.push_back(&slice);
@@ -209,6 +212,7 @@ Program ProgramBuilder::finish() && {
   }
   plan_arena(program_.prepare);
   plan_arena(program_.step);
+  if (program_.target != "cpu") add_awaits(program_.step);
   return std::move(program_);
 }
 

@@ -15,4 +15,7 @@ struct DeviceGraph {
   DevicePart part;  // All but its program.
 };
 
+// The nodes, at any depth, that this kind of target runs: a graph's own, or those of its parts.
+std::vector<Node*> nodes_for(const Graph& graph, const Target& target);
+
 }  // namespace heddle

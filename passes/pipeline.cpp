@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "compiler/device_graph.h"
 #include "compiler/ir/verifier.h"
 #include "passes/attention/attention.h"
 #include "passes/autodiff/gradients.h"
@@ -20,6 +21,7 @@
 #include "passes/lowering/split_products.h"
 #include "passes/lowering/split_reductions.h"
 #include "passes/lowering/sweeps.h"
+#include "passes/placement/place.h"
 #include "passes/rewrite/builtin_rules.h"
 #include "passes/rewrite/duplicates.h"
 #include "passes/rewrite/fold.h"
@@ -43,23 +45,11 @@ void run_pass(std::string_view name, Graph& graph, const PassOptions& options,
   if (options.after_pass) options.after_pass(name, time.count(), graph);
 }
 
-}  // namespace
-
-Precision PassOptions::precision_of(const Origin& origin) const {
-  return scopes.resolve(origin.scope).precision.value_or(precision);
-}
-
-void lower_to_kernels(Graph& graph, const PassOptions& options) {
+// From one device's primitives to its kernels.
+void lower_on_device(Graph& graph, Sites& sites, const PassOptions& options) {
   const auto run = [&](std::string_view name, const std::function<void(Graph&)>& pass) {
     run_pass(name, graph, options, pass);
   };
-  Sites sites;
-
-  run("builtin-rules", [&](Graph& each) { apply_builtin_rules(each, options.scopes, options.disabled_rules); });
-  // After all rules: a value that a gradient reads is used outside any match. It goes into regions by itself.
-  if (graph.awaits_gradients()) run("gradients", [&](Graph& each) { build_gradients(each, options.scopes); });
-  run("lower", [&](Graph& each) { lower_calls(each, options.target, sites); });
-  // From here on there are only primitives.
   run("fold", fold_constants);
   run("inline-scalars", inline_scalars);
   run("scatter-masked-updates", scatter_masked_updates);
@@ -98,6 +88,34 @@ void lower_to_kernels(Graph& graph, const PassOptions& options) {
   run("form-kernels", [&](Graph& each) { form_kernels(each, sites, options); });
   run("lower-sweeps", lower_sweeps);
   run("update-in-place", allow_updates_in_place);
+}
+
+}  // namespace
+
+Precision PassOptions::precision_of(const Origin& origin) const {
+  return scopes.resolve(origin.scope).precision.value_or(precision);
+}
+
+void lower_to_kernels(Graph& graph, const PassOptions& options) {
+  const auto run = [&](std::string_view name, const std::function<void(Graph&)>& pass) {
+    run_pass(name, graph, options, pass);
+  };
+  Sites sites;
+
+  run("builtin-rules", [&](Graph& each) { apply_builtin_rules(each, options.scopes, options.disabled_rules); });
+  // After all rules: a value that a gradient reads is used outside any match. It goes into regions by itself.
+  if (graph.awaits_gradients()) run("gradients", [&](Graph& each) { build_gradients(each, options.scopes); });
+  run("lower",
+      [&](Graph& each) { lower_calls(each, [&](const Origin& origin) { return target_of(origin, options); }, sites); });
+  // From here on there are only primitives.
+  // After gradients, so that they are sliced and sharded too, and before any pass that suits a statement to its sizes.
+  run("place", [&](Graph& each) { &each == &graph ? place(each, options) : void(); });
+  if (graph.parts.empty()) return lower_on_device(graph, sites, options);
+  for (const auto& part : graph.parts) {
+    PassOptions own = options;
+    own.target = part->target;
+    lower_on_device(part->graph, sites, own);
+  }
 }
 
 }  // namespace heddle

@@ -27,7 +27,9 @@ test_packages='
 binutils            GNU Binutils
 graphviz            Graphviz
 groff-base          groff
+libopenmpi-dev      Open MPI: mpi.h
 make                GNU Make
+openmpi-bin         Open MPI: mpirun
 pkgconf             pkg-config'
 package_packages='
 dpkg-dev            dpkg-shlibdeps (only for the .deb)

@@ -51,8 +51,8 @@ std::variant<std::string, Program> compile_to(Emit emit, Module& module, const T
   const Spills spills = options.check_spills ? Spills::Refuse : Spills::Allow;
   if (emit != Emit::Graph) run_rules(module, options);
   switch (emit) {
-    case Emit::Graph: return to_string(graph);
-    case Emit::Ir: build_gradients(graph, module.scopes); return to_string(graph);
+    case Emit::Graph: return to_string(module.scopes) + to_string(graph);
+    case Emit::Ir: build_gradients(graph, module.scopes); return to_string(module.scopes) + to_string(graph);
     case Emit::Kernels: return to_string(lower());
     case Emit::Loops: return text(CodeStage::Loops);
     case Emit::Llvm: return text(CodeStage::Llvm);

@@ -11,6 +11,8 @@
 #include "cli/profile.h"
 #include "cli/steps.h"
 #include "cli/terminal.h"
+#include "runtime/cluster/ranks.h"
+#include "runtime/program/parts.h"
 #include "runtime/support/escape.h"
 #include "runtime/support/text.h"
 #include "runtime/tensor/npy.h"
@@ -21,18 +23,24 @@ namespace heddle::cli {
 namespace {
 
 std::string stats_text(const Session& session) {
-  int64_t launches = 0;
-  std::set<int32_t> kernels;
-  for (const Instruction& instruction : session.program().step) {
-    if (const auto* launch = std::get_if<Launch>(&instruction.action)) {
-      ++launches;
-      kernels.insert(launch->kernel);
+  int64_t launches = 0, arena_bytes = 0;
+  std::set<std::pair<std::string_view, std::string_view>> kernels;
+  for (const Program* program : device_programs(session.program())) {
+    arena_bytes = std::max(arena_bytes, program->arena_bytes);
+    for (const Instruction& instruction : program->step) {
+      if (const auto* launch = std::get_if<Launch>(&instruction.action)) {
+        ++launches;
+        kernels.emplace(program->kernels[launch->kernel].entry, program->kernels[launch->kernel].code);
+      }
     }
   }
-  std::string text = fmt::format(R"({{"launches": {}, "kernels": {}, "arena_bytes": {}, )", launches, kernels.size(),
-                                 session.program().arena_bytes);
-  // A program runs on one device, so it has no collectives.
-  text += R"("collectives": {"all_reduce": 0, "all_gather": 0, "reduce_scatter": 0, "all_to_all": 0})";
+  using enum Transfer::Kind;
+  const auto transfers = count_transfers(session.program());
+  const std::string collectives = join(std::array{AllReduce, AllGather, ReduceScatter, AllToAll}, ", ", [&](auto kind) {
+    return fmt::format(R"("{}": {})", name_of(kind), transfers[static_cast<size_t>(kind)]);
+  });
+  std::string text = fmt::format(R"({{"launches": {}, "kernels": {}, "arena_bytes": {}, "collectives": {{{}}})",
+                                 launches, kernels.size(), arena_bytes, collectives);
   return text + counts_json(session.memory_counts()) + "}\n";
 }
 
@@ -88,13 +96,15 @@ void check_state_path(const Options& options, std::vector<std::string> sources) 
 }  // namespace
 
 Outcome run_command(const Options& options) {
+  const bool writes = !options.mpi || ranks().own == 0;
   const ReadLog reads;
   Runner runner(options);
   protect_sources(options.stats, reads.paths());
-  if (!options.save_state.empty()) check_state_path(options, reads.paths());
+  if (writes && !options.save_state.empty()) check_state_path(options, reads.paths());
   const Session* measured = options.stats.empty() ? nullptr : &runner.session("--stats");
   const Stopwatch watch;
   const std::vector<NamedTensor> outputs = run_to_end(runner, options);
+  if (!writes) return Outcome::Success;
   if (options.verbose) log(fmt::format("{:9.1f} ms  run on {}\n", watch.milliseconds(), name_of(runner.device())));
 
   // The comparison comes first, since -o may name the same place.

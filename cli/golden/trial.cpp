@@ -62,7 +62,7 @@ class Trial {
     if (!document_.rules.empty() || !case_.rules.empty() || file_exists(kExpectedIr)) {
       Module module = make_module(document_, options_, inputs, streams_);
       compare_counts(run_rules(module, options_).counts);
-      if (file_exists(kExpectedIr)) compare_text(kExpectedIr, to_string(module.graph));
+      if (file_exists(kExpectedIr)) compare_text(kExpectedIr, to_string(module.scopes) + to_string(module.graph));
     }
     if (file_exists(kExpectedPtx))
       compare_text(kExpectedPtx, ptx_for(chosen_target({.target = options_.target}), inputs));

@@ -294,6 +294,7 @@ class Instantiator {
                                 : spec.scope.empty() ? holder_.scope
                                                      : spec.scope,
                        .order = given_ ? inherited_.order : holder_.order.value_or(position)};
+    if (!given_ && !builder_.origin.scope.empty()) builder_.origin.label += " in " + quote(builder_.origin.scope);
     Request request{.op = std::move(op), .outputs = spec.outputs, .opset = spec.opset};
     request.operands.reserve(spec.inputs.size());
     for (const OperandSpec& input : spec.inputs) request.operands.push_back(operand(input));

@@ -70,27 +70,6 @@ RuleSpec read_rule(const Json& json, File& file) {
   return rule;
 }
 
-ScopeSettings read_scope(const Json& json) {
-  json.check_keys("a scope",
-                  {"precision", "exclude_rules", "devices", "mesh", "micro_batches", "stage", "phase", "recompute"});
-  ScopeSettings settings;
-  for (const auto& [key, location, value] : json.object("a scope")) {
-    if (key == "precision") {
-      const std::string& name = value.text("a precision");
-      settings.precision = located(value.location, [&] { return parse_precision(name); });
-    } else if (key == "exclude_rules") {
-      std::set<std::string> names;
-      for (const Json& name : value.array("a list of rules' names")) names.insert(read_name(name).name);
-      settings.exclude_rules.emplace(names.begin(), names.end());
-    } else if (key == "recompute") {
-      settings.recompute = value.boolean();
-    } else {
-      fail_input(location, "the setting {} is not supported yet", quote(key));
-    }
-  }
-  return settings;
-}
-
 VariableSpec read_variable(const Json::Member& member, File& file) {
   constexpr std::string_view kWhat = "a variable";
   member.value.check_keys(kWhat, {"type", "values", "file", "key", "update"});
@@ -116,8 +95,7 @@ void read_graph(const Json& json, File& file, Document& document) {
   }
   for (const Json::Member& variable : members_at(json, "variables"))
     document.variables.push_back(read_variable(variable, file));
-  for (const Json::Member& scope : members_at(json, "scopes"))
-    document.scopes.declared[scope.key] = read_scope(scope.value);
+  for (const Json::Member& scope : members_at(json, "scopes")) read_scope(scope, document.scopes);
   if (const Json* nodes = json.find("nodes")) document.nodes = read_nodes(*nodes, Dollar::Plain, file);
   if (!document.nodes.empty()) json.at("outputs", "a file with nodes");
   std::set<std::string_view> listed;

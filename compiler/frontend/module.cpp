@@ -6,6 +6,7 @@
 #include "compiler/frontend/instantiate.h"
 #include "compiler/frontend/json_reader.h"
 #include "compiler/frontend/onnx/reader.h"
+#include "compiler/frontend/scope_checks.h"
 #include "compiler/frontend/unknown_ops.h"
 #include "compiler/ir/random.h"
 #include "compiler/ops/custom/custom_ops.h"
@@ -169,6 +170,7 @@ Module build_module(const Document& document, const Bindings& bindings, Registry
   defined = instantiate_graph(builder, module.registry, document.nodes, std::move(defined));
   for (const NameSpec& output : document.outputs) module.graph.add_output(output.name, value_named(defined, output));
   for (const VariableSpec& variable : document.variables) set_update(module.graph, defined, variable);
+  check_scopes(module.graph, module.scopes);
   return module;
 }
 

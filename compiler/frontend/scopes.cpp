@@ -16,8 +16,9 @@ ScopeSettings Scopes::resolve(std::string_view scope) const {
         ((settings.*members = settings.*members ? settings.*members : found->second.*members), ...);
       };
       using S = ScopeSettings;
-      inherit(&S::precision, &S::exclude_rules, &S::devices, &S::mesh, &S::micro_batches, &S::stage, &S::phase,
-              &S::recompute);
+      // A mesh from above was meant for other devices.
+      if (!settings.devices || settings.devices->size() > 1) inherit(&S::mesh);
+      inherit(&S::precision, &S::exclude_rules, &S::devices, &S::micro_batches, &S::stage, &S::phase, &S::recompute);
     }
     if (scope.empty()) return settings;
     const size_t slash = scope.rfind('/');

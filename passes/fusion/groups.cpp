@@ -100,6 +100,14 @@ class Grouper {
     return sources;
   }
 
+  // A sum over one micro-batch that moved to where the next is added would keep all that it reads alive until then.
+  bool is_held_back(const Cluster& source, const Node& consumer) const {
+    if (!source.group || source.group->form == Form::Pointwise || options_.scopes.declared.empty()) return false;
+    if (options_.scopes.resolve(consumer.origin.scope).micro_batches.value_or(1) == 1) return false;
+    const auto rank = [&](const Value* input) { return home_of(input).cluster ? ranks_[input->producer->id] : -1; };
+    return home_of(std::ranges::max(consumer.inputs, {}, rank)).cluster != &source;
+  }
+
   void place(Node* node) {
     const std::vector<Cluster*> sources = sources_of(*node);
     const bool fuses = options_.fuse && node->as<Statement>();
@@ -107,7 +115,9 @@ class Grouper {
     std::vector<std::string_view> reasons(sources.size(), "the consumer had joined another kernel");
     Cluster* home = nullptr;
     for (size_t i = 0; fuses && !home && i < sources.size(); ++i) {
-      reasons[i] = is_product ? "a matrix product reads each element many times" : join(*sources[i], node, sources);
+      reasons[i] = is_product                         ? "a matrix product reads each element many times"
+                   : is_held_back(*sources[i], *node) ? "the producer would have to wait for a later micro-batch"
+                                                      : join(*sources[i], node, sources);
       if (reasons[i].empty()) home = sources[i];
     }
     if (!home) home = &start(node, is_product);
@@ -117,7 +127,7 @@ class Grouper {
     for (size_t i = 0; i < sources.size(); ++i) {
       Cluster& source = *sources[i];
       if (&source == home) continue;
-      const bool absorbed = fuses && !is_product && absorb(*home, source, *node);
+      const bool absorbed = fuses && !is_product && !is_held_back(source, *node) && absorb(*home, source, *node);
       home->level = std::max(home->level, source.level + (absorbed ? 0 : 1));
       source.is_read = true;
       if (!absorbed && fuses && source.group && source.is_const == home->is_const) report(source, *node, reasons[i]);

@@ -6,16 +6,19 @@
 namespace heddle {
 namespace {
 
+using TargetOf = std::function<Target(const Origin&)>;
+
 class Lowering {
  public:
-  Lowering(Graph& graph, const Target& target, Sites& sites) : graph_(graph), target_(target), sites_(sites) {}
+  Lowering(Graph& graph, const TargetOf& target_of, Sites& sites)
+      : graph_(graph), target_of_(target_of), sites_(sites) {}
 
   // Adds the primitives that a node means, with these inputs, on behalf of the user's node at `origin`.
   Values lower(const Node& node, const Values& inputs, const Origin& origin) {
     if (const auto* call = node.as<Call>()) return lower(*call->definition, inputs, origin);
-    if (const auto* call = node.as<ExternalCall>(); call && !call->external->launches_on(target_)) {
+    if (const auto* call = node.as<ExternalCall>(); call && !call->external->launches_on(target_of_(origin))) {
       if (call->external->portable) return lower(*call->external->portable, inputs, origin);
-      if (!call->external->host) call->external->fail_to_run(target_.name, origin.location);
+      if (!call->external->host) call->external->fail_to_run(target_of_(origin).name, origin.location);
     }
     Operation operation = node.operation;
     if (auto* statement = std::get_if<Statement>(&operation)) statement->body = with_site(statement->body, origin);
@@ -34,7 +37,7 @@ class Lowering {
   // A definition is shared, and passes change a region in place.
   std::shared_ptr<Graph> lowered_copy(const Graph& region, const Origin& origin) {
     return graph_like(
-        region, [&](Graph& copy) { return Lowering(copy, target_, sites_).lower(region, copy.inputs(), origin); });
+        region, [&](Graph& copy) { return Lowering(copy, target_of_, sites_).lower(region, copy.inputs(), origin); });
   }
 
   Term with_site(Term body, const Origin& origin) {
@@ -47,14 +50,14 @@ class Lowering {
   }
 
   Graph& graph_;
-  const Target& target_;
+  const TargetOf& target_of_;
   Sites& sites_;
 };
 
 }  // namespace
 
-void lower_calls(Graph& graph, const Target& target, Sites& sites) {
-  Lowering lowering(graph, target, sites);
+void lower_calls(Graph& graph, const TargetOf& target_of, Sites& sites) {
+  Lowering lowering(graph, target_of, sites);
   for (Node* node : graph.nodes()) {
     // Building gradients has opened some ops already.
     const auto* statement = node->as<Statement>();

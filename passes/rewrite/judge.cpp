@@ -110,16 +110,14 @@ bool Judge::is_allowed_by_scopes(const Match& match, Trace& trace) {
   if (scopes_.declared.empty()) return true;
   for (const Node* node : match.nodes) {
     if (!node || !settings_of(*node).excludes(match.rule->name())) continue;
-    return trace.refuse(match, kLast, node,
-                        [&] { return fmt::format("its scope {} excludes the rule", quote(node->origin.scope)); });
+    return trace.refuse(match, kLast, node, [&] { return std::string("its scope excludes the rule"); });
   }
   const Node* first = nullptr;
   for (const Node* node : match.nodes) {
     if (!first) first = node;
     if (!node || settings_of(*node) == settings_of(*first)) continue;
     return trace.refuse(match, kLast, node, [&] {
-      return fmt::format("its scope {} differs in a setting from {}, the scope of {}", quote(node->origin.scope),
-                         quote(first->origin.scope), label_of(*first));
+      return fmt::format("its scope differs in a setting from that of {}", label_of(*first));
     });
   }
   return true;

@@ -112,6 +112,7 @@ void rename(const Replacement& replacement, const Node& root) {
     if (!op_of(node) || node->outputs.empty()) continue;
     if (node->is_random()) rehash_name(*node);
     node->origin.label = fmt::format("{} {}", op_of(node)->name, quote(node->outputs[0]->name));
+    if (!node->origin.scope.empty()) node->origin.label += " in " + quote(node->origin.scope);
   }
 }
 

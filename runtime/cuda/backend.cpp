@@ -88,6 +88,7 @@ class CudaBackend final : public Backend {
   }
 
   bool reads_host_memory() const override { return false; }
+  const CudaQueue* cuda_queue() const override { return &queue_; }
 
   void upload(DeviceAddress to, std::span<const std::byte> from) override { staging_.upload(to, from); }
   void download(std::span<std::byte> to, DeviceAddress from) override { staging_.download(to, from); }
@@ -177,6 +178,7 @@ class CudaBackend final : public Backend {
   int loading_threads_;
   std::vector<LoadedKernel> kernels_;
   std::shared_ptr<CUstream_st> stream_;
+  CudaQueue queue_{context_, stream_.get()};
   Staging staging_;  // It waits for the stream when it goes, which must be before the kernels do.
   std::vector<std::shared_ptr<CUevent_st>> marks_;
 };
@@ -186,8 +188,10 @@ class CudaBackend final : public Backend {
 std::unique_ptr<Backend> make_cuda_backend(const Device& device) {
   std::unique_ptr<Emulator> emulator;
   if (device.kind == DeviceKind::Emulator) {
-    emulator =
-        std::make_unique<Emulator>(EmulatorOptions{.architecture = device.architecture, .threads = device.threads});
+    emulator = std::make_unique<Emulator>(EmulatorOptions{.architecture = device.architecture,
+                                                          .threads = device.threads,
+                                                          .memory_bytes = device.memory_bytes,
+                                                          .number = device.ordinal});
   }
   return std::make_unique<CudaBackend>(std::move(emulator), device);
 }

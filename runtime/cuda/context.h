@@ -48,4 +48,10 @@ class Context {
   CUcontext handle_ = nullptr;
 };
 
+// Where a GPU's kernels run.
+struct CudaQueue {
+  const Context& context;
+  CUstream stream;
+};
+
 }  // namespace heddle

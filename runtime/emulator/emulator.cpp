@@ -8,6 +8,7 @@
 #include "runtime/emulator/attributes.h"
 #include "runtime/emulator/copies.h"
 #include "runtime/emulator/gpu.h"
+#include "runtime/emulator/libraries.h"
 #include "runtime/emulator/machine/tensor_map.h"
 
 namespace heddle {
@@ -202,6 +203,9 @@ void memcpy_dtoh_async(void* to, CUdeviceptr from, size_t bytes, CUstream stream
   submit_copy(stream, bytes, copy_to_host(gpu.memory, to, from, bytes));
   if (!is_pinned(to, bytes)) gpu.streams.synchronize(stream);
 }
+void read_on_stream(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  submit_copy(stream, bytes, copy_to_host(working_gpu().memory, to, from, bytes));
+}
 void memcpy_dtod_async(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
   submit_copy(stream, bytes, copy_on_device(working_gpu().memory, to, from, bytes));
 }
@@ -326,6 +330,11 @@ constexpr Driver kDriver = {
 };
 
 }  // namespace
+
+CUresult read_on_stream(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return guarded<api::read_on_stream>(to, from, bytes, stream);
+}
+
 }  // namespace emulator
 
 Emulator::Emulator(const EmulatorOptions& options) : gpu_(std::make_unique<emulator::Gpu>(options)) {

@@ -18,6 +18,8 @@ struct EmulatorOptions {
   std::string architecture = "sm_90a";
   int threads = 1;  // Host threads that share a launch's blocks. Results and faults don't depend on it.
   int multiprocessors = 132;
+  int64_t memory_bytes = 0;  // Zero means half of the host's.
+  int number = 0;            // Emulators with different ones give out different addresses, so each catches the other's.
 };
 
 // While it lives, the emulator's driver has one more device, which is used like any other: device_get(ordinal()),

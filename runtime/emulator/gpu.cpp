@@ -97,7 +97,7 @@ std::vector<std::byte> gather_parameters(const Function& function, const LaunchR
 Gpu::Gpu(const EmulatorOptions& options)
     : architecture(architecture_named(options.architecture)),
       multiprocessors(options.multiprocessors),
-      memory(host_memory_bytes() / 2),
+      memory(options.memory_bytes > 0 ? options.memory_bytes : host_memory_bytes() / 2, options.number),
       pool_(options.threads),
       clusters_(pool_.size()) {
   if (multiprocessors < 1) fail_input("the emulator needs at least 1 multiprocessor, found {}", multiprocessors);

@@ -71,14 +71,26 @@ void transfer_fields(Archive& archive, Record& it) {
   } else if constexpr (std::is_same_v<T, Instruction>) {
     archive(it.action, it.nodes, it.flops);
     if (archive.version >= 2) archive(it.fresh);
+  } else if constexpr (std::is_same_v<T, DevicePart::Piece>) {
+    archive(it.whole, it.start);
+  } else if constexpr (std::is_same_v<T, DevicePart>) {
+    archive(it.device, it.program, it.inputs, it.outputs, it.variables);
   } else {
     static_assert(std::is_same_v<T, Program>);
     archive(it.target, it.cpu_features, it.inputs, it.outputs, it.kernels, it.prepared_bytes, it.arena_bytes, it.checks,
             it.prepare, it.step);
     if (archive.version >= 2) archive(it.variables);
     if (archive.version >= 2) archive(it.live_bytes);
-    archive(it.constants);
   }
+}
+
+// A part has no parts. The constants' types end the description, and their bytes follow.
+template <class Archive, class AnyProgram>
+void transfer_program(Archive& archive, AnyProgram& program) {
+  archive(program);
+  if (archive.version >= 2) archive(program.parts);
+  archive(program.constants);
+  for (auto& part : program.parts) archive(part.program.constants);
 }
 
 template <class T>
@@ -158,6 +170,15 @@ class Reader {
     (read(fields), ...);
   }
 
+  void read_constants() {
+    for (const auto& [tensors, types] : unread_) {
+      for (const TensorType& type : types) {
+        reader_.seek(round_up(static_cast<int64_t>(reader_.position()), kBufferAlignment));
+        tensors->emplace_back(type, reader_.take(type.bytes()));
+      }
+    }
+  }
+
   uint64_t remaining() const { return reader_.remaining(); }
 
  private:
@@ -202,17 +223,10 @@ class Reader {
     int kind = 0;
     ((kind++ == index ? read(choice.template emplace<Kinds>()) : void()), ...);
   }
-  // The constants' types end the description, and their bytes follow.
-  void read(std::vector<Tensor>& tensors) {
-    std::vector<TensorType> types;
-    read(types);
-    for (const TensorType& type : types) {
-      reader_.seek(round_up(static_cast<int64_t>(reader_.position()), kBufferAlignment));
-      tensors.emplace_back(type, reader_.take(type.bytes()));
-    }
-  }
+  void read(std::vector<Tensor>& tensors) { read(unread_.emplace_back(&tensors, std::vector<TensorType>()).second); }
 
   ByteReader reader_;
+  std::vector<std::pair<std::vector<Tensor>*, std::vector<TensorType>>> unread_;
 };
 
 }  // namespace
@@ -243,7 +257,8 @@ Program parse_program(const Bytes& bytes) {
 Program parse_program_body(const Bytes& bytes) {
   Program program;
   Reader reader(bytes);
-  reader(program);
+  transfer_program(reader, program);
+  reader.read_constants();
   if (reader.remaining() > 0) fail_input("the program is invalid: the file goes on after its end");
   if (const auto flaw = find_flaw(program)) fail_input("the program is invalid: {}", *flaw);
   return program;
@@ -253,7 +268,7 @@ Program read_program(const std::string& path) { return parse_file(path, parse_pr
 
 void write_program(const std::string& path, const Program& program) {
   Writer writer;
-  writer(program);
+  transfer_program(writer, program);
   std::vector<std::string_view> pieces = writer.pieces();
   Header header{.version = kProgramVersion, .file_bytes = kHeaderBytes, .checksum = checksum(pieces, kProgramVersion)};
   for (const std::string_view piece : pieces) header.file_bytes += piece.size();

@@ -101,8 +101,9 @@ Flaw find_flaw(const Program& /*program*/, const Loop& loop) {
   return counts ? Flaw() : "its limit or its iteration is not an i64";
 }
 
-Flaw find_flaw(const Program& /*program*/, const Transfer& /*transfer*/) { return "it has no device to talk to"; }
-Flaw find_flaw(const Program& /*program*/, const Await& /*await*/) { return "it has no transfer to wait for"; }
+// These concern other devices too: see find_flaw_between_parts.
+Flaw find_flaw(const Program& /*program*/, const Transfer& /*transfer*/) { return std::nullopt; }
+Flaw find_flaw(const Program& /*program*/, const Await& /*await*/) { return std::nullopt; }
 
 // `ends` has the ends of the blocks that are open, innermost last, and takes those that this instruction opens.
 Flaw open_blocks(const Instruction& instruction, int64_t position, std::vector<int64_t>& ends) {
@@ -126,6 +127,22 @@ Flaw find_flaw(const Program& program, const std::vector<Instruction>& list, boo
     if (flaw) return fmt::format("instruction {} of {}: {}", i, preparing ? "prepare" : "step", *flaw);
   }
   return std::nullopt;
+}
+
+Flaw find_flaw_on_device(const Program& program) {
+  if (!is_size(program.prepared_bytes) || !is_size(program.arena_bytes)) return "a block's size is out of range";
+  std::set<std::string_view> names;
+  for (const Port& input : program.inputs) {
+    if (!names.insert(input.name).second) return fmt::format("two inputs are named {}", quote(input.name));
+  }
+  for (const auto& [name, initial] : program.variables) {
+    if (!names.insert(name).second) return fmt::format("the name of the variable {} is taken", quote(name));
+    const bool fits = buffer_bytes(program, Storage::Constant, initial) &&
+                      (name != kClockName || program.constants[initial].type() == TensorType{DType::U64, {2}});
+    if (!fits) return fmt::format("the variable {} has no fitting initial value", quote(name));
+  }
+  const Flaw flaw = find_flaw(program, program.prepare, true);
+  return flaw ? flaw : find_flaw(program, program.step, false);
 }
 
 }  // namespace
@@ -205,19 +222,12 @@ size_t match_input(const Program& program, std::string_view name, const TensorTy
 }
 
 std::optional<std::string> find_flaw(const Program& program) {
-  if (!is_size(program.prepared_bytes) || !is_size(program.arena_bytes)) return "a block's size is out of range";
-  std::set<std::string_view> names;
-  for (const Port& input : program.inputs) {
-    if (!names.insert(input.name).second) return fmt::format("two inputs are named {}", quote(input.name));
+  if (Flaw flaw = find_flaw_on_device(program)) return flaw;
+  for (const DevicePart& part : program.parts) {
+    if (const Flaw flaw = find_flaw_on_device(part.program))
+      return fmt::format("{}: {}", device_name(part.device), *flaw);
   }
-  for (const auto& [name, initial] : program.variables) {
-    if (!names.insert(name).second) return fmt::format("the name of the variable {} is taken", quote(name));
-    const bool fits = buffer_bytes(program, Storage::Constant, initial) &&
-                      (name != kClockName || program.constants[initial].type() == TensorType{DType::U64, {2}});
-    if (!fits) return fmt::format("the variable {} has no fitting initial value", quote(name));
-  }
-  const Flaw flaw = find_flaw(program, program.prepare, true);
-  return flaw ? flaw : find_flaw(program, program.step, false);
+  return find_flaw_between_parts(program);
 }
 
 }  // namespace heddle

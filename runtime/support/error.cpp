@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <string_view>
 
+#include "runtime/support/warning.h"
+
 namespace heddle {
 namespace {
 
@@ -66,6 +68,10 @@ std::string render(const Error& error, bool colour) {
     text += paragraph(note.location, colour ? "\033[1;36mnote:\033[0m" : "note:", note.message);
   }
   return text;
+}
+
+std::string render_warning(const Note& warning, bool colour) {
+  return paragraph(warning.location, colour ? "\033[1;35mwarning:\033[0m" : "warning:", warning.message);
 }
 
 void fail_assertion(const char* condition, const char* file, int line) {

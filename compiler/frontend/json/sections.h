@@ -58,6 +58,8 @@ std::string read_optional_text(const Json& object, std::string_view key);
 enum class Dollar : uint8_t { Plain, Computes };
 std::vector<NodeSpec> read_nodes(const Json& json, Dollar dollar, File& file);
 
+void read_scope(const Json::Member& scope, Scopes& scopes);
+
 // `plugin` is null for an op of a graph file.
 OpSpec read_op(const Json::Member& member, File& file, const heddle_op* plugin = nullptr);
 

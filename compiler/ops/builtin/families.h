@@ -30,6 +30,7 @@ void add_draws(Registry& registry);
 void add_effects(Registry& registry);
 void add_control(Registry& registry);
 void add_gradients(Registry& registry);
+void add_placement(Registry& registry);
 void add_refused(Registry& registry);
 
 struct Family {
@@ -61,6 +62,7 @@ inline constexpr Family kFamilies[] = {
     {"Side effects", add_effects},
     {"Control flow", add_control},
     {"Gradients", add_gradients},
+    {"Placement", add_placement},
     {"Refused", add_refused},
 };
 

@@ -20,7 +20,8 @@ constexpr uint64_t kAlignment = 256;
 constexpr uint64_t kFirstAddress = (1ULL << 62) + (1ULL << (kSlotBits - 1)) - kAlignment;
 constexpr uint64_t kMaxAllocations = 1 << 22;
 
-uint64_t slot_at(uint64_t address) { return (address >> kSlotBits) - (kFirstAddress >> kSlotBits); }
+// Each device's slots start this many after those of the one before.
+constexpr uint64_t kDeviceSlots = 1 << 14;
 
 [[noreturn]] void fail_to_allocate(uint64_t size) {
   fail(CUDA_ERROR_OUT_OF_MEMORY, "the emulator can't allocate {}", plural(size, "byte"));
@@ -62,8 +63,15 @@ void GlobalStorage::set_written(uint64_t position, uint64_t bytes, bool written)
 uint64_t GlobalMemory::add(Allocation allocation) {
   if (allocations_.size() == kMaxAllocations) fail_to_allocate(allocation.region.size);
   allocation.region.address =
-      kFirstAddress + (allocations_.size() << kSlotBits) + allocation.region.position % kAlignment;
+      first_address_ + (allocations_.size() << kSlotBits) + allocation.region.position % kAlignment;
   return allocations_.emplace_back(std::move(allocation)).region.address;
+}
+
+GlobalMemory::GlobalMemory(uint64_t capacity, int device_number)
+    : first_address_(kFirstAddress + (device_number * kDeviceSlots << kSlotBits)), capacity_(capacity) {}
+
+uint64_t GlobalMemory::slot_at(uint64_t address) const {
+  return (address >> kSlotBits) - (first_address_ >> kSlotBits);
 }
 
 uint64_t GlobalMemory::allocate(uint64_t size, std::string_view name) {

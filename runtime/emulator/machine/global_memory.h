@@ -55,7 +55,7 @@ class GlobalMemory {
     uint64_t position_of(uint64_t address) const { return region.position + address - region.address; }
   };
 
-  explicit GlobalMemory(uint64_t capacity) : capacity_(capacity) {}
+  explicit GlobalMemory(uint64_t capacity, int device_number = 0);
 
   uint64_t allocate(uint64_t size, std::string_view name = {});
   // Another address for these bytes, aligned like theirs, with nothing mapped on either side. It lasts as they do.
@@ -84,7 +84,10 @@ class GlobalMemory {
   const Allocation& holder(uint64_t address, uint64_t size, Action action) const;
   uint64_t add(Allocation allocation);
 
+  uint64_t slot_at(uint64_t address) const;
+
   std::vector<Allocation> allocations_;
+  uint64_t first_address_;
   std::map<std::tuple<uint64_t, uint64_t, Permission>, uint64_t> views_;
   uint64_t capacity_;
   uint64_t used_ = 0;

@@ -59,11 +59,6 @@ TEST_CASE("a graph file's version, opset and keys are checked") {
   CHECK(nodes(R"({"inputs": ["a"], "outputs": ["y"]})") == "a node needs the key 'op' @{inputs");
 }
 
-TEST_CASE("what is not supported yet says so") {
-  CHECK(outcome_of(R"({"scopes": {"s": {"devices": "cpu"}}})") ==
-        "the setting 'devices' is not supported yet @devices");
-}
-
 TEST_CASE("a file's opset chooses the spelling of its ops") {
   const std::string old = R"({"op": "Unsqueeze", "inputs": ["a"], "attrs": {"axes": [0]}, "outputs": ["y"]})";
   CHECK(nodes(old, R"("opset": 11,)") == "f32[1,2] 1.0 2.0");

@@ -179,9 +179,9 @@ TEST_CASE("scopes may differ in name but not in a setting, and may exclude a rul
   const auto scene = [&](const std::string& nodes) { return Scene{.nodes = nodes, .rules = {rule}, .extra = scopes}; };
   CHECK(rewritten(scene("n = Neg(x) @low/a; y = Abs(n) @low/b")) == "y = Abs(x) @low/b");
   CHECK(explained(scene("n = Neg(x) @low; y = Abs(n)")) ==
-        "did not fire at Abs 'y': its scope '' differs in a setting from 'low', the scope of Neg 'n'");
+        "did not fire at Abs 'y': its scope differs in a setting from that of Neg 'n' in 'low'");
   CHECK(explained(scene("n = Neg(x) @off/a; y = Abs(n) @off/a")) ==
-        "did not fire at Neg 'n': its scope 'off/a' excludes the rule");
+        "did not fire at Neg 'n' in 'off/a': its scope excludes the rule");
 }
 
 TEST_CASE("a rule that could never work is an error even if nothing matches") {

@@ -1,0 +1,107 @@
+#include "passes/placement/order.h"
+
+#include <algorithm>
+#include <limits>
+#include <ranges>
+#include <set>
+#include <utility>
+
+namespace heddle::placement {
+namespace {
+
+// Sweeps run through the phases upwards and downwards in turn.
+struct Era {
+  int sweep = 0;
+  int64_t rank = std::numeric_limits<int64_t>::min();  // The phase, negated on the way down.
+
+  Era next_with(int64_t phase) const {
+    const int64_t here = sweep % 2 == 0 ? phase : -phase;
+    return here >= rank ? Era{sweep, here} : Era{sweep + 1, -here};
+  }
+  auto operator<=>(const Era&) const = default;
+};
+
+struct Time {
+  Era era;
+  int tick = 0;
+  int depth = 0;  // How often the stage has changed on the way here.
+  auto operator<=>(const Time&) const = default;
+};
+
+// Constants wait for their readers, as do values that are computed again in order not to be kept.
+bool waits(const Node& node) {
+  return node.origin.recomputes || (!node.outputs.empty() && std::ranges::all_of(node.outputs, &Value::is_const));
+}
+
+std::vector<Time> times_of(const Graph& graph, const std::vector<Node*>& nodes, const std::vector<int>& micro_batches,
+                           ScopeTable& scopes) {
+  std::vector<Time> times(graph.node_limit());
+  for (const Node* node : nodes) {
+    const ScopeSettings& scope = scopes.settings(*node);
+    const int micro_batch = micro_batches[node->id];
+    Time& time = times[node->id];
+    for (const Value* input : node->inputs) {
+      if (!input->producer || input->is_const) continue;
+      const Time& before = times[input->producer->id];
+      const bool changes = micro_batch >= 0 && scopes.settings(*input->producer).stage != scope.stage;
+      time = {std::max(time.era, before.era), std::max(time.tick, before.tick),
+              std::max(time.depth, before.depth + (changes ? 1 : 0))};
+    }
+    if (scope.phase) time.era = time.era.next_with(*scope.phase);
+    if (micro_batch >= 0) time.tick = micro_batch + time.depth;
+  }
+  for (const Node* node : std::views::reverse(nodes)) {
+    std::optional<Time> first;
+    for (size_t i = 0; i < node->outputs.size() && waits(*node); ++i) {
+      for (const Use use : node->outputs[i]->uses)
+        first = std::min(first.value_or(times[use.node->id]), times[use.node->id]);
+    }
+    if (first) times[node->id] = *first;
+  }
+  return times;
+}
+
+// Of the nodes that are ready, the earliest goes first. Side effects keep their order.
+std::vector<Node*> sort_by_time(const std::vector<Node*>& nodes, const std::vector<Time>& times) {
+  std::vector<size_t> positions(times.size()), blockers(nodes.size());
+  std::vector<std::vector<size_t>> followers(nodes.size());
+  std::set<std::pair<Time, size_t>> ready;
+  const Node* last_effect = nullptr;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    const auto follow = [&](const Node* earlier) {
+      if (!earlier) return;
+      followers[positions[earlier->id]].push_back(i);
+      ++blockers[i];
+    };
+    positions[nodes[i]->id] = i;
+    for (const Value* input : nodes[i]->inputs) follow(input->producer);
+    if (nodes[i]->has_side_effect()) follow(std::exchange(last_effect, nodes[i]));
+    if (blockers[i] == 0) ready.emplace(times[nodes[i]->id], i);
+  }
+  std::vector<Node*> sorted;
+  while (!ready.empty()) {
+    const size_t next = ready.extract(ready.begin()).value().second;
+    sorted.push_back(nodes[next]);
+    for (const size_t follower : followers[next]) {
+      if (--blockers[follower] == 0) ready.emplace(times[nodes[follower]->id], follower);
+    }
+  }
+  return sorted;
+}
+
+}  // namespace
+
+Timetable make_timetable(const Graph& graph, const std::vector<int>& micro_batches, ScopeTable& scopes) {
+  const std::vector<Node*> nodes = graph.nodes();
+  const std::vector<Time> times = times_of(graph, nodes, micro_batches, scopes);
+  Timetable timetable{sort_by_time(nodes, times), std::vector(times.size(), Timetable::kNoVisit)};
+  std::optional<Era> current;
+  for (const Node* node : timetable.nodes) {
+    if (!scopes.settings(*node).phase) continue;
+    if (std::exchange(current, times[node->id].era) != times[node->id].era) ++timetable.visit_count;
+    timetable.visits[node->id] = timetable.visit_count - 1;
+  }
+  return timetable;
+}
+
+}  // namespace heddle::placement

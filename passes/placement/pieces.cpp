@@ -1,0 +1,110 @@
+#include "passes/placement/pieces.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "compiler/ops/builtin/statements.h"
+#include "passes/lowering/statements.h"
+
+namespace heddle::placement {
+namespace {
+
+Terms indices_in(const Box& box) {
+  Terms at = indices(box.shape);
+  for (size_t id = 0; id < at.size(); ++id) at[id] = at[id] + box.start[id];
+  return at;
+}
+
+// A select avoids whatever lies outside the tensor.
+Box box_read(Term read, const Shape& shape) {
+  Box box;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const auto [low, high] = read.operand(axis).range();
+    box.start.push_back(std::clamp<int64_t>(low, 0, shape[axis]));
+    box.shape.push_back(std::clamp<int64_t>(high, -1, shape[axis] - 1) + 1 - box.start.back());
+  }
+  return box;
+}
+
+Box hull(const Box& a, const Box& b) {
+  if (a.is_empty() || b.is_empty()) return a.is_empty() ? b : a;
+  Box both = a;
+  for (size_t axis = 0; axis < a.shape.size(); ++axis) {
+    both.start[axis] = std::min(a.start[axis], b.start[axis]);
+    both.shape[axis] = std::max(a.start[axis] + a.shape[axis], b.start[axis] + b.shape[axis]) - both.start[axis];
+  }
+  return both;
+}
+
+}  // namespace
+
+Shape domain_of(const Node& statement) {
+  return builtin::joined(statement.outputs[0]->shape(), statement.as<Statement>()->reduced);
+}
+
+std::vector<Box> boxes_read(const Node& statement, const Box& domain) {
+  std::vector<Box> boxes;
+  for (const Value* input : statement.inputs) boxes.push_back(Box::whole(Shape(input->rank())));
+  if (domain.is_empty()) return boxes;
+  for (const Term read : reads_of(substitute(statement.as<Statement>()->body, indices_in(domain)))) {
+    boxes[read.id()] = hull(boxes[read.id()], box_read(read, statement.inputs[read.id()]->shape()));
+  }
+  return boxes;
+}
+
+bool is_linear(const Node& statement) {
+  const Statement& whole = *statement.as<Statement>();
+  if (whole.reduction.value_or(ReduceOp::Sum) != ReduceOp::Sum || whole.body.dtype() == DType::Bool) return false;
+  std::unordered_set<Term> linear;
+  const auto is_known = [&](Term term) { return linear.contains(term); };
+  const auto is_fixed = [](Term term) { return !term.has(TermKind::Read); };
+  for (const Term term : subterms(whole.body)) {
+    const bool adds = term.is(ScalarOp::Add) || term.is(ScalarOp::Sub) || term.is(ScalarOp::Neg);
+    if ((as_read(term) && std::ranges::all_of(as_read(term).operands(), is_fixed)) ||
+        (term.kind() == TermKind::Constant && term.value().to(DType::F64).as_float() == 0) ||
+        (adds && std::ranges::all_of(term.operands(), is_known)) ||
+        (term.is(ScalarOp::Select) && is_fixed(term.operand(0)) && is_known(term.operand(1)) &&
+         is_known(term.operand(2)))) {
+      linear.insert(term);
+    }
+  }
+  return is_known(whole.body);
+}
+
+Value* add_piece(Builder& builder, const Node& statement, const Box& domain, std::span<const Piece> operands,
+                 DType dtype) {
+  Statement piece = *statement.as<Statement>();
+  const int rank = statement.outputs[0]->rank();
+  piece.reduced = builtin::from(domain.shape, rank);
+  if (!domain.is_empty()) {
+    piece.body = transform(substitute(piece.body, indices_in(domain)), [&](Term term) {
+      if (term.kind() != TermKind::Read) return term;
+      const auto& [value, start] = operands[term.id()];
+      Terms at = subscripts_of(term);
+      for (size_t axis = 0; axis < at.size(); ++axis) at[axis] = at[axis] - start[axis];
+      return read(value, at);
+    });
+  }
+  Value* result = builder.statement({dtype, builtin::part(domain.shape, 0, rank)}, std::move(piece));
+  result->name = statement.outputs[0]->name;
+  return result;
+}
+
+Term read_or_zero(const Value* value, const Terms& subscripts) {
+  const DType dtype = widened(value->dtype());
+  const Term zero = is_float(dtype) ? Scalar::from_float(-0.0, dtype) : Scalar::from_int(0, dtype);
+  if (value->type.size() == 0) return zero;
+  Term is_inside = builtin::always();
+  for (int axis = 0; axis < value->rank(); ++axis) {
+    if (subscripts[axis].range().within(value->shape()[axis])) continue;
+    is_inside = is_inside & builtin::inside(subscripts[axis], value->shape()[axis]);
+  }
+  return select(is_inside, read(value, subscripts), zero);
+}
+
+Value* window(Builder& builder, Value* value, const Box& box, DType dtype) {
+  if (box == Box::whole(value->shape()) && dtype == value->dtype()) return value;
+  return builder.map({dtype, box.shape}, [&](const Terms&) { return read_or_zero(value, indices_in(box)); });
+}
+
+}  // namespace heddle::placement

@@ -1,0 +1,37 @@
+// A statement run over a box of its indices: what it reads, and the statement that does that much. Sharding and
+// micro-batches both rest on this, and so work on any op, whatever its subscripts.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "compiler/ir/builder.h"
+#include "runtime/tensor/box.h"
+
+namespace heddle::placement {
+
+// The extents of all its indices: its output's, then the reduced ones.
+Shape domain_of(const Node& statement);
+
+// For each input, a box that holds all that is read of it.
+std::vector<Box> boxes_read(const Node& statement, const Box& domain);
+
+// Whether running it on terms of its operands gives terms of its result.
+bool is_linear(const Node& statement);
+
+// A value that holds a box of another. It may be wider than a half float that it stands for.
+struct Piece {
+  Value* value = nullptr;
+  Shape start;
+};
+
+// Each operand holds the box that is read of it.
+Value* add_piece(Builder& builder, const Node& statement, const Box& domain, std::span<const Piece> operands,
+                 DType dtype);
+
+// An element, or a zero that no sum would notice if the subscripts are out of range.
+Term read_or_zero(const Value* value, const Terms& subscripts);
+// A box of a value, which may reach beyond it.
+Value* window(Builder& builder, Value* value, const Box& box, DType dtype);
+
+}  // namespace heddle::placement

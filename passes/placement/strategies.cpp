@@ -1,0 +1,78 @@
+#include "passes/placement/strategies.h"
+
+#include <algorithm>
+
+#include "passes/placement/pieces.h"
+
+namespace heddle::placement {
+namespace {
+
+// `reads` has the box that each position reads.
+Layout layout_for(const Shape& shape, const std::vector<Box>& reads, const Distribution& work) {
+  Distribution found{work.mesh, work.mesh->replicated()};
+  const auto serves_all = [&] {
+    for (int position = 0; position < work.mesh->size(); ++position) {
+      if (!found.box(shape, position).contains(reads[position])) return false;
+    }
+    return true;
+  };
+  for (int axis = 0; axis < work.mesh->rank(); ++axis) {
+    int& entry = found.layout[axis];
+    entry = std::min(work.layout[axis], 0);
+    while (entry >= 0 && (entry == std::ssize(shape) || !serves_all())) {
+      entry = entry == std::ssize(shape) ? kReplicate : entry + 1;
+    }
+  }
+  return found.layout;
+}
+
+std::vector<Layout> operand_layouts(const Node& node, const Distribution& work) {
+  const Shape domain = domain_of(node);
+  std::vector<std::vector<Box>> reads(node.inputs.size());
+  for (int position = 0; position < work.mesh->size(); ++position) {
+    for (size_t i = 0; Box& box : boxes_read(node, work.box(domain, position))) reads[i++].push_back(std::move(box));
+  }
+  std::vector<Layout> layouts;
+  for (size_t i = 0; i < reads.size(); ++i) layouts.push_back(layout_for(node.inputs[i]->shape(), reads[i], work));
+  return layouts;
+}
+
+// All that a statement's layouts depend on, its body aside.
+Shape key_of(const Node& node, const Distribution& work) {
+  Shape key;
+  const auto add = [&](const auto& numbers) {
+    key.push_back(std::ssize(numbers));
+    key.insert(key.end(), numbers.begin(), numbers.end());
+  };
+  add(work.mesh->shape);
+  add(work.layout);
+  add(domain_of(node));
+  for (const Value* input : node.inputs) add(input->shape());
+  return key;
+}
+
+Layout layout_of(const Shard& shard, const Mesh& mesh) {
+  Layout layout = mesh.replicated();
+  for (int axis = 0; axis < mesh.rank(); ++axis) {
+    if (mesh.shape[axis] > 1) layout[axis] = shard.layout[axis];
+  }
+  return layout;
+}
+
+}  // namespace
+
+Strategy Strategies::get(const Node& node, const Mesh* mesh, const Layout& indices) {
+  const auto* statement = node.as<Statement>();
+  if (!statement || indices == mesh->replicated()) {
+    const Layout layout = node.as<Shard>() ? layout_of(*node.as<Shard>(), *mesh) : mesh->replicated();
+    return {mesh->replicated(), {mesh, layout}, std::vector(node.inputs.size(), layout)};
+  }
+  const Distribution work{mesh, indices};
+  const auto [entry, is_new] = known_[statement->body].try_emplace(key_of(node, work));
+  if (is_new) entry->second = operand_layouts(node, work);
+  Strategy strategy{indices, work, entry->second};
+  std::ranges::replace_if(strategy.result.layout, [&](int id) { return id >= node.outputs[0]->rank(); }, kPartial);
+  return strategy;
+}
+
+}  // namespace heddle::placement

@@ -1,0 +1,227 @@
+#include "runtime/cluster/cluster.h"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "runtime/cluster/crew.h"
+#include "runtime/cluster/gpu_link.h"
+#include "runtime/cluster/ranks.h"
+#include "runtime/cuda/gpus.h"
+#include "runtime/program/inspect.h"
+#include "runtime/program/parts.h"
+#include "runtime/support/text.h"
+#include "runtime/tensor/box.h"
+
+namespace heddle {
+namespace {
+
+// The CPU does each transfer as it comes to it.
+class HostLink final : public Link {
+ public:
+  HostLink(int32_t device, Fabric& fabric, bool feeds_gpus)
+      : device_(device), fabric_(fabric), feeds_gpus_(feeds_gpus) {}
+
+  void start(const Transfer& transfer, DeviceAddress from, DeviceAddress to) override {
+    if (transfer.is_constant && feeds_gpus_ && !sent_.insert(&transfer).second) return;
+    fabric_.run(transfer, device_, std::bit_cast<const std::byte*>(from), std::bit_cast<std::byte*>(to));
+  }
+  void await(int32_t /*transfer*/) override {}
+
+ private:
+  int32_t device_;
+  Fabric& fabric_;
+  bool feeds_gpus_;
+  std::set<const Transfer*> sent_;  // Constants that a GPU's link has kept.
+};
+
+void check_device_count(const Program& program, const Device& device) {
+  const int needed = rank_of(program.parts.back().device) + 1;
+  if (device.uses_mpi) {
+    if (needed > ranks().count)
+      fail_run("the graph needs {}, and MPI has started {}", plural(needed, "rank"), ranks().count);
+  } else if (device.kind == DeviceKind::Cuda) {
+    const auto found = std::ssize(list_gpus(cuda_driver()));
+    if (device.ordinal + needed <= found) return;
+    fail_run("the graph needs {}{}, and the driver finds {}", plural(needed, "GPU"),
+             device.ordinal > 0 ? fmt::format(" from cuda:{} on", device.ordinal) : "", found);
+  }
+}
+
+Device device_for(const DevicePart& part, Device device) {
+  if (part.device == kHostDevice) return {.kind = DeviceKind::Cpu, .threads = device.threads};
+  const bool shares_out = device.uses_mpi && device.kind == DeviceKind::Cuda;
+  // A launcher may show each rank only its own GPU.
+  device.ordinal += shares_out ? ranks().local % static_cast<int>(list_gpus(cuda_driver()).size()) : part.device;
+  return device;
+}
+
+Box box_of(const DevicePart& part, Storage storage, size_t index) {
+  return {pieces_of(part, storage)[index].start, type_of(part.program, storage, index).shape};
+}
+
+class Cluster final : public Session::State {
+ public:
+  Cluster(Program whole, const Device& device) : State(std::move(whole)), device_(device) {
+    check_device_count(program, device);
+    for (const DevicePart& part : program.parts) {
+      if (!device.uses_mpi || rank_of(part.device) == ranks().own) members_.push_back({&part});
+    }
+    crew_.emplace(members_.size());
+    run([&](Member& member) {
+      const Device own = device_for(*member.part, device);
+      std::unique_ptr<Backend> backend = make_backend(own);
+      member.backend = backend.get();
+      member.state = load_on_device(member.part->program, std::move(backend));
+    });
+    connect();
+  }
+
+  void set_input(size_t index, const Tensor& tensor) override {
+    scatter(Storage::Input, index, tensor, &State::set_input);
+  }
+  void store_variable(size_t index, const Tensor& tensor) override {
+    scatter(Storage::Variable, index, tensor, &State::store_variable);
+  }
+
+  void start_step(bool with_marks) override {
+    if (is_abandoned_) connect();
+    run([&](Member& member) { member.state->start_step(with_marks); });
+  }
+
+  void finish_steps() override {
+    run([](Member& member) { member.state->finish_steps(); });
+    counts.reset();
+    for (const Member& member : members_) {
+      if (member.state->counts) (counts ? *counts : counts.emplace()) += *member.state->counts;
+    }
+  }
+
+  std::vector<Span> spans() const override {
+    std::vector<Span> all;
+    for (const Member& member : members_) std::ranges::copy(member.state->spans(), std::back_inserter(all));
+    return all;
+  }
+
+  // Each piece comes from the first device that has it.
+  void read(Storage storage, size_t index, std::span<std::byte> buffer) const override {
+    // No rank takes a step for done that has failed on another.
+    if (device_.uses_mpi) wait_for_ranks();
+    const TensorType& type = type_of(program, storage, index);
+    std::set<Shape> starts;
+    for (const DevicePart& part : program.parts) {
+      const auto member = std::ranges::find(members_, &part, &Member::part);
+      for (size_t i = 0; i < pieces_of(part, storage).size(); ++i) {
+        const auto& [whole, start] = pieces_of(part, storage)[i];
+        if (whole != index || !starts.insert(start).second) continue;
+        Tensor piece(type_of(part.program, storage, i));
+        const std::span bytes(piece.mutable_data(), piece.type().bytes());
+        if (member != members_.end()) member->state->read(storage, i, bytes);
+        if (device_.uses_mpi) broadcast(bytes, rank_of(part.device));
+        paste(piece, start, buffer.data(), type.shape);
+      }
+    }
+  }
+
+ private:
+  struct Member {
+    const DevicePart* part;
+    std::unique_ptr<State> state;
+    Backend* backend = nullptr;
+    std::unique_ptr<Link> link;
+    GpuLink* gpu_link = nullptr;
+    std::exception_ptr failure;
+    bool was_abandoned = false;
+  };
+
+  void scatter(Storage storage, size_t index, const Tensor& tensor, void (State::*store)(size_t, const Tensor&)) {
+    for (Member& member : members_) {
+      for (size_t i = 0; i < pieces_of(*member.part, storage).size(); ++i) {
+        if (pieces_of(*member.part, storage)[i].whole != index) continue;
+        (*member.state.*store)(i, crop(tensor, box_of(*member.part, storage, i)));
+      }
+    }
+  }
+
+  // On all devices at once. If one fails, those that wait for it give up, and the first real failure is thrown.
+  void run(const std::function<void(Member&)>& job) {
+    crew_->run([&](size_t i) { attempt(members_[i], job); });
+    const auto cause = std::ranges::min_element(
+        members_, {}, [](const Member& member) { return std::pair(!member.failure, member.was_abandoned); });
+    if (cause != members_.end() && cause->failure) std::rethrow_exception(cause->failure);
+  }
+
+  void attempt(Member& member, const std::function<void(Member&)>& job) {
+    member.failure = nullptr;
+    try {
+      return job(member);
+    } catch (RunError& error) {
+      member.was_abandoned = dynamic_cast<Abandoned*>(&error) != nullptr;
+      error.notes.push_back({.message = "on " + device_name(member.part->device)});
+      member.failure = std::current_exception();
+    } catch (...) {
+      member.was_abandoned = false;
+      member.failure = std::current_exception();
+    }
+    if (is_abandoned_.exchange(true)) return;
+    fabric_->abandon();
+    for (const Member& each : members_) {
+      if (each.gpu_link) each.gpu_link->abandon();
+    }
+  }
+
+  // Emulators in different processes share nothing, so MPI carries their transfers.
+  const nccl::Library* nccl_for(std::span<const std::vector<int32_t>> groups) const {
+    const auto has_host = [](const std::vector<int32_t>& group) { return group[0] == kHostDevice; };
+    if (device_.kind == DeviceKind::Cpu || std::ranges::all_of(groups, has_host)) return nullptr;
+    if (device_.kind == DeviceKind::Cuda) return &nccl::installed();
+    return device_.uses_mpi ? nullptr : &nccl::emulated();
+  }
+
+  // Also after a failure, which leaves the links at different points of the step.
+  void connect() {
+    for (Member& member : members_) member = {member.part, std::move(member.state), member.backend};
+    const std::vector<std::vector<int32_t>> groups = groups_of(program);
+    const nccl::Library* nccl = nccl_for(groups);
+    fabric_ = device_.uses_mpi ? make_rank_fabric(groups) : make_thread_fabric();
+    for (Member& member : members_) {
+      if (const CudaQueue* queue = member.backend->cuda_queue()) {
+        member.link.reset(member.gpu_link = new GpuLink(*queue, *member.part, *fabric_, nccl));
+      } else {
+        member.link = std::make_unique<HostLink>(member.part->device, *fabric_, device_.kind != DeviceKind::Cpu);
+      }
+      member.backend->link = member.link.get();
+    }
+    for (const std::vector<int32_t>& group : groups) {
+      if (nccl && group[0] != kHostDevice) join(*nccl, group);
+    }
+    is_abandoned_ = false;
+  }
+
+  void join(const nccl::Library& nccl, const std::vector<int32_t>& group) {
+    nccl::UniqueId id{};
+    const bool is_first = !device_.uses_mpi || ranks().own == group[0];
+    if (const auto result = is_first ? nccl.get_unique_id(&id) : nccl::Result::Success;
+        result != nccl::Result::Success) {
+      fail_run("NCCL can't start: {}", nccl.get_error_string(result));
+    }
+    if (device_.uses_mpi) broadcast(std::as_writable_bytes(std::span(&id, 1)), group[0]);
+    run([&](Member& member) {
+      if (std::ranges::count(group, member.part->device) > 0) member.gpu_link->join(group, id);
+    });
+  }
+
+  Device device_;
+  std::unique_ptr<Fabric> fabric_;
+  std::vector<Member> members_;            // The parts that this process runs.
+  std::atomic<bool> is_abandoned_ = true;  // Until they are connected.
+  std::optional<Crew> crew_;
+};
+
+}  // namespace
+
+std::unique_ptr<Session::State> load_on_cluster(Program program, const Device& device) {
+  return std::make_unique<Cluster>(std::move(program), device);
+}
+
+}  // namespace heddle

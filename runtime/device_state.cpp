@@ -1,0 +1,114 @@
+// A program on one device.
+#include <algorithm>
+#include <utility>
+
+#include "runtime/emulator/emulator.h"
+#include "runtime/executor.h"
+#include "runtime/session_state.h"
+#include "runtime/support/error.h"
+#include "runtime/support/text.h"
+
+namespace heddle {
+namespace {
+
+std::unique_ptr<Backend> with_kernels(std::unique_ptr<Backend> backend, const Program& program) {
+  backend->load_kernels(program);
+  return backend;
+}
+
+class DeviceState final : public Session::State {
+ public:
+  DeviceState(Program compiled, std::unique_ptr<Backend> backend)
+      : State(std::move(compiled)),
+        backend_(with_kernels(std::move(backend), program)),
+        memory_(program, *backend_),
+        step_(program.step, *backend_, memory_),
+        status_(program.checks.size()) {
+    clear_status();
+    Executor(program.prepare, *backend_, memory_).run_releasing_constants();
+    finish();
+    memory_.finish_preparing();
+  }
+
+  void set_input(size_t index, const Tensor& tensor) override {
+    inputs_moved_ |= memory_.set_input(static_cast<int32_t>(index), tensor);
+  }
+
+  void store_variable(size_t index, const Tensor& tensor) override {
+    backend_->upload(address_of(Storage::Variable, index), tensor.bytes().span);
+  }
+
+  void read(Storage storage, size_t index, std::span<std::byte> buffer) const override {
+    const DeviceAddress address = address_of(storage, index);
+    backend_->download(buffer, address);
+    const Emulator* emulator = storage == Storage::Output ? backend_->emulator() : nullptr;
+    if (const auto offset = emulator ? emulator->find_unwritten(address, buffer.size()) : std::nullopt) {
+      const Port& port = program.outputs[index];
+      fail_run("nothing wrote element {} of the output {}", *offset / size_of(port.type.dtype), quote(port.name));
+    }
+  }
+
+  void start_step(bool with_marks) override {
+    if (std::exchange(inputs_moved_, false)) step_.rebind();
+    backend_->take_counts();
+    instruction_counts_.clear();
+    if (!with_marks) return step_.run();
+    instruction_counts_ = step_.run_with_marks();
+  }
+
+  void finish_steps() override {
+    finish();
+    counts = backend_->take_counts();
+    for (const std::optional<MemoryCounts>& each : instruction_counts_) {
+      if (counts && each) *counts += *each;
+    }
+  }
+
+  std::vector<Span> spans() const override {
+    std::vector<Span> all;
+    for (size_t i = 0; i < program.step.size(); ++i) {
+      all.push_back(
+          {backend_->milliseconds_between(0, i), backend_->milliseconds_between(i, i + 1), instruction_counts_[i]});
+    }
+    return all;
+  }
+
+ private:
+  DeviceAddress address_of(Storage storage, size_t index = 0) const {
+    return memory_.address_of({storage, static_cast<int32_t>(index)});
+  }
+
+  void clear_status() {
+    std::ranges::fill(status_, 0);
+    backend_->upload(address_of(Storage::Status), std::as_bytes(std::span(status_)));
+  }
+
+  // Waits for the queue, and reports the first check that failed.
+  void finish() {
+    backend_->synchronize();
+    backend_->download(std::as_writable_bytes(std::span(status_)), address_of(Storage::Status));
+    const auto failed = std::ranges::find_if(status_, [](uint32_t word) { return word != 0; });
+    if (failed == status_.end()) return;
+    clear_status();
+    throw RunError(program.checks[failed - status_.begin()]);
+  }
+
+  std::unique_ptr<Backend> backend_;
+  ProgramMemory memory_;
+  Executor step_;
+  std::vector<uint32_t> status_;
+  bool inputs_moved_ = false;
+  std::vector<std::optional<MemoryCounts>> instruction_counts_;  // If the last step had marks.
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend(const Device& device) {
+  return device.kind == DeviceKind::Cpu ? make_cpu_backend(device) : make_cuda_backend(device);
+}
+
+std::unique_ptr<Session::State> load_on_device(Program program, std::unique_ptr<Backend> backend) {
+  return std::make_unique<DeviceState>(std::move(program), std::move(backend));
+}
+
+}  // namespace heddle
