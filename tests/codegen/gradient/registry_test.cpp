@@ -134,6 +134,7 @@ constexpr Sample kSamples[] = {
     {"STFT", "x[1,8,1] 2 w[4]"},
     {"heddle.Sgd", "w[3] x[3] p[] z[3]", "'momentum': 0.9, 'weight_decay': 0.1, 'nesterov': true", "y y2"},
     {"heddle.Adam", "w[3] x[3] z[3] p[3] 30 u[]", "'weight_decay': 0.1, 'beta2': 0.9", "y y2 y3"},
+    {"heddle.Shard", "x[2,3]", "'layout': ['split(0)']"},
 };
 
 constexpr std::pair<std::string_view, std::string_view> kReasons[] = {
