@@ -15,11 +15,9 @@ class Demands {
  public:
   void add(const Distribution& wanted, int times) {
     const auto found = std::ranges::find(counts_, wanted, &Count::first);
-    if (found == counts_.end()) {
-      counts_.emplace_back(wanted, times);
-    } else if ((found->second += times) == 0) {
-      counts_.erase(found);
-    }
+    if (found == counts_.end()) return counts_.push_back({wanted, times});
+    found->second += times;
+    if (found->second == 0) counts_.erase(found);
   }
 
   std::vector<Distribution> distinct() const {
