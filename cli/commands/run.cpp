@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 #include <set>
 
 #include <unistd.h>
@@ -77,11 +79,30 @@ Outcome compare_outputs(const std::vector<NamedTensor>& outputs, const Options& 
   return outcome;
 }
 
+// Neither needs to exist yet.
+bool is_same_path(const std::string& a, const std::string& b) {
+  const auto resolved = [](const std::string& path) {
+    std::error_code error;
+    const auto full = std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+    return error ? std::filesystem::path(path) : full;
+  };
+  return resolved(a) == resolved(b);
+}
+
+// Outputs may replace the inputs that they came from, but not weights, a stream or a state.
+void check_output_path(const Options& options, std::vector<std::string> sources) {
+  std::erase_if(sources, [&](const std::string& source) {
+    return std::ranges::any_of(options.inputs,
+                               [&](const std::string& input) { return ("=" + input).ends_with("=" + source); });
+  });
+  protect_sources(options.output, sources);
+}
+
 // Before the run, which may be long.
 void check_state_path(const Options& options, std::vector<std::string> sources) {
   const std::string& path = options.save_state;
   if (path == "-") fail_input("--save-state: expected a file, found '-'");
-  if (path == options.output || path == options.stats)
+  if (is_same_path(path, options.output) || is_same_path(path, options.stats))
     fail_input("--save-state and another flag both write {}", quote(path));
   std::erase(sources, options.load_state);
   protect_sources(path, sources);
@@ -100,6 +121,7 @@ Outcome run_command(const Options& options) {
   const ReadLog reads;
   Runner runner(options);
   protect_sources(options.stats, reads.paths());
+  if (options.output.ends_with(".safetensors")) check_output_path(options, reads.paths());
   if (writes && !options.save_state.empty()) check_state_path(options, reads.paths());
   const Session* measured = options.stats.empty() ? nullptr : &runner.session("--stats");
   const Stopwatch watch;

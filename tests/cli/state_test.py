@@ -89,6 +89,21 @@ class Steps(StateCase):
 
 
 class Saving(StateCase):
+    def test_outputs_replace_neither_a_state_nor_weights(self):
+        run, name = ("run", "g.json", "-i", "x=[1,1]"), "s.safetensors"
+        self.refuses(
+            f"--save-state and another flag both write './{name}'", *run, "--save-state", f"./{name}", "-o", name
+        )
+        self.ok(*run, "--save-state", name)
+        saved = self.state(name)
+        message = f"writing '{name}' would replace the input '{name}'"
+        self.refuses(message, *run, "--load-state", name, "-o", name)
+        self.write("w.json", {"constants": {"total": {"file": name}}, "nodes": [], "outputs": ["total"]})
+        self.refuses(message, "run", "w.json", "-o", name)
+        self.assertEqual(self.state(name), saved)
+        self.write("i.json", {"inputs": {"total": "f32[2]"}, "nodes": [], "outputs": ["total"]})
+        self.ok("run", "i.json", "-i", f"total={name}", "-o", name)
+
     def test_a_resumed_run_has_the_bits_of_an_unbroken_one(self):
         graph = summing()
         graph["nodes"][0] = node("Add", ["total", "kept"], "sum")
