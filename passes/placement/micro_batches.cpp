@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 #include <set>
+#include <utility>
 
 #include "compiler/ops/builtin/statements.h"
 #include "passes/placement/pieces.h"
@@ -112,6 +113,12 @@ class Unroller {
   }
 
   void follow_batch() {
+    std::vector<const Node*> counts;
+    // What comes of integer inputs alone, as labels and masks do.
+    std::vector<bool> labels(graph_.value_limit());
+    const auto is_label = [&](const Value* value) -> bool {
+      return is_inside(value->producer) ? labels[value->id] : !is_float(value->dtype());
+    };
     std::vector<const Node*> totals(graph_.value_limit());  // A reduction over the batch that a value depends on.
     for (const Node* node : nodes_) {
       if (!is_inside(node)) continue;
@@ -125,10 +132,37 @@ class Unroller {
           continue;
         if (index == kWhole) refuse(*node, "it mixes rows of the batch");
         if (total) refuse(*node, "each row needs what {} reduces over the whole batch", total->origin.label);
-        if (index < node->outputs[0]->rank()) axes_[node->outputs[0]->id] = index;
-        if (index >= node->outputs[0]->rank()) total = node;
+        const Value* result = node->outputs[0];
+        const auto is_label_or_shared = [&](const Value* input) { return is_label(input) || !has_batch(input); };
+        if (index < result->rank()) {
+          axes_[result->id] = index;
+        } else if (result->rank() == 0 && std::ranges::all_of(node->inputs, is_label_or_shared)) {
+          // A count of labels needs none of the model, so it is taken whole, and a mean's gradient may divide by it.
+          counts.push_back(node);
+        } else {
+          total = node;
+        }
       }
-      for (const Value* output : node->outputs) totals[output->id] = total;
+      const bool gives_labels =
+          std::ranges::all_of(node->inputs, [&](const Value* input) { return is_label(input) || input->rank() == 0; });
+      for (const Value* output : node->outputs) {
+        totals[output->id] = total;
+        labels[output->id] = gives_labels;
+      }
+    }
+    keep_whole(std::move(counts));
+  }
+
+  // Also what they read, or they would wait for the last slice.
+  void keep_whole(std::vector<const Node*> pending) {
+    while (!pending.empty()) {
+      const Node* node = pending.back();
+      pending.pop_back();
+      if (std::exchange(indices_[node->id], kWhole) == kWhole) continue;
+      axes_[node->outputs[0]->id] = kWhole;
+      for (const Value* input : node->inputs) {
+        if (is_sliced(input)) pending.push_back(input->producer);
+      }
     }
   }
 

@@ -189,6 +189,18 @@ class MicroBatchesAndPhases(Placement):
         order = re.findall(r"(send|receive)<f32", self.plan(graph)["gpu:0"])
         self.assertEqual(order, ["send", "send", "receive", "send", "receive", "send", "receive", "receive"])
 
+    def test_a_pipelined_loss_divides_by_its_count_of_labels(self):
+        model = Model(self, {"ids": "i64[8,5]"}, {"": {"micro_batches": 4}} | STAGES)
+        model.scope = "a"
+        hidden = model.dense(model.add("Reshape", model.add("Gather", model.weight(7, 6), "ids"), [40, 6]), 6, 6)
+        model.scope = "b"
+        labels = model.add("Reshape", "ids", [40])
+        loss = model.add("SoftmaxCrossEntropyLoss", model.dense(hidden, 6, 7), labels, name="loss", ignore_index=0)
+        graph = self.with_adam(model.save(loss))
+        self.follows_ref(graph)
+        order = re.findall(r"(send|receive)<f32", self.plan(graph)["gpu:0"])
+        self.assertEqual(order, ["send", "send", "receive", "send", "receive", "send", "receive", "receive"])
+
     def test_pipelined_and_data_parallel_training(self):
         scopes = {
             "": {"micro_batches": 2, "devices": "gpu:0-1"},
