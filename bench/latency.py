@@ -1,4 +1,4 @@
-"""How long the command line keeps a build waiting: starting, a small compile, a large check, and large weights."""
+"""How long the command line keeps a build waiting: starting, compiling, checking, and emulating."""
 
 import json
 import os
@@ -43,6 +43,27 @@ def write_heavy_graph() -> None:
         json.dump(graph | {"outputs": ["y"]}, file)
 
 
+def seconds_to_compile(layers: int) -> float:
+    """The example's transformer block, repeated."""
+    folder = ROOT / "examples/transformer"
+    graph = json.loads((folder / "graph.json").read_text())
+    for constant in graph["constants"].values():
+        constant["file"] = str(folder / constant["file"])
+    block, [result], last = graph["nodes"], graph["outputs"], "x"
+    made = [name for node in block for name in node["outputs"]]
+    graph["nodes"] = []
+    for layer in range(layers):
+        names = {name: f"{name}.{layer}" for name in made} | {"x": last}
+        for node in block:
+            lists = {key: [names.get(str(entry), entry) for entry in node[key]] for key in ("inputs", "outputs")}
+            graph["nodes"].append(node | lists)
+        last = names[result]
+    with open("layers.json", "w") as file:
+        json.dump(graph | {"outputs": [last]}, file)
+    flags = ("--dim=batch=1", "--dim=tokens=128", "--target=cpu", "--no-cache", "-o", "layers.heddle")
+    return repeat(3, "compile", "layers.json", *flags).seconds
+
+
 def main() -> None:
     show_machine()
     show("--version", 1000 * repeat(51, "--version").seconds, "ms", most=15)
@@ -50,6 +71,10 @@ def main() -> None:
     small = repeat(11, "compile", classifier, "--dim", "batch=32", "--no-cache", "--emit", "ptx")
     assert ".entry" in small.output
     show("compiling the classifier to PTX, with no cache", 1000 * small.seconds, "ms", most=100)
+
+    show("compiling 600 layers, over 60", seconds_to_compile(600) / seconds_to_compile(60), "", most=10)
+    product = ("run", str(ROOT / "bench/gpu/matmul-f16.json"), *(f"--dim={dim}=1024" for dim in "mkn"), "--random=0")
+    show("emulating a 1024³ f16 product", repeat(3, *product, "--device=emu", "--no-cache").seconds, "s", most=10)
 
     write_deep_graph()
     deep = repeat(3, "check", "deep.json")

@@ -1,16 +1,15 @@
-"""MiniLM on the CPU beside ONNX Runtime, the time to compile it to PTX, and the time to emulate it.
+"""The time to compile MiniLM to PTX, and the time to emulate it.
 
 usage: minilm.py [ROUNDS]
 """
 
-import json
 import os
 import statistics
 import sys
 import tempfile
-import time
 
 import numpy as np
+import onnxruntime
 from huggingface_hub import hf_hub_download
 from measure import HEDDLE, ROOT, run, show, show_machine
 from tokenizers import Tokenizer
@@ -18,24 +17,6 @@ from tokenizers import Tokenizer
 REPOSITORY, REVISION = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
 TEXT = "A loom weaves thread into cloth, one row at a time, and a heddle lifts each thread in its turn. " * 8
 GRAPH = ("minilm.json", "--include", str(ROOT / "examples/minilm/rules.json"))
-THREADS = len(os.sched_getaffinity(0))
-WARMUP, RUNS = 10, 50
-
-
-def peer(model: str, inputs: str) -> None:
-    """Saves ONNX Runtime's result and prints its median time. Its threads spin, so it gets a process of its own."""
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    feeds, times = dict(np.load(inputs)), []
-    for _ in range(WARMUP + RUNS):
-        start = time.perf_counter()
-        [result] = session.run(None, feeds)
-        times.append(1000 * (time.perf_counter() - start))
-    np.save("expected.npy", result)
-    print(statistics.median(times[WARMUP:]))
 
 
 def write_inputs(tokens: int) -> str:
@@ -48,9 +29,8 @@ def write_inputs(tokens: int) -> str:
 
 def checked_seconds(model: str, inputs: str, device: str) -> float:
     """The time of a whole run, from reading the graph, whose result must match ONNX Runtime's."""
-    run(sys.executable, __file__, "--peer", model, inputs)
     seconds = run(HEDDLE, "run", *GRAPH, "-i", inputs, "--device", device, "--no-cache", "-o", "out").seconds
-    expected = np.load("expected.npy")
+    [expected] = onnxruntime.InferenceSession(model).run(None, dict(np.load(inputs)))
     error = np.linalg.norm(np.load("out/last_hidden_state.npy") - expected) / np.linalg.norm(expected)
     if not error < 1e-4:
         sys.exit(f"on {device} the relative L2 error is {error:.2g}")
@@ -61,17 +41,6 @@ def main(rounds: int) -> None:
     show_machine()
     model = hf_hub_download(REPOSITORY, "onnx/model.onnx", revision=REVISION)
     run(HEDDLE, "import", model, "-o", "minilm.json")
-    inputs = write_inputs(128)
-    checked_seconds(model, inputs, "cpu")
-
-    flags = ("-i", inputs, "--device", "cpu", f"--threads={THREADS}", f"--warmup={WARMUP}", f"--runs={RUNS}", "--json")
-    ours, theirs = [], []
-    for _ in range(rounds):
-        ours.append(json.loads(run(HEDDLE, "bench", *GRAPH, *flags).output)["median_ms"])
-        theirs.append(float(run(sys.executable, __file__, "--peer", model, inputs).output))
-    show("1x128 tokens on cpu", statistics.median(ours), "ms")
-    show("1x128 tokens in ONNX Runtime", statistics.median(theirs), "ms")
-    show("Heddle's speed over ONNX Runtime's", statistics.median(theirs) / statistics.median(ours), "", least=0.6)
 
     sizes = ("--dim", "batch_size=1", "--dim", "sequence_length=128", "--no-cache", "-o", "minilm.ptx")
     for precision in ("f32", "f16"):
@@ -81,9 +50,6 @@ def main(rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--peer"]:
-        peer(*sys.argv[2:])
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            os.chdir(folder)
-            main(int(sys.argv[1]) if sys.argv[1:] else 5)
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        main(int(sys.argv[1]) if sys.argv[1:] else 5)

@@ -46,8 +46,8 @@ constexpr Flag kFlags[] = {
      1, kMaxElements},
 
     {"--target", "", "TARGET", &Options::target,
-     "sm_90a (the default), sm_80 or later, cpu (this one), cpu:avx2 or cpu:avx512.",
-     "sm_80 sm_86 sm_89 sm_90 sm_90a cpu cpu:avx2 cpu:avx512"},
+     "sm_90a (the default), sm_80 or later, cpu (this one), cpu:sse2, cpu:avx2 or cpu:avx512.",
+     "sm_80 sm_86 sm_89 sm_90 sm_90a cpu cpu:sse2 cpu:avx2 cpu:avx512"},
     {"--emit", "", "STAGE", &Options::emit,
      "graph, ir, kernels, loops, llvm, ptx, cubin, asm, plan, dot, svg or program. By default the output's extension "
      "chooses, else program.",

@@ -48,12 +48,21 @@ class DeviceState final : public Session::State {
     }
   }
 
-  void start_step(bool with_marks) override {
+  void start_step(Marks marks) override {
     if (std::exchange(inputs_moved_, false)) step_.rebind();
     backend_->take_counts();
     instruction_counts_.clear();
-    if (!with_marks) return step_.run();
-    instruction_counts_ = step_.run_with_marks();
+    marks_ = marks;
+    switch (marks) {
+      case Marks::None: step_.run(); break;
+      case Marks::Ends:
+        backend_->reserve_marks(2);
+        backend_->mark(0);
+        step_.run();
+        backend_->mark(1);
+        break;
+      case Marks::Instructions: instruction_counts_ = step_.run_with_marks(); break;
+    }
   }
 
   void finish_steps() override {
@@ -65,6 +74,7 @@ class DeviceState final : public Session::State {
   }
 
   std::vector<Span> spans() const override {
+    if (marks_ == Marks::Ends) return {{.duration_ms = backend_->milliseconds_between(0, 1)}};
     std::vector<Span> all;
     for (size_t i = 0; i < program.step.size(); ++i) {
       all.push_back(
@@ -98,7 +108,8 @@ class DeviceState final : public Session::State {
   Executor step_;
   std::vector<uint32_t> status_;
   bool inputs_moved_ = false;
-  std::vector<std::optional<MemoryCounts>> instruction_counts_;  // If the last step had marks.
+  Marks marks_ = Marks::None;                                    // Of the last step.
+  std::vector<std::optional<MemoryCounts>> instruction_counts_;  // If those were at each instruction.
 };
 
 }  // namespace

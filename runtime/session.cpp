@@ -1,5 +1,6 @@
 #include "runtime/session.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "runtime/cluster/cluster.h"
@@ -48,19 +49,27 @@ void Session::set_input(std::string_view name, const Tensor& tensor) {
 }
 
 void Session::start_step() {
-  const bool with_marks = std::exchange(state_->is_profiling, false);
+  const Marks marks = std::exchange(state_->next_marks, Marks::None);
   for (size_t i = 0; i < state_->inputs_set.size(); ++i) {
     if (!state_->inputs_set[i]) fail_input("the input {} has no value", quote(program().inputs[i].name));
   }
-  state_->start_step(with_marks);
+  state_->start_step(marks);
 }
 
 void Session::finish_steps() { state_->finish_steps(); }
 
 std::vector<Span> Session::profile_step() {
-  state_->is_profiling = true;
+  state_->next_marks = Marks::Instructions;
   step();
   return state_->spans();
+}
+
+double Session::time_step() {
+  state_->next_marks = Marks::Ends;
+  step();
+  double longest = 0;
+  for (const Span& span : state_->spans()) longest = std::max(longest, span.duration_ms);
+  return longest;
 }
 
 void Session::copy_output(size_t index, std::span<std::byte> buffer) const {

@@ -69,6 +69,8 @@ class Session final : public Stepper {
   void set_input(std::string_view name, const Tensor& tensor) override;
   // A step that times each instruction of Program::step.
   std::vector<Span> profile_step();
+  // An ordinary step, and its milliseconds by the device's own clock.
+  double time_step();
   std::optional<MemoryCounts> memory_counts() const;
 
   struct State;  // Of one device, or of several.

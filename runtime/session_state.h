@@ -8,6 +8,9 @@
 
 namespace heddle {
 
+// Where a step notes the device's time.
+enum class Marks : uint8_t { None, Ends, Instructions };
+
 struct Session::State {
   explicit State(Program compiled) : program(std::move(compiled)) {}
   virtual ~State() = default;
@@ -17,16 +20,16 @@ struct Session::State {
   // An output or a variable.
   virtual void read(Storage storage, size_t index, std::span<std::byte> buffer) const = 0;
 
-  virtual void start_step(bool with_marks) = 0;
+  virtual void start_step(Marks marks) = 0;
   virtual void finish_steps() = 0;
-  // Of the last step, which had marks: one for each instruction, device by device.
+  // Of the last step, device by device: one for the whole step or for each instruction, as its marks were.
   virtual std::vector<Span> spans() const = 0;
 
   const Program program;
   std::optional<MemoryCounts> counts;  // Of the last step.
   // The session's own.
   std::vector<bool> inputs_set = std::vector<bool>(program.inputs.size());
-  bool is_profiling = false;  // For the next step.
+  Marks next_marks = Marks::None;
 };
 
 std::unique_ptr<Backend> make_backend(const Device& device);

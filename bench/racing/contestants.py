@@ -55,7 +55,7 @@ class Heddle:
     def time_steps(self, count: int, threads: int | None = None) -> float:
         flags = (f"--threads={threads or self.threads}", "--warmup=3", f"--runs={count}", "--json")
         report = json.loads(run(HEDDLE, "bench", self.program, *self.flags, *flags).output)
-        return report["device_ms" if self.device == "cuda" else "median_ms"]
+        return report["median_ms" if self.device == "cpu" else "device_ms"]
 
 
 class Peer:

@@ -32,6 +32,16 @@ std::vector<double> time_steps(Runner& runner, std::optional<int64_t> count, int
   return times;
 }
 
+// A GPU's events leave out the host's time to queue a step and to learn of its end. Other devices have only the host's.
+std::string device_time_json(const Runner& runner, size_t count) {
+  const DeviceKind kind = runner.device().kind;
+  if (kind != DeviceKind::Cuda && kind != DeviceKind::Emulator) return "";
+  Session& session = runner.session("--json");
+  std::vector<double> times(count);
+  for (double& time : times) time = session.time_step();
+  return fmt::format(R"(, "device_ms": {:.6g})", median(times));
+}
+
 }  // namespace
 
 Outcome bench_command(const Options& options) {
@@ -55,9 +65,10 @@ Outcome bench_command(const Options& options) {
   const auto [least, most] = std::ranges::minmax(times);
   if (options.json) {
     print(fmt::format(R"({{"device": "{}", "runs": {}, "median_ms": {:.6g}, "min_ms": {:.6g}, "max_ms": {:.6g}, )"
-                      R"("compile_ms": {:.6g}, "load_ms": {:.6g}{}}})"
+                      R"("compile_ms": {:.6g}, "load_ms": {:.6g}{}{}}})"
                       "\n",
                       device, times.size(), median(times), least, most, runner.compile_ms(), runner.load_ms(),
+                      device_time_json(runner, times.size()),
                       options.profile ? R"(, "profile": )" + profile_json(profile) : ""));
     return Outcome::Success;
   }

@@ -151,6 +151,12 @@ std::string to_string(const Graph& graph) {
 }
 
 std::string to_string(const Scopes& scopes) {
+  // Users' golden files hold the text of graphs with these two settings alone, and it has no list.
+  const bool are_plain = std::ranges::all_of(scopes.declared, [](const auto& entry) {
+    const ScopeSettings& scope = entry.second;
+    return scope == ScopeSettings{.precision = scope.precision, .exclude_rules = scope.exclude_rules};
+  });
+  if (are_plain) return "";
   std::string text;
   for (const auto& [name, scope] : scopes.declared) {
     std::vector<std::string> settings;

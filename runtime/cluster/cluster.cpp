@@ -84,9 +84,9 @@ class Cluster final : public Session::State {
     scatter(Storage::Variable, index, tensor, &State::store_variable);
   }
 
-  void start_step(bool with_marks) override {
+  void start_step(Marks marks) override {
     if (is_abandoned_) connect();
-    run([&](Member& member) { member.state->start_step(with_marks); });
+    run([&](Member& member) { member.state->start_step(marks); });
   }
 
   void finish_steps() override {

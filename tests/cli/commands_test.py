@@ -215,6 +215,7 @@ class Bench(Case):
         result = json.loads(self.ok(*bench, "--json", "--trace", "trace.json"))
         self.assertEqual(result["runs"], 3)
         self.assertTrue(0 < result["min_ms"] <= result["median_ms"] <= result["max_ms"] and result["compile_ms"] > 0)
+        self.assertGreater(result["device_ms"], 0)
         [row] = result["profile"]
         self.assertEqual(
             (row["flops"], row["bytes"], row["nodes"]), (2 * 8 * 16 * 32, 4 * (128 + 512 + 256), ["MatMul 'y'"])

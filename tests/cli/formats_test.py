@@ -7,19 +7,24 @@ FIXTURES = {
     "graph-1.json": "cpu",
     "program-1-cpu.heddle": "cpu",
     "program-1-sm_80.heddle": "emu",
+    "program-2-cpu.heddle": "cpu",
+    "program-2-sm_90a.heddle": "emu",
 }
 
 
 class Formats(Case):
     def test_each_fixture_gives_its_result(self):
         folder = ROOT / "testdata/formats"
-        self.assertEqual(sorted(FIXTURES), sorted(path.name for path in folder.iterdir() if "state" not in path.name))
+        self.assertEqual(sorted(FIXTURES), sorted(path.name for path in folder.glob("[gp]*")))
         x, rows = [[1, 0, 2], [0, -1, 3]], [1, 0]
         expected = (np.array(x) @ np.arange(1, 7).reshape(3, 2))[rows]
         for name, device in FIXTURES.items():
             with self.subTest(name):
                 self.ok("run", folder / name, "-i", f"x={x}", "-i", f"i={rows}", "--device", device, "-o", name)
                 np.testing.assert_array_equal(self.load(f"{name}/y.npy"), expected)
+
+    def test_a_stored_case_passes_with_its_ir(self):
+        self.assertEqual(self.ok("test", ROOT / "testdata/formats/case-1"), "1 passed, 0 failed, 0 skipped\n")
 
 
 if __name__ == "__main__":
