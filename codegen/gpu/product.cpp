@@ -26,6 +26,16 @@ Expr load_sums(Lowering& lowering, const StagedSums& sums, Term row, Term column
   return concat(pieces);
 }
 
+// Division and math functions call slow paths, and what lives across a call has fewer registers to lie in.
+bool has_calls(const std::vector<Store>& stores) {
+  const auto is_call = [](Term term) {
+    return term.kind() == TermKind::Apply && (term.op() == ScalarOp::Div || is_float_only(term.op())) &&
+           is_float(term.dtype());
+  };
+  return std::ranges::any_of(stores,
+                             [&](const Store& store) { return std::ranges::any_of(subterms(store.value), is_call); });
+}
+
 }  // namespace
 
 Orientation::Orientation(const Kernel& kernel)
@@ -96,7 +106,8 @@ void run_epilogue(Frame& frame, const Orientation& result, const StagedSums& sum
   const int lanes = static_cast<int>(std::gcd<int64_t>(has_narrow_output ? 2 * chunk : chunk, result.columns));
   const int64_t row_threads = std::min(sums.columns / lanes, threads), rows = threads / row_threads;
   const Shape turns{std::min(sums.rows / rows, ceil_div(result.rows, rows)), sums.columns / lanes / row_threads};
-  const int64_t trip = std::gcd(element_count(turns), kEpilogueTurns);
+  const int64_t trip =
+      std::gcd(element_count(turns), has_calls(result.form->stores) ? kEpilogueTurns / 2 : kEpilogueTurns);
   lowering.loop(element_count(turns) / trip, [&](Term i) {
     std::vector<Visit> visits;
     for (int64_t j = 0; j < trip; ++j) {

@@ -1,8 +1,10 @@
 #include <fmt/core.h>
 
+#include "codegen/generate.h"
 #include "codegen/gpu/schedule.h"
 #include "tests/codegen/gpu_trials.h"
 #include "tests/codegen/products.h"
+#include "tests/codegen/ptxas.h"
 
 namespace heddle::testing {
 namespace {
@@ -92,6 +94,14 @@ TEST_CASE("wgmma takes strided views, and any epilogue") {
   check_graph(inputs, {sum, "y[i, j] = s[i, j] * (1 + erf(s[i, j]))"}, "wgmma-128x192");
   check_graph(inputs, {sum, "y[i, j] = s[i, j] + r[i, j]", "z[i, j] = s[i, j] > 9"}, "wgmma-128x256", {"y", "z"});
   check_graph({"a: f16[72,24]", "b: f16[24,136]", "c: f16[136]"}, {sum, "y[j, i] = s[i, j]"}, "wgmma-64x64");
+}
+
+TEST_CASE("an epilogue that divides and reads a matrix doesn't spill beside the widest tile") {
+  const Target target = parse_target("sm_90a");
+  const std::string graph =
+      compute_graph({"a: bf16[2048,4096]", "b: bf16[4096,4096]", "r: bf16[2048,4096]"},
+                    {"s[i, j] = sum(k: a[i, k] * b[k, j])", "y[i, j] = s[i, j] * sigmoid(s[i, j]) * r[i, j]"});
+  check_with_ptxas(generate(lower(graph, {.target = target}), target, {.schedule = "wgmma-128x256"}));
 }
 
 TEST_CASE("tf32 operands are rounded, and stored with k contiguous where that pays") {
