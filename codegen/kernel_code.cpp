@@ -43,7 +43,7 @@ std::string to_entry(const loop::Function& function, const std::string& code) {
 
 KernelCode from_entry(std::string_view entry) {
   const auto take = [&](auto&... fields) {
-    ((std::memcpy(&fields, entry.data(), sizeof fields), entry.remove_prefix(sizeof fields)), ...);
+    (entry.remove_prefix(entry.copy(reinterpret_cast<char*>(&fields), sizeof fields)), ...);
   };
   KernelCode code;
   size_t count = 0;

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
+
 #include "codegen/cpu/cost.h"
 #include "compiler/ir/linear.h"
 

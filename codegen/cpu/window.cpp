@@ -4,6 +4,8 @@
 #include <bit>
 #include <numeric>
 
+#include <fmt/core.h>
+
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/math.h"
 #include "codegen/loop/window.h"

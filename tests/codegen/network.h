@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include <fmt/core.h>
+
 #include "runtime/support/text.h"
 #include "runtime/tensor/type.h"
 
