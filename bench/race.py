@@ -46,11 +46,12 @@ def race(setting: Setting, peers: list[str], rounds: int) -> Result:
         check_results(contestants, TOLERANCES[setting.suite])
         count = max(3, min(2000, int(TURN_MILLISECONDS / heddle.time_steps(1))))
         scales = setting.suite == "cpu" and facts["kind"] == "model" and setting.threads == 2
-        # Beside the turns, since a shared machine's limits drift.
-        limits = None if setting.suite == "emu" else measure_limits(setting.suite, setting.threads)
         times: dict[str, list[float]] = {name: [] for name in contestants}
-        alone = []
+        alone, limits = [], []
         for _ in range(rounds):
+            # A shared machine's limits drift, so each round measures them, and the best count.
+            if setting.suite != "emu":
+                limits.append(measure_limits(setting.suite, setting.threads))
             for name, each in contestants.items():
                 times[name].append(each.time_steps(count))
             if scales:
@@ -59,7 +60,7 @@ def race(setting: Setting, peers: list[str], rounds: int) -> Result:
     return Result(
         setting.name,
         **facts,
-        limits=limits,
+        limits=Limits(max(each.gflops for each in limits), max(each.gigabytes for each in limits)) if limits else None,
         milliseconds={name: statistics.median(each) for name, each in times.items()},
         cold_seconds={name: each.cold_seconds for name, each in contestants.items()},
         megabytes={name: each.megabytes for name, each in contestants.items()},
