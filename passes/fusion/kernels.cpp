@@ -25,7 +25,12 @@ class KernelMaker {
   }
 
   void replace(const Sites& sites) {
-    for (const Member& member : group_.members) as_attention(*member.node) ? add_attention(*member.node) : add(member);
+    for (const Member& member : group_.members) {
+      if (as_attention(*member.node)) add_attention(*member.node);
+    }
+    for (const Member& member : group_.members) {
+      if (!as_attention(*member.node)) add(member);
+    }
     auto kernel = std::make_shared<Kernel>(Kernel{.site_count = static_cast<int>(sites_.size())});
     switch (group_.form) {
       case Group::Form::Pointwise: kernel->form = PointwiseKernel{split()[0], element_stores_}; break;
@@ -44,8 +49,7 @@ class KernelMaker {
       kernel->outputs.push_back({output->dtype(), output->type.size()});
       types.push_back(output->type);
     }
-    KernelCall call{.kernel = kernel};
-    if (attention_) call.sources = group_.members[0].node->as<KernelCall>()->sources;
+    KernelCall call{.kernel = kernel, .sources = sources_};
     for (const Member& member : group_.members) number(call.sources, member.node->origin.label);
     for (const int site : sites_) call.sites.push_back(sites[site]);
     install(graph_.add_node(std::move(call), inputs_, types, group_.members.back().node->origin));
@@ -82,10 +86,11 @@ class KernelMaker {
     define(member.node->outputs[0], member.position, result, member.per_row);
   }
 
-  // It is the first member, so its inputs keep their numbers.
+  // It reads no member, and is added before them all, so that its inputs keep their numbers.
   void add_attention(const Node& node) {
     attention_ = as_attention(node);
     inputs_ = node.inputs;
+    sources_ = node.as<KernelCall>()->sources;
     for (const auto& [output, offset, value] : attention_->stores) define(node.outputs[output], offset, value, false);
     for (const auto& [output, offset, value] : attention_->row_stores)
       define(node.outputs[output], offset, value, true);
@@ -152,6 +157,7 @@ class KernelMaker {
   std::map<int, Term> results_;  // By the members' values.
   Values inputs_, outputs_;
   std::vector<int> sites_;
+  std::vector<std::string> sources_;
   std::vector<Reduction> reductions_;
   std::vector<Store> row_stores_, element_stores_;
   const Member* product_ = nullptr;

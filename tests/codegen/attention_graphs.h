@@ -27,6 +27,16 @@ inline std::string attention_op(const Heads& heads, std::string_view attributes 
                      mask.empty() ? "" : R"(, "mask")", attributes);
 }
 
+// Its result is multiplied by a gate that has an input of its own, and comes first.
+inline std::string gated_attention(const Heads& h) {
+  return fmt::format(R"({{"inputs": {{{}, "z": "f64[{},{},{},{}]"}}, "outputs": ["y"], "nodes": [
+    {{"op": "Relu", "inputs": ["z"], "outputs": ["open"]}},
+    {{"op": "Cast", "inputs": ["open"], "attrs": {{"to": "{}"}}, "outputs": ["gate"]}},
+    {{"op": "Attention", "inputs": ["q", "k", "v"], "outputs": ["a"]}},
+    {{"op": "Mul", "inputs": ["gate", "a"], "outputs": ["y"]}}]}})",
+                     operand_types(h), h.batch, h.heads, h.queries, h.n, h.dtype);
+}
+
 // What exporters write for a float mask: a root of the scale on each of Q and K, and a guard after the softmax.
 inline std::string exported_attention(const Heads& heads) {
   return fmt::format(R"({{"inputs": {{{}, "mask": "{}[{},{}]"}}, "outputs": ["y"], "nodes": [

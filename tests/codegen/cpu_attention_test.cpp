@@ -31,6 +31,12 @@ TEST_CASE("CPU attention takes ragged, causal, grouped heads") {
   CHECK(launches(check_against_ref(attention_op({.queries = 1})).program) == "row_0 row_1 row_2");
 }
 
+TEST_CASE("attention's epilogue takes in values that come before it") {
+  for (const char* device : {"cpu", "emu"}) {
+    CHECK(launches(check_against_ref(gated_attention({}), {.device = device}).program) == "attention_0");
+  }
+}
+
 TEST_CASE("CPU attention reads operands in either layout") {
   check_fused(compute_graph(
       {"q: f32[24,13]", "k: f32[24,43]", "v: f32[20,43]"},
