@@ -4,7 +4,7 @@
 #include <map>
 
 #include "compiler/external.h"
-#include "compiler/ops/builtin/statements.h"
+#include "compiler/ops/registry.h"
 #include "passes/autodiff/backward.h"
 #include "passes/autodiff/flatten.h"
 #include "passes/autodiff/primitives.h"
@@ -55,14 +55,43 @@ void define_gradient(Expansion& e, const Graph& matched) {
   e.set_outputs(0, gradients);
 }
 
-}  // namespace
-
+// Whether the node is, or holds, code that nothing can be derived from.
 bool lacks_gradient(const Node* node) {
   const auto lacks = [](const Graph& graph) { return std::ranges::any_of(graph.nodes(), lacks_gradient); };
   if (const auto* call = node->as<Call>()) return !call->op->gradient && lacks(*call->definition);
   if (const auto* call = node->as<ExternalCall>()) return !call->external->portable || lacks(*call->external->portable);
   const auto* control = node->as<Control>();
   return control && std::ranges::any_of(control->regions, [&](const auto& region) { return lacks(*region); });
+}
+
+// Whether it is, or holds, an op's own gradient or a stop. Those inside built-in ops leave the derivative as it is.
+bool states_gradient(const Node* node) {
+  const auto states = [](const Graph& graph) { return std::ranges::any_of(graph.nodes(), states_gradient); };
+  if (const auto* call = node->as<Call>()) {
+    if (call->op->gradient || call->op->gradient_role == GradientRole::Stops) return true;
+    return Registry::builtins().find(call->op->name) != call->op && states(*call->definition);
+  }
+  const auto* control = node->as<Control>();
+  return control && std::ranges::any_of(control->regions, [&](const auto& region) { return states(*region); });
+}
+
+// Not heddle.StopGradient, which the rule might match again.
+Value* stopped(Builder& builder, Value* value) {
+  static const auto op = std::make_shared<const Op>(Op{.name = "heddle.Rewritten.value",
+                                                       .inputs = parameters("input"),
+                                                       .outputs = parameters("output"),
+                                                       .define = [](Expansion& e) { e.set_output(0, e.input(0)); },
+                                                       .gradient_role = GradientRole::Stops});
+  Value* same = builder.call({op, {value}, {}, {"_"}})->outputs[0];
+  same->name.clear();
+  return same;
+}
+
+}  // namespace
+
+bool loses_gradient(std::span<Node* const> matched, std::span<Node* const> replacement) {
+  return std::ranges::any_of(replacement, lacks_gradient) ||
+         (std::ranges::any_of(matched, states_gradient) && std::ranges::none_of(replacement, states_gradient));
 }
 
 Values with_gradients_of(Builder& builder, std::span<Node* const> nodes, const Values& before, const Values& after) {
@@ -80,7 +109,7 @@ Values with_gradients_of(Builder& builder, std::span<Node* const> nodes, const V
   };
   std::vector<Operand> values;
   std::vector<std::string> names;
-  for (Value* value : after) values.emplace_back(builtin::without_gradient(builder, value));
+  for (Value* value : after) values.emplace_back(stopped(builder, value));
   for (const Value* value : before) names.push_back(value->name);
   return builder
       .call({std::make_shared<const Op>(std::move(op)),

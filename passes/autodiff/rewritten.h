@@ -1,5 +1,5 @@
-// A rule may replace nodes that have a gradient by a kernel that has none. Its results then keep the gradient of the
-// nodes that it matched.
+// A rule may replace nodes that have a gradient by a kernel that has none, or nodes whose gradient was stated by plain
+// arithmetic. Its results then keep the gradient of the nodes that it matched.
 #pragma once
 
 #include <span>
@@ -8,8 +8,7 @@
 
 namespace heddle {
 
-// Whether the node is, or holds, code that nothing can be derived from.
-bool lacks_gradient(const Node* node);
+bool loses_gradient(std::span<Node* const> matched, std::span<Node* const> replacement);
 
 // Values that equal `after`, and have the gradients of `before`, which are among the outputs of `nodes`. They don't use
 // those nodes.

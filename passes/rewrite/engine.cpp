@@ -82,8 +82,7 @@ class Engine final : Listener {
     if (rules_.explained) explain(match);
     Replacement replacement = build_replacement(match, builder_, rules_.registry);
     if (verifier_) verify(match, replacement);
-    if (rules_.keeps_gradients && std::ranges::any_of(replacement.nodes, lacks_gradient))
-      keep_gradients(match, replacement);
+    if (rules_.keeps_gradients) keep_gradients(match, replacement);
     const int first = graph_.node_limit() - static_cast<int>(replacement.nodes.size());
     const int64_t erased = rewriter_.erased_count();
     commit(replacement, rewriter_);
@@ -94,6 +93,7 @@ class Engine final : Listener {
   void keep_gradients(const Match& match, Replacement& replacement) {
     std::vector<Node*> matched = match.nodes;
     std::erase(matched, nullptr);
+    if (!loses_gradient(matched, replacement.nodes)) return;
     Values before, after;
     for (const auto& result : replacement.results) {
       before.push_back(result.first);

@@ -42,9 +42,13 @@ void mean(Expansion& e) {
   finished_sum(e, axes, dtype, unchanged, [&](Term sum) { return sum / reduced_count(x->shape(), axes); });
 }
 
-template <Term (*Before)(Term), ScalarOp After>
+// The select gives a zero vector's norm the gradient 0, and not NaN.
+Term root(Term sum) { return zero_unless(ne(sum, 0), apply(Sqrt, sum)); }
+Term logarithm(Term sum) { return apply(Log, sum); }
+
+template <Term (*Before)(Term), Term (*After)(Term)>
 void function_of_sum(Expansion& e) {
-  finished_sum(e, reduced_axes(e), real_dtype(e.input(0)->dtype()), Before, [](Term sum) { return apply(After, sum); });
+  finished_sum(e, reduced_axes(e), real_dtype(e.input(0)->dtype()), Before, After);
 }
 
 void log_sum_exp(Expansion& e) {
@@ -82,9 +86,9 @@ constexpr Definition kOps[] = {
     {"ReduceMin", kOfAny, "The minimum, or NaN if any element is.", plain<ReduceOp::Min>},
     {"ReduceMean", kOfNumbers, "The mean.", mean},
     {"ReduceL1", kOfNumbers, "The sum of absolute values.", plain<ReduceOp::Sum, magnitude>},
-    {"ReduceL2", kOfNumbers, "The root of the sum of squares.", function_of_sum<square, Sqrt>},
+    {"ReduceL2", kOfNumbers, "The root of the sum of squares.", function_of_sum<square, root>},
     {"ReduceSumSquare", kOfNumbers, "The sum of squares.", plain<ReduceOp::Sum, square>},
-    {"ReduceLogSum", kOfNumbers, "The logarithm of the sum.", function_of_sum<unchanged, Log>},
+    {"ReduceLogSum", kOfNumbers, "The logarithm of the sum.", function_of_sum<unchanged, logarithm>},
     {"ReduceLogSumExp", kOfNumbers, "The logarithm of the sum of exponentials, without overflow.", log_sum_exp},
     {"ArgMax", kPosition, "The position of the maximum, or of a NaN.", position<ReduceOp::Max>},
     {"ArgMin", kPosition, "The position of the minimum, or of a NaN.", position<ReduceOp::Min>},

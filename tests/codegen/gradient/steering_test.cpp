@@ -72,6 +72,7 @@ TEST_CASE("gradient: ties and kinks are PyTorch's") {
                             node("Add", "'x', 'e'", "'t'");  // 1, 2, 2
   CHECK(gradient_of(s + node("Relu", "'s'", "'y'")) == "f32[3] 0.0 0.0 1.0");
   CHECK(gradient_of(s + node("Abs", "'s'", "'y'")) == "f32[3] -1.0 0.0 1.0");
+  CHECK(gradient_of(node("Sub", "'x', [1, 2, 3]", "'z'") + node("ReduceL2", "'z'", "'y'")) == "f32[3] 0.0 0.0 0.0");
   CHECK(gradient_of(node("Max", "'x', [2, 2, 2]", "'y'")) == "f32[3] 0.0 0.5 1.0");
   CHECK(gradient_of(level + node("ReduceMax", "'t'", "'y'")) == "f32[3] 0.0 0.5 0.5");
   CHECK(gradient_of(level + node("Reshape", "'t', [1, 1, 3]", "'r'") +
@@ -108,6 +109,20 @@ TEST_CASE("gradient: an op's own wins") {
   CHECK(gradient_of(node("t.Own", "'x', 'x'", "'y'"), ops) ==
         "t.Own 'y' has no gradient for its input 'b'; define 'b.grad' in the op's 'grad', or pass that input through "
         "heddle.StopGradient");
+}
+
+TEST_CASE("gradient: an op's own, and a stop, outlive a rule that replaces them by plain arithmetic") {
+  const auto rule = [](const std::string& match, const std::string& replacement) {
+    return "'rules': [{'name': 'r', 'match': [" + match + "], 'replace': [" + replacement + "]}],";
+  };
+  const std::string own = node("t.Own", "'x'", "'y'"), outer = node("t.Outer", "'x'", "'y'");
+  const std::string ops = "'ops': {" + kOwn + "'t.Outer': {'inputs': ['x'], 'outputs': ['y'], 'body': [" + own + "]}},";
+  CHECK(gradient_of(own, ops + rule(own, kSquare)) == "f32[3] 10.0 40.0 90.0");
+  CHECK(gradient_of(outer, ops + rule(outer, kSquare)) == "f32[3] 10.0 40.0 90.0");
+
+  const std::string stop = node("heddle.StopGradient", "'x'", "'s'"), half = stop + node("Mul", "'x', 's'", "'y'");
+  CHECK(gradient_of(half, rule(half, kSquare)) == "f32[3] 1.0 2.0 3.0");
+  CHECK(gradient_of(half, rule(stop, node("Identity", "'x'", "'s'"))) == "f32[3] 1.0 2.0 3.0");
 }
 
 TEST_CASE("gradient: an op's own is checked") {
