@@ -68,7 +68,10 @@ class Unroller {
     const auto value_of = [](Use use) { return use.node->inputs[use.position]; };
     const Use first = std::ranges::min(entries, {}, [&](Use use) { return sources[value_of(use)->id]; });
     batch_ = value_of(first)->shape()[0];
-    if (batch_ < count_) refuse(*first.node, "its batch has only {}", plural(batch_, "row"));
+    if (batch_ < count_) {
+      refuse(*first.node, "its batch, from the input {}, has only {}",
+             quote(graph_.arguments()[sources[value_of(first)->id]]->name), plural(batch_, "row"));
+    }
     for (const Use entry : entries) {
       const Value* value = value_of(entry);
       if (sources[value->id] == sources[value_of(first)->id] && value->shape()[0] == batch_) axes_[value->id] = 0;

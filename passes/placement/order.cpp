@@ -33,6 +33,17 @@ bool waits(const Node& node) {
   return node.origin.recomputes || (!node.outputs.empty() && std::ranges::all_of(node.outputs, &Value::is_const));
 }
 
+// By node: whether it reads only variables, constants and scalars, or what is made of those.
+std::vector<bool> find_work_on_weights(const Graph& graph, const std::vector<Node*>& nodes) {
+  std::vector<bool> found(graph.node_limit());
+  const auto is_weight = [&](const Value* value) -> bool {
+    if (value->type.size() == 1) return true;
+    return value->producer ? found[value->producer->id] : value->position >= std::ssize(graph.arguments());
+  };
+  for (const Node* node : nodes) found[node->id] = std::ranges::all_of(node->inputs, is_weight);
+  return found;
+}
+
 std::vector<Time> times_of(const Graph& graph, const std::vector<Node*>& nodes, const std::vector<int>& micro_batches,
                            ScopeTable& scopes) {
   std::vector<Time> times(graph.node_limit());
@@ -50,13 +61,20 @@ std::vector<Time> times_of(const Graph& graph, const std::vector<Node*>& nodes, 
     if (scope.phase) time.era = time.era.next_with(*scope.phase);
     if (micro_batch >= 0) time.tick = micro_batch + time.depth;
   }
+  const std::vector<bool> is_on_weights = find_work_on_weights(graph, nodes);
   for (const Node* node : std::views::reverse(nodes)) {
+    const auto phase = scopes.settings(*node).phase;
+    // An optimizer's work on a weight waits for the visit that has the gradient, or it would keep the weight on the
+    // GPU.
+    bool can_wait = phase && is_on_weights[node->id] && !node->has_side_effect();
     std::optional<Time> first;
-    for (size_t i = 0; i < node->outputs.size() && waits(*node); ++i) {
-      for (const Use use : node->outputs[i]->uses)
+    for (const Value* output : node->outputs) {
+      for (const Use use : output->uses) {
         first = std::min(first.value_or(times[use.node->id]), times[use.node->id]);
+        can_wait = can_wait && scopes.settings(*use.node).phase == phase;
+      }
     }
-    if (first) times[node->id] = *first;
+    if (first && (waits(*node) || (can_wait && first->era > times[node->id].era))) times[node->id] = *first;
   }
   return times;
 }

@@ -237,6 +237,8 @@ class Partitioner {
     }
     Values inputs;
     for (const Piece& operand : operands) inputs.push_back(operand.value);
+    if (node.as<Sweep>())
+      return {add_lines(builder, node, strategy.result.box(node.outputs[0]->shape(), position).shape, inputs)};
     return add_twin(builder.graph(), node, inputs, builder.origin);
   }
 

@@ -90,6 +90,45 @@ Value* add_piece(Builder& builder, const Node& statement, const Box& domain, std
   return result;
 }
 
+std::vector<int> axes_along(const Node& sweep, int axis) {
+  const Sweep& lines = *sweep.as<Sweep>();
+  const Shape& shape = sweep.outputs[0]->shape();
+  const Shape head = builtin::part(shape, 0, axis + 1), tail = builtin::from(shape, axis);
+  const bool is_outer = lines.outer % element_count(head) == 0;
+  if (shape[axis] == 1 || (!is_outer && lines.inner % element_count(tail) != 0)) return {};
+  std::vector<int> axes;
+  for (const Value* input : sweep.inputs) {
+    const bool is_positions = lines.kind == Sweep::Kind::Scatter && axes.size() == 1;
+    if (!is_outer && is_positions && input->type.size() == lines.outer * lines.length) {
+      axes.push_back(-1);
+      continue;
+    }
+    const int own = is_outer ? axis : input->rank() - static_cast<int>(tail.size());
+    if (own < 0 || own >= input->rank()) return {};
+    if (is_outer ? builtin::part(input->shape(), 0, own + 1) != head : builtin::from(input->shape(), own) != tail)
+      return {};
+    axes.push_back(own);
+  }
+  return axes;
+}
+
+Value* add_lines(Builder& builder, const Node& sweep, const Shape& shape, const Values& operands) {
+  const Value* whole = sweep.outputs[0];
+  const TensorType type{whole->dtype(), shape};
+  if (type.size() == 0) return builder.constant(Tensor(type));
+  const Sweep& all = *sweep.as<Sweep>();
+  Sweep lines = all;
+  for (int axis = 0; axis < whole->rank(); ++axis) {
+    if (shape[axis] == whole->shape()[axis]) continue;
+    const bool is_outer = all.outer % element_count(builtin::part(whole->shape(), 0, axis + 1)) == 0;
+    int64_t& count = is_outer ? lines.outer : lines.inner;
+    count = count / whole->shape()[axis] * shape[axis];
+  }
+  Value* result = builder.graph().add_node(lines, operands, {type}, builder.origin)->outputs[0];
+  result->name = whole->name;
+  return result;
+}
+
 Term read_or_zero(const Value* value, const Terms& subscripts) {
   const DType dtype = widened(value->dtype());
   const Term zero = is_float(dtype) ? Scalar::from_float(-0.0, dtype) : Scalar::from_int(0, dtype);

@@ -29,6 +29,12 @@ struct Piece {
 Value* add_piece(Builder& builder, const Node& statement, const Box& domain, std::span<const Piece> operands,
                  DType dtype);
 
+// The axis of a sweep's operand that is cut along with this one of its result, so that whole lines stay together. It
+// is negative for an operand that all pieces share. There are none if the axis can't be cut.
+std::vector<int> axes_along(const Node& sweep, int axis);
+// The sweep of the lines that give a piece of this shape.
+Value* add_lines(Builder& builder, const Node& sweep, const Shape& shape, const Values& operands);
+
 // An element, or a zero that no sum would notice if the subscripts are out of range.
 Term read_or_zero(const Value* value, const Terms& subscripts);
 // A box of a value, which may reach beyond it.

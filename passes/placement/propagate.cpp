@@ -118,7 +118,7 @@ class Propagation {
     demand_operands(node, chosen, -1);
     const Mesh* mesh = scopes_.mesh_of(node);
     if (!chosen.result.mesh) chosen = strategies_.get(node, mesh, mesh->replicated());
-    if (node.as<Statement>() && mesh->size() > 1) {
+    if ((node.as<Statement>() || node.as<Sweep>()) && mesh->size() > 1) {
       Cost least = cost_of(node, chosen);
       for (int turn = 0; turn < 2 * mesh->rank() - 1; ++turn) {
         Layout indices = chosen.indices;
@@ -139,8 +139,8 @@ class Propagation {
 
   std::vector<int> candidates(const Node& node, const Mesh& mesh, int axis) const {
     if (mesh.shape[axis] == 1) return {};
-    const Statement& statement = *node.as<Statement>();
-    const bool sums = statement.reduction == ReduceOp::Sum && statement.body.dtype() != DType::Bool;
+    const auto* statement = node.as<Statement>();
+    const bool sums = statement && statement->reduction == ReduceOp::Sum && statement->body.dtype() != DType::Bool;
     const Shape extents = sums ? domain_of(node) : node.outputs[0]->shape();
     std::vector<int> entries = {kReplicate};
     for (int id = 0; id < std::ssize(extents); ++id) {
@@ -149,7 +149,7 @@ class Propagation {
     const auto is_term = [&](const Value* input) {
       return home_of(input).mesh == &mesh && home_of(input).layout[axis] == kPartial;
     };
-    if (std::ranges::all_of(node.inputs, is_term) && is_linear(node)) entries.push_back(kPartial);
+    if (statement && std::ranges::all_of(node.inputs, is_term) && is_linear(node)) entries.push_back(kPartial);
     return entries;
   }
 

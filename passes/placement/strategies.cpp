@@ -59,9 +59,20 @@ Layout layout_of(const Shard& shard, const Mesh& mesh) {
   return layout;
 }
 
+Strategy share_lines(const Node& sweep, const Mesh* mesh, Layout indices) {
+  std::vector operands(sweep.inputs.size(), mesh->replicated());
+  for (int axis = 0; axis < mesh->rank(); ++axis) {
+    const std::vector<int> along = indices[axis] >= 0 ? axes_along(sweep, indices[axis]) : std::vector<int>();
+    if (along.empty()) indices[axis] = kReplicate;
+    for (size_t i = 0; i < along.size(); ++i) operands[i][axis] = along[i] < 0 ? kReplicate : along[i];
+  }
+  return {indices, {mesh, indices}, operands};
+}
+
 }  // namespace
 
 Strategy Strategies::get(const Node& node, const Mesh* mesh, const Layout& indices) {
+  if (node.as<Sweep>()) return share_lines(node, mesh, indices);
   const auto* statement = node.as<Statement>();
   if (!statement || indices == mesh->replicated()) {
     const Layout layout = node.as<Shard>() ? layout_of(*node.as<Shard>(), *mesh) : mesh->replicated();

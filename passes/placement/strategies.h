@@ -22,8 +22,8 @@ struct Strategy {
 // A model's layers repeat, so this remembers what it has worked out.
 class Strategies {
  public:
-  // An operand is split where every device reads only its own piece, and else replicated. Only statements can be
-  // shared: any other node runs whole, and a Shard does as it says.
+  // An operand is split where every device reads only its own piece, and else replicated. Statements and the lines
+  // of sweeps can be shared: any other node runs whole, and a Shard does as it says.
   Strategy get(const Node& node, const Mesh* mesh, const Layout& indices);
 
  private:

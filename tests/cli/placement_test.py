@@ -143,6 +143,18 @@ class Sharding(Placement):
         graph = model.save(model.add("Add", y, model.add("RandomUniformLike", y)))
         self.assertEqual(self.matches_ref(graph, both=["--steps", "2"])["collectives"], NO_COLLECTIVES)
 
+    def test_a_cache_split_by_heads_writes_one_row(self):
+        nodes = [
+            node("heddle.Shard", ["cache"], "pieces", layout=["split(1)"]),
+            node("TensorScatter", ["pieces", "row", [3]], "next"),
+            node("ReduceSum", ["next", [2]], "y"),
+        ]
+        graph = {"inputs": {"row": "f32[1,4,1,16]"}, "scopes": {"": {"devices": "gpu:0-1"}}, "nodes": nodes}
+        graph["variables"] = {"cache": {"type": "f32[1,4,256,16]", "values": 0.5, "update": "next"}}
+        stats = self.matches_ref(self.write("g.json", graph | {"outputs": ["y"]}))
+        self.assertEqual(sum(stats["collectives"].values()), 0)
+        self.assertEqual(stats["global_bytes_written"], 2 * 4 * 16 * 4)
+
     def test_data_parallel_training(self):
         graph = self.training({"": {"devices": "gpu:0-2"}}, rows=64, splits=True)
         # The loss, and each of eight gradients.
@@ -234,6 +246,18 @@ class MicroBatchesAndPhases(Placement):
         self.follows_ref(graph)
         self.assertLess(number_after("weights", self.plan(graph)["gpu:0"]), 4 * 12 * 12 * 4)
 
+    def test_training_more_layers_in_phases_keeps_no_more_weights_on_the_device(self):
+        def arena_bytes(layers):
+            model = Model(
+                self, {"x": "f32[2,64]", "target": "f32[2,64]"}, {str(i): {"phase": i} for i in range(layers)}
+            )
+            x = "x"
+            for model.scope in map(str, range(layers)):
+                x = model.dense(x, 64, 64)
+            return self.matches_ref(self.with_adam(model.save(model.loss(x))), both=["--steps", "2"])["arena_bytes"]
+
+        self.assertLess(arena_bytes(10) - arena_bytes(5), 64 * 64 * 4)
+
     def test_auto_place_balances_stages(self):
         graph, weights = self.twelve_layers(has_phases=False)
         self.matches_ref(graph, "--auto-place", "3", "--atol", "1e-4")
@@ -304,7 +328,7 @@ class Errors(Placement):
             (
                 7,
                 node("Neg", ["h"], "y"),
-                "Abs 'h': the scope '' can't run in 7 micro-batches: its batch has only 6 rows",
+                "Abs 'h': the scope '' can't run in 7 micro-batches: its batch, from the input 'x', has only 6 rows",
             ),
             (
                 2,
