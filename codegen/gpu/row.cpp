@@ -57,6 +57,35 @@ bool is_skewed(const Kernel& kernel, const RowKernel& form, const RowConfig& con
                              [&](Term term) { return term.kind() == TermKind::Read && term.operand(0) == flat; });
 }
 
+// Combines the values of one trip in pairs as they come. A thread's total then rounds once a trip, and its chain of
+// dependent additions is as much shorter.
+class Tree {
+ public:
+  Tree(Builder& builder, ReduceOp op) : builder_(builder), op_(combiner(op)) {}
+
+  void add(const Expr& value) {
+    partials_.push_back(value);
+    for (int count = ++count_; count % 2 == 0; count /= 2) merge();
+  }
+
+  void add_to(const Expr& total) {
+    while (partials_.size() > 1) merge();
+    builder_.assign(total, apply(op_, {total, partials_[0]}));
+  }
+
+ private:
+  void merge() {
+    const Expr last = partials_.back();
+    partials_.pop_back();
+    partials_.back() = builder_.let(apply(op_, {partials_.back(), last}));
+  }
+
+  Builder& builder_;
+  ScalarOp op_;
+  Exprs partials_;
+  int count_ = 0;
+};
+
 class RowSchedule {
  public:
   RowSchedule(Frame& frame, const RowConfig& config)
@@ -185,14 +214,19 @@ class RowSchedule {
     const Expr weights = top ? builder_.variable(constant(0, own_top.type())) : Expr();
     sweep(pass, [&](std::span<const Visit> turns, Term counts) {
       Exprs scores{top ? builder_.let(own_top) : Expr()};
+      std::vector<Tree> trees;
+      for (const Reduction& each : reductions) trees.emplace_back(builder_, each.op);
       for (const auto& [point, guard] : turns) {
         for (int i = 0; const auto& [op, body] : reductions) {
-          const Expr value = lowering_.value(point(body), guard), total = apply(combiner(op), {totals[i], value});
-          const Expr is_counted = lowering_.value(guard & counts);
-          builder_.assign(totals[i], (guard & counts).as_int() == 1 ? total : select(is_counted, total, totals[i]));
-          if (top == begin + i++) scores.push_back(select(is_counted, value, constant(-INFINITY, own_top.type())));
+          Expr value = broadcast(lowering_.value(point(body), guard), lanes_);
+          if ((guard & counts).as_int() != 1) {
+            value = select(lowering_.value(guard & counts), value, constant(identity(op, body.dtype()), lanes_));
+          }
+          trees[i].add(value);
+          if (top == begin + i++) scores.push_back(value);
         }
       }
+      for (size_t i = 0; i < totals.size(); ++i) trees[i].add_to(totals[i]);
       if (top) add_weights(weights, own_top, scores);
     });
     combine(reductions, totals);

@@ -59,6 +59,19 @@ TEST_CASE("every GPU row config sums and spreads exactly") {
   }
 }
 
+TEST_CASE("a GPU thread's total rounds once a trip, not once a term") {
+  // Added to 2^24 one at a time, each 1 would be lost. Only that which is paired with it is.
+  constexpr int kTerms = 64, kLarge = 1 << 24;
+  std::vector<double> input(kTerms, 1);
+  input[0] = kLarge;
+  const Term x = read(0, DType::F32, {index(1, kTerms)});
+  const Kernel kernel{.inputs = {{DType::F32, kTerms}},
+                      .outputs = {{DType::F32, 1}},
+                      .form = RowKernel{{1}, {kTerms}, {{ReduceOp::Sum, x}}, {{0, 0, local(0, DType::F32)}}}};
+  const auto outputs = run(kernel, {Tensor::of_floats(input)}, {.device = "emu", .schedule = "row-1"}).outputs;
+  CHECK(outputs[0].floats()[0] == kLarge + kTerms - 2);
+}
+
 TEST_CASE("every GPU row config takes several axes, passes and outputs") {
   check_gpu_configs(compute_graph({"x: f32[3,5,6,11]", "g: f32[11]"},
                                   {"m[a, c] = mean(b, d: x[a, b, c, d])", "top[a, c] = max(b, d: x[a, b, c, d] * g[d])",
