@@ -46,11 +46,26 @@ std::string stats_text(const Session& session) {
   return text + counts_json(session.memory_counts()) + "}\n";
 }
 
-std::vector<NamedTensor> read_expected(const std::string& path, const std::vector<NamedTensor>& outputs) {
-  if (path.ends_with(".safetensors")) return read_safetensors(path).tensors;
-  if (access((path + "/.").c_str(), F_OK) != 0) {
+// Before the run, which may be long.
+void check_expected_path(const std::string& path) {
+  if (path.ends_with(".safetensors")) {
+    if (access(path.c_str(), R_OK) != 0) read_safetensors(path);  // Which says why not.
+  } else if (access((path + "/.").c_str(), F_OK) != 0) {
     fail_input("--expect: expected a folder or a .safetensors file, found {}", quote(path));
   }
+}
+
+void check_writable(const std::string& path) {
+  const size_t slash = path.rfind('/');
+  if (access(slash == std::string::npos ? "." : path.substr(0, slash + 1).c_str(), W_OK) != 0) {
+    const char* reason = std::strerror(errno);
+    fail_run("cannot write {}: {}", quote(path), reason);
+  }
+  if (access((path + "/.").c_str(), F_OK) == 0) fail_run("cannot write {}: {}", quote(path), std::strerror(EISDIR));
+}
+
+std::vector<NamedTensor> read_expected(const std::string& path, const std::vector<NamedTensor>& outputs) {
+  if (path.ends_with(".safetensors")) return read_safetensors(path).tensors;
   std::vector<NamedTensor> expected;
   for (const NamedTensor& output : outputs) {
     const std::string file = tensor_path(path, output.name);
@@ -90,15 +105,16 @@ bool is_same_path(const std::string& a, const std::string& b) {
 }
 
 // Outputs may replace the inputs that they came from, but not weights, a stream or a state.
-void check_output_path(const Options& options, std::vector<std::string> sources) {
+void check_output_path(const Options& options, std::vector<std::string> sources, bool writes) {
   std::erase_if(sources, [&](const std::string& source) {
     return std::ranges::any_of(options.inputs,
                                [&](const std::string& input) { return ("=" + input).ends_with("=" + source); });
   });
   protect_sources(options.output, sources);
+  // One that exists may be a pipe, in a folder that can't be written.
+  if (writes && access(options.output.c_str(), F_OK) != 0) check_writable(options.output);
 }
 
-// Before the run, which may be long.
 void check_state_path(const Options& options, std::vector<std::string> sources) {
   const std::string& path = options.save_state;
   if (path == "-") fail_input("--save-state: expected a file, found '-'");
@@ -106,12 +122,7 @@ void check_state_path(const Options& options, std::vector<std::string> sources) 
     fail_input("--save-state and another flag both write {}", quote(path));
   std::erase(sources, options.load_state);
   protect_sources(path, sources);
-  const size_t slash = path.rfind('/');
-  if (access(slash == std::string::npos ? "." : path.substr(0, slash + 1).c_str(), W_OK) != 0) {
-    const char* reason = std::strerror(errno);
-    fail_run("cannot write {}: {}", quote(path), reason);
-  }
-  if (access((path + "/.").c_str(), F_OK) == 0) fail_run("cannot write {}: {}", quote(path), std::strerror(EISDIR));
+  check_writable(path);
 }
 
 }  // namespace
@@ -121,7 +132,8 @@ Outcome run_command(const Options& options) {
   const ReadLog reads;
   Runner runner(options);
   protect_sources(options.stats, reads.paths());
-  if (options.output.ends_with(".safetensors")) check_output_path(options, reads.paths());
+  if (options.output.ends_with(".safetensors")) check_output_path(options, reads.paths(), writes);
+  if (writes && !options.expect.empty()) check_expected_path(options.expect);
   if (writes && !options.save_state.empty()) check_state_path(options, reads.paths());
   const Session* measured = options.stats.empty() ? nullptr : &runner.session("--stats");
   const Stopwatch watch;

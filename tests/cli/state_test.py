@@ -84,6 +84,10 @@ class Steps(StateCase):
         self.refuses("the input 'x' is given twice", *run, "--stream", "x=rows.npy")
         self.refuses("writing 'g.json' would replace the input 'g.json'", *run, "--save-state", "g.json")
         self.fails(3, "heddle: error: cannot write 'no/s': No such file or directory", *run, "--save-state", "no/s")
+        endless = (*run, "--steps", str(2**40))
+        message = "heddle: error: cannot write 'no/y.safetensors': No such file or directory"
+        self.fails(3, message, *endless, "-o", "no/y.safetensors")
+        self.refuses("--expect: expected a folder or a .safetensors file, found 'no'", *endless, "--expect", "no")
         message = "the stream 'x': expected one or more slices along the first axis, found f32[]"
         self.refuses(message, "run", "g.json", "--stream", "x=1")
 
