@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/footprint.h"
 #include "cli/inputs.h"
 #include "cli/terminal.h"
 #include "compiler/eval/reference.h"
@@ -41,6 +42,12 @@ void refuse_compiling_flags(const Options& options) {
   for (const auto& [name, is_given] : flags) {
     if (is_given) fail_input("{} can't change a compiled program; give it to 'heddle compile'", name);
   }
+}
+
+// Whether running it takes more memory than compiling it did, by enough to matter.
+bool is_large(const Program& program) {
+  constexpr int64_t kSmall = 8 << 20;
+  return program.prepared_bytes + program.arena_bytes > kSmall;
 }
 
 }  // namespace
@@ -89,6 +96,7 @@ void Runner::compile(const Document& document, const Options& options) {
   run_passes(module, target, options);
   Program program = make_program(module.graph, target, options);
   compile_ms_ += back_end.milliseconds();
+  if (is_large(program)) release_compiler();
   load(std::move(program));
   start(options);
 }
