@@ -44,7 +44,8 @@ class Tiles {
     epilogue_.add(kernel.stores);
     if (tiling.copies_a) a_ = nest.scratch(dtype_, tiling.m.size * a_stride());
     if (!kernel.b_is_packed) b_ = Panels(nest, dtype_, tiling.k.size, tiling.n.size, tiling.width);
-    sums_ = nest.scratch(dtype_, (tiling.k.count() > 1 ? tiling.m.size : tiling.height) * tiling.n.size);
+    sums_ =
+        nest.scratch(dtype_, tiling.k.count() > 1 ? tiling.m.size * tiling.n.size : tiling.height * tiling.strip.size);
   }
 
   void build() {
@@ -88,8 +89,13 @@ class Tiles {
   Term b_offset(Term k, Term n) const { return b_.offset(k - tiling_.k.first(), n - tiling_.n.first()); }
   // With one block of K, each band is finished before the next starts.
   Term sum_offset(const Block& band, Term m, Term n) const {
-    return (m - (tiling_.k.count() > 1 ? tiling_.m : band).first()) * tiling_.n.size + n - tiling_.n.first();
+    const Block& strip = tiling_.strip;
+    const Term row = tiling_.k.count() > 1
+                         ? (strip.number - tiling_.n.number * strips()) * tiling_.m.size + m - tiling_.m.first()
+                         : m - band.first();
+    return row * strip.size + n - strip.first();
   }
+  int64_t strips() const { return tiling_.n.size / tiling_.strip.size; }
   Term in_last_k() const { return eq(tiling_.k.number, tiling_.k.count() - 1); }
 
   void build_block() {
@@ -99,9 +105,16 @@ class Tiles {
             nest_.target.panel_width(dtype_), tiling_.transposes_a});
     }
     if (!kernel_.b_is_packed) copy_b();
+    nest_.blocks(tiling_.n, tiling_.strip.size, [&](const Block& strip) {
+      tiling_.strip = strip;
+      build_strip();
+    });
+  }
+
+  void build_strip() {
     nest_.blocks(tiling_.m, tiling_.height, [&](const Block& band) {
       nest_.steps(band, tiling_.height, [&](Term m, int rows) {
-        nest_.steps(tiling_.n, int64_t{tiling_.panels} * tiling_.width,
+        nest_.steps(tiling_.strip, int64_t{tiling_.panels} * tiling_.width,
                     [&](Term n, int count) { build_tile({band, rows, parts_of(n, count), m}); });
       });
       if (!tiling_.finishes_in_registers) nest_.lowering.when(in_last_k(), [&] { finish_band(band); });
@@ -186,15 +199,17 @@ class Tiles {
     return tile.finish();
   }
 
-  // Weights come from far away. The tiles under a panel share the work of fetching its place in the next block of B, a
-  // little at each step. After the last block of K, that is the first of the next task.
+  // Weights come from far away. The tiles under a panel share the work of fetching its place in the next strip, a
+  // little at each step. After the task's last strip, that is its first in the next block of K, or the next task's.
   void prefetch_next_block(const Place& place, Term k) {
     const Term source = kernel_.b.kind() == TermKind::Cast ? kernel_.b.operand(0) : kernel_.b;
     const int64_t bands = tiling_.m.size / tiling_.height;
     if (!kernel_.b_is_packed || source.kind() != TermKind::Read || tiling_.panels > 1) return;
     const Term start = loop::Point{{batch_, Term(), place.parts[0].first, tiling_.k.first()}}(source.operand(0));
-    const Term next = select(in_last_k(), tiling_.n.size * kernel_.k - tiling_.k.first() * tiling_.width,
-                             tiling_.k.size * tiling_.width);
+    const int64_t strip = tiling_.strip.size * kernel_.k;
+    const Term next = select(lt(tiling_.strip.number - tiling_.n.number * strips(), strips() - 1), strip,
+                             select(in_last_k(), strip - tiling_.k.first() * tiling_.width,
+                                    tiling_.k.size * tiling_.width - (strips() - 1) * strip));
     const int64_t share = ceil_div(tiling_.width * kUnroll, bands);
     const Term trip =
         floor_div((place.band.number - tiling_.m.number * bands) * tiling_.k.size + k - tiling_.k.first(), kUnroll);
@@ -215,8 +230,8 @@ class Tiles {
 
   void finish_band(const Block& band) {
     int lanes = choose_vectors(epilogue_, {kernel_.batch, kernel_.m, kernel_.n}, kN, nest_.target).lanes;
-    if (tiling_.n.count() > 1) lanes = std::gcd(lanes, static_cast<int>(tiling_.n.size));
-    nest_.vectors(tiling_.n, lanes, [&](Term n, int) {
+    if (tiling_.strip.count() > 1) lanes = std::gcd(lanes, static_cast<int>(tiling_.strip.size));
+    nest_.vectors(tiling_.strip, lanes, [&](Term n, int) {
       nest_.elements(band, [&](Term m) { store_all(m, n, nest_.lowering.load(sums_, sum_offset(band, m, n))); });
     });
   }

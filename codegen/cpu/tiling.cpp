@@ -8,6 +8,7 @@
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/tile.h"
 #include "codegen/cpu/window.h"
+#include "compiler/ir/linear.h"
 
 namespace heddle::cpu {
 namespace {
@@ -22,6 +23,15 @@ int gathers(Term operand, int axis, int64_t extent) { return count_gathers({{ope
 // A tile reads A one element at a time, once for each panel, so any work or stride is better dealt with beforehand.
 bool should_copy_a(const ContractionKernel& kernel, int width) {
   return kernel.a.kind() != TermKind::Read || (kernel.n > width && gathers(kernel.a, kK, kernel.k) > 0);
+}
+
+// Rows that are a whole number of pages apart fall in one set of L1, and a tile's then nearly fill it. A copy that
+// spreads them pays if it serves many panels.
+bool should_spread_a(const ContractionKernel& kernel, int height) {
+  constexpr int64_t kSetBytes = 4096, kFewestColumns = 1024;
+  if (!kernel.b_is_packed || kernel.m <= height || kernel.n < kFewestColumns) return false;
+  const std::optional<int64_t> stride = stride_along(kernel.a.operand(0), kM);
+  return stride && *stride != 0 && *stride * size_of(kernel.a.dtype()) % kSetBytes == 0;
 }
 
 // In registers an epilogue is repeated for each row, and has few left to compute in.
@@ -50,7 +60,7 @@ double time_of(const Tiling& tiling, const ContractionKernel& kernel) {
 void choose_blocks(Tiling& tiling, const ContractionKernel& kernel, int panel_width) {
   const int64_t row_unit = tiling.transposes_a ? std::lcm(tiling.height, kSquare) : tiling.height;
   // The epilogue's loop wants two panels at a time.
-  const int64_t column_unit =
+  int64_t column_unit =
       int64_t{tiling.width} * (tiling.panels == 1 && !tiling.finishes_in_registers ? 2 : tiling.panels);
   const int64_t copy_unit = std::max(kSquare, panel_width);
   const int64_t depth_unit = tiling.run == 0 ? copy_unit : std::lcm(tiling.run, kernel.b_is_packed ? 1 : copy_unit);
@@ -58,6 +68,7 @@ void choose_blocks(Tiling& tiling, const ContractionKernel& kernel, int panel_wi
     tiling.m = cut(kernel.m, rows, row_unit);
     tiling.n = cut(kernel.n, columns, column_unit);
     tiling.k = cut(kernel.k, depth, depth_unit);
+    tiling.strip = tiling.n;
   };
   // With few rows the time goes in reading B, so take it in long runs: down its panels, or along its rows.
   if (kernel.b_is_packed && kernel.m == tiling.height) return cut_to(kernel.m, column_unit, 4096);
@@ -65,11 +76,15 @@ void choose_blocks(Tiling& tiling, const ContractionKernel& kernel, int panel_wi
     return cut_to(48, std::min<int64_t>(kernel.n / 4, 1024), 32);
   }
 
-  const int64_t depth = tiling.copies_a ? 256 : kernel.b_is_packed ? 1024 : 512;
+  const int64_t depth = kernel.b_is_packed ? 1024 : tiling.copies_a ? 256 : 512;
   cut_to(kernel.m, kernel.n, depth);
   const int64_t most = kBlockBytes / size_of(kernel.a.dtype()) / tiling.k.size;
-  const int64_t widest = std::clamp<int64_t>(most, column_unit, 512);
-  const int64_t tallest = tiling.copies_a ? std::min<int64_t>(most + row_unit, 1024) : 1024;
+  // A copy of A can stay in L2 while any number of packed panels pass by, a narrow strip at a time.
+  const bool has_strips = tiling.copies_a && kernel.b_is_packed;
+  if (has_strips) column_unit = cut(kernel.n, std::min<int64_t>(most / 4, 256), column_unit).size;
+  const int64_t widest = has_strips ? 1024 : std::clamp<int64_t>(most, column_unit, 512);
+  const int64_t most_copied = (has_strips ? most * 2 / 3 : most) + row_unit;
+  const int64_t tallest = tiling.copies_a ? std::min<int64_t>(most_copied, 1024) : 1024;
   Tiling best = tiling;
   double least = std::numeric_limits<double>::infinity();
   for (int64_t rows = std::min(tallest, kernel.m) + row_unit - 1; rows >= row_unit; rows -= row_unit) {
@@ -82,6 +97,7 @@ void choose_blocks(Tiling& tiling, const ContractionKernel& kernel, int panel_wi
     }
   }
   tiling = best;
+  if (has_strips) tiling.strip.size = column_unit;
 }
 
 }  // namespace
@@ -103,7 +119,8 @@ Tiling choose_tiling(const ContractionKernel& kernel, const Target& target, std:
   tiling.panels = kernel.b_is_packed && kernel.n > int64_t{streams} * panel_width ? streams : 1;
   tiling.run = forced == Config::TileCopying ? 0 : run_length(kernel);
   tiling.copies_a = forced == Config::TileCopying ||
-                    (forced != Config::Tile && tiling.run == 0 && should_copy_a(kernel, tiling.width));
+                    (forced != Config::Tile && tiling.run == 0 &&
+                     (should_copy_a(kernel, tiling.width) || should_spread_a(kernel, tiling.height)));
   tiling.transposes_a = tiling.copies_a && gathers(kernel.a, kM, kernel.m) < gathers(kernel.a, kK, kernel.k);
   tiling.transposes_b = tiling.width >= kSquare && gathers(kernel.b, kK, kernel.k) < gathers(kernel.b, kN, kernel.n);
   tiling.finishes_in_registers = is_light(kernel, tiling.width);

@@ -144,6 +144,14 @@ TEST_CASE("CPU products cover ragged and tiny shapes") {
   for (const int m : {1, 2}) check_targets(product(m, 151, 23, "const b"), {""});
 }
 
+TEST_CASE("a CPU product copies rows that are whole pages apart, if many panels pass by them") {
+  CHECK(config_of(product(13, 1043, 1024, "const b")) == "tile-copying");
+  CHECK(config_of(product(13, 1043, 1040, "const b")) == "tile");
+  CHECK(config_of(product(13, 64, 1024, "const b")) == "tile");
+  // Several strips to a task, with one block of K and with two.
+  for (const int k : {530, 1100}) check_configs(product(13, 275, k, "const b"), {"tile-copying"});
+}
+
 TEST_CASE("CPU products take a costly epilogue through scratch") {
   for (const auto& [m, n, k] : {std::tuple{1, 151, 9}, {17, 75, 9}, {7, 35, 1031}}) {
     check_targets(compute_graph({fmt::format("a: f32[{},{}]", m, k), fmt::format("const b: f32[{},{}]", k, n)},
