@@ -70,22 +70,25 @@ def race(folder: Path, device: str, tokens: int, rounds: int) -> None:
             theirs.append(pytorch_turn()[1])
     show("GPT-2 tokens a second, PyTorch", 1000 / statistics.median(theirs), "")
     show("GPT-2 tokens a second, Heddle", 1000 / statistics.median(ours), "")
-    show("Heddle's over PyTorch's", statistics.median(theirs) / statistics.median(ours), "x", least=1)
+    goal = None if device == "emu" else 1
+    show("Heddle's over PyTorch's", statistics.median(theirs) / statistics.median(ours), "x", least=goal)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--tokens", type=int, default=64)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--device", choices=["cpu", "cuda", "emu"], default="cpu", help="emu only tries the race")
+    parser.add_argument("--tokens", type=int, help="64, or 1 on emu")
+    parser.add_argument("--rounds", type=int, help="3, or 1 on emu")
     parser.add_argument("--serve", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
+    tokens, rounds = (1, 1) if options.device == "emu" else (64, 3)
+    tokens, rounds = options.tokens or tokens, options.rounds or rounds
     if options.serve:
-        serve_pytorch(options.serve, options.device, len(PROMPT) + options.tokens)
+        serve_pytorch(options.serve, "cuda" if options.device == "cuda" else "cpu", len(PROMPT) + tokens)
         return
     show_machine(options.device)
     with tempfile.TemporaryDirectory() as folder:
-        race(Path(folder), options.device, options.tokens, options.rounds)
+        race(Path(folder), options.device, tokens, rounds)
 
 
 if __name__ == "__main__":
