@@ -89,9 +89,9 @@ TEST_CASE("a map of tf32 rounds what it loads") {
 TEST_CASE("a stored box is cut to its tensor") {
   Copy copy;
   copy.run("st.shared.u32 [%r8], %t; fence.proxy.async.shared::cta; bar.sync 0;" + store("4, 1") + ";" + kFinish,
-           {.extents = {6, 2}, .box = {4, 2}, .strides = {32}});
+           {.extents = {8, 2}, .box = {8, 2}, .strides = {48}});
   CHECK(copy.gpu.download<uint32_t>(copy.buffer, 32) ==
-        tabulate(32, [](uint32_t i) { return i == 12 || i == 13 ? i - 12 : 1000 + i; }));
+        tabulate(32, [](uint32_t i) { return i >= 16 && i < 20 ? i - 16 : 1000 + i; }));
 }
 
 TEST_CASE("bulk copies without a map, and between blocks") {
@@ -197,6 +197,9 @@ TEST_CASE("faults of boxes") {
   illegal(load("0, 0"), "the tensor map has 1 dimension, found 2 coordinates");
   illegal(load("1"), "a box must start at a multiple of 16 bytes in its row, found 4");
   illegal(store("-4"), "a box that is stored can't start at the coordinate -4");
+  CHECK(fault_in(store("0") + ";", {.extents = {6}, .box = {8}}) ==
+        fault("ILLEGAL_ADDRESS", store("0"), 0,
+              "a box is stored 16 bytes at a time, so it would overwrite what follows a row of 24 bytes"));
   illegal("@%p7 cp.async.bulk.global.shared::cta.bulk_group [%d8], [s], 24",
           "a bulk copy's size must be a multiple of 16, found 24");
   CHECK(fault_in("mov.u64 %d9, %out;" + load("0") + ";") ==

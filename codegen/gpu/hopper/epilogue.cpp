@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "runtime/cuda/architectures.h"
+#include "runtime/program/tensor_map.h"
 
 namespace heddle::gpu {
 namespace {
@@ -44,8 +45,11 @@ std::optional<BoxView> output_view(const Orientation& result, int64_t columns) {
   if (stores.size() != 1 || columns % kPieceColumns != 0 || result.columns % 2 != 0) return std::nullopt;
   const Buffer& output = result.kernel->outputs[stores[0].output];
   if (!is_half(output.dtype) || reads_matrix(stores[0].value)) return std::nullopt;
-  return find_view(output, stores[0].offset, {result.a(output.dtype).outer, kWarpRows},
-                   {result.b(output.dtype).outer, kPieceColumns});
+  auto view = find_view(output, stores[0].offset, {result.a(output.dtype).outer, kWarpRows},
+                        {result.b(output.dtype).outer, kPieceColumns});
+  // A store is clipped only to whole chunks.
+  if (view && view->map.axes.front().extent * size_of(output.dtype) % kMapGranule != 0) return std::nullopt;
+  return view;
 }
 
 Term warp_of(const Consumer& consumer) { return consumer.group * kGroupWarps + consumer.warp; }

@@ -42,12 +42,20 @@ void check_corner(const EncodedMap& map, int lane, std::span<const int32_t> corn
     fail_lane(lane, CUDA_ERROR_ILLEGAL_INSTRUCTION, "the tensor map has {}, found {}", plural(map.rank, "dimension"),
               plural(corner.size(), "coordinate"));
   }
-  if (const int64_t start = int64_t{corner[0]} * map.element().bytes; start % kChunkBytes != 0) {
+  const int64_t size = map.element().bytes, start = corner[0] * size;
+  if (start % kChunkBytes != 0) {
     fail_lane(lane, CUDA_ERROR_ILLEGAL_INSTRUCTION, "a box must start at a multiple of {} bytes in its row, found {}",
               kChunkBytes, start);
   }
   if (const int32_t least = std::ranges::min(corner); action == Action::Write && least < 0) {
     fail_lane(lane, CUDA_ERROR_ILLEGAL_INSTRUCTION, "a box that is stored can't start at the coordinate {}", least);
+  }
+  // Hardware is seen to write on to the end of the chunk.
+  const int64_t row = static_cast<int64_t>(map.extents[0]) * size, end = start + map.box[0] * size;
+  if (action == Action::Write && row % kChunkBytes != 0 && start < row && row < end) {
+    fail_lane(lane, CUDA_ERROR_ILLEGAL_ADDRESS,
+              "a box is stored {} bytes at a time, so it would overwrite what follows a row of {} bytes", kChunkBytes,
+              row);
   }
 }
 
