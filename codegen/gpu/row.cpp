@@ -92,7 +92,7 @@ class RowSchedule {
       : frame_(frame),
         builder_(frame.builder),
         lowering_(frame.lowering),
-        form_(std::get<RowKernel>(frame.kernel.form)),
+        form_(with_reciprocals(std::get<RowKernel>(frame.kernel.form))),
         along_rows_(config.along == Along::Rows),
         parts_(config.threads_per_row),
         is_skewed_(is_skewed(frame.kernel, form_, config)),
@@ -301,7 +301,7 @@ class RowSchedule {
   Frame& frame_;
   Builder& builder_;
   Lowering& lowering_;
-  const RowKernel& form_;
+  const RowKernel form_;
   const bool along_rows_;
   const int64_t parts_;  // Threads a row.
   const bool is_skewed_;

@@ -1,6 +1,7 @@
 #include "codegen/gpu/row_passes.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
 #include "codegen/gpu/access.h"
@@ -12,6 +13,13 @@ namespace {
 
 bool is_column(const RowKernel& form, Term term) {
   return term.kind() == TermKind::Index && term.id() >= form.rows.size();
+}
+
+// Whether the reduction sums exp(x - max), where that is the other's maximum of x.
+bool is_total_under(const RowKernel& form, int total, int top) {
+  const auto& [op, x] = form.reductions[top];
+  return form.reductions[total].op == ReduceOp::Sum && op == ReduceOp::Max && is_float(x.dtype()) &&
+         form.reductions[total].body == apply(ScalarOp::Exp, x - local(top, x.dtype()));
 }
 
 }  // namespace
@@ -89,13 +97,25 @@ std::vector<Reread> find_rereads(const Kernel& kernel, const std::vector<Pass>& 
 }
 
 std::optional<int> find_softmax(const RowKernel& form, const Pass& pass, const Pass& next) {
-  if (next.end != next.begin + 1 || form.reductions[next.begin].op != ReduceOp::Sum) return std::nullopt;
-  for (int i = pass.begin; i < pass.end; ++i) {
-    const auto& [op, x] = form.reductions[i];
-    if (op == ReduceOp::Max && is_float(x.dtype()) && next.roots[0] == apply(ScalarOp::Exp, x - local(i, x.dtype())))
-      return i;
+  for (int i = pass.begin; i < pass.end && next.end == next.begin + 1; ++i) {
+    if (is_total_under(form, next.begin, i)) return i;
   }
   return std::nullopt;
+}
+
+RowKernel with_reciprocals(RowKernel form) {
+  const auto is_total = [&](Term term) {
+    return term.kind() == TermKind::Local && term.dtype() == DType::F32 &&
+           std::ranges::any_of(std::views::iota(0, term.id()),
+                               [&](int top) { return is_total_under(form, term.id(), top); });
+  };
+  for (Store& store : form.element_stores) {
+    store.value = transform(store.value, [&](Term term) {
+      if (!term.is(ScalarOp::Div) || !is_total(term.operand(1))) return term;
+      return term.operand(0) * (Term(Scalar::from_float(1, DType::F32)) / term.operand(1));
+    });
+  }
+  return form;
 }
 
 }  // namespace heddle::gpu

@@ -34,4 +34,8 @@ std::vector<Reread> find_rereads(const Kernel& kernel, const std::vector<Pass>& 
 // If all that `next` does is to sum exp(x - max), as a softmax does: which reduction of `pass` is that max of x.
 std::optional<int> find_softmax(const RowKernel& form, const Pass& pass, const Pass& next);
 
+// Where an f32 softmax's elements are divided by its total, this multiplies them by one reciprocal instead. A division
+// is ten instructions and a branch, and the total is at least 1, so its reciprocal is safe.
+RowKernel with_reciprocals(RowKernel form);
+
 }  // namespace heddle::gpu

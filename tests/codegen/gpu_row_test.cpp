@@ -140,6 +140,17 @@ TEST_CASE("a GPU row that fits in registers is read once, 16 bytes at a time") {
   }
 }
 
+TEST_CASE("a GPU softmax takes one reciprocal a row, and other quotients are divided") {
+  for (const char* type : {"f32[8,4096]", "bf16[8,4096]"}) {
+    const std::string ptx = ptx_of(fmt::format(
+        R"({{"inputs": {{"x": "{}"}}, "nodes": [{{"op": "Softmax", "inputs": ["x"], "outputs": ["y"]}}], "outputs": ["y"]}})",
+        type));
+    CHECK(count_of(ptx, "div.rn") == 0);
+    CHECK(count_of(ptx, "rcp.rn") == 1);
+  }
+  CHECK(count_of(ptx_of(compute_graph({"x: f32[8,4096]"}, {"y[i, j] = x[i, j] / sum(k: x[i, k])"})), "rcp.rn") == 0);
+}
+
 TEST_CASE("a longer GPU row is read once while shared memory holds it, and a softmax's then twice") {
   for (const auto& [type, reads] : {std::pair{"f32[1,20000]", 1}, {"bf16[1,50000]", 1}, {"f32[1,45000]", 2}}) {
     CAPTURE(type);
