@@ -25,6 +25,12 @@ def measure_limits(suite: str, threads: int) -> Limits:
     return Limits(**json.loads(output_of(command)))
 
 
+def summarize(rounds: list[Limits]) -> Limits:
+    """A shared machine's limits drift, so each round measures them, and the best rates count."""
+    latency = statistics.median(each.nanoseconds for each in rounds)
+    return Limits(max(each.gflops for each in rounds), max(each.gigabytes for each in rounds), latency)
+
+
 def check_results(contestants: dict[str, Heddle | Peer], tolerance: float) -> None:
     errors = output_of(script("compare", *(each.result for each in contestants.values()))).split()
     for name, error in zip(list(contestants)[1:], map(float, errors), strict=True):
@@ -47,25 +53,27 @@ def race(setting: Setting, peers: list[str], rounds: int) -> Result:
         count = max(3, min(2000, int(TURN_MILLISECONDS / heddle.time_steps(1))))
         scales = setting.suite == "cpu" and facts["kind"] == "model" and setting.threads == 2
         times: dict[str, list[float]] = {name: [] for name in contestants}
-        alone, limits = [], []
+        speedups, limits = [], []
         for _ in range(rounds):
-            # A shared machine's limits drift, so each round measures them, and the best count.
             if setting.suite != "emu":
                 limits.append(measure_limits(setting.suite, setting.threads))
+            # Just before Heddle's turn, so that the two see the same machine.
+            alone = heddle.time_steps(count, threads=1) if scales else None
             for name, each in contestants.items():
                 times[name].append(each.time_steps(count))
-            if scales:
-                alone.append(heddle.time_steps(3, threads=1))
+            if alone:
+                speedups.append(alone / times["heddle"][-1])
     heddle.program.unlink()
     return Result(
         setting.name,
         **facts,
-        limits=Limits(max(each.gflops for each in limits), max(each.gigabytes for each in limits)) if limits else None,
+        limits=summarize(limits) if limits else None,
         milliseconds={name: statistics.median(each) for name, each in times.items()},
         cold_seconds={name: each.cold_seconds for name, each in contestants.items()},
         megabytes={name: each.megabytes for name, each in contestants.items()},
         compiled_seconds=heddle.compiled_seconds,
-        one_thread_milliseconds=statistics.median(alone) if alone else None,
+        fastest_milliseconds=heddle.fastest_milliseconds,
+        speed_over_one_thread=statistics.median(speedups) if speedups else None,
     )
 
 

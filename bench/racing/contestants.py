@@ -1,6 +1,7 @@
 """Heddle and its peers behind one interface. This process stays small, since a child's peak memory starts from it."""
 
 import json
+import math
 import os
 import signal
 import subprocess
@@ -51,10 +52,12 @@ class Heddle:
         self.cold_seconds, self.megabytes = first.seconds, first.megabytes
         self.compiled_seconds = run(HEDDLE, "run", self.program, *flags).seconds
         self.result = folder / "y.npy"
+        self.fastest_milliseconds = math.inf
 
     def time_steps(self, count: int, threads: int | None = None) -> float:
         flags = (f"--threads={threads or self.threads}", "--warmup=3", f"--runs={count}", "--json")
         report = json.loads(run(HEDDLE, "bench", self.program, *self.flags, *flags).output)
+        self.fastest_milliseconds = min(self.fastest_milliseconds, report["min_ms"])
         return report["median_ms" if self.device == "cpu" else "device_ms"]
 
 

@@ -1,8 +1,9 @@
-// Measures what this CPU can do on some threads, and prints it as JSON: f32 FMA throughput, and the rate at which it
-// reads memory.
+// Measures what this CPU can do on some threads, and prints it as JSON: f32 FMA throughput, the rate at which it reads
+// memory, and how long a cache line takes from one core to another.
 // usage: limits THREADS
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <string>
@@ -15,6 +16,7 @@ constexpr int kChains = 12;  // Enough to hide an FMA's latency on two ports.
 constexpr int64_t kFmaRounds = 10'000'000;
 constexpr size_t kFloatsRead = size_t{1} << 27;  // Larger than any cache.
 constexpr int kStreams = 4;
+constexpr int kPasses = 4000;
 
 volatile float opaque = 0.5F;
 
@@ -45,6 +47,14 @@ void read(const float* data, size_t count) {
   for (const float sum : sums) opaque = sum;
 }
 
+// Two threads count in turns.
+void pass_line(std::atomic<int>& count, int thread) {
+  for (int pass = 0; pass < kPasses / 2; ++pass) {
+    while (count % 2 != thread) __builtin_ia32_pause();
+    ++count;
+  }
+}
+
 template <class Work>
 double least_seconds(int threads, Work work) {
   double least = 1e9;
@@ -73,6 +83,9 @@ int main(int argc, char** argv) {
   const std::vector<float> data(kFloatsRead, 1);
   const size_t share = data.size() / threads;
   const double read_seconds = least_seconds(threads, [&](int thread) { read(&data[thread * share], share); });
-  std::printf("{\"gflops\": %.1f, \"gigabytes\": %.1f}\n", flops / fma_seconds / 1e9,
-              sizeof(float) * kFloatsRead / read_seconds / 1e9);
+
+  std::atomic<int> count = 0;
+  const double pass_seconds = threads > 1 ? least_seconds(2, [&](int thread) { pass_line(count, thread); }) : 0;
+  std::printf("{\"gflops\": %.1f, \"gigabytes\": %.1f, \"nanoseconds\": %.0f}\n", flops / fma_seconds / 1e9,
+              sizeof(float) * kFloatsRead / read_seconds / 1e9, pass_seconds / kPasses * 1e9);
 }

@@ -11,6 +11,7 @@ from measure import show
 class Limits:
     gflops: float
     gigabytes: float  # A second.
+    nanoseconds: float = 0  # That a cache line takes between two cores.
 
 
 @dataclass
@@ -24,7 +25,8 @@ class Result:
     cold_seconds: dict[str, float]
     megabytes: dict[str, float]
     compiled_seconds: float
-    one_thread_milliseconds: float | None
+    fastest_milliseconds: float  # Heddle's fastest step, to set beside the limits, which are fastest trials too.
+    speed_over_one_thread: float | None
 
     def speed_over(self, *peers: str) -> float:
         """Heddle's speed over the fastest of these peers, or of all."""
@@ -70,11 +72,12 @@ def show_cpu_goals(results: list[Result]) -> None:
     for r in results:
         show(f"{r.name}: speed over the fastest peer", r.speed_over(), "", least=1.2 if r.kind == "memory" else 1)
         if r.name == "dense-1024":
-            show(f"{r.name}: share of the FMA peak", r.share_of_limit(), "", least=0.85)
-        if r.one_thread_milliseconds:
-            show(
-                f"{r.name}: speed over one thread", r.one_thread_milliseconds / r.milliseconds["heddle"], "", least=1.8
-            )
+            fastest = r.share_of_limit() * r.milliseconds["heddle"] / r.fastest_milliseconds
+            show(f"{r.name}: share of the FMA peak, median step", r.share_of_limit(), "", least=0.85)
+            show(f"{r.name}: share of the FMA peak, fastest step", fastest, "", least=0.85)
+        if r.speed_over_one_thread and r.limits:
+            show(f"{r.name}: speed over one thread", r.speed_over_one_thread, "", least=1.8)
+            show(f"{r.name}: a cache line between the cores", r.limits.nanoseconds, "ns")
         if most := {"minilm-1x128": 1, "resnet50": 2.5}.get(r.name):
             show(f"{r.name}: first result with no cache", r.cold_seconds["heddle"], "s", most=most)
         if r.kind == "model" and "onnxruntime" in r.megabytes:
