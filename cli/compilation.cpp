@@ -12,7 +12,6 @@
 #include "runtime/program/file.h"
 #include "runtime/steps.h"
 #include "runtime/support/text.h"
-#include "runtime/support/warning.h"
 
 namespace heddle::cli {
 namespace {

@@ -10,11 +10,7 @@ namespace {
 
 bool is_transfer(const Instruction& instruction) { return std::holds_alternative<Transfer>(instruction.action); }
 
-bool clash(const SliceUse& a, const SliceUse& b) {
-  const Slice &x = a.slice, &y = b.slice;
-  return (a.written || b.written) && x.storage == y.storage && x.index == y.index &&
-         std::max(x.offset, y.offset) < std::min(x.offset + x.bytes, y.offset + y.bytes);
-}
+bool clash(const SliceUse& a, const SliceUse& b) { return (a.written || b.written) && overlap(a.slice, b.slice); }
 
 // What an instruction and its block touch on the kernels' stream. Transfers follow one another on theirs.
 std::vector<SliceUse> touched_by(std::span<const Instruction> block) {

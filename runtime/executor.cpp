@@ -35,10 +35,6 @@ Parameters lay_out(const std::vector<Argument>& arguments) {
   return parameters;
 }
 
-bool overlap(const Slice& a, const Slice& b) {
-  return a.storage == b.storage && a.index == b.index && a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
-}
-
 Permission permission_for(const Slice& slice, const Instruction& instruction) {
   bool is_read = false, is_written = false;
   for_each_address(std::get<Launch>(instruction.action), [&](const Argument::Address& each) {

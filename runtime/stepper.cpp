@@ -17,12 +17,13 @@ std::vector<const Tensor*> match_variables(const Program& program, const std::ve
   std::map<std::string_view, const Tensor*> left;
   for (const auto& [name, tensor] : saved) left.emplace(name, &tensor);
   std::vector<const Tensor*> values;
-  for (const auto& [name, initial] : program.variables) {
+  for (const StateVariable& variable : program.variables) {
+    const std::string& name = variable.name;
     const Tensor*& value = values.emplace_back();
     if (name == kClockName) continue;
     if (!left.contains(name)) fail_input("the state has no value for the variable {}", quote(name));
     value = left.extract(name).mapped();
-    if (const TensorType& type = program.constants[initial].type(); value->type() != type) {
+    if (const TensorType& type = program.type_of(variable); value->type() != type) {
       fail_input("the variable {}: expected {}, found {}", quote(name), to_string(type), to_string(value->type()));
     }
   }
@@ -113,9 +114,9 @@ Snapshot Stepper::snapshot() {
   refuse_if_spoilt();
   Snapshot snapshot{.steps = steps_, .seed = seed_};
   for (size_t i = 0; i < program().variables.size(); ++i) {
-    const auto& [name, initial] = program().variables[i];
-    if (name == kClockName) continue;
-    snapshot.variables.push_back({name, Tensor(program().constants[initial].type())});
+    const StateVariable& variable = program().variables[i];
+    if (variable.name == kClockName) continue;
+    snapshot.variables.push_back({variable.name, Tensor(program().type_of(variable))});
     copy_variable(i, buffer_of(snapshot.variables.back().tensor));
   }
   return snapshot;

@@ -5,7 +5,7 @@
 #include "compiler/eval/statement.h"
 #include "compiler/eval/sweep.h"
 #include "compiler/ir/op.h"
-#include "runtime/plugin/builtins.h"
+#include "runtime/support/error.h"
 #include "runtime/support/overloaded.h"
 
 namespace heddle {

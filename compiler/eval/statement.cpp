@@ -5,7 +5,7 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "runtime/plugin/builtins.h"
+#include "runtime/support/error.h"
 
 namespace heddle {
 namespace {

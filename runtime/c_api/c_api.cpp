@@ -61,8 +61,8 @@ std::vector<heddle_port> describe(const std::vector<Port>& ports) {
 // The clock is Heddle's own.
 std::vector<Port> variables_of(const Program& program) {
   std::vector<Port> ports;
-  for (const auto& [name, initial] : program.variables) {
-    if (name != kClockName) ports.push_back({name, program.constants[initial].type()});
+  for (const StateVariable& variable : program.variables) {
+    if (variable.name != kClockName) ports.push_back({variable.name, program.type_of(variable)});
   }
   return ports;
 }
@@ -228,7 +228,7 @@ heddle_status heddle_write_variable(heddle_session* session, const char* name, c
   return guard([&] {
     const size_t index = given(session, "session")->match_variable(name, data, bytes);
     const Program& program = session->session.program();
-    const TensorType& type = program.constants[program.variables[index].initial].type();
+    const TensorType& type = program.type_of(program.variables[index]);
     session->session.write_variable(index, Tensor(type, borrowed(data, bytes)));
   });
 }

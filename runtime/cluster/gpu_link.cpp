@@ -37,8 +37,8 @@ GpuLink::GpuLink(const CudaQueue& queue, const DevicePart& part, Fabric& fabric,
   for (const Transfer* transfer : transfers_of(part.program)) {
     Slot& slot = slots_.emplace_back(context_.make_event(CU_EVENT_DISABLE_TIMING));
     if (uses_nccl(*transfer)) continue;
-    slot.sent = pin(transfer->from.bytes);
-    slot.received = pin(transfer->to.bytes);
+    slot.sent = context_.allocate_pinned(transfer->from.bytes);
+    slot.received = context_.allocate_pinned(transfer->to.bytes);
   }
 }
 
@@ -46,13 +46,6 @@ GpuLink::GpuLink(const CudaQueue& queue, const DevicePart& part, Fabric& fabric,
 GpuLink::~GpuLink() {
   abandon();
   context_.call(&Driver::stream_synchronize, stream_.get());
-}
-
-std::shared_ptr<void> GpuLink::pin(int64_t bytes) const {
-  if (bytes == 0) return nullptr;
-  void* memory = nullptr;
-  context_.require("allocating pinned memory", &Driver::mem_host_alloc, &memory, bytes, 0);
-  return context_.own(memory, &Driver::mem_free_host);
 }
 
 void GpuLink::require(nccl::Result result) const {

@@ -36,7 +36,6 @@ class GpuLink final : public Link {
   };
 
   bool uses_nccl(const Transfer& transfer) const { return nccl_ != nullptr && transfer.devices[0] != kHostDevice; }
-  std::shared_ptr<void> pin(int64_t bytes) const;
   void require(nccl::Result result) const;
   void run_on_nccl(const Transfer& transfer, DeviceAddress from, DeviceAddress to);
   void run_on_fabric(const Transfer& transfer, DeviceAddress from, DeviceAddress to, Slot& slot);

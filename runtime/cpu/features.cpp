@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <vector>
 
 #include <cpuid.h>
 
@@ -103,8 +104,6 @@ const std::vector<std::string>& detected_features() {
 }  // namespace
 
 bool cpu_has(std::string_view feature) { return std::ranges::count(detected_features(), feature) > 0; }
-
-std::vector<std::string> host_cpu_features() { return detected_features(); }
 
 std::string cpu_name() {
   constexpr uint32_t kBrandLeaf = 0x80000002;

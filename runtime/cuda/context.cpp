@@ -42,4 +42,11 @@ std::shared_ptr<CUevent_st> Context::make_event(CUevent_flags flags) const {
   return own(event, &Driver::event_destroy);
 }
 
+std::shared_ptr<void> Context::allocate_pinned(size_t bytes) const {
+  if (bytes == 0) return nullptr;
+  void* memory = nullptr;
+  require("allocating pinned memory", &Driver::mem_host_alloc, &memory, bytes, 0);
+  return own(memory, &Driver::mem_free_host);
+}
+
 }  // namespace heddle

@@ -41,6 +41,8 @@ class Context {
   // It doesn't wait for the legacy stream, which other libraries may use.
   std::shared_ptr<CUstream_st> make_stream() const;
   std::shared_ptr<CUevent_st> make_event(CUevent_flags flags) const;
+  // Null for no bytes.
+  std::shared_ptr<void> allocate_pinned(size_t bytes) const;
 
  private:
   const Driver& driver_;

@@ -13,7 +13,6 @@ namespace heddle {
 // newer driver: CUDA 12 has all of these. (cuEventElapsedTime_v2, from CUDA 12.8, has the type of the original.)
 #define HEDDLE_DRIVER_FUNCTIONS(X)                     \
   X(init, cuInit)                                      \
-  X(driver_get_version, cuDriverGetVersion)            \
   X(get_error_name, cuGetErrorName)                    \
   X(get_error_string, cuGetErrorString)                \
   X(device_get_count, cuDeviceGetCount)                \
@@ -28,7 +27,6 @@ namespace heddle {
   X(module_load_data_ex, cuModuleLoadDataEx)           \
   X(module_unload, cuModuleUnload)                     \
   X(module_get_function, cuModuleGetFunction)          \
-  X(func_get_attribute, cuFuncGetAttribute)            \
   X(func_set_attribute, cuFuncSetAttribute)            \
   X(mem_alloc, cuMemAlloc_v2)                          \
   X(mem_free, cuMemFree_v2)                            \

@@ -16,9 +16,7 @@ constexpr int64_t kCacheLine = 64;
 
 Staging::Staging(const Context& context, CUstream stream) : context_(context), stream_(stream) {
   for (Buffer& buffer : buffers_) {
-    void* memory = nullptr;
-    context.require("allocating pinned memory", &Driver::mem_host_alloc, &memory, kBufferBytes, 0);
-    buffer = {context.own(memory, &Driver::mem_free_host), context.make_event(CU_EVENT_DISABLE_TIMING)};
+    buffer = {context.allocate_pinned(kBufferBytes), context.make_event(CU_EVENT_DISABLE_TIMING)};
   }
 }
 

@@ -67,17 +67,6 @@ int device_attribute(const Gpu& gpu, CUdevice_attribute attribute) {
                  });
 }
 
-int function_attribute(const Function& function, CUfunction_attribute attribute) {
-  return look_up(attribute, "function attribute",
-                 {
-                     {CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function.max_block_threads()},
-                     {CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function.kernel.static_shared_bytes},
-                     {CU_FUNC_ATTRIBUTE_CONST_SIZE_BYTES, function.module.constants().bytes()},
-                     {CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, function.kernel.locals.bytes()},
-                     {CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function.max_dynamic_shared_bytes},
-                 });
-}
-
 void set_function_attribute(Function& function, const Architecture& architecture, CUfunction_attribute attribute,
                             int value) {
   if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT) return;  // Only a hint.

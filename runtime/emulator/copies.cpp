@@ -118,7 +118,7 @@ Work copy_on_device(GlobalMemory& memory, CUdeviceptr to, CUdeviceptr from, size
             if (to != from && (to - from < bytes || from - to < bytes)) {
               fail(CUDA_ERROR_INVALID_VALUE, "the source and destination of a copy overlap");
             }
-            memory.copy(to, memory, from, bytes);
+            memory.copy(to, from, bytes);
             return Effects{{extent_at(memory, from, bytes, false), extent_at(memory, to, bytes, true)}};
           }};
 }

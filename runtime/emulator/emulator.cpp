@@ -111,7 +111,6 @@ namespace api {
 void init(unsigned flags) {
   if (flags != 0) fail(CUDA_ERROR_INVALID_VALUE, "the flags must be 0, found {}", flags);
 }
-void driver_get_version(int* version) { *version = CUDA_VERSION; }
 void get_error_name(CUresult result, const char** name) { *name = result_text(result).name; }
 void get_error_string(CUresult result, const char** text) { *text = result_text(result).description; }
 
@@ -160,9 +159,6 @@ void module_unload(CUmodule module) { current_gpu().unload(module); }
 void module_get_function(CUfunction* function, CUmodule module, const char* name) {
   Gpu& gpu = working_gpu();
   *function = reinterpret_cast<CUfunction>(gpu.get_function(gpu.modules.at(module), name));
-}
-void func_get_attribute(int* value, CUfunction_attribute attribute, CUfunction function) {
-  *value = function_attribute(working_gpu().function(function), attribute);
 }
 void func_set_attribute(CUfunction function, CUfunction_attribute attribute, int value) {
   const Gpu& gpu = working_gpu();

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <deque>
 #include <mutex>
 #include <utility>
@@ -104,10 +103,7 @@ Extent extent_at(const GlobalMemory& memory, uint64_t address, uint64_t bytes, b
 
 std::vector<Extent> reach_of(const GlobalMemory& memory, std::span<const std::byte> parameters) {
   std::vector<Extent> extents;
-  for (uint64_t address = 0; parameters.size() >= sizeof address; parameters = parameters.subspan(sizeof address)) {
-    std::memcpy(&address, parameters.data(), sizeof address);
-    const GlobalMemory::Allocation* buffer = memory.find(address);
-    if (buffer == nullptr || !buffer->region.holds(address, 1)) continue;
+  for (const GlobalMemory::Allocation* buffer : memory.pointed_to(parameters)) {
     extents.push_back(
         extent_at(memory, buffer->region.address, buffer->region.size, buffer->permission != Permission::Read));
   }

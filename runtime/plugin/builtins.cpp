@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "runtime/support/error.h"
 #include "runtime/support/escape.h"
 #include "runtime/support/text.h"
 #include "runtime/tensor/print.h"

@@ -12,8 +12,6 @@
 namespace heddle {
 namespace {
 
-using Flaw = std::optional<std::string>;
-
 // Far above any device's memory, and low enough that sums of sizes can't overflow.
 constexpr int64_t kMaxSize = int64_t{1} << 56;
 constexpr int64_t kAddressBytes = 8;
@@ -147,6 +145,11 @@ Flaw find_flaw_on_device(const Program& program) {
 
 }  // namespace
 
+bool overlap(const Slice& a, const Slice& b) {
+  return a.storage == b.storage && a.index == b.index &&
+         std::max(a.offset, b.offset) < std::min(a.offset + a.bytes, b.offset + b.bytes);
+}
+
 std::vector<SliceUse> slices_of(const Instruction& instruction) {
   std::vector<SliceUse> uses;
   std::visit(Overloaded{[&](const Launch& launch) {
@@ -221,7 +224,7 @@ size_t match_input(const Program& program, std::string_view name, const TensorTy
   return index;
 }
 
-std::optional<std::string> find_flaw(const Program& program) {
+Flaw find_flaw(const Program& program) {
   if (Flaw flaw = find_flaw_on_device(program)) return flaw;
   for (const DevicePart& part : program.parts) {
     if (const Flaw flaw = find_flaw_on_device(part.program))

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/program/program.h"
+#include "runtime/support/error.h"
 
 namespace heddle {
 
@@ -15,6 +16,9 @@ struct SliceUse {
   Slice slice;
   bool written = false;
 };
+
+// Whether they have a byte in common.
+bool overlap(const Slice& a, const Slice& b);
 
 // Everything that an instruction reads or writes.
 std::vector<SliceUse> slices_of(const Instruction& instruction);
@@ -34,6 +38,6 @@ size_t find_port(const std::vector<Port>& ports, std::string_view name, std::str
 size_t match_input(const Program& program, std::string_view name, const TensorType& type);
 
 // The first index, slice or size that is out of range, or write to what must not be written.
-std::optional<std::string> find_flaw(const Program& program);
+Flaw find_flaw(const Program& program);
 
 }  // namespace heddle

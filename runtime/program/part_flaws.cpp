@@ -9,8 +9,6 @@
 namespace heddle {
 namespace {
 
-using Flaw = std::optional<std::string>;
-
 bool lies_in(const TensorType& piece, const Shape& start, const TensorType& whole) {
   if (piece.dtype != whole.dtype || piece.rank() != whole.rank() || std::ssize(start) != whole.rank()) return false;
   for (int axis = 0; axis < whole.rank(); ++axis) {
@@ -108,7 +106,7 @@ Flaw find_deadlock(const Program& program) {
 
 }  // namespace
 
-std::optional<std::string> find_flaw_between_parts(const Program& program) {
+Flaw find_flaw_between_parts(const Program& program) {
   if (has_transfers(program.prepare) || has_transfers(program.step)) return "it has a transfer outside its parts";
   int32_t last = kHostDevice - 1;
   for (const DevicePart& part : program.parts) {

@@ -90,7 +90,7 @@ int64_t weight_bytes(const Program& program) {
   }
   int64_t bytes = program.prepared_bytes;
   for (const int32_t index : constants) bytes += program.constants[index].type().bytes();
-  for (const StateVariable& variable : program.variables) bytes += program.constants[variable.initial].type().bytes();
+  for (const StateVariable& variable : program.variables) bytes += program.type_of(variable).bytes();
   return bytes;
 }
 
@@ -99,7 +99,7 @@ const std::vector<DevicePart::Piece>& pieces_of(const DevicePart& part, Storage 
 }
 
 const TensorType& type_of(const Program& program, Storage storage, size_t index) {
-  if (storage == Storage::Variable) return program.constants[program.variables[index].initial].type();
+  if (storage == Storage::Variable) return program.type_of(program.variables[index]);
   return (storage == Storage::Input ? program.inputs : program.outputs)[index].type;
 }
 

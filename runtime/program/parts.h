@@ -2,12 +2,12 @@
 #pragma once
 
 #include <array>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "runtime/program/program.h"
+#include "runtime/support/error.h"
 
 namespace heddle {
 
@@ -41,6 +41,6 @@ const TensorType& type_of(const Program& program, Storage storage, size_t index)
 
 // The first piece or transfer that is out of place, or that a device would wait for in vain. It takes the rest of each
 // part for sound.
-std::optional<std::string> find_flaw_between_parts(const Program& program);
+Flaw find_flaw_between_parts(const Program& program);
 
 }  // namespace heddle

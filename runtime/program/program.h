@@ -227,6 +227,8 @@ struct Program {
 
   // A program for several devices has ports and variables, all whole, and leaves the work to these, in ascending order.
   std::vector<DevicePart> parts;
+
+  const TensorType& type_of(const StateVariable& variable) const { return constants[variable.initial].type(); }
 };
 
 // What one device does.

@@ -7,8 +7,6 @@
 namespace heddle {
 namespace {
 
-using Flaw = std::optional<std::string>;
-
 // Coordinates are 32-bit and signed.
 constexpr int64_t kMaxExtent = int64_t{1} << 31;
 constexpr int64_t kMaxStrideBytes = int64_t{1} << 40;
@@ -48,7 +46,7 @@ bool lies_within(const TensorMap& map, int64_t elements) {
 
 }  // namespace
 
-std::optional<std::string> find_flaw(const TensorMap& map, int64_t buffer_bytes) {
+Flaw find_flaw(const TensorMap& map, int64_t buffer_bytes) {
   const int64_t element_bytes = size_of(map.dtype), swizzle = map.swizzle_bytes;
   if (Flaw flaw = unless_from_1_to(kMaxMapRank, std::ssize(map.axes), "rank")) return flaw;
   for (const TensorMap::Axis& axis : map.axes) {

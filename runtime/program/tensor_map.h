@@ -1,10 +1,10 @@
 // The rules for tensor maps, so that one which the driver would refuse is found when it is made or read.
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "runtime/program/program.h"
+#include "runtime/support/error.h"
 
 namespace heddle {
 
@@ -14,7 +14,7 @@ inline constexpr int64_t kMaxBoxExtent = 256;
 inline constexpr int64_t kMapGranule = 16;
 
 // What is wrong with a map of a buffer of this size, if anything.
-std::optional<std::string> find_flaw(const TensorMap& map, int64_t buffer_bytes);
+Flaw find_flaw(const TensorMap& map, int64_t buffer_bytes);
 
 // "f16[512,64] at 0 strides [64,1] box [128,64] swizzle 128", with the outermost axis first as in any shape.
 std::string to_string(const TensorMap& map);

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <string_view>
 
-#include "runtime/support/warning.h"
-
 namespace heddle {
 namespace {
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -54,6 +55,12 @@ class InputError : public Error {
 class RunError : public Error {
   using Error::Error;
 };
+// A check of the graph's own data has failed: an assertion, or a subscript's range.
+class CheckError : public RunError {
+ public:
+  explicit CheckError(const std::string& cause) : RunError(cause), cause(cause) {}
+  std::string cause;  // The message, less the node.
+};
 // A bug in Heddle.
 class InternalError : public Error {
   using Error::Error;
@@ -61,6 +68,10 @@ class InternalError : public Error {
 
 // "file:line:column: error: message", the source line with a caret, then each note likewise.
 std::string render(const Error& error, bool colour = false);
+std::string render_warning(const Note& warning, bool colour);
+
+// What is wrong with something, if anything, for a caller that knows which kind of error that makes.
+using Flaw = std::optional<std::string>;
 
 template <class... Args>
 [[noreturn]] void fail_input(const Location& location, fmt::format_string<Args...> format, Args&&... args) {

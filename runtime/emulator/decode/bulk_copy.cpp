@@ -13,7 +13,6 @@ namespace {
 enum CopyRow : uint8_t { kShared, kOther, kMbarrier, kRanks, kExtent };
 
 uint64_t address(Warp& warp, const Op& op, CopyRow row, int lane) { return warp.row<uint64_t>(op.rows[row])[lane]; }
-uint32_t word(Warp& warp, const Op& op, int row, int lane) { return warp.row<uint32_t>(op.rows[row])[lane]; }
 
 Box box_of(const BulkCopier& copier, Warp& warp, const Op& op, int lane, Action action) {
   if (op.immediate == 0) return copier.plain_box(address(warp, op, kOther, lane), word(warp, op, kExtent, lane));

@@ -42,8 +42,6 @@ void for_each_lane(Warp& warp, const Op& op, Mask lanes, Visit visit) {
   }
 }
 
-uint32_t word(Warp& warp, const Op& op, int row, int lane) { return warp.row<uint32_t>(op.rows[row])[lane]; }
-
 void init(Warp& warp, const Op& op, Mask lanes) {
   for (const int lane : LanesOf{lanes}) {
     const Place place = locate(warp, op, lane);

@@ -114,6 +114,16 @@ const GlobalMemory::Allocation* GlobalMemory::find(uint64_t address) const {
   return slot < allocations_.size() && allocations_[slot].storage ? &allocations_[slot] : nullptr;
 }
 
+std::vector<const GlobalMemory::Allocation*> GlobalMemory::pointed_to(std::span<const std::byte> parameters) const {
+  std::vector<const Allocation*> found;
+  for (uint64_t address = 0; parameters.size() >= sizeof address; parameters = parameters.subspan(sizeof address)) {
+    std::memcpy(&address, parameters.data(), sizeof address);
+    const Allocation* allocation = find(address);
+    if (allocation != nullptr && allocation->region.holds(address, 1)) found.push_back(allocation);
+  }
+  return found;
+}
+
 const GlobalMemory::Allocation& GlobalMemory::holder(uint64_t address, uint64_t size, Action action) const {
   const Allocation* allocation = find(address);
   const Region* region = allocation != nullptr ? &allocation->region : nullptr;
@@ -134,13 +144,13 @@ std::byte* GlobalMemory::write(uint64_t address, uint64_t size) const {
   return allocation.storage->data() + allocation.position_of(address);
 }
 
-void GlobalMemory::copy(uint64_t to, const GlobalMemory& source, uint64_t from, uint64_t size) const {
-  const std::byte* bytes = source.read(from, size);
+void GlobalMemory::copy(uint64_t to, uint64_t from, uint64_t size) const {
+  const std::byte* bytes = read(from, size);
   const Allocation& destination = holder(to, size, Action::Write);
   const uint64_t position = destination.position_of(to);
   if (bytes == destination.storage->data() + position) return;
   std::memmove(write(to, size), bytes, size);
-  for (uint64_t done = 0; const auto gap = source.find_unwritten(from + done, size - done); done += *gap + 1) {
+  for (uint64_t done = 0; const auto gap = find_unwritten(from + done, size - done); done += *gap + 1) {
     destination.storage->set_written(position + done + *gap, 1, false);
   }
 }
@@ -153,12 +163,9 @@ std::optional<uint64_t> GlobalMemory::find_unwritten(uint64_t address, uint64_t 
 }
 
 uint32_t GlobalMemory::begin_launch(std::span<const std::byte> parameters, uint64_t clusters) {
-  for (; parameters.size() >= sizeof(uint64_t); parameters = parameters.subspan(sizeof(uint64_t))) {
-    uint64_t address = 0;
-    std::memcpy(&address, parameters.data(), sizeof(address));
-    const Allocation* view = find(address);
-    if (view == nullptr || view->permission != Permission::Fill || !view->region.holds(address, 1)) continue;
-    view->storage->set_written(view->region.position, view->region.size, false);
+  for (const Allocation* view : pointed_to(parameters)) {
+    if (view->permission == Permission::Fill)
+      view->storage->set_written(view->region.position, view->region.size, false);
   }
   if (next_claimant_ > GlobalRaces::kMaxClusters) {
     for (const Allocation& each : allocations_) {

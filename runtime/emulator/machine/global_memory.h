@@ -67,12 +67,14 @@ class GlobalMemory {
 
   // The live allocation that holds the address, or whose margin does; else null.
   const Allocation* find(uint64_t address) const;
+  // Those that a launch's parameters point into, taking every 8 bytes for an address.
+  std::vector<const Allocation*> pointed_to(std::span<const std::byte> parameters) const;
 
   // For the host's copies.
   const std::byte* read(uint64_t address, uint64_t size) const;
   std::byte* write(uint64_t address, uint64_t size) const;
-  // What nothing wrote stays so in the copy. The source may be on another device.
-  void copy(uint64_t to, const GlobalMemory& source, uint64_t from, uint64_t size) const;
+  // What nothing wrote stays so in the copy.
+  void copy(uint64_t to, uint64_t from, uint64_t size) const;
   // The offset of the first of these bytes that nothing has written.
   std::optional<uint64_t> find_unwritten(uint64_t address, uint64_t size) const;
 

@@ -8,8 +8,6 @@
 namespace heddle::emulator {
 namespace {
 
-using Flaw = std::optional<std::string>;
-
 // By CUtensorMapDataType. The packed types that follow these are for later architectures, as are the later swizzles.
 constexpr TensorElement kElements[] = {{1, false}, {2, false},      {4, false},     {4, false}, {8, false},
                                        {8, false}, {2, true},       {4, true},      {8, true},  {2, true},

@@ -3,12 +3,12 @@
 
 #include <array>
 #include <cstdint>
-#include <optional>
 #include <string>
 
 #include <cuda.h>
 
 #include "runtime/cuda/architectures.h"
+#include "runtime/support/error.h"
 
 namespace heddle::emulator {
 
@@ -30,7 +30,7 @@ struct EncodedMap {
   uint16_t rank, type, interleave, swizzle, fill;
 
   // Why cuda.h forbids it, if it does. The other members need a map that it allows.
-  std::optional<std::string> find_flaw() const;
+  Flaw find_flaw() const;
   const TensorElement& element() const;
   // 0 if there is no swizzle.
   uint32_t swizzle_bytes() const { return swizzle == CU_TENSOR_MAP_SWIZZLE_NONE ? 0 : 16U << swizzle; }

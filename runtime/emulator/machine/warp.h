@@ -109,4 +109,7 @@ class Warp {
   std::vector<std::byte> local_;
 };
 
+// One lane of one of an op's 32-bit operands.
+inline uint32_t word(Warp& warp, const Op& op, int row, int lane) { return warp.row<uint32_t>(op.rows[row])[lane]; }
+
 }  // namespace heddle::emulator
