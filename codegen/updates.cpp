@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <functional>
-#include <set>
 
 #include "compiler/external.h"
+#include "compiler/ir/order.h"
 #include "compiler/kernel.h"
 
 namespace heddle {
@@ -45,59 +45,6 @@ bool can_spare(const Value* value, const Value* old) {
       old->uses, [&](Use use) { return use.node != value->producer || use.position == shared_input(value); });
 }
 
-std::vector<int> positions_in(const Graph& graph, std::span<Node* const> order) {
-  std::vector<int> positions(graph.node_limit());
-  for (int position = 0; const Node* node : order) positions[node->id] = position++;
-  return positions;
-}
-
-// A topological sort that takes the earliest node that it can. It breaks a wish only when every node that could run has
-// one left.
-class Sorter {
- public:
-  explicit Sorter(size_t count) : entries_(count) {}
-
-  void require(int before, int after) { add(before, after, &Entry::needs); }
-  void wish(int before, int after) { add(before, after, &Entry::wishes); }
-
-  std::vector<int> run() {
-    std::vector<int> order;
-    for (int i = 0; i < std::ssize(entries_); ++i) offer(i);
-    while (!ready_.empty()) {
-      const int next = ready_.extract(ready_.begin()).value().second;
-      order.push_back(next);
-      entries_[next].is_done = true;
-      for (const auto& [waiter, count] : entries_[next].waiters) {
-        --(entries_[waiter].*count);
-        offer(waiter);
-      }
-    }
-    return order;
-  }
-
- private:
-  struct Entry {
-    int needs = 0, wishes = 0;
-    bool is_done = false;
-    std::vector<std::pair<int, int Entry::*>> waiters;
-  };
-
-  void add(int before, int after, int Entry::* count) {
-    if (before == after) return;
-    entries_[before].waiters.emplace_back(after, count);
-    ++(entries_[after].*count);
-  }
-
-  void offer(int i) {
-    if (entries_[i].is_done || entries_[i].needs > 0) return;
-    ready_.erase({true, i});
-    ready_.emplace(entries_[i].wishes > 0, i);
-  }
-
-  std::vector<Entry> entries_;
-  std::set<std::pair<bool, int>> ready_;  // Those with wishes come last.
-};
-
 }  // namespace
 
 std::optional<int> starting_input(const Value* output) {
@@ -107,27 +54,15 @@ std::optional<int> starting_input(const Value* output) {
 
 std::vector<Node*> delay_updates(const Graph& graph, std::vector<Node*> order) {
   if (graph.variables().empty()) return order;
-  const std::vector<int> positions = positions_in(graph, order);
-  Sorter sorter(order.size());
-  const Node* last_effect = nullptr;
-  for (const Node* node : order) {
-    for (const Value* input : node->inputs) {
-      if (input->producer) sorter.require(positions[input->producer->id], positions[node->id]);
-    }
-    if (!node->has_side_effect()) continue;
-    if (last_effect) sorter.require(positions[last_effect->id], positions[node->id]);
-    last_effect = node;
-  }
+  std::vector<Wish> wishes;
   for (size_t variable = 0; const Chain& chain : find_chains(graph, can_spare)) {
     for (size_t i = 0; i < chain.size(); ++i) {
       const Value* old = i + 1 < chain.size() ? chain[i + 1] : graph.variables()[variable];
-      for (const Use use : old->uses) sorter.wish(positions[use.node->id], positions[chain[i]->producer->id]);
+      for (const Use use : old->uses) wishes.push_back({use.node, chain[i]->producer});
     }
     ++variable;
   }
-  std::vector<Node*> sorted;
-  for (const int position : sorter.run()) sorted.push_back(order[position]);
-  return sorted;
+  return reorder(graph, order, order, wishes);
 }
 
 std::vector<Chain> values_in_variables(const Graph& graph, std::span<Node* const> order) {

@@ -135,7 +135,7 @@ Terms roots_of(const Kernel& kernel) {
                         },
                         [](const SweepKernel&) {},
                         [&](const AttentionKernel& form) {
-                          roots = {form.q, form.k, form.v, form.score, form.begin, form.end};
+                          for (const Term* operand : operands_of(form)) roots.push_back(*operand);
                           add_roots(roots, form.row_stores);
                           add_roots(roots, form.stores);
                         }},

@@ -6,6 +6,7 @@
 // exactly once.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <variant>
@@ -93,6 +94,11 @@ struct AttentionKernel {
   std::vector<Store> row_stores;  // Once for each (batch, m). They use kTotal and kTop.
 };
 
+// Pointers to the terms through which an AttentionKernel reads its inputs, const if it is.
+auto operands_of(auto& attention) {
+  return std::array{&attention.q, &attention.k, &attention.v, &attention.score, &attention.begin, &attention.end};
+}
+
 // A sweep, with the buffers of its node. It has no terms, and a scatter may store an element more than once.
 struct SweepKernel {
   Sweep sweep;
@@ -104,6 +110,8 @@ struct SweepKernel {
 struct Buffer {
   DType dtype;
   int64_t size;
+
+  int64_t bytes() const { return size * size_of(dtype); }
 };
 
 struct Kernel {

@@ -40,6 +40,12 @@ Precision parse_precision(std::string_view name) {
   return static_cast<Precision>(found - kPrecisionNames.begin());
 }
 
+DType dtype_of(Precision precision) {
+  return precision == Precision::F16 ? DType::F16 : precision == Precision::Bf16 ? DType::BF16 : DType::F32;
+}
+
+Precision exact_precision(DType half) { return half == DType::F16 ? Precision::F16 : Precision::Bf16; }
+
 Target parse_target(std::string_view name) {
   if (name.starts_with("sm_")) return {.kind = Target::Kind::Gpu, .name = std::string(architecture_named(name).name)};
   for (const CpuLevel& level : cpu_levels()) {

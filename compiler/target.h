@@ -15,6 +15,10 @@ enum class Precision : uint8_t { F32, Tf32, F16, Bf16 };
 
 std::string_view name_of(Precision precision);
 Precision parse_precision(std::string_view name);
+// What holds a rounded operand. A tf32 is held in an f32.
+DType dtype_of(Precision precision);
+// The precision that loses nothing of an F16 or a BF16.
+Precision exact_precision(DType half);
 
 struct Target {
   enum class Kind : uint8_t { Gpu, Cpu };

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "compiler/frontend/scopes.h"
 #include "compiler/ir/graph.h"
+#include "compiler/scopes.h"
 #include "compiler/target.h"
 
 namespace heddle {

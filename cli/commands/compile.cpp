@@ -8,6 +8,7 @@
 #include "cli/tools.h"
 #include "cli/tuning_file.h"
 #include "compiler/ir/printer.h"
+#include "compiler/scopes.h"
 #include "passes/autodiff/gradients.h"
 #include "runtime/program/file.h"
 #include "runtime/support/text.h"

@@ -6,6 +6,7 @@
 #include "cli/terminal.h"
 #include "cli/training/graph.h"
 #include "compiler/frontend/instantiate.h"
+#include "compiler/frontend/json/printer.h"
 #include "compiler/frontend/onnx/reader.h"
 #include "compiler/frontend/plugins.h"
 #include "compiler/ops/custom/custom_ops.h"
@@ -88,7 +89,7 @@ Outcome grad_command(const Options& options) {
   if (!is_model) move_paths(graph, path, output.path());
   add_includes(graph, output.includes());
   add_training(graph, document, options.loss, weights, optimizer);
-  file.text = graph_text(graph);
+  file.text = json::graph_text(graph);
   output.write(file, reads.paths());
   log(fmt::format("training {} with {}\n", plural(weights.size(), "weight"), plural(values, "value")));
   return Outcome::Success;

@@ -10,6 +10,7 @@
 #include "cli/steps.h"
 #include "cli/tools.h"
 #include "compiler/ir/printer.h"
+#include "compiler/scopes.h"
 #include "runtime/support/escape.h"
 #include "runtime/support/text.h"
 

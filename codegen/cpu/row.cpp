@@ -14,6 +14,7 @@
 #include "codegen/cpu/forms.h"
 #include "codegen/cpu/streams.h"
 #include "codegen/cpu/window.h"
+#include "compiler/ir/idioms.h"
 #include "runtime/support/error.h"
 
 namespace heddle::cpu {
@@ -44,11 +45,6 @@ std::vector<Sweep> sweeps_of(const RowKernel& kernel) {
   }
   if (!kernel.element_stores.empty()) sweeps.emplace_back().body.add(kernel.element_stores);
   return sweeps;
-}
-
-Terms joined(Terms a, const Terms& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
 }
 
 // A register accumulator for each reduction of a sweep.

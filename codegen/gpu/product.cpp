@@ -64,7 +64,7 @@ Point Orientation::point(Term batch, Term row, Term column) const {
 
 std::optional<DType> tensor_core_dtype(const ContractionKernel& form) {
   if (form.a.dtype() != DType::F32 || form.precision == Precision::F32) return std::nullopt;
-  return form.precision == Precision::F16 ? DType::F16 : form.precision == Precision::Bf16 ? DType::BF16 : DType::F32;
+  return dtype_of(form.precision);
 }
 
 TileOrder::TileOrder(const Orientation& result, int64_t tile_rows, int64_t tile_columns)

@@ -8,8 +8,8 @@
 #include <variant>
 #include <vector>
 
-#include "compiler/frontend/scopes.h"
 #include "compiler/ir/op.h"
+#include "compiler/scopes.h"
 
 namespace heddle {
 

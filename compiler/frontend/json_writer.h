@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "compiler/frontend/document.h"
-#include "compiler/frontend/json.h"
 
 namespace heddle {
 
@@ -19,8 +18,5 @@ struct GraphFile {
 // names, however small.
 GraphFile write_document(const Document& document, const std::string& weights_file,
                          const std::vector<std::string>& includes = {}, const std::vector<std::string>& named = {});
-
-// Any graph file, in the same layout.
-std::string graph_text(const Json& graph);
 
 }  // namespace heddle

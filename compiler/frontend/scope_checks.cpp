@@ -1,7 +1,6 @@
 #include "compiler/frontend/scope_checks.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "runtime/support/text.h"
@@ -37,9 +36,9 @@ bool takes_gradients(const Node& node) {
 }
 
 // Constants are made wherever they are needed, and gradients flow the other way.
-void check_flow(const Graph& graph, const std::function<const ScopeSettings&(const Node&)>& settings_of,
-                std::optional<int64_t> ScopeSettings::* setting, std::string_view noun) {
-  const auto number = [&](const Node* node) { return node ? settings_of(*node).*setting : std::nullopt; };
+void check_flow(const Graph& graph, ResolvedScopes& scopes, std::optional<int64_t> ScopeSettings::* setting,
+                std::string_view noun) {
+  const auto number = [&](const Node* node) { return node ? scopes.of(node->origin.scope).*setting : std::nullopt; };
   std::vector<const Node*> latest(graph.node_limit());  // Among the node and all that it depends on.
   std::vector<bool> is_backward(graph.node_limit());
   for (const Node* node : graph.nodes()) {
@@ -85,22 +84,17 @@ void check_scopes(const Graph& graph, const Scopes& scopes) {
     // A mesh alone may be meant for the scopes below.
     if (const ScopeSettings scope = scopes.resolve(name); scope.devices) check_mesh(scopes, name, scope, {});
   }
-  std::map<std::string_view, ScopeSettings> resolved;
-  const auto settings_of = [&](const Node& node) -> const ScopeSettings& {
-    const auto [entry, is_new] = resolved.try_emplace(node.origin.scope);
-    if (is_new) entry->second = scopes.resolve(node.origin.scope);
-    return entry->second;
-  };
+  ResolvedScopes resolved(scopes);
   std::set<std::pair<const Graph*, size_t>> seen;
   for (const Node* node : graph.nodes()) {
     if (node->as<Constant>()) continue;
-    const ScopeSettings& scope = settings_of(*node);
+    const ScopeSettings& scope = resolved.of(node->origin.scope);
     check_mesh(scopes, node->origin.scope, scope, node->origin.location);
     if (scope.devices && scope.devices->size() > 1)
       check_layouts(*node, node->origin, scope.mesh ? scope.mesh->size() : 1, seen);
   }
-  check_flow(graph, settings_of, &ScopeSettings::stage, "stage");
-  check_flow(graph, settings_of, &ScopeSettings::phase, "phase");
+  check_flow(graph, resolved, &ScopeSettings::stage, "stage");
+  check_flow(graph, resolved, &ScopeSettings::phase, "phase");
 }
 
 std::vector<Note> doubt_scopes(const Document& document, const std::vector<std::string>& rules) {

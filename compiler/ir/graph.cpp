@@ -16,7 +16,7 @@ std::span<Value* const> group(const Values& values, const std::vector<int>& coun
 }
 
 bool is_const_output(const Node& node, int position) {
-  if (node.has_side_effect() || node.is_random() || node.awaits_gradients() || node.as<TransferCall>()) return false;
+  if (!node.is_pure()) return false;
   // A definition may need less than all of its operands: Shape needs none.
   if (const auto* call = node.as<Call>(); call && call->definition->outputs()[position].value->is_const) return true;
   return std::ranges::all_of(node.inputs, &Value::is_const);
@@ -31,6 +31,8 @@ std::span<Value* const> Node::operand(size_t parameter) const {
 std::span<Value* const> Node::result(size_t parameter) const {
   return group(outputs, std::get<Call>(operation).output_counts, parameter);
 }
+
+bool Node::is_pure() const { return !has_side_effect() && !is_random() && !awaits_gradients() && !as<TransferCall>(); }
 
 bool Node::has_side_effect() const {
   if (const auto* control = as<Control>()) return std::ranges::any_of(control->regions, &Graph::has_side_effect);

@@ -148,6 +148,8 @@ struct Node {
   bool is_random() const;
   // It is, or holds, a heddle.Grad or the mark on one of its operands. Until gradients are built it is never constant.
   bool awaits_gradients() const;
+  // Its outputs follow from its inputs and it does nothing else, so it may be folded, or merged with its like.
+  bool is_pure() const;
 
  private:
   friend class Graph;

@@ -7,7 +7,6 @@
 
 #include "compiler/device_graph.h"
 #include "compiler/external.h"
-#include "compiler/frontend/scopes.h"
 #include "compiler/ir/op.h"
 #include "compiler/ir/shard.h"
 #include "compiler/ir/term_printer.h"
@@ -148,34 +147,6 @@ std::string to_string(const Graph& graph) {
   return join(graph.parts, "\n", [](const auto& each) {
     return fmt::format("device {}\n{}", device_name(each->part.device), Printer(each->graph).print());
   });
-}
-
-std::string to_string(const Scopes& scopes) {
-  // Users' golden files hold the text of graphs with these two settings alone, and it has no list.
-  const bool are_plain = std::ranges::all_of(scopes.declared, [](const auto& entry) {
-    const ScopeSettings& scope = entry.second;
-    return scope == ScopeSettings{.precision = scope.precision, .exclude_rules = scope.exclude_rules};
-  });
-  if (are_plain) return "";
-  std::string text;
-  for (const auto& [name, scope] : scopes.declared) {
-    std::vector<std::string> settings;
-    const auto add = [&](std::string_view key, const auto& setting, auto show) {
-      if (setting) settings.push_back(fmt::format("{}={}", key, show(*setting)));
-    };
-    add("devices", scope.devices, [](const std::vector<int32_t>& devices) {
-      return device_name(devices.front()) + (devices.size() > 1 ? fmt::format("-{}", devices.back()) : "");
-    });
-    add("mesh", scope.mesh, [](const Shape& mesh) { return to_string(mesh); });
-    add("precision", scope.precision, [](Precision precision) { return name_of(precision); });
-    add("exclude_rules", scope.exclude_rules, [](const auto& rules) { return "[" + join(rules, ", ", quote) + "]"; });
-    add("micro_batches", scope.micro_batches, std::identity());
-    add("stage", scope.stage, std::identity());
-    add("phase", scope.phase, std::identity());
-    add("recompute", scope.recompute, std::identity());
-    text += fmt::format("scope {} {{{}}}\n", quote(name), join(settings, ", "));
-  }
-  return text;
 }
 
 }  // namespace heddle

@@ -9,8 +9,4 @@ namespace heddle {
 // The graph as text, one node a line. Values keep their names where those are unique.
 std::string to_string(const Graph& graph);
 
-struct Scopes;
-// A line for each declared scope, with its own settings.
-std::string to_string(const Scopes& scopes);
-
 }  // namespace heddle

@@ -5,9 +5,12 @@
 
 #include "compiler/ir/builder.h"
 #include "compiler/ir/linear.h"
+#include "compiler/ir/order.h"
+#include "compiler/kernel.h"
 #include "passes/attention/arrange.h"
 #include "passes/layout/operands.h"
 #include "passes/lowering/contractions.h"
+#include "passes/lowering/kernel_calls.h"
 #include "passes/lowering/statements.h"
 #include "passes/numbering.h"
 #include "runtime/support/arithmetic.h"
@@ -99,13 +102,13 @@ class AttentionFuser {
 
   void choose_precision() {
     const std::optional<DType> half = half_dtype_of(form_.q, form_.k);
-    if (half == match_.weight_dtype && half_dtype_of(form_.q, form_.v) == half) {
-      form_.precision = half == DType::F16 ? Precision::F16 : Precision::Bf16;
+    if (half && half == match_.weight_dtype && half_dtype_of(form_.q, form_.v) == half) {
+      form_.precision = exact_precision(*half);
       return;
     }
     if (options_.target.is_gpu()) form_.precision = options_.precision_of(builder_.origin);
-    if (form_.precision != Precision::F16 && form_.precision != Precision::Bf16) return;
-    const DType dtype = form_.precision == Precision::F16 ? DType::F16 : DType::BF16;
+    const DType dtype = dtype_of(form_.precision);
+    if (!is_half(dtype)) return;
     // A product of half floats is exact, whatever the precision.
     if (half && half != dtype) {
       form_.precision = Precision::Tf32;
@@ -115,7 +118,6 @@ class AttentionFuser {
   }
 
   Values add_kernel(AttentionKernel form, const std::vector<TensorType>& types) {
-    auto kernel = std::make_shared<Kernel>();
     Values inputs;
     for (Term* term : operands_of(form)) {
       *term = transform(*term, [&](Term part) {
@@ -124,10 +126,7 @@ class AttentionFuser {
         return read(number(inputs, value), value->dtype(), {flatten(subscripts_of(part), value->shape())});
       });
     }
-    for (const Value* input : inputs) kernel->inputs.push_back({input->dtype(), input->type.size()});
-    for (const TensorType& type : types) kernel->outputs.push_back({type.dtype, type.size()});
-    kernel->form = std::move(form);
-    KernelCall call{.kernel = kernel};
+    KernelCall call = call_of({.form = std::move(form)}, inputs, types);
     std::ranges::sort(members_, {}, [](const Node* node) { return std::pair(node->origin.order, node->id); });
     for (const Node* node : members_) number(call.sources, node->origin.label);
     return graph_.add_node(std::move(call), inputs, types, builder_.origin)->outputs;
@@ -226,15 +225,9 @@ void store_as_read(Graph& graph, const Value* result) {
 
 }  // namespace
 
-const AttentionKernel* as_attention(const Node& node) {
-  const auto* call = node.as<KernelCall>();
-  return call ? std::get_if<AttentionKernel>(&call->kernel->form) : nullptr;
-}
-
 void fuse_attention(Graph& graph, const PassOptions& options) {
   const std::vector<Node*> nodes = graph.nodes();
-  std::vector<int> ranks(graph.node_limit());
-  for (int rank = 0; const Node* node : nodes) ranks[node->id] = rank++;
+  const std::vector<int> ranks = positions_in(graph, nodes);
   MaskSpeller speller(graph);
   Values results;
   for (Node* node : nodes) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <unordered_set>
 
+#include "compiler/ir/idioms.h"
 #include "compiler/ir/linear.h"
 #include "passes/fusion/inline.h"
 #include "passes/lowering/statements.h"
@@ -79,7 +80,7 @@ std::optional<Edge> as_edge(const Graph& graph, Term comparison, Term key, Term 
   if (!is_signed_integer(comparison.operand(0).dtype())) return std::nullopt;
   // A bound is computed whatever the Selects around it say.
   if (!reads_safely(graph, comparison)) return std::nullopt;
-  const auto side = [&](int i) { return minimum(maximum(cast(comparison.operand(i), DType::I64), -kFar), kFar); };
+  const auto side = [&](int i) { return clamp(cast(comparison.operand(i), DType::I64), -kFar, kFar); };
   const Term excess = side(1) - side(0) + (comparison.is(Le) ? 1 : 0);  // The comparison is 0 < excess.
   const int64_t stride = stride_along(excess, key.id()).value_or(0);
   if (stride != 1 && stride != -1) return std::nullopt;
@@ -124,7 +125,7 @@ Band tightened(const Graph& graph, Band band, Term key, Term position, bool coun
     const auto edge = as_edge(graph, comparison, key, position);
     for (const bool is_begin : {false, true}) {
       if (!edge || !is_hidden(assume(band.score, comparison, edge->holds_below == is_begin), counts_lowest)) continue;
-      const Term bound = minimum(maximum(edge->bound, 0), key.extent());
+      const Term bound = clamp(edge->bound, 0, key.extent());
       (is_begin ? band.begin : band.end) = is_begin ? maximum(band.begin, bound) : minimum(band.end, bound);
       // Scores are computed past the band too, so an edge that guards a Read must stay.
       if (reads_safely(graph, band.score)) band.score = assume(band.score, comparison, edge->holds_below != is_begin);

@@ -22,7 +22,6 @@ bool is_reduction(const Node* node, ReduceOp op) {
   return statement && statement->reduction == op && statement->body.dtype() == DType::F32;
 }
 
-bool is_map(const Node* node) { return node && node->as<Statement>() && !node->as<Statement>()->reduction; }
 int64_t result_size(const Node* node) { return node->outputs[0]->type.size(); }
 int64_t steps_of(const Node* node) { return element_count(node->as<Statement>()->reduced); }
 bool contains(const Nodes& nodes, const Node* node) { return std::ranges::count(nodes, node) > 0; }
@@ -215,7 +214,7 @@ Nodes find_products(Node* top) {
   for (size_t i = 0; i < met.size(); ++i) {
     for (const Value* input : met[i]->inputs) {
       if (input->type.size() != result_size(top) * steps_of(top)) continue;
-      if (is_map(input->producer)) add(met, input->producer);
+      if (as_map(input->producer)) add(met, input->producer);
       if (is_reduction(input->producer, ReduceOp::Sum)) add(products, input->producer);
     }
   }
@@ -231,9 +230,9 @@ std::array<Nodes, 2> follow(Node* products, const Node* top) {
     std::ranges::sort(readers, {}, &Node::id);
     for (Node* node : readers) {
       const bool is_sum = is_reduction(node, ReduceOp::Sum) && steps_of(node) == steps_of(top);
-      if (node == top || (is_map(node) && result_size(node) == result_size(products))) {
+      if (node == top || (as_map(node) && result_size(node) == result_size(products))) {
         add(region, node);
-      } else if (is_sum || is_map(node)) {
+      } else if (is_sum || as_map(node)) {
         if (result_size(node) == result_size(top)) add(region, node);
         if (result_size(node) > result_size(top) && is_sum) add(outputs, node);
       }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "compiler/ops/builtin/statements.h"
+#include "compiler/ir/idioms.h"
 #include "passes/autodiff/flatten.h"
 #include "passes/autodiff/primitives.h"
 #include "runtime/support/overloaded.h"
@@ -114,7 +114,7 @@ class Walk {
     Value* gradient = total(source).value;
     if (!gradient) return nullptr;
     builder_.origin = parts_[source->id][0].origin;
-    return builtin::converted(builder_, gradient, source->dtype());
+    return converted(builder_, gradient, source->dtype());
   }
 
   Part sum(std::span<const Part> parts, const TensorType& type) {
@@ -215,7 +215,7 @@ Flags active_in_loop(const Control& loop, Flags inputs) {
 }
 
 Value* zeros_like(Builder& builder, const Value* value) {
-  return builtin::filled(builder, value->shape(), Scalar::from_int(0, value->dtype()));
+  return filled(builder, value->shape(), Scalar::from_int(0, value->dtype()));
 }
 
 }  // namespace heddle::autodiff

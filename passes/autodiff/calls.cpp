@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "compiler/external.h"
-#include "compiler/ops/builtin/statements.h"
+#include "compiler/ir/idioms.h"
 #include "passes/autodiff/backward.h"
 #include "passes/autodiff/flatten.h"
 #include "passes/autodiff/primitives.h"
@@ -27,7 +27,7 @@ Request operands_of_gradient(const Backward& backward, std::shared_ptr<const Op>
     Values gradients;
     for (const Value* output : node.result(i)) {
       Value* g = outputs[output->position].value;
-      gradients.push_back(g ? builtin::converted(builder, g, output->dtype()) : zeros_like(builder, output));
+      gradients.push_back(g ? converted(builder, g, output->dtype()) : zeros_like(builder, output));
     }
     request.operands.push_back(as_operand(op.outputs[i], gradients));
   }
@@ -100,7 +100,7 @@ void through_external(const Backward& backward) {
   for (const Value* output : node.outputs) {
     Value* g = outputs[output->position].value;
     given.push_back(g != nullptr);
-    if (g) arguments.push_back(builtin::converted(builder, g, output->dtype()));
+    if (g) arguments.push_back(converted(builder, g, output->dtype()));
   }
   const Pullback pullback = pull_back(*external.portable, given, wanted, &node.origin);
   const Values results = add_flat(builder.graph(), *pullback.graph, arguments, &builder.origin);

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "compiler/frontend/loops.h"
-#include "compiler/ops/builtin/statements.h"
+#include "compiler/ir/idioms.h"
 #include "passes/autodiff/backward.h"
 #include "passes/autodiff/flatten.h"
 #include "passes/autodiff/primitives.h"
@@ -11,8 +11,6 @@
 
 namespace heddle::autodiff {
 namespace {
-
-using builtin::converted;
 
 std::vector<bool> given_outputs(const Backward& backward) {
   std::vector<bool> given;
@@ -81,8 +79,7 @@ class LoopGradient {
       if (position <= loop_.carried || position >= std::ssize(node_.inputs)) continue;
       const Value* input = node_.inputs[position];
       positions_.push_back(position);
-      reverse.carried.push_back(
-          builtin::filled(builder_, input->shape(), Scalar::from_int(0, widened(input->dtype()))));
+      reverse.carried.push_back(filled(builder_, input->shape(), Scalar::from_int(0, widened(input->dtype()))));
     }
     for (int i = loop_.carried; i < std::ssize(given_); ++i) {
       if (given_[i]) stacked_.push_back(gradient_of(backward_, i));
@@ -93,7 +90,7 @@ class LoopGradient {
   // Their gradients are stacked from the last iteration to the first.
   void spread_slices(const LoopSlice& slice, const Value* gradients) const {
     const Terms i = indices(gradients->shape());
-    const Share share{slice.read, {.value = read(gradients, builtin::with(i, 0, trips_ - 1 - i[0]))}};
+    const Share share{slice.read, {.value = read(gradients, with(i, 0, trips_ - 1 - i[0]))}};
     backward_.give(builder_.graph().value(slice.read.id()), spread(builder_, share, {gradients->shape()}));
   }
 
@@ -135,7 +132,7 @@ class LoopGradient {
       if (!pullback_.graph->inputs()[position]->is_used()) continue;
       Value* carried = loop.regions[0]->inputs()[position];
       loop.regions[0]->add_output(carried->name, carried);
-      types.push_back({carried->dtype(), builtin::joined(Shape{trips_}, carried->shape())});
+      types.push_back({carried->dtype(), joined(Shape{trips_}, carried->shape())});
       try {
         check_shape(types.back().shape);
       } catch (const InputError& error) {
@@ -155,11 +152,11 @@ class LoopGradient {
   IterationResult step(const Iteration& iteration) const {
     Builder& b = iteration.builder;
     b.origin.order = 0;
-    const Term number = trips_ - 1 - builtin::clamp(read(iteration.number, {}), 0, trips_ - 1);
+    const Term number = trips_ - 1 - clamp(read(iteration.number, {}), 0, trips_ - 1);
     const auto slice = [&](Value* stack) {
       const Value* whole = iteration.capture(stack);
-      return b.map({whole->dtype(), builtin::from(whole->shape(), 1)},
-                   [&](const Terms& i) { return read(whole, builtin::joined({number}, i)); });
+      return b.map({whole->dtype(), from(whole->shape(), 1)},
+                   [&](const Terms& i) { return read(whole, joined({number}, i)); });
     };
     Values arguments = {b.map({DType::I64}, [&](const Terms&) { return number; })};
     for (int position = 1; position < std::ssize(node_.inputs); ++position) {
@@ -174,7 +171,7 @@ class LoopGradient {
       arguments.push_back(b.map(type, [&](const Terms& i) {
         Terms subscripts;
         for (const Term subscript : element.operands())
-          subscripts.push_back(substitute(subscript, builtin::joined({number}, i)));
+          subscripts.push_back(substitute(subscript, joined({number}, i)));
         return read(whole, subscripts);
       }));
     }

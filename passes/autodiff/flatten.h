@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "compiler/frontend/scopes.h"
+#include "compiler/scopes.h"
 #include "passes/lowering/copies.h"
 
 namespace heddle::autodiff {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/ops/builtin/statements.h"
+#include "compiler/ir/idioms.h"
 #include "passes/autodiff/backward.h"
 #include "passes/autodiff/flatten.h"
 #include "passes/autodiff/primitives.h"
@@ -28,7 +28,7 @@ void take_gradient(Graph& graph, Node* node, const Scopes& scopes) {
   Value* loss = node->inputs[0];
   const Values xs(node->inputs.begin() + 1, node->inputs.end());
   Values gradients =
-      backpropagate(builder, {loss}, {builtin::filled(builder, loss->shape(), Scalar::from_int(1, loss->dtype()))}, xs);
+      backpropagate(builder, {loss}, {filled(builder, loss->shape(), Scalar::from_int(1, loss->dtype()))}, xs);
   builder.origin = node->origin;
   for (size_t i = 0; i < xs.size(); ++i) {
     if (!gradients[i]) gradients[i] = zeros_like(builder, xs[i]);
@@ -41,8 +41,8 @@ void take_gradient(Graph& graph, Node* node, const Scopes& scopes) {
 // layout instead makes the product's rows those that the optimizer reads and writes.
 void absorb_transposes(Graph& graph, int first_gradient_node) {
   for (Node* node : graph.nodes()) {
-    const auto* view = node->id >= first_gradient_node ? node->as<Statement>() : nullptr;
-    if (!view || view->reduction || !as_read(view->body) || node->inputs.size() != 1) continue;
+    const Statement* view = node->id >= first_gradient_node ? as_map(node) : nullptr;
+    if (!view || !as_read(view->body) || node->inputs.size() != 1) continue;
     const Value *source = node->inputs[0], *result = node->outputs[0];
     const auto* sum = source->producer ? source->producer->as<Statement>() : nullptr;
     if (!sum || !sum->reduction || source->uses.size() > 1 || source->output_uses > 0 ||
@@ -53,7 +53,7 @@ void absorb_transposes(Graph& graph, int first_gradient_node) {
         at.back() == own.back())
       continue;
     Node* producer = source->producer;
-    const Term body = substitute(body_of(*producer), builtin::joined(at, indices(sum->reduced, result->rank())));
+    const Term body = substitute(body_of(*producer), joined(at, indices(sum->reduced, result->rank())));
     node->origin = producer->origin;
     replace_statement(graph, node, {body, sum->reduction, sum->reduced});
     graph.erase(producer);

@@ -2,8 +2,8 @@
 // they fuse, land on the same kernels, and can be differentiated again.
 #pragma once
 
-#include "compiler/frontend/scopes.h"
 #include "compiler/ir/graph.h"
+#include "compiler/scopes.h"
 
 namespace heddle {
 

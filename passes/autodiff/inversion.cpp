@@ -5,6 +5,7 @@
 #include <ranges>
 #include <unordered_map>
 
+#include "compiler/ir/idioms.h"
 #include "compiler/ir/linear.h"
 #include "runtime/support/arithmetic.h"
 
@@ -192,17 +193,12 @@ class Solver {
   Terms conditions_;
 };
 
-template <class List>
-List slice(const List& list, size_t first, size_t last) {
-  return {list.begin() + first, list.begin() + last};
-}
-
 // The end of the shortest run of axes from `first` whose joint offset needs no division, as a reshape's doesn't. If
 // there is none the axis stands alone.
 size_t end_of_run(const Terms& subscripts, const Shape& shape, size_t first) {
   for (size_t last = first + 1; last <= shape.size(); ++last) {
     if (!subscripts[last - 1].range().within(shape[last - 1]) || !is_affine(subscripts[last - 1])) break;
-    const Term offset = flatten(slice(subscripts, first, last), slice(shape, first, last));
+    const Term offset = flatten(part(subscripts, first, last), part(shape, first, last));
     if (std::ranges::all_of(to_linear(offset).parts, is_index)) return last;
   }
   return first + 1;
@@ -222,10 +218,10 @@ std::optional<Inverse> Inverse::of(Terms subscripts, const Shape& shape, const S
   Solver solver(extents, rank);
   for (size_t first = 0, last = 0; first < shape.size(); first = last) {
     last = end_of_run(subscripts, shape, first);
-    const Shape dims = slice(shape, first, last);
+    const Shape dims = part(shape, first, last);
     const bool is_solved = is_affine(subscripts[first]);
     if (is_solved)
-      solver.require(flatten(slice(subscripts, first, last), dims), flatten(slice(element, first, last), dims));
+      solver.require(flatten(part(subscripts, first, last), dims), flatten(part(element, first, last), dims));
     for (size_t axis = first; axis < last; ++axis) inverse.subscripts_.push_back(is_solved ? subscripts[axis] : Term());
   }
   solver.solve();

@@ -4,8 +4,8 @@
 // the values that pass between regions are kept.
 #pragma once
 
-#include "compiler/frontend/scopes.h"
 #include "compiler/ir/graph.h"
+#include "compiler/scopes.h"
 
 namespace heddle::autodiff {
 

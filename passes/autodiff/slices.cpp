@@ -8,11 +8,6 @@
 namespace heddle::autodiff {
 namespace {
 
-const Statement* map_of(const Node* node) {
-  const auto* statement = node ? node->as<Statement>() : nullptr;
-  return statement && !statement->reduction ? statement : nullptr;
-}
-
 // Spells out the single numbers that a term reads, as far as they follow from the iteration alone.
 Term spelled_out(const Graph& body, Term term, Term iteration) {
   constexpr int kLongestChain = 4;
@@ -23,7 +18,7 @@ Term spelled_out(const Graph& body, Term term, Term iteration) {
       if (!value || value->type.size() != 1 || !is_integer(value->dtype())) return part;
       if (value == body.inputs()[0]) return iteration;
       if (const Tensor* tensor = constant_of(value)) return Term(tensor->at(0));
-      return map_of(value->producer) ? body_of(*value->producer) : part;
+      return as_map(value->producer) ? body_of(*value->producer) : part;
     });
   }
   return term;
@@ -34,7 +29,7 @@ Term spelled_out(const Graph& body, Term term, Term iteration) {
 std::vector<LoopSlice> lift_slices(Graph& body, const Node& loop, int64_t trips, const std::vector<bool>& wanted) {
   std::vector<LoopSlice> slices;
   for (Node* node : body.nodes()) {
-    const Term copied = map_of(node) ? as_read(body_of(*node)) : Term();
+    const Term copied = as_map(node) ? as_read(body_of(*node)) : Term();
     const Value* whole = copied ? body.value(copied.id()) : nullptr;
     if (!whole || whole->producer || whole->position <= loop.as<Control>()->carried ||
         whole->position >= std::ssize(wanted))

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/ir/idioms.h"
 #include "compiler/ir/linear.h"
-#include "compiler/ops/builtin/statements.h"
 #include "passes/autodiff/inversion.h"
 #include "passes/lowering/statements.h"
 #include "runtime/support/arithmetic.h"
@@ -12,11 +12,8 @@
 namespace heddle::autodiff {
 namespace {
 
-using builtin::from;
-using builtin::joined;
-using builtin::part;
-
-std::set<int> indices_in(const Terms& terms) {
+// A set, because an inverse's indices may be more than an IndexSet holds.
+std::set<int> index_ids(const Terms& terms) {
   std::set<int> ids;
   for (const Term term : subterms(terms)) {
     if (term.kind() == TermKind::Index) ids.insert(term.id());
@@ -134,7 +131,7 @@ Terms inverted(const Inverse& inverse, const Terms& guards) {
 Terms lasting_guards(const Inverse& inverse, const Terms& guards, int rank) {
   Terms lasting = joined(inverse.in_range, inverted(inverse, guards));
   const auto varies = [&](Term guard) {
-    const std::set<int> ids = indices_in({guard});
+    const std::set<int> ids = index_ids({guard});
     return !ids.empty() && *ids.rbegin() >= rank;
   };
   lasting.erase(std::ranges::find_if(lasting, varies), lasting.end());
@@ -177,7 +174,7 @@ Value* scattered(Builder& builder, const TensorType& type, const Terms& subscrip
   while (is_in_step(first)) ++first;
   while (is_in_step(last - 1)) --last;
   const Term offset = flatten(part(subscripts, first, last), part(type.shape, first, last));
-  const std::set<int> choosing = indices_in(joined(share.guards, {offset}));
+  const std::set<int> choosing = index_ids(joined(share.guards, {offset}));
 
   Terms along, summed;
   for (const Term index : indices(extents)) {
@@ -200,10 +197,10 @@ Value* scattered(Builder& builder, const TensorType& type, const Terms& subscrip
   Value* updates = statement_or_source(
       builder, {wide, part(dims, 0, order.size())},
       {substitute(or_zero(share.guards, share.value), renumbered), ReduceOp::Sum, from(dims, order.size())});
-  Value* zeros = builtin::filled(builder, type.shape, Scalar::from_int(0, wide));
-  Value* sum = builtin::swept(builder, {.kind = Sweep::Kind::Scatter, .op = ReduceOp::Sum}, {zeros, positions, updates},
-                              first, static_cast<int>(leading.size()), zeros->type);
-  return builtin::converted(builder, sum, type.dtype);
+  Value* zeros = filled(builder, type.shape, Scalar::from_int(0, wide));
+  Value* sum = swept(builder, {.kind = Sweep::Kind::Scatter, .op = ReduceOp::Sum}, {zeros, positions, updates}, first,
+                     static_cast<int>(leading.size()), zeros->type);
+  return converted(builder, sum, type.dtype);
 }
 
 }  // namespace

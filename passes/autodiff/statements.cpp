@@ -3,15 +3,12 @@
 
 #include <algorithm>
 
+#include "compiler/ir/idioms.h"
 #include "compiler/ir/linear.h"
-#include "compiler/ops/builtin/statements.h"
 #include "passes/autodiff/primitives.h"
 
 namespace heddle::autodiff {
 namespace {
-
-using builtin::joined;
-using builtin::zero_unless;
 
 // A longer chain of selects starts afresh, or each map along it would test them all.
 constexpr size_t kMostGuards = 8;

@@ -1,11 +1,9 @@
 // The gradients of scans and scatters. Everything here is [outer, some length, inner].
-#include "compiler/ops/builtin/statements.h"
+#include "compiler/ir/idioms.h"
 #include "passes/autodiff/primitives.h"
 
 namespace heddle::autodiff {
 namespace {
-
-using namespace builtin;
 
 Value* reversed(Builder& b, const Value* lines) {
   return b.map(lines->type, [&](const Terms& i) { return read(lines, with(i, 1, lines->shape()[1] - 1 - i[1])); });
@@ -143,7 +141,7 @@ class SweepGradient {
 Value* product_before(Builder& builder, Value* lines) {
   const Value* running = scanned(builder, ReduceOp::Prod, lines);
   return builder.map(lines->type, [&](const Terms& i) {
-    return select(gt(i[1], 0), read(running, with(i, 1, i[1] - 1)), real(1, lines->dtype()));
+    return select(gt(i[1], 0), read(running, with(i, 1, i[1] - 1)), Scalar::from_float(1, lines->dtype()));
   });
 }
 

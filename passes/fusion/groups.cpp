@@ -4,8 +4,9 @@
 #include <deque>
 
 #include "compiler/ir/linear.h"
-#include "passes/attention/attention.h"
+#include "compiler/ir/order.h"
 #include "passes/lowering/contractions.h"
+#include "passes/lowering/kernel_calls.h"
 #include "passes/lowering/statements.h"
 
 namespace heddle {
@@ -55,11 +56,12 @@ bool has_room(const Group& group, std::span<const Member> added) {
 class Grouper {
  public:
   Grouper(const Graph& graph, const PassOptions& options)
-      : graph_(graph), options_(options), homes_(graph.node_limit()), ranks_(graph.node_limit()) {}
+      : graph_(graph), options_(options), homes_(graph.node_limit()) {}
 
   std::vector<Group> run() {
-    for (int rank = 0; Node* node : graph_.nodes()) {
-      ranks_[node->id] = rank++;
+    const std::vector<Node*> nodes = graph_.nodes();
+    ranks_ = positions_in(graph_, nodes);
+    for (Node* node : nodes) {
       if (!node->as<Constant>()) place(node);
     }
     std::vector<Group> groups;

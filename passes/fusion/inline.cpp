@@ -17,8 +17,8 @@ constexpr size_t kMostReads = 128;
 constexpr int64_t kRoundTripCost = 8;
 
 const Statement* map_of(const Value* value) {
-  const auto* statement = value->producer ? value->producer->as<Statement>() : nullptr;
-  if (!statement || statement->reduction || statement->is_staged) return nullptr;
+  const Statement* statement = as_map(value->producer);
+  if (!statement || statement->is_staged) return nullptr;
   return subterms(statement->body).size() <= kLargestInlined ? statement : nullptr;
 }
 

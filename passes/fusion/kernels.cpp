@@ -5,11 +5,11 @@
 #include <ranges>
 
 #include "compiler/kernel.h"
-#include "passes/attention/attention.h"
 #include "passes/fusion/axes.h"
 #include "passes/fusion/groups.h"
 #include "passes/layout/operands.h"
 #include "passes/lowering/contractions.h"
+#include "passes/lowering/kernel_calls.h"
 #include "passes/lowering/statements.h"
 #include "passes/numbering.h"
 
@@ -31,25 +31,22 @@ class KernelMaker {
     for (const Member& member : group_.members) {
       if (!as_attention(*member.node)) add(member);
     }
-    auto kernel = std::make_shared<Kernel>(Kernel{.site_count = static_cast<int>(sites_.size())});
+    Kernel kernel{.site_count = static_cast<int>(sites_.size())};
     switch (group_.form) {
-      case Group::Form::Pointwise: kernel->form = PointwiseKernel{split()[0], element_stores_}; break;
-      case Group::Form::Row: kernel->form = row(); break;
+      case Group::Form::Pointwise: kernel.form = PointwiseKernel{split()[0], element_stores_}; break;
+      case Group::Form::Row: kernel.form = row(); break;
       case Group::Form::Contraction:
         if (attention_) {
-          kernel->form = attention();
+          kernel.form = attention();
         } else {
-          kernel->form = contraction();
+          kernel.form = contraction();
         }
         break;
     }
     std::vector<TensorType> types;
-    for (const Value* input : inputs_) kernel->inputs.push_back({input->dtype(), input->type.size()});
-    for (const Value* output : outputs_) {
-      kernel->outputs.push_back({output->dtype(), output->type.size()});
-      types.push_back(output->type);
-    }
-    KernelCall call{.kernel = kernel, .sources = sources_};
+    for (const Value* output : outputs_) types.push_back(output->type);
+    KernelCall call = call_of(std::move(kernel), inputs_, types);
+    call.sources = sources_;
     for (const Member& member : group_.members) number(call.sources, member.node->origin.label);
     for (const int site : sites_) call.sites.push_back(sites[site]);
     install(graph_.add_node(std::move(call), inputs_, types, group_.members.back().node->origin));
@@ -127,7 +124,7 @@ class KernelMaker {
     const Contraction product = *as_contraction(graph_, *product_->node);
     ContractionKernel kernel{product.batch, product.m, product.n, product.k, a_, b_};
     if (const auto half = half_dtype_of(a_, b_)) {
-      kernel.precision = half == DType::F16 ? Precision::F16 : Precision::Bf16;
+      kernel.precision = exact_precision(*half);
     } else if (a_.dtype() == DType::F32 && options_.target.is_gpu()) {
       kernel.precision = options_.precision_of(product_->node->origin);
     }

@@ -4,18 +4,11 @@
 #include <numeric>
 
 #include "compiler/ir/builder.h"
+#include "compiler/ir/idioms.h"
 #include "compiler/ir/linear.h"
 
 namespace heddle {
 namespace {
-
-Term is_inside(const Terms& subscripts, const Shape& shape) {
-  Term all = Scalar::from_bool(true);
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    all = all & (ge(subscripts[axis], 0) & lt(subscripts[axis], shape[axis]));
-  }
-  return all;
-}
 
 std::optional<Convolution> match(const Graph& graph, Term pixel, Term weight, int rank) {
   Term condition = Scalar::from_bool(true);
@@ -49,7 +42,7 @@ std::optional<Convolution> match(const Graph& graph, Term pixel, Term weight, in
 }  // namespace
 
 bool Convolution::is_zero_padded() const {
-  const Terms given = conjuncts_of(condition), wanted = conjuncts_of(is_inside(subscripts, image->shape()));
+  const Terms given = conjuncts_of(condition), wanted = conjuncts_of(inside(subscripts, image->shape()));
   return std::ranges::is_permutation(given, wanted);
 }
 
@@ -63,8 +56,7 @@ std::optional<Convolution> as_convolution(const Graph& graph, const Node& node) 
 }
 
 Term read_padded(const Value* value, const Terms& subscripts) {
-  const Term element = read(value, subscripts);
-  return select(is_inside(subscripts, value->shape()), element, constant_like(element, 0));
+  return zero_unless(inside(subscripts, value->shape()), read(value, subscripts));
 }
 
 std::vector<int> order_with_last(int rank, IndexSet last) {

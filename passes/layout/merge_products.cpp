@@ -31,8 +31,7 @@ struct Branch {
 
 // The indices at which a map reads a position of a value, if it reads each once.
 std::optional<Terms> reading_at(const Node& node, const Value* value, Term position) {
-  const auto* statement = node.as<Statement>();
-  if (!statement || statement->reduction || node.outputs[0]->type.size() != value->type.size()) return std::nullopt;
+  if (!as_map(&node) || node.outputs[0]->type.size() != value->type.size()) return std::nullopt;
   Terms reads = reads_of(body_of(node));
   std::erase_if(reads, [&](Term read) { return read.id() != value->id; });
   if (reads.size() != 1) return std::nullopt;

@@ -42,13 +42,10 @@ void narrow_operands(Graph& graph, const std::function<Precision(const Origin&)>
   for (Node* node : graph.nodes()) {
     auto product = as_contraction(graph, *node);
     if (!product || product->a.dtype() != DType::F32) continue;
-    const Precision precision = precision_of(node->origin);
-    if (precision != Precision::F16 && precision != Precision::Bf16) continue;
-    if (half_dtype_of(product->a, product->b)) continue;
+    const DType dtype = dtype_of(precision_of(node->origin));
+    if (!is_half(dtype) || half_dtype_of(product->a, product->b)) continue;
     builder.origin = node->origin;
-    for (Term* operand : {&product->a, &product->b}) {
-      *operand = narrowed(builder, *operand, precision == Precision::F16 ? DType::F16 : DType::BF16);
-    }
+    for (Term* operand : {&product->a, &product->b}) *operand = narrowed(builder, *operand, dtype);
     set_operands(graph, node, *product);
   }
 }

@@ -17,8 +17,8 @@ constexpr int64_t kMostGrowth = 3;
 
 // Where an element lies, in the tensor that holds it once views are inlined.
 Term stored_offset(const Graph& graph, const Value* value, Terms subscripts) {
-  while (const auto* statement = value->producer ? value->producer->as<Statement>() : nullptr) {
-    if (statement->reduction || statement->is_staged) break;
+  while (const Statement* statement = as_map(value->producer)) {
+    if (statement->is_staged) break;
     const Term source = as_read(body_of(*value->producer));
     if (!source || source.dtype() != value->dtype()) break;
     const Terms outer = std::exchange(subscripts, subscripts_of(source));
@@ -37,10 +37,8 @@ class Stager {
         convolution_(convolution),
         options_(options),
         rank_(node->outputs[0]->rank()),
-        extents_(node->outputs[0]->shape()) {
+        extents_(domain_of(*node)) {
     builder_.origin = node->origin;
-    const Shape& reduced = node->as<Statement>()->reduced;
-    extents_.insert(extents_.end(), reduced.begin(), reduced.end());
     const IndexSet channels = indices_in(convolution.weight) & ~convolution.taps;
     const IndexSet summed = channels >> rank_ << rank_;
     channel_ = std::bit_width(summed != 0 && !convolution.is_depthwise() ? summed : channels) - 1;
@@ -66,8 +64,7 @@ class Stager {
 
   int64_t padded_depth() const {
     if (!options_.target.is_gpu() || channel_ < rank_ || !channel_axis()) return depth_;
-    const Precision precision = options_.precision_of(node_->origin);
-    const bool narrows = precision == Precision::F16 || precision == Precision::Bf16;
+    const bool narrows = is_half(dtype_of(options_.precision_of(node_->origin)));
     const DType dtype = convolution_.image->dtype();
     const int64_t lanes = options_.target.vector_bytes / size_of(narrows && dtype == DType::F32 ? DType::F16 : dtype);
     return round_up(depth_, lanes) <= kMostGrowth * depth_ ? round_up(depth_, lanes) : depth_;

@@ -140,9 +140,8 @@ std::optional<Candidate> as_candidate(const Graph& graph, const Node& node) {
   const auto convolution = as_convolution(graph, node);
   if (!convolution || convolution->image->dtype() != DType::F32 || !convolution->is_zero_padded()) return std::nullopt;
   const int rank = node.outputs[0]->rank(), dims = std::popcount(convolution->taps);
-  Candidate found{*convolution, {}, node.outputs[0]->shape(), rank - 1};
+  Candidate found{*convolution, {}, domain_of(node), rank - 1};
   const Shape& reduced = node.as<Statement>()->reduced;
-  found.extents.insert(found.extents.end(), reduced.begin(), reduced.end());
   found.channel = static_cast<int>(found.extents.size()) - 1;
   if (convolution->filters != only(found.filter) || convolution->groups != 0) return std::nullopt;
   if (dims > 2 || rank + dims > kMaxRank || std::ssize(reduced) != dims + 1) return std::nullopt;

@@ -1,6 +1,7 @@
 #include "passes/lowering/masked_updates.h"
 
 #include "compiler/ir/builder.h"
+#include "compiler/ir/idioms.h"
 #include "passes/lowering/statements.h"
 
 namespace heddle {
@@ -19,8 +20,7 @@ Term look_through(const Graph& graph, Term term) {
     if (const auto offset = flatten(subscripts_of(part), value->shape()).as_int(); tensor && offset) {
       return *offset >= 0 && *offset < tensor->size() ? Term(tensor->at(*offset)) : part;
     }
-    const auto* statement = value->producer ? value->producer->as<Statement>() : nullptr;
-    return statement && !statement->reduction ? substitute(body_of(*value->producer), subscripts_of(part)) : part;
+    return as_map(value->producer) ? substitute(body_of(*value->producer), subscripts_of(part)) : part;
   });
 }
 
@@ -66,7 +66,7 @@ void scatter_if_masked(Graph& graph, Value* variable, Node* update) {
   // A position out of range stores the nearest slice as it was.
   const auto& [axis, wanted] = *slice;
   Terms at(axis + 1);
-  at[axis] = minimum(maximum(wanted, 0), shape[axis] - 1);
+  at[axis] = clamp(wanted, 0, shape[axis] - 1);
   Shape one = shape;
   one[axis] = 1;
   Builder builder(graph);
@@ -85,8 +85,7 @@ void scatter_if_masked(Graph& graph, Value* variable, Node* update) {
 void scatter_masked_updates(Graph& graph) {
   for (size_t i = 0; i < graph.variables().size(); ++i) {
     Node* update = graph.updates()[i].value->producer;
-    const auto* statement = update ? update->as<Statement>() : nullptr;
-    if (statement && !statement->reduction) scatter_if_masked(graph, graph.variables()[i], update);
+    if (as_map(update)) scatter_if_masked(graph, graph.variables()[i], update);
   }
   if (!graph.variables().empty()) remove_dead_nodes(graph);
 }

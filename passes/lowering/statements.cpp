@@ -3,7 +3,9 @@
 #include <set>
 
 #include "compiler/ir/builder.h"
+#include "compiler/ir/idioms.h"
 #include "compiler/ir/linear.h"
+#include "passes/lowering/copies.h"
 
 namespace heddle {
 
@@ -21,13 +23,21 @@ void replace_statement(Graph& graph, Node* node, Statement statement) {
 
 void replace_node(Graph& graph, Node* node, Value* value) {
   value->name = node->outputs[0]->name;
-  graph.replace_uses(node->outputs[0], value);
-  graph.erase(node);
+  replace_outputs(graph, node, {value});
+}
+
+const Statement* as_map(const Node* node) {
+  const auto* statement = node ? node->as<Statement>() : nullptr;
+  return statement && !statement->reduction ? statement : nullptr;
 }
 
 bool is_sum_of_products(const Node& node) {
   const auto* statement = node.as<Statement>();
   return statement && statement->reduction == ReduceOp::Sum && statement->body.is(ScalarOp::Mul);
+}
+
+Shape domain_of(const Node& statement) {
+  return joined(statement.outputs[0]->shape(), statement.as<Statement>()->reduced);
 }
 
 IndexSet indices_in(Term term) {

@@ -12,7 +12,11 @@ void replace_statement(Graph& graph, Node* node, Statement statement);
 // Gives a node's only output's uses and name to another value, and erases the node.
 void replace_node(Graph& graph, Node* node, Value* value);
 
+// The node's statement, if it has no reduction. The node may be null, as an input's producer is.
+const Statement* as_map(const Node* node);
 bool is_sum_of_products(const Node& node);
+// The extents of all its indices: its output's, then the reduced ones.
+Shape domain_of(const Node& statement);
 
 // A set of indices or of axes, a bit for each. A statement has at most kMaxRank output axes and as many reduced ones.
 using IndexSet = uint64_t;

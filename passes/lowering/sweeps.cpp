@@ -1,8 +1,10 @@
 #include "passes/lowering/sweeps.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/kernel.h"
+#include "passes/lowering/kernel_calls.h"
 #include "passes/lowering/statements.h"
 
 namespace heddle {
@@ -10,11 +12,11 @@ namespace {
 
 Value* add_kernel(Graph& graph, const Node& node, const SweepKernel& form, const Values& inputs,
                   const TensorType& type) {
-  auto kernel = std::make_shared<Kernel>(Kernel{.outputs = {{type.dtype, type.size()}}, .form = form});
-  for (const Value* input : inputs) kernel->inputs.push_back({input->dtype(), input->type.size()});
-  if (form.sweep.kind == Sweep::Kind::Scatter) kernel->in_place = {0};
-  return graph.add_node(KernelCall{.kernel = kernel, .sources = {node.origin.label}}, inputs, {type}, node.origin)
-      ->outputs[0];
+  Kernel kernel{.form = form};
+  if (form.sweep.kind == Sweep::Kind::Scatter) kernel.in_place = {0};
+  KernelCall call = call_of(std::move(kernel), inputs, {type});
+  call.sources = {node.origin.label};
+  return graph.add_node(std::move(call), inputs, {type}, node.origin)->outputs[0];
 }
 
 Value* add_kernels(Graph& graph, const Node& node, const Sweep& sweep) {

@@ -4,8 +4,8 @@
 // that any stage has as small as it can be, and then move to where few bytes cross, if that costs little balance.
 #pragma once
 
-#include "compiler/frontend/scopes.h"
 #include "compiler/ir/graph.h"
+#include "compiler/scopes.h"
 
 namespace heddle {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/ir/idioms.h"
 #include "compiler/ops/builtin/statements.h"
 #include "passes/placement/pieces.h"
 #include "passes/placement/routes.h"
@@ -11,16 +12,12 @@
 namespace heddle::placement {
 namespace {
 
-using builtin::from;
-using builtin::joined;
-using builtin::with;
-
 // Not every library sums narrow integers. Wider ones wrap to the same.
 DType summable(DType dtype) { return size_of(dtype) < size_of(DType::I32) ? DType::I32 : dtype; }
 
 // Whether blocks of this shape, one after another, are the bytes of the tensor that they tile along an axis.
 bool is_stacked(const Shape& whole, const Shape& block, int64_t count, int axis) {
-  return element_count(builtin::part(whole, 0, axis)) == 1 && whole == with(block, axis, block[axis] * count);
+  return element_count(part(whole, 0, axis)) == 1 && whole == with(block, axis, block[axis] * count);
 }
 
 // Cuts a value along an axis into blocks, padded to their shape, and puts them one after another.

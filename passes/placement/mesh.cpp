@@ -37,12 +37,6 @@ Distribution Distribution::summed() const {
   return whole;
 }
 
-const ScopeSettings& ScopeTable::settings(const Node& node) {
-  const auto [entry, is_new] = settings_.try_emplace(node.origin.scope);
-  if (is_new) entry->second = scopes_.resolve(node.origin.scope);
-  return entry->second;
-}
-
 const Mesh* ScopeTable::mesh_of(const Node& node) {
   const ScopeSettings& scope = settings(node);
   const int32_t first = scope.devices ? scope.devices->front() : 0;

@@ -2,12 +2,10 @@
 #pragma once
 
 #include <deque>
-#include <map>
-#include <string>
 #include <vector>
 
-#include "compiler/frontend/scopes.h"
 #include "compiler/ir/graph.h"
+#include "compiler/scopes.h"
 #include "runtime/tensor/box.h"
 
 namespace heddle::placement {
@@ -47,7 +45,7 @@ class ScopeTable {
  public:
   explicit ScopeTable(const Scopes& scopes) : scopes_(scopes) {}
 
-  const ScopeSettings& settings(const Node& node);
+  const ScopeSettings& settings(const Node& node) { return scopes_.of(node.origin.scope); }
   // A side effect happens once, so it has only the first of its scope's devices. Those that the host runs all share the
   // device of the first that is asked about, to keep their order.
   const Mesh* mesh_of(const Node& node);
@@ -56,8 +54,7 @@ class ScopeTable {
  private:
   const Mesh* share(const Mesh& mesh);
 
-  const Scopes& scopes_;
-  std::map<std::string, ScopeSettings> settings_;
+  ResolvedScopes scopes_;
   std::deque<Mesh> meshes_;
   const Mesh* host_effects_ = nullptr;
 };

@@ -5,7 +5,9 @@
 #include <set>
 #include <utility>
 
+#include "compiler/ir/idioms.h"
 #include "compiler/ops/builtin/statements.h"
+#include "passes/lowering/statements.h"
 #include "passes/placement/pieces.h"
 #include "runtime/support/text.h"
 
@@ -218,7 +220,7 @@ class Unroller {
       slices.push_back(next);
       micro_batches.resize(graph_.node_limit(), m);
     }
-    Value* whole = accumulates ? builtin::converted(builder, slices.back(), old->dtype())
+    Value* whole = accumulates ? converted(builder, slices.back(), old->dtype())
                                : builtin::concatenated(builder, slices, axes_[old->id]);
     whole->name = old->name;
     wholes_.emplace_back(old, whole);

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 #include <ranges>
-#include <set>
 #include <utility>
+
+#include "compiler/ir/order.h"
 
 namespace heddle::placement {
 namespace {
@@ -79,40 +81,15 @@ std::vector<Time> times_of(const Graph& graph, const std::vector<Node*>& nodes, 
   return times;
 }
 
-// Of the nodes that are ready, the earliest goes first. Side effects keep their order.
-std::vector<Node*> sort_by_time(const std::vector<Node*>& nodes, const std::vector<Time>& times) {
-  std::vector<size_t> positions(times.size()), blockers(nodes.size());
-  std::vector<std::vector<size_t>> followers(nodes.size());
-  std::set<std::pair<Time, size_t>> ready;
-  const Node* last_effect = nullptr;
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    const auto follow = [&](const Node* earlier) {
-      if (!earlier) return;
-      followers[positions[earlier->id]].push_back(i);
-      ++blockers[i];
-    };
-    positions[nodes[i]->id] = i;
-    for (const Value* input : nodes[i]->inputs) follow(input->producer);
-    if (nodes[i]->has_side_effect()) follow(std::exchange(last_effect, nodes[i]));
-    if (blockers[i] == 0) ready.emplace(times[nodes[i]->id], i);
-  }
-  std::vector<Node*> sorted;
-  while (!ready.empty()) {
-    const size_t next = ready.extract(ready.begin()).value().second;
-    sorted.push_back(nodes[next]);
-    for (const size_t follower : followers[next]) {
-      if (--blockers[follower] == 0) ready.emplace(times[nodes[follower]->id], follower);
-    }
-  }
-  return sorted;
-}
-
 }  // namespace
 
 Timetable make_timetable(const Graph& graph, const std::vector<int>& micro_batches, ScopeTable& scopes) {
   const std::vector<Node*> nodes = graph.nodes();
   const std::vector<Time> times = times_of(graph, nodes, micro_batches, scopes);
-  Timetable timetable{sort_by_time(nodes, times), std::vector(times.size(), Timetable::kNoVisit)};
+  std::vector<Node*> by_time = nodes;
+  const std::vector<int> positions = positions_in(graph, nodes);
+  std::ranges::sort(by_time, {}, [&](const Node* node) { return std::pair(times[node->id], positions[node->id]); });
+  Timetable timetable{reorder(graph, nodes, by_time), std::vector(times.size(), Timetable::kNoVisit)};
   std::optional<Era> current;
   for (const Node* node : timetable.nodes) {
     if (!scopes.settings(*node).phase) continue;

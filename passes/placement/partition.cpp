@@ -5,6 +5,7 @@
 #include <set>
 
 #include "passes/lowering/copies.h"
+#include "passes/lowering/statements.h"
 #include "passes/placement/devices.h"
 #include "passes/placement/pieces.h"
 #include "passes/placement/routes.h"

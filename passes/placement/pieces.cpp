@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "compiler/ops/builtin/statements.h"
+#include "compiler/ir/idioms.h"
 #include "passes/lowering/statements.h"
 
 namespace heddle::placement {
 namespace {
 
-Terms indices_in(const Box& box) {
+Terms subscripts_in(const Box& box) {
   Terms at = indices(box.shape);
   for (size_t id = 0; id < at.size(); ++id) at[id] = at[id] + box.start[id];
   return at;
@@ -38,15 +38,11 @@ Box hull(const Box& a, const Box& b) {
 
 }  // namespace
 
-Shape domain_of(const Node& statement) {
-  return builtin::joined(statement.outputs[0]->shape(), statement.as<Statement>()->reduced);
-}
-
 std::vector<Box> boxes_read(const Node& statement, const Box& domain) {
   std::vector<Box> boxes;
   for (const Value* input : statement.inputs) boxes.push_back(Box::whole(Shape(input->rank())));
   if (domain.is_empty()) return boxes;
-  for (const Term read : reads_of(substitute(statement.as<Statement>()->body, indices_in(domain)))) {
+  for (const Term read : reads_of(substitute(statement.as<Statement>()->body, subscripts_in(domain)))) {
     boxes[read.id()] = hull(boxes[read.id()], box_read(read, statement.inputs[read.id()]->shape()));
   }
   return boxes;
@@ -75,9 +71,9 @@ Value* add_piece(Builder& builder, const Node& statement, const Box& domain, std
                  DType dtype) {
   Statement piece = *statement.as<Statement>();
   const int rank = statement.outputs[0]->rank();
-  piece.reduced = builtin::from(domain.shape, rank);
+  piece.reduced = from(domain.shape, rank);
   if (!domain.is_empty()) {
-    piece.body = transform(substitute(piece.body, indices_in(domain)), [&](Term term) {
+    piece.body = transform(substitute(piece.body, subscripts_in(domain)), [&](Term term) {
       if (term.kind() != TermKind::Read) return term;
       const auto& [value, start] = operands[term.id()];
       Terms at = subscripts_of(term);
@@ -85,7 +81,7 @@ Value* add_piece(Builder& builder, const Node& statement, const Box& domain, std
       return read(value, at);
     });
   }
-  Value* result = builder.statement({dtype, builtin::part(domain.shape, 0, rank)}, std::move(piece));
+  Value* result = builder.statement({dtype, part(domain.shape, 0, rank)}, std::move(piece));
   result->name = statement.outputs[0]->name;
   return result;
 }
@@ -93,7 +89,7 @@ Value* add_piece(Builder& builder, const Node& statement, const Box& domain, std
 std::vector<int> axes_along(const Node& sweep, int axis) {
   const Sweep& lines = *sweep.as<Sweep>();
   const Shape& shape = sweep.outputs[0]->shape();
-  const Shape head = builtin::part(shape, 0, axis + 1), tail = builtin::from(shape, axis);
+  const Shape head = part(shape, 0, axis + 1), tail = from(shape, axis);
   const bool is_outer = lines.outer % element_count(head) == 0;
   if (shape[axis] == 1 || (!is_outer && lines.inner % element_count(tail) != 0)) return {};
   std::vector<int> axes;
@@ -105,8 +101,7 @@ std::vector<int> axes_along(const Node& sweep, int axis) {
     }
     const int own = is_outer ? axis : input->rank() - static_cast<int>(tail.size());
     if (own < 0 || own >= input->rank()) return {};
-    if (is_outer ? builtin::part(input->shape(), 0, own + 1) != head : builtin::from(input->shape(), own) != tail)
-      return {};
+    if (is_outer ? part(input->shape(), 0, own + 1) != head : from(input->shape(), own) != tail) return {};
     axes.push_back(own);
   }
   return axes;
@@ -120,7 +115,7 @@ Value* add_lines(Builder& builder, const Node& sweep, const Shape& shape, const 
   Sweep lines = all;
   for (int axis = 0; axis < whole->rank(); ++axis) {
     if (shape[axis] == whole->shape()[axis]) continue;
-    const bool is_outer = all.outer % element_count(builtin::part(whole->shape(), 0, axis + 1)) == 0;
+    const bool is_outer = all.outer % element_count(part(whole->shape(), 0, axis + 1)) == 0;
     int64_t& count = is_outer ? lines.outer : lines.inner;
     count = count / whole->shape()[axis] * shape[axis];
   }
@@ -133,17 +128,12 @@ Term read_or_zero(const Value* value, const Terms& subscripts) {
   const DType dtype = widened(value->dtype());
   const Term zero = is_float(dtype) ? Scalar::from_float(-0.0, dtype) : Scalar::from_int(0, dtype);
   if (value->type.size() == 0) return zero;
-  Term is_inside = builtin::always();
-  for (int axis = 0; axis < value->rank(); ++axis) {
-    if (subscripts[axis].range().within(value->shape()[axis])) continue;
-    is_inside = is_inside & builtin::inside(subscripts[axis], value->shape()[axis]);
-  }
-  return select(is_inside, read(value, subscripts), zero);
+  return select(inside(subscripts, value->shape()), read(value, subscripts), zero);
 }
 
 Value* window(Builder& builder, Value* value, const Box& box, DType dtype) {
   if (box == Box::whole(value->shape()) && dtype == value->dtype()) return value;
-  return builder.map({dtype, box.shape}, [&](const Terms&) { return read_or_zero(value, indices_in(box)); });
+  return builder.map({dtype, box.shape}, [&](const Terms&) { return read_or_zero(value, subscripts_in(box)); });
 }
 
 }  // namespace heddle::placement

@@ -10,9 +10,6 @@
 
 namespace heddle::placement {
 
-// The extents of all its indices: its output's, then the reduced ones.
-Shape domain_of(const Node& statement);
-
 // For each input, a box that holds all that is read of it.
 std::vector<Box> boxes_read(const Node& statement, const Box& domain);
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "compiler/frontend/scopes.h"
 #include "compiler/ir/graph.h"
+#include "compiler/scopes.h"
 
 namespace heddle {
 

@@ -32,7 +32,7 @@ bool commutes(const Node& node) {
 }
 
 Node* DuplicateFinder::add(Node* node) {
-  if (node->has_side_effect() || node->is_random() || node->awaits_gradients()) return nullptr;
+  if (!node->is_pure()) return nullptr;
   if (2 * used_ >= slots_.size()) grow();
   const uint64_t hash = hash_of(*node), mask = slots_.size() - 1;
   Node* twin = nullptr;

@@ -100,12 +100,6 @@ bool Judge::meets_conditions(const Match& match, Trace& trace) {
   return true;
 }
 
-const ScopeSettings& Judge::settings_of(const Node& node) {
-  const auto [entry, is_new] = settings_.try_emplace(node.origin.scope);
-  if (is_new) entry->second = scopes_.resolve(node.origin.scope);
-  return entry->second;
-}
-
 bool Judge::is_allowed_by_scopes(const Match& match, Trace& trace) {
   if (scopes_.declared.empty()) return true;
   for (const Node* node : match.nodes) {

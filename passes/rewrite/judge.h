@@ -1,10 +1,7 @@
 // Decides whether nodes that have a pattern's structure may be replaced.
 #pragma once
 
-#include <map>
-#include <string>
-
-#include "compiler/frontend/scopes.h"
+#include "compiler/scopes.h"
 #include "passes/rewrite/depths.h"
 #include "passes/rewrite/match.h"
 
@@ -12,7 +9,8 @@ namespace heddle::rewrite {
 
 class Judge {
  public:
-  Judge(Builder& builder, const Scopes& scopes, Depths& depths) : builder_(builder), scopes_(scopes), depths_(depths) {}
+  Judge(Builder& builder, const Scopes& scopes, Depths& depths)
+      : builder_(builder), scopes_(scopes), depths_(depths), settings_(scopes) {}
 
   // A partial match is judged by the nodes and conditions that it has bound so far.
   bool may_accept(const Match& match, Trace& trace);
@@ -23,12 +21,12 @@ class Judge {
   bool meets_conditions(const Match& match, Trace& trace);
   bool is_allowed_by_scopes(const Match& match, Trace& trace);
   bool is_acyclic(const Match& match, Trace& trace);
-  const ScopeSettings& settings_of(const Node& node);
+  const ScopeSettings& settings_of(const Node& node) { return settings_.of(node.origin.scope); }
 
   Builder& builder_;
   const Scopes& scopes_;
   Depths& depths_;
-  std::map<std::string, ScopeSettings> settings_;
+  ResolvedScopes settings_;
 };
 
 }  // namespace heddle::rewrite

@@ -58,9 +58,7 @@ void Rewriter::remove_dead() {
 
 // A rewrite may make a constant of what wasn't one.
 void Rewriter::spread_constness(Node* node) {
-  if (node->has_side_effect() || node->is_random() || node->awaits_gradients() || node->as<TransferCall>() ||
-      !std::ranges::all_of(node->inputs, &Value::is_const))
-    return;
+  if (!node->is_pure() || !std::ranges::all_of(node->inputs, &Value::is_const)) return;
   for (Value* output : node->outputs) {
     if (std::exchange(output->is_const, true)) continue;
     for (const Use& use : output->uses) enqueue(use.node);

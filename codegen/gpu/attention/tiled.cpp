@@ -46,8 +46,7 @@ struct Side {
 };
 
 DType tile_dtype(const AttentionConfig& config, const AttentionKernel& form) {
-  if (!config.uses_tensor_cores || form.precision == Precision::Tf32) return DType::F32;
-  return form.precision == Precision::F16 ? DType::F16 : DType::BF16;
+  return config.uses_tensor_cores ? dtype_of(form.precision) : DType::F32;
 }
 
 // A kernel as one config sees it.

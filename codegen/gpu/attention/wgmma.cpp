@@ -37,8 +37,8 @@ struct Plan {
 
 std::optional<Plan> make_plan(const WgmmaAttentionConfig& config, const Kernel& kernel) {
   const auto* form = std::get_if<AttentionKernel>(&kernel.form);
-  if (!form || (form->precision != Precision::F16 && form->precision != Precision::Bf16)) return std::nullopt;
-  const AttentionOperands operands(kernel, form->precision == Precision::F16 ? DType::F16 : DType::BF16);
+  if (!form || !is_half(dtype_of(form->precision))) return std::nullopt;
+  const AttentionOperands operands(kernel, dtype_of(form->precision));
   const int64_t depth = round_up(form->depth, kHeadStep), columns = round_up(form->n, kHeadStep);
   const auto q = as_boxes(kernel, operands.q, kTileQueries, depth),
              k = as_boxes(kernel, operands.k, config.tile_keys, depth);

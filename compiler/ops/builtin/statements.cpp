@@ -23,44 +23,6 @@ Term read_pieces(std::span<const Piece> pieces, int axis, const Terms& i) {
 
 }  // namespace
 
-Shape joined(Shape a, const Shape& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
-Terms joined(Terms a, const Terms& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
-Shape with(Shape shape, int axis, int64_t dim) {
-  shape[axis] = dim;
-  return shape;
-}
-
-Terms with(Terms subscripts, int axis, Term subscript) {
-  subscripts[axis] = subscript;
-  return subscripts;
-}
-
-Element elements_of(const Value* value) {
-  return [value](const Terms& i) { return read(value, i); };
-}
-
-Value* reshaped(Builder& b, Value* value, const Shape& shape) {
-  if (shape == value->shape()) return value;
-  return b.map({value->dtype(), shape},
-               [&](const Terms& i) { return read(value, unflatten(flatten(i, shape), value->shape())); });
-}
-
-Value* converted(Builder& b, Value* value, DType dtype) {
-  return dtype == value->dtype() ? value : b.map({dtype, value->shape()}, elements_of(value));
-}
-
-Value* filled(Builder& b, const Shape& shape, Scalar value) {
-  return b.map({value.dtype(), shape}, [&](const Terms&) { return Term(value); });
-}
-
 Value* without_gradient(Builder& b, Value* value) {
   Value* same = b.call({Registry::builtins().get("heddle.StopGradient"), {value}, {}, {"_"}})->outputs[0];
   same->name.clear();
@@ -121,15 +83,6 @@ Value* extreme_position(Builder& b, ReduceOp op, const Value* value, int axis, b
   };
   return reduce_axes(b, last ? ReduceOp::Max : ReduceOp::Min, {DType::I64, value->shape()}, {axis}, position,
                      keep_dims);
-}
-
-Value* swept(Builder& b, Sweep sweep, const Values& operands, int first, int last, const TensorType& type) {
-  if (type.size() == 0) return b.constant(Tensor(type));
-  const Shape& shape = operands.back()->shape();
-  sweep.outer = element_count(part(shape, 0, first));
-  sweep.length = element_count(part(shape, first, last));
-  sweep.inner = element_count(from(shape, last));
-  return b.graph().add_node(sweep, operands, {type}, b.origin)->outputs[0];
 }
 
 Exponentials exponentials(Builder& b, const Value* x, const Axes& axes) {

@@ -33,4 +33,20 @@ struct Scopes {
   ScopeSettings resolve(std::string_view scope) const;
 };
 
+// Resolves each scope once, for code that asks about every node.
+class ResolvedScopes {
+ public:
+  explicit ResolvedScopes(const Scopes& scopes) : scopes_(scopes) {}
+
+  const ScopeSettings& of(const std::string& scope);
+
+ private:
+  const Scopes& scopes_;
+  std::map<std::string, ScopeSettings> settings_;
+};
+
+// A line for each declared scope, with its own settings. It is empty if no scope sets more than `precision` and
+// `exclude_rules`, since users' golden files hold the text of such graphs without those lines.
+std::string to_string(const Scopes& scopes);
+
 }  // namespace heddle

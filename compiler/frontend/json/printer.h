@@ -1,0 +1,20 @@
+// The layout of the graph files that Heddle writes.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compiler/frontend/json.h"
+
+namespace heddle::json {
+
+// One item a line, between the two characters of `brackets`.
+std::string block(const std::vector<std::string>& items, std::string_view brackets, const std::string& indent);
+// The value is JSON text already.
+std::string member(std::string_view key, std::string_view value);
+
+// Any graph file, with one node a line.
+std::string graph_text(const Json& graph);
+
+}  // namespace heddle::json

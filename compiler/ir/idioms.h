@@ -1,0 +1,43 @@
+// Small lists, terms and statements that ops' definitions, passes and schedules all build.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+
+namespace heddle {
+
+class Builder;
+
+// For shapes and subscripts: a part, a join, and a copy with one entry changed.
+template <class T>
+std::vector<T> part(const std::vector<T>& items, size_t first, size_t last) {
+  return {items.begin() + first, items.begin() + last};
+}
+template <class T>
+std::vector<T> from(const std::vector<T>& items, size_t first) {
+  return part(items, first, items.size());
+}
+Shape joined(Shape a, const Shape& b);
+Terms joined(Terms a, const Terms& b);
+Shape with(Shape shape, int axis, int64_t dim);
+Terms with(Terms subscripts, int axis, Term subscript);
+
+inline Term clamp(Term x, Term low, Term high) { return minimum(maximum(x, low), high); }
+inline Term inside(Term subscript, int64_t extent) { return ge(subscript, 0) & lt(subscript, extent); }
+Term inside(const Terms& subscripts, const Shape& shape);
+inline Term always() { return Scalar::from_bool(true); }
+inline Term zero_unless(Term condition, Term x) { return select(condition, x, constant_like(x, 0)); }
+
+// An element of some tensor, which need not exist, at the given subscripts.
+using Element = std::function<Term(const Terms&)>;
+
+Element elements_of(const Value* value);
+Value* reshaped(Builder& b, Value* value, const Shape& shape);
+Value* converted(Builder& b, Value* value, DType dtype);
+Value* filled(Builder& b, const Shape& shape, Scalar value);
+// Adds a sweep along the axes from `first` to `last` of the last operand, taken as one. It fills in the lines.
+Value* swept(Builder& b, Sweep sweep, const Values& operands, int first, int last, const TensorType& type);
+
+}  // namespace heddle
