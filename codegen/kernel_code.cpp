@@ -29,31 +29,36 @@ std::string rename(std::string code, std::string name, const Target& target) {
   return code;
 }
 
-// A cache entry is how to launch a kernel, and then its code.
-std::string to_entry(const loop::Function& function, const std::string& code) {
-  std::string entry;
-  const auto append = [&](const auto&... fields) { (append_bytes(entry, fields), ...); };
-  append(function.size, function.is_persistent, function.tensor_maps.size());
-  for (const auto& [array, map] : function.tensor_maps) {
-    append(array, map.dtype, map.offset, map.swizzle_bytes, map.rounds_to_tf32, map.axes.size());
-    for (const TensorMap::Axis& axis : map.axes) append(axis);
+// A cache entry is how to launch a kernel, and then its code. `copy` writes or reads plain fields.
+template <class CopyFields>
+void copy_launch(KernelCode& code, CopyFields copy) {
+  const auto copy_length = [&](auto& list) {
+    size_t length = list.size();
+    copy(length);
+    list.resize(length);
+  };
+  copy(code.size, code.is_persistent);
+  copy_length(code.tensor_maps);
+  for (auto& [array, map] : code.tensor_maps) {
+    copy(array, map.dtype, map.offset, map.swizzle_bytes, map.rounds_to_tf32);
+    copy_length(map.axes);
+    for (TensorMap::Axis& axis : map.axes) copy(axis);
   }
+}
+
+std::string to_entry(const loop::Function& function, const std::string& code) {
+  KernelCode launch{
+      .size = function.size, .is_persistent = function.is_persistent, .tensor_maps = function.tensor_maps};
+  std::string entry;
+  copy_launch(launch, [&](const auto&... fields) { (append_bytes(entry, fields), ...); });
   return entry + code;
 }
 
 KernelCode from_entry(std::string_view entry) {
-  const auto take = [&](auto&... fields) {
-    (entry.remove_prefix(entry.copy(reinterpret_cast<char*>(&fields), sizeof fields)), ...);
-  };
   KernelCode code;
-  size_t count = 0;
-  take(code.size, code.is_persistent, count);
-  code.tensor_maps.resize(count);
-  for (auto& [array, map] : code.tensor_maps) {
-    take(array, map.dtype, map.offset, map.swizzle_bytes, map.rounds_to_tf32, count);
-    map.axes.resize(count);
-    for (TensorMap::Axis& axis : map.axes) take(axis);
-  }
+  copy_launch(code, [&](auto&... fields) {
+    (entry.remove_prefix(entry.copy(reinterpret_cast<char*>(&fields), sizeof fields)), ...);
+  });
   code.image.code = entry;
   return code;
 }

@@ -21,13 +21,13 @@ namespace heddle::cpu {
 namespace {
 
 using loop::Expr;
+using loop::f32;
+using loop::less;
 using enum AttentionKernel::Axis;
 
 constexpr DType kFloat = DType::F32;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-Expr number(double value, int lanes = 1) { return loop::constant(value, {kFloat, lanes}); }
-Expr less(const Expr& a, const Expr& b) { return loop::apply(ScalarOp::Lt, {a, b}); }
 // One instruction, which gives b if either is NaN.
 Expr larger(const Expr& a, const Expr& b) { return loop::select(less(b, a), a, b); }
 
@@ -131,10 +131,10 @@ class Attention {
   }
 
   void start_row(Term m) {
-    lowering_.write(tops_, row(m), number(-kInfinity));
-    lowering_.write(totals_, row(m), number(0));
+    lowering_.write(tops_, row(m), f32(-kInfinity));
+    lowering_.write(totals_, row(m), f32(0));
     nest_.blocks({kernel_.n}, width_,
-                 [&](const Block& n) { lowering_.write(sums_, sum_offset(m, lanes_from(n.first())), number(0)); });
+                 [&](const Block& n) { lowering_.write(sums_, sum_offset(m, lanes_from(n.first())), f32(0)); });
   }
 
   void copy_panel(const Block& panel) {
@@ -195,17 +195,17 @@ class Attention {
   void score_row(const Block& band, Term m, const Keys& keys) {
     const Term begin = bound(kernel_.begin, m), end = bound(kernel_.end, m);
     // A Max takes five instructions. A plain comparison ignores NaNs, which a sum of what is not positive collects.
-    const Expr tops = builder_.variable(number(-kInfinity, width_)), nans = builder_.variable(number(0, width_));
+    const Expr tops = builder_.variable(f32(-kInfinity, width_)), nans = builder_.variable(f32(0, width_));
     for_each_group(keys, width_, [&](const Block& panel) {
       nest_.vectors(panel, width_, [&](Term key, int lanes) {
         const Term product = lowering_.local(lowering_.load(weights_, weight_offset(band, m, key)));
         const Term score = loop::Point{{batch_, m, Term(), key}, {Term(), Term(), Term(), product}}(kernel_.score);
         Expr scores =
             nest_.vector(select(ge(key, begin) & lt(key, end), score, constant_like(score, -kInfinity)), lanes);
-        if (lanes < width_) scores = builder_.let(loop::concat({scores, number(-kInfinity, width_ - lanes)}));
+        if (lanes < width_) scores = builder_.let(loop::concat({scores, f32(-kInfinity, width_ - lanes)}));
         lowering_.write(weights_, weight_offset(band, m, lanes_from(panel.first())), scores);
         builder_.assign(tops, larger(scores, tops));
-        builder_.assign(nans, nans + loop::select(less(number(0), scores), number(0), scores));
+        builder_.assign(nans, nans + loop::select(less(f32(0), scores), f32(0), scores));
       });
     });
     const Expr old = is_online() ? builder_.let(lowering_.load(tops_, row(m))) : Expr();
@@ -213,9 +213,9 @@ class Attention {
     for (int half = width_ / 2; half > 0; half /= 2)
       top = builder_.let(larger(loop::slice(top, 0, half), loop::slice(top, half, half)));
     const Expr has_nan = loop::reduce(ReduceOp::Max, loop::apply(ScalarOp::Ne, {nans, nans}));
-    top = builder_.let(loop::select(has_nan, number(std::numeric_limits<double>::quiet_NaN()), top));
+    top = builder_.let(loop::select(has_nan, f32(std::numeric_limits<double>::quiet_NaN()), top));
     if (old) top = builder_.let(loop::apply(ScalarOp::Max, {top, old}));
-    const Expr base = builder_.let(loop::select(loop::apply(ScalarOp::Eq, {top, number(-kInfinity)}), number(0), top));
+    const Expr base = builder_.let(loop::select(loop::apply(ScalarOp::Eq, {top, f32(-kInfinity)}), f32(0), top));
     lowering_.write(tops_, row(m), top);
     lowering_.write(bases_, row(m), base);
     if (old) lowering_.write(scales_, row(m), exp_of_negative(builder_, nest_.target, old - base));
@@ -233,11 +233,11 @@ class Attention {
     fetch(find_streams(nest_, {}, kernel_.stores, kN), batch_, kernel_.n);
   }
 
-  Expr without_nan(const Expr& weight) const { return kernel_.drops_nan ? larger(weight, number(0)) : weight; }
+  Expr without_nan(const Expr& weight) const { return kernel_.drops_nan ? larger(weight, f32(0)) : weight; }
 
   void weigh_row(const Block& band, Term m, const Keys& keys) {
     const Expr base = builder_.let(loop::broadcast(lowering_.load(bases_, row(m)), width_));
-    const Expr totals = builder_.variable(number(0, width_));
+    const Expr totals = builder_.variable(f32(0, width_));
     for_each_group(keys, width_, [&](const Block& panel) {
       const Term offset = weight_offset(band, m, lanes_from(panel.first()));
       const Expr weights = exp_of_negative(builder_, nest_.target, lowering_.load(weights_, offset) - base);

@@ -13,6 +13,7 @@ namespace heddle::cpu {
 namespace {
 
 using loop::Expr;
+using loop::less;
 
 // (expm1(r) - r) / r^2 for |r| <= ln(2) / 2.
 constexpr std::array kExp = {0.49999997, 0.166665465, 0.0416674353, 0.00836625881, 0.00138706458};
@@ -114,12 +115,11 @@ class Functions {
   Expr at_least(const Expr& x, double low) { return let(loop::select(less(x, number(low)), number(low), x)); }
 
   Expr let(const Expr& value) { return builder_.let(value); }
-  Expr number(double value) const { return loop::constant(value, {DType::F32, lanes_}); }
+  Expr number(double value) const { return loop::f32(value, lanes_); }
   Expr integer(int64_t value) const { return loop::constant(Scalar::from_int(value, DType::I32), lanes_); }
   Expr mad(const Expr& a, const Expr& b, const Expr& c) const { return multiply_add(target_, a, b, c); }
   Expr shift_left(const Expr& bits) const { return loop::apply(ScalarOp::Shl, {bits, integer(kFractionBits)}); }
   Expr shift_right(const Expr& bits, int count) const { return loop::apply(ScalarOp::Shr, {bits, integer(count)}); }
-  static Expr less(const Expr& a, const Expr& b) { return loop::apply(ScalarOp::Lt, {a, b}); }
   static Expr as_bits(const Expr& x) { return loop::bitcast(x, DType::I32); }
   static Expr as_float(const Expr& bits) { return loop::bitcast(bits, DType::F32); }
 

@@ -7,8 +7,6 @@
 namespace heddle::cpu {
 namespace {
 
-int64_t bytes_of(const loop::Array& array) { return array.size * size_of(array.dtype); }
-
 bool is_run(Term offset, int axis) {
   return stride_along(offset, axis) == 1 && !offset.has(TermKind::Read) && !offset.has(TermKind::Local) &&
          !offset.has(TermKind::Checked);
@@ -24,7 +22,7 @@ std::vector<Stream> find_streams(const Nest& nest, const Terms& values, const st
   }
   for (const Store& store : stores) streams.push_back({nest.lowering.output(store.output), store.offset});
   std::erase_if(streams, [&](const Stream& stream) {
-    return bytes_of(stream.array) < kLeastBytes || !is_run(stream.offset, axis);
+    return stream.array.bytes() < kLeastBytes || !is_run(stream.offset, axis);
   });
   // More would only wait for one another.
   constexpr size_t kMostStreams = 8;
@@ -41,7 +39,7 @@ Writer::Writer(Nest& nest, const std::vector<Store>& stores, int axis, int64_t e
     const loop::Array& array = nest.lowering.output(store.output);
     return store.offset == stores[0].offset && is_run(store.offset, axis) && array.dtype != DType::Bool &&
            lanes * size_of(array.dtype) >= kCacheLine / 2 &&
-           (streaming == Streaming::Always || bytes_of(array) >= kLeastBytes);
+           (streaming == Streaming::Always || array.bytes() >= kLeastBytes);
   };
   streams_ = !stores.empty() && stores.size() <= kMostOutputs && std::ranges::all_of(stores, can_stream) &&
              extent >= lanes && streaming != Streaming::Never && !nest.works_in_place;

@@ -10,8 +10,6 @@ namespace {
 // That one thread holds, of all buffers together.
 constexpr int kMostElements = 128;
 
-int64_t bytes_of(const Buffer& buffer) { return buffer.size * size_of(buffer.dtype); }
-
 }  // namespace
 
 // The axis may stand for several, and so be divided. Within an aligned pair the divisions fall away.
@@ -33,7 +31,7 @@ int64_t bytes_read_along(const Kernel& kernel, const Terms& roots, Term axis) {
   int64_t bytes = 0;
   for (const Term term : subterms(roots)) {
     if (term.kind() == TermKind::Read && is_contiguous(term.operand(0), axis))
-      bytes += bytes_of(kernel.inputs[term.id()]);
+      bytes += kernel.inputs[term.id()].bytes();
   }
   return bytes;
 }
@@ -41,7 +39,7 @@ int64_t bytes_read_along(const Kernel& kernel, const Terms& roots, Term axis) {
 int64_t bytes_written_along(const Kernel& kernel, const std::vector<Store>& stores, Term axis) {
   int64_t bytes = 0;
   for (const Store& store : stores) {
-    if (is_contiguous(store.offset, axis)) bytes += bytes_of(kernel.outputs[store.output]);
+    if (is_contiguous(store.offset, axis)) bytes += kernel.outputs[store.output].bytes();
   }
   return bytes;
 }

@@ -85,12 +85,10 @@ Value* HopperEmitter::store_box(Value* from, Value* map, Value* corner) {
   return ir_.CreateIntrinsic(kStores.at(lanes_of(corner->getType()) - 1), operands);
 }
 
-Value* HopperEmitter::store_matrices(Value* to, Value* registers, bool is_transposed) {
+Value* HopperEmitter::store_matrices(Value* to, Value* registers) {
   Values operands{to};
   append_lanes(operands, registers);
-  return ir_.CreateIntrinsic(
-      is_transposed ? nvvm::nvvm_stmatrix_sync_aligned_m8n8_x4_trans_b16 : nvvm::nvvm_stmatrix_sync_aligned_m8n8_x4_b16,
-      {to->getType()}, operands);
+  return ir_.CreateIntrinsic(nvvm::nvvm_stmatrix_sync_aligned_m8n8_x4_b16, {to->getType()}, operands);
 }
 
 // The instruction gives up after a while.

@@ -22,7 +22,7 @@ class HopperEmitter {
   Value* prefetch_map(Value* map);
   Value* load_box(Value* to, Value* map, Value* corner, Value* mbarrier);
   Value* store_box(Value* from, Value* map, Value* corner);
-  Value* store_matrices(Value* to, Value* registers, bool is_transposed);
+  Value* store_matrices(Value* to, Value* registers);
   Value* wait_mbarrier(Value* mbarrier, Value* parity);
   Value* wgmma(const loop::ExprNode& call, const Values& operands);
   Value* pin(Value* value);

@@ -230,8 +230,7 @@ class NvptxEmitter : public Emitter {
       case Intrinsic::GrowRegisters: return ir_.CreateIntrinsic(nvvm::nvvm_setmaxnreg_inc_sync_aligned_u32, operands);
       case Intrinsic::ShrinkRegisters: return ir_.CreateIntrinsic(nvvm::nvvm_setmaxnreg_dec_sync_aligned_u32, operands);
       case Intrinsic::SharedAddress: return ir_.CreatePtrToInt(operands[0], ir_.getInt32Ty());
-      case Intrinsic::StoreMatrices: return hopper_.store_matrices(operands[0], operands[1], false);
-      case Intrinsic::StoreMatricesTransposed: return hopper_.store_matrices(operands[0], operands[1], true);
+      case Intrinsic::StoreMatrices: return hopper_.store_matrices(operands[0], operands[1]);
       case Intrinsic::InitMbarrier: return ir_.CreateIntrinsic(nvvm::nvvm_mbarrier_init_shared, operands);
       case Intrinsic::Arrive: return ir_.CreateIntrinsic(nvvm::nvvm_mbarrier_arrive_shared, operands);
       case Intrinsic::ArriveExpecting:

@@ -49,7 +49,6 @@ constexpr std::array kIntrinsics = std::to_array<Signature>({
     {"shrink_registers", 1},
     {"shared_address", 1, Type{DType::U32}},
     {"store_matrices", 2},
-    {"store_matrices_transposed", 2},
     {"init_mbarrier", 2},
     {"arrive", 1},
     {"arrive_expecting", 2},
@@ -118,6 +117,8 @@ Expr apply(ScalarOp op, Exprs operands) {
   if (is_comparison(op)) type.dtype = DType::Bool;
   return Expr({.kind = ExprKind::Apply, .type = type, .operands = std::move(operands), .op = op});
 }
+
+Expr less(const Expr& a, const Expr& b) { return apply(ScalarOp::Lt, {a, b}); }
 
 Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false) {
   HEDDLE_ASSERT(condition.dtype() == DType::Bool);

@@ -36,6 +36,8 @@ struct Array {
   int alignment = 1;  // Of its start, in bytes.
   bool read_only = false;
   int64_t start = 0;  // For Shared: its first byte.
+
+  int64_t bytes() const { return size * size_of(dtype); }
 };
 
 // What only one kind of target can do. Operands in capitals are constants.
@@ -72,19 +74,18 @@ enum class Intrinsic : uint8_t {
 
   // Hopper. An mbarrier is the address of a shared u64. MAP is a place in Function::tensor_maps, and a corner is an i32
   // with a lane for each of that map's axes.
-  SharedAddress,            // (shared address) -> u32
-  StoreMatrices,            // (shared address, u32x4): stmatrix.x4.
-  StoreMatricesTransposed,  // The same with .trans.
-  InitMbarrier,             // (mbarrier, ARRIVALS)
-  Arrive,                   // (mbarrier)
-  ArriveExpecting,          // (mbarrier, bytes): the phase also waits for that many bytes of LoadBox.
-  WaitMbarrier,             // (mbarrier, parity): until the phase of that parity is over.
-  FenceAsyncProxy,          // (): orders this thread's shared accesses before those of later box copies and Wgmmas.
-  PrefetchMap,              // (MAP)
-  LoadBox,                  // (shared address, MAP, corner, mbarrier)
-  StoreBox,                 // (shared address, MAP, corner)
-  CommitBoxes,              // (): closes a group of this thread's StoreBoxes.
-  WaitBoxes,                // (COUNT): until at most that many groups have yet to read their shared memory.
+  SharedAddress,    // (shared address) -> u32
+  StoreMatrices,    // (shared address, u32x4): stmatrix.x4.
+  InitMbarrier,     // (mbarrier, ARRIVALS)
+  Arrive,           // (mbarrier)
+  ArriveExpecting,  // (mbarrier, bytes): the phase also waits for that many bytes of LoadBox.
+  WaitMbarrier,     // (mbarrier, parity): until the phase of that parity is over.
+  FenceAsyncProxy,  // (): orders this thread's shared accesses before those of later box copies and Wgmmas.
+  PrefetchMap,      // (MAP)
+  LoadBox,          // (shared address, MAP, corner, mbarrier)
+  StoreBox,         // (shared address, MAP, corner)
+  CommitBoxes,      // (): closes a group of this thread's StoreBoxes.
+  WaitBoxes,        // (COUNT): until at most that many groups have yet to read their shared memory.
   // (f32 sums, a, b, bool adds, DTYPE, A_IS_TRANSPOSED, B_IS_TRANSPOSED) -> sums: wgmma, 64 x twice the lanes of `sums`
   // x 32 bytes. b is a u64 descriptor, and a is one too or a u32x4 fragment. F32 means tf32.
   Wgmma,
@@ -153,10 +154,12 @@ Expr constant(Scalar value, int lanes = 1);
 Expr constant(double value, Type type);
 Expr i32(int64_t value);
 Expr i64(int64_t value);
+inline Expr f32(double value, int lanes = 1) { return constant(value, {DType::F32, lanes}); }
 
 Expr cast(const Expr& value, DType dtype);
 Expr bitcast(const Expr& value, DType dtype);  // The lanes follow from the sizes.
 Expr apply(ScalarOp op, Exprs operands);
+Expr less(const Expr& a, const Expr& b);
 Expr select(const Expr& condition, const Expr& if_true, const Expr& if_false);
 Expr fma(const Expr& a, const Expr& b, const Expr& c);
 

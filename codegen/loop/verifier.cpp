@@ -20,7 +20,7 @@ class Verifier {
     }
     require(size.block[0] >= 1 && size.block[0] <= kMaxBlockThreads, "the block is out of range");
     for (const Array& array : function_.arrays) {
-      require(array.space != Space::Shared || array.start + array.size * size_of(array.dtype) <= size.shared_bytes,
+      require(array.space != Space::Shared || array.start + array.bytes() <= size.shared_bytes,
               "an array lies past the shared bytes");
     }
     for (const auto& [array, map] : function_.tensor_maps) {

@@ -19,7 +19,6 @@ constexpr int64_t kBatchGroup = 8;
 constexpr int kPair = 2;
 
 const AttentionKernel& form_of(const Frame& frame) { return std::get<AttentionKernel>(frame.kernel.form); }
-Expr f32(double value) { return constant(value, {DType::F32}); }
 
 // Combines them as a tree, which is a shorter wait than a chain.
 Expr combine(ReduceOp op, Exprs values) {

@@ -25,8 +25,6 @@ using namespace loop;
 constexpr int64_t kGroups = 2, kTileQueries = kGroups * kGroupRows, kStages = 2;
 // How many registers a thread's scores, weights and sums may take: usually, and if the score reads nothing.
 constexpr int64_t kUsualRegisters = 128, kMostRegisters = 176;
-// Group g waits at this plus g for its turn.
-constexpr int64_t kTurnBarrier = 1;
 
 // A kernel as one config sees it.
 struct Plan {
@@ -111,24 +109,21 @@ class WgmmaAttention {
   }
 
   void consume(const Consumer& consumer) {
-    const auto meet = [&](Intrinsic how, Term group) {
-      builder_.run(how, {lowering_.offset(floor_mod(group, kGroups) + kTurnBarrier), i32(kGroups * kGroupThreads)});
-    };
     const Term first_row = queries_.first + consumer.group * kGroupRows + consumer.warp * kWarpRows;
     Softmax softmax(frame_, {queries_.batch, first_row, kWarpRows}, consumer.lane);
     const Sums sums(builder_, plan_.columns);
-    lowering_.when(eq(consumer.group, 1), [&] { meet(Intrinsic::ArriveNamed, 0); });
+    lowering_.when(eq(consumer.group, 1), [&] { meet(frame_, Intrinsic::ArriveNamed, 0); });
 
     q_ring_.await(0);
     const Sums first_products = start_products(consumer, 0);
     const Expr weights =
         builder_.variable(as_fragments(concat(weigh(softmax, first_products, 0, 0).weights)), "weights");
     for_each_but_last([&](Term use) {
-      meet(Intrinsic::SyncNamed, consumer.group);
+      meet(frame_, Intrinsic::SyncNamed, consumer.group);
       sums.settle();
       const Sums products = start_products(consumer, use + 1);
       start_sums(sums, weights, use);
-      meet(Intrinsic::ArriveNamed, consumer.group + 1);
+      meet(frame_, Intrinsic::ArriveNamed, consumer.group + 1);
       const Softmax::Step step = weigh(softmax, products, use + 1, 1);
       const Expr next = builder_.let(call(Intrinsic::Pin, {concat(step.weights)}));
       // This is over at once, but it ends a basic block. Otherwise ptxas moves the wait up to before the softmax.
@@ -141,7 +136,7 @@ class WgmmaAttention {
       builder_.assign(weights, as_fragments(next));
     });
     // The other group's last arrival must not be left pending.
-    lowering_.when(eq(consumer.group, 0), [&] { meet(Intrinsic::SyncNamed, 0); });
+    lowering_.when(eq(consumer.group, 0), [&] { meet(frame_, Intrinsic::SyncNamed, 0); });
     sums.settle();
     start_sums(sums, weights, last_use_);
     finish_sums(sums);

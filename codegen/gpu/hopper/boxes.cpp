@@ -58,7 +58,7 @@ std::optional<BoxView> find_view(const Buffer& buffer, Term offset, TileSide row
     view.map.axes.push_back(axis);
     view.corner.push_back(coordinate);
   }
-  return find_flaw(view.map, buffer.size * size_of(buffer.dtype)) ? std::nullopt : std::optional(view);
+  return find_flaw(view.map, buffer.bytes()) ? std::nullopt : std::optional(view);
 }
 
 BoxCopier::BoxCopier(Frame& frame, const Array& global, const BoxView& view, const PanelTile& tile)

@@ -27,8 +27,8 @@ using namespace loop;
 constexpr int64_t kDepth = 64;  // Of k in a stage: one panel of half floats.
 
 // An operand's stages. One panel is swizzled just as a tile for ldmatrix is.
-struct Feed {
-  Feed(Frame& frame, const Operand& given, int64_t rows, int64_t stages, const TileLoader::Place& place)
+struct GatheredFeed {
+  GatheredFeed(Frame& frame, const Operand& given, int64_t rows, int64_t stages, const TileLoader::Place& place)
       : operand(given),
         tile(frame.builder, given.dtype, rows, kDepth, stages),
         chunks{tile.array, rows, kDepth, Swizzle::Columns},
@@ -53,10 +53,7 @@ class GatherSchedule {
   void build() {
     const TileOrder order(result_, config_.tile_rows, config_.tile_columns);
     frame_.launch(order.count(), groups_ * kGroupThreads, [&](Term block, Term thread) {
-      const Expr warp =
-          builder_.let(call(Intrinsic::FirstLane, {frame_.lowering.offset(floor_div(thread, kWarpSize))}));
-      const Terms place = unflatten(frame_.lowering.index(warp, groups_ * kGroupWarps), {groups_, kGroupWarps});
-      const Consumer consumer{place[0], place[1], frame_.opaque(floor_mod(thread, kWarpSize))};
+      const Consumer consumer = consumer_of(frame_, thread, own_warp(frame_, thread), groups_);
       const Corner corner = order.corner(frame_, block);
       const Sums sums(builder_, config_.tile_columns);
       sum_tile(corner, thread, consumer.group * kGroupRows, sums);
@@ -74,14 +71,15 @@ class GatherSchedule {
   // warp's wait for the products of the stage before, which the next fetch overwrites.
   void sum_tile(const Corner& corner, Term thread, Term first_row, const Sums& sums) {
     const int64_t steps = ceil_div(result_.form->k, kDepth), stages = config_.stages, threads = groups_ * kGroupThreads;
-    Feed a(frame_, result_.a(dtype_), config_.tile_rows, stages, {corner.batch, corner.row, thread, threads});
-    Feed b(frame_, result_.b(dtype_), config_.tile_columns, stages, {corner.batch, corner.column, thread, threads});
+    GatheredFeed a(frame_, result_.a(dtype_), config_.tile_rows, stages, {corner.batch, corner.row, thread, threads});
+    GatheredFeed b(frame_, result_.b(dtype_), config_.tile_columns, stages,
+                   {corner.batch, corner.column, thread, threads});
     const auto stage_of = [&](Term step) {
       return step.as_int() ? floor_mod(step, stages) : frame_.opaque(floor_mod(step, stages));
     };
     const auto fetch = [&](Term step) {
       frame_.lowering.when(lt(step, steps), [&] {
-        for (Feed* feed : {&a, &b}) feed->loader.fetch(step * kDepth, stage_of(step));
+        for (GatheredFeed* feed : {&a, &b}) feed->loader.fetch(step * kDepth, stage_of(step));
       });
       builder_.run(Intrinsic::CommitCopies);
     };
@@ -124,10 +122,9 @@ bool takes(const GatherConfig&, const Kernel& kernel, const Target& target) {
   return comes_in_runs(result.a(*dtype)) && comes_in_runs(result.b(*dtype));
 }
 
-// The cycles of a stage on the busiest multiprocessor, whose tensor cores do 32 of its sums in one, and whose threads
-// gather about 40 bytes.
+// The cycles of a stage on the busiest multiprocessor, whose threads gather about 40 bytes in one.
 double estimate_time(const GatherConfig& config, const Kernel& kernel, const Target& target) {
-  constexpr double kSumsPerCycle = 32, kBytesPerCycle = 40;
+  constexpr double kBytesPerCycle = 40;
   const TileOrder order(Orientation(kernel), config.tile_rows, config.tile_columns);
   const auto sums = static_cast<double>(config.tile_rows * config.tile_columns);
   const auto bytes = static_cast<double>((config.tile_rows + config.tile_columns) * kDepth * size_of(DType::F16));

@@ -34,8 +34,6 @@ constexpr int64_t kFewRows = 128;
 constexpr int64_t kFewSums = 64;
 // So that a block's count of its stages stays 32-bit.
 constexpr int64_t kMostSteps = int64_t{1} << 30;
-// Group g waits at this plus g for its turn.
-constexpr int64_t kTurnBarrier = 1;
 
 // A kernel as one config sees it.
 struct Plan {
@@ -134,10 +132,7 @@ class MatmulSchedule {
 
   // One stage's products stay in flight while the stage before is given back.
   void sum_tile(const Consumer& consumer, Term turn, Term first_row, const std::vector<Sums>& sums) {
-    const auto meet = [&](Intrinsic how, Term group) {
-      builder_.run(how, {lowering_.offset(floor_mod(group, 2) + kTurnBarrier), i32(2 * kGroupThreads)});
-    };
-    if (config_.takes_turns) lowering_.when(gt(turn, 0), [&] { meet(Intrinsic::SyncNamed, consumer.group); });
+    if (config_.takes_turns) lowering_.when(gt(turn, 0), [&] { meet(frame_, Intrinsic::SyncNamed, consumer.group); });
     multiply_stage(use_at(turn, 0), first_row, sums, false);
     lowering_.loop(plan_.steps - 1, [&](Term before) {
       multiply_stage(use_at(turn, before + 1), first_row, sums, true);
@@ -146,7 +141,7 @@ class MatmulSchedule {
     });
     if (config_.takes_turns) {
       builder_.when(apply(ScalarOp::Lt, {lowering_.offset(turn + 1), turns_}),
-                    [&] { meet(Intrinsic::ArriveNamed, consumer.group + 1); });
+                    [&] { meet(frame_, Intrinsic::ArriveNamed, consumer.group + 1); });
     }
     builder_.run(Intrinsic::WaitWgmmas, {i32(0)});
     for (const Sums& each : sums) each.settle();
@@ -188,10 +183,9 @@ bool takes(const WgmmaConfig& config, const Kernel& kernel, const Target& target
   return has_wgmma(target.name) && make_plan(config, kernel);
 }
 
-// The cycles of the busiest multiprocessor. Its tensor cores do 32 sums of a stage in one, and the L2 cache gives it
-// about 48 bytes.
+// The cycles of the busiest multiprocessor. The L2 cache gives it about 48 bytes in one.
 double estimate_time(const WgmmaConfig& config, const Kernel& kernel, const Target& target) {
-  constexpr double kSumsPerCycle = 32, kBytesPerCycle = 48;
+  constexpr double kBytesPerCycle = 48;
   const Plan plan = *make_plan(config, kernel);
   const auto turns = static_cast<double>(ceil_div(plan.order.count(), usual_multiprocessors(target.name)));
   const auto sums = static_cast<double>(config.tile_rows * config.tile_columns);

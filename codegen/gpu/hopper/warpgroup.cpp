@@ -12,10 +12,26 @@ namespace {
 using namespace loop;
 
 constexpr int64_t kRegisterFile = 65536, kRegisterUnit = 8;
+constexpr int64_t kProducerRegisters = 40;
+// Group g waits at this plus g for its turn.
+constexpr int64_t kTurnBarrier = 1;
 
 Expr truth(bool value) { return constant(Scalar::from_bool(value)); }
 
 }  // namespace
+
+Expr own_warp(Frame& frame, Term thread) {
+  return frame.builder.let(call(Intrinsic::FirstLane, {frame.lowering.offset(floor_div(thread, kWarpSize))}));
+}
+
+Consumer consumer_of(Frame& frame, Term thread, const Expr& warp, int64_t groups) {
+  const Terms place = unflatten(frame.lowering.index(warp, groups * kGroupWarps), {groups, kGroupWarps});
+  return {place[0], place[1], frame.opaque(floor_mod(thread, kWarpSize))};
+}
+
+void meet(Frame& frame, Intrinsic how, Term group) {
+  frame.builder.run(how, {frame.lowering.offset(floor_mod(group, 2) + kTurnBarrier), i32(2 * kGroupThreads)});
+}
 
 int64_t Team::threads() const { return groups * kGroupThreads + (moves_registers ? kGroupThreads : kWarpSize); }
 
@@ -24,8 +40,8 @@ void Team::run(Frame& frame, Term thread, const std::function<void()>& prepare, 
   Builder& builder = frame.builder;
   Lowering& lowering = frame.lowering;
   const int64_t warps = groups * kGroupWarps;
-  const Expr own_warp = builder.let(call(Intrinsic::FirstLane, {lowering.offset(floor_div(thread, kWarpSize))}));
-  const Term warp = lowering.index(own_warp, threads() / kWarpSize);
+  const Expr own = own_warp(frame, thread);
+  const Term warp = lowering.index(own, threads() / kWarpSize);
   const auto in_producer = [&](const std::function<void()>& body) {
     lowering.when(eq(warp, warps), [&] { builder.when(call(Intrinsic::Elect), body); });
   };
@@ -36,17 +52,17 @@ void Team::run(Frame& frame, Term thread, const std::function<void()>& prepare, 
   builder.run(Intrinsic::Barrier);
 
   // A block has only the registers that it started with, the same number in each thread.
-  HEDDLE_ASSERT(!moves_registers || groups == 2 || groups == 3);
-  const int64_t at_start = kRegisterFile / threads() / kRegisterUnit * kRegisterUnit, kept = groups == 2 ? 40 : 32;
+  HEDDLE_ASSERT(!moves_registers || groups == 2);
+  const int64_t at_start = kRegisterFile / threads() / kRegisterUnit * kRegisterUnit;
+  const int64_t grown = at_start + (at_start - kProducerRegisters) / groups;
   builder.when(
       lowering.value(lt(warp, warps)),
       [&] {
-        if (moves_registers) builder.run(Intrinsic::GrowRegisters, {i32(at_start + (at_start - kept) / groups)});
-        const Terms place = unflatten(lowering.index(own_warp, warps), {groups, kGroupWarps});
-        consume({place[0], place[1], frame.opaque(floor_mod(thread, kWarpSize))});
+        if (moves_registers) builder.run(Intrinsic::GrowRegisters, {i32(grown)});
+        consume(consumer_of(frame, thread, own, groups));
       },
       [&] {
-        if (moves_registers) builder.run(Intrinsic::ShrinkRegisters, {i32(kept)});
+        if (moves_registers) builder.run(Intrinsic::ShrinkRegisters, {i32(kProducerRegisters)});
         in_producer(produce);
       });
 }

@@ -18,6 +18,8 @@ inline constexpr int64_t kGroupWarps = 4, kGroupThreads = 128;
 inline constexpr int64_t kGroupRows = 64, kWarpRows = 16;
 // How much of k one wgmma covers.
 inline constexpr int64_t kWgmmaBytes = 32;
+// How many sums a multiprocessor's tensor cores take through 128 bytes of k in a cycle.
+inline constexpr double kSumsPerCycle = 32;
 
 // A thread of a consumer warpgroup.
 struct Consumer {
@@ -28,10 +30,19 @@ struct Consumer {
   Term column(int i) const { return floor_mod(lane, 4) * 2 + (i / 4 * 8 + i % 2); }
 };
 
+// The thread's warp in its block, as a value that ptxas knows the warp agrees on.
+loop::Expr own_warp(Frame& frame, Term thread);
+// For a thread of the block's first `groups` warpgroups. `warp` is its own_warp.
+Consumer consumer_of(Frame& frame, Term thread, const loop::Expr& warp, int64_t groups);
+
+// Two consumer warpgroups that take turns meet at a barrier for each: SyncNamed awaits a group's turn, and ArriveNamed
+// gives it. The group counts modulo 2.
+void meet(Frame& frame, loop::Intrinsic how, Term group);
+
 // The threads of a block: consumer warpgroups, and then the producer.
 struct Team {
   int64_t groups;
-  // The producer is then a whole warpgroup, which gives its registers up. Two consumers get 232 each, and three 160.
+  // The producer is then a whole warpgroup, which gives its registers up. There must be two consumers: each gets 232.
   bool moves_registers = false;
 
   int64_t threads() const;
