@@ -2,12 +2,19 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include <fmt/core.h>
 
 #include "tests/codegen/harness.h"
 
 namespace heddle::testing {
+
+inline constexpr std::string_view kCausal = R"("is_causal": 1)";
+
+inline void set(Tensor& tensor, int64_t first, int64_t count, double value) {
+  for (int64_t i = first; i < first + count; ++i) tensor.set(i, Scalar::from_float(value));
+}
 
 struct Heads {
   std::string dtype = "f32";

@@ -10,14 +10,8 @@
 namespace heddle::testing {
 namespace {
 
-constexpr std::string_view kCausal = R"("is_causal": 1)";
-
 void check_fused(const std::string& graph, const Trial& trial = {}) {
   CHECK(launches(check_against_ref(graph, trial).program) == "attention_0");
-}
-
-void set(Tensor& tensor, int64_t first, int64_t count, double value) {
-  for (int64_t i = first; i < first + count; ++i) tensor.set(i, Scalar::from_float(value));
 }
 
 TEST_CASE("CPU attention takes ragged, causal, grouped heads") {

@@ -4,6 +4,7 @@
 #include "codegen/cpu/schedule.h"
 #include "tests/codegen/cpu_targets.h"
 #include "tests/codegen/harness.h"
+#include "tests/codegen/products.h"
 
 namespace heddle::testing {
 namespace {
@@ -28,17 +29,6 @@ void check_targets(const std::string& graph, const Names& configs, Trial trial =
 const Names kMaps = {"map", "map-transposing"};
 const Names kRows = {"row-along", "row-across"};
 const Names kTiles = {"tile", "tile-copying"};
-
-std::string softmax(std::string_view type) {
-  return compute_graph({fmt::format("x: {}", type)}, {"m[i] = max(j: x[i, j])", "e[i, j] = exp(x[i, j] - m[i])",
-                                                      "s[i] = sum(j: e[i, j])", "y[i, j] = e[i, j] / s[i]"});
-}
-
-std::string product(int m, int n, int k, std::string_view b = "b", std::string_view dtype = "f32") {
-  return compute_graph({fmt::format("a: {}[{},{}]", dtype, m, k), fmt::format("{}: {}[{},{}]", b, dtype, k, n),
-                        fmt::format("c: {}[{}]", dtype, n)},
-                       {fmt::format("y[i, j] = {}(max(sum(k: a[i, k] * b[k, j]) + c[j], -1))", dtype)});
-}
 
 std::string loops_of(const std::string& graph, const std::string& config = "") {
   const Target target = parse_target("cpu:avx2");
@@ -133,23 +123,23 @@ TEST_CASE("CPU products cover ragged and tiny shapes") {
   const Names all = {"tile", "tile-copying", "row-along", "row-across"};
   for (const char* b : {"b", "const b"}) {
     for (const auto& [m, n, k] : {std::tuple{1, 1, 2}, {1, 37, 70}, {2, 3, 5}, {3, 16, 9}, {23, 1, 35}, {13, 17, 3}}) {
-      check_configs(product(m, n, k, b), all);
+      check_configs(product(m, n, k, "f32", b), all);
     }
-    check_targets(product(29, 37, 21, b), kTiles);
-    check_configs(product(31, 133, 523, b), kTiles);
-    check_configs(product(197, 17, 259, b), kTiles);
-    check_configs(product(7, 531, 501, b), {""});
-    check_configs(product(8, 19, 1031, b), {""});
+    check_targets(product(29, 37, 21, "f32", b), kTiles);
+    check_configs(product(31, 133, 523, "f32", b), kTiles);
+    check_configs(product(197, 17, 259, "f32", b), kTiles);
+    check_configs(product(7, 531, 501, "f32", b), {""});
+    check_configs(product(8, 19, 1031, "f32", b), {""});
   }
-  for (const int m : {1, 2}) check_targets(product(m, 151, 23, "const b"), {""});
+  for (const int m : {1, 2}) check_targets(product(m, 151, 23, "f32", "const b"), {""});
 }
 
 TEST_CASE("a CPU product copies rows that are whole pages apart, if many panels pass by them") {
-  CHECK(config_of(product(13, 1043, 1024, "const b")) == "tile-copying");
-  CHECK(config_of(product(13, 1043, 1040, "const b")) == "tile");
-  CHECK(config_of(product(13, 64, 1024, "const b")) == "tile");
+  CHECK(config_of(product(13, 1043, 1024, "f32", "const b")) == "tile-copying");
+  CHECK(config_of(product(13, 1043, 1040, "f32", "const b")) == "tile");
+  CHECK(config_of(product(13, 64, 1024, "f32", "const b")) == "tile");
   // Several strips to a task, with one block of K and with two.
-  for (const int k : {530, 1100}) check_configs(product(13, 275, k, "const b"), {"tile-copying"});
+  for (const int k : {530, 1100}) check_configs(product(13, 275, k, "f32", "const b"), {"tile-copying"});
 }
 
 TEST_CASE("CPU products take a costly epilogue through scratch") {
@@ -162,7 +152,7 @@ TEST_CASE("CPU products take a costly epilogue through scratch") {
 
 TEST_CASE("CPU products take every kind of dtype") {
   for (const char* dtype : {"f16", "bf16", "f64", "i32", "i64"}) {
-    for (const char* b : {"b", "const b"}) check_configs(product(14, 35, 19, b, dtype), {""});
+    for (const char* b : {"b", "const b"}) check_configs(product(14, 35, 19, dtype, b), {""});
   }
 }
 
@@ -188,7 +178,7 @@ TEST_CASE("a CPU config follows the kernel's structure") {
   CHECK(config_of(softmax("f32[64,64]")) == "row-along");
   CHECK(config_of(compute_graph({"x: f32[64,64]"}, {"y[j] = sum(i: x[i, j])"})) == "row-across");
   CHECK(config_of(product(64, 64, 64)) == "tile");
-  CHECK(config_of(product(64, 64, 64, "b", "f16")) == "tile-copying");
+  CHECK(config_of(product(64, 64, 64, "f16")) == "tile-copying");
   CHECK(config_of(product(1, 64, 64)) == "row-across");
   CHECK(config_of(product(64, 1, 64)) == "row-along");
 }

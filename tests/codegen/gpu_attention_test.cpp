@@ -10,8 +10,6 @@
 namespace heddle::testing {
 namespace {
 
-constexpr std::string_view kCausal = R"("is_causal": 1)";
-
 const std::string kTransposed = compute_graph(
     {"q: f16[24,72]", "k: f16[24,88]", "v: f16[20,88]"},
     {"s[i, j] = sum(d: q[d, i] * k[d, j]) / 4", "top[i] = max(j: s[i, j])", "e[i, j] = exp(s[i, j] - top[i])",
@@ -25,10 +23,6 @@ Names configs_starting(std::string_view prefix) {
 
 Tensor random_input(const char* name, DType dtype, const Shape& shape) {
   return random_tensor({dtype, shape}, 1, name);
-}
-
-void set(Tensor& tensor, int64_t first, int64_t count, double value) {
-  for (int64_t i = first; i < first + count; ++i) tensor.set(i, Scalar::from_float(value));
 }
 
 TEST_CASE("every GPU attention config takes ragged, causal, grouped heads") {

@@ -17,11 +17,6 @@ Names row_configs() {
   return names;
 }
 
-std::string softmax(std::string_view type) {
-  return compute_graph({fmt::format("x: {}", type)}, {"m[i] = max(j: x[i, j])", "e[i, j] = exp(x[i, j] - m[i])",
-                                                      "s[i] = sum(j: e[i, j])", "y[i, j] = e[i, j] / s[i]"});
-}
-
 std::string column_sum(std::string_view type) {
   return compute_graph({fmt::format("x: {}", type)}, {"y[j] = sum(i: x[i, j])"});
 }

@@ -127,4 +127,9 @@ std::string compute_graph(const std::vector<std::string>& inputs, const std::vec
                      json_list(values));
 }
 
+std::string softmax(std::string_view type) {
+  return compute_graph({fmt::format("x: {}", type)}, {"m[i] = max(j: x[i, j])", "e[i, j] = exp(x[i, j] - m[i])",
+                                                      "s[i] = sum(j: e[i, j])", "y[i, j] = e[i, j] / s[i]"});
+}
+
 }  // namespace heddle::testing

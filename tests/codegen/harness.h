@@ -50,5 +50,7 @@ inline std::string launches(const Program& program) { return launches(program, p
 // "const w: f32[3]": in any graph here, an input whose name starts with "const " becomes a random constant.
 std::string compute_graph(const std::vector<std::string>& inputs, const std::vector<std::string>& statements,
                           const std::vector<std::string>& outputs = {"y"});
+// Such a graph: the softmax of each row of a matrix of this type.
+std::string softmax(std::string_view type);
 
 }  // namespace heddle::testing

@@ -51,8 +51,8 @@ TrialResult check_exactly(const Problem& problem, const Trial& trial) {
   return result;
 }
 
-std::string product(int m, int n, int k, std::string_view dtype) {
-  return compute_graph({fmt::format("a: {}[{},{}]", dtype, m, k), fmt::format("b: {}[{},{}]", dtype, k, n),
+std::string product(int m, int n, int k, std::string_view dtype, std::string_view b) {
+  return compute_graph({fmt::format("a: {}[{},{}]", dtype, m, k), fmt::format("{}: {}[{},{}]", b, dtype, k, n),
                         fmt::format("c: {}[{}]", dtype, n)},
                        {fmt::format("y[i, j] = {}(max(sum(k: a[i, k] * b[k, j]) + c[j], -1))", dtype)});
 }

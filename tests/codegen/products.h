@@ -21,7 +21,7 @@ inline void check_exactly(const Problem& problem, const std::string& config, con
   check_exactly(problem, Trial{.device = device, .schedule = config});
 }
 
-// The graph of max(a @ b + c, -1).
-std::string product(int m, int n, int k, std::string_view dtype = "f32");
+// The graph of max(a @ b + c, -1). `b` may be "const b".
+std::string product(int m, int n, int k, std::string_view dtype = "f32", std::string_view b = "b");
 
 }  // namespace heddle::testing

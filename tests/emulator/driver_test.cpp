@@ -9,10 +9,6 @@
 namespace heddle::testing {
 namespace {
 
-std::string outcome(CUresult result) {
-  return result == CUDA_SUCCESS ? "success" : describe(Emulator::driver(), result);
-}
-
 int attribute(const TestGpu& gpu, CUdevice_attribute key) {
   int value = 0;
   check(gpu.driver, gpu.driver.device_get_attribute(&value, key, gpu.emulator.ordinal()), "attribute");

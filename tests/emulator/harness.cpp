@@ -76,6 +76,10 @@ std::vector<uint32_t> tabulate(unsigned count, const std::function<uint32_t(uint
   return values;
 }
 
+std::string outcome(CUresult result) {
+  return result == CUDA_SUCCESS ? "success" : describe(Emulator::driver(), result);
+}
+
 std::string error_of(const std::function<void()>& action) {
   try {
     action();

@@ -78,6 +78,8 @@ std::vector<uint32_t> run_body(const std::string& body, const Shape& shape = {},
 // f(0) to f(count - 1).
 std::vector<uint32_t> tabulate(unsigned count, const std::function<uint32_t(uint32_t)>& f);
 
+// "success", or the emulator's account of the failure.
+std::string outcome(CUresult result);
 // The message of the Error that the action throws, or "no error".
 std::string error_of(const std::function<void()>& action);
 std::string fault_of(const std::string& body, const Shape& shape = {}, const std::string& declarations = "");

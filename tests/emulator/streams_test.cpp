@@ -11,10 +11,6 @@ namespace {
 
 constexpr size_t kBytes = 128;
 
-std::string outcome(CUresult result) {
-  return result == CUDA_SUCCESS ? "success" : describe(Emulator::driver(), result);
-}
-
 void ok(CUresult result) { REQUIRE(outcome(result) == "success"); }
 
 // Two streams, an event, a buffer of 32 zeros, pinned memory, and a kernel that adds 1 to each word of a buffer.
