@@ -5,12 +5,15 @@
 #include <vector>
 
 #include "cli/options.h"
+#include "compiler/frontend/json.h"
 #include "compiler/frontend/json_writer.h"
 
 namespace heddle::cli {
 
 // How the file `graph` must spell a path.
 std::string path_from(const std::string& graph, const std::string& path);
+// Respells the paths in a graph file that moves from one folder to another.
+void move_paths(Json& graph, const std::string& from, const std::string& to);
 
 class GraphOutput {
  public:

@@ -1,19 +1,14 @@
 #include "cli/training/graph.h"
 
 #include <algorithm>
-#include <cmath>
-#include <filesystem>
 #include <set>
 
-#include "cli/graph_files.h"
+#include <fmt/core.h>
+
 #include "compiler/frontend/instantiate.h"
-#include "compiler/library/library.h"
-#include "runtime/support/text.h"
 
 namespace heddle::cli {
 namespace {
-
-constexpr double kDefaultRate = 1e-3;
 
 Json text(std::string value) { return {std::move(value)}; }
 Json number(double value) { return {Scalar::from_float(value)}; }
@@ -126,64 +121,7 @@ class Trainer {
   std::set<std::string> taken_;
 };
 
-class PathMover {
- public:
-  PathMover(const std::string& from, const std::string& to)
-      : from_(std::filesystem::path(from).parent_path()), to_(to) {}
-
-  void move(Json& path) const {
-    auto* written = std::get_if<std::string>(&path.value);
-    if (!written || written->starts_with(kLibraryPrefix) || std::filesystem::path(*written).is_absolute()) return;
-    *written = path_from(to_, (from_ / *written).string());
-  }
-
-  // `key` is the one that the value stands under. An object of attributes may have any keys.
-  void move_within(Json& json, std::string_view key) const {
-    if (auto* list = std::get_if<Json::Array>(&json.value)) {
-      for (Json& item : *list) move_within(item, "");
-    } else if (json.as<Json::Object>()) {
-      for (Json::Member& member : members(json)) {
-        if (member.key == (key == "kernel" ? "ptx" : "file") && key != "attrs" && key != "inplace") move(member.value);
-        move_within(member.value, member.key);
-      }
-    }
-  }
-
- private:
-  std::filesystem::path from_;
-  std::string to_;
-};
-
 }  // namespace
-
-Optimizer chosen_optimizer(const Options& options) {
-  const std::string name = options.optimizer.empty() ? "sgd" : options.optimizer;
-  if (name != "sgd" && name != "adam") fail_input("--optimizer: expected sgd or adam, found {}", quote(name));
-  Optimizer optimizer = name == "adam" ? Optimizer{"heddle.Adam", {"m", "v"}, true} : Optimizer{"heddle.Sgd"};
-  struct Setting {
-    std::string_view flag, attribute, owner;
-    std::optional<double> value;
-    double bound = std::numeric_limits<float>::max();
-  };
-  const Setting settings[] = {{"--lr", "", name, options.lr},
-                              {"--momentum", "momentum", "sgd", options.momentum},
-                              {"--beta1", "beta1", "adam", options.beta1, 1},
-                              {"--beta2", "beta2", "adam", options.beta2, 1},
-                              {"--eps", "eps", "adam", options.eps},
-                              {"--weight-decay", "weight_decay", name, options.weight_decay}};
-  for (const auto& [flag, attribute, owner, value, bound] : settings) {
-    if (!value) continue;
-    if (owner != name) fail_input("{} needs --optimizer {}", flag, owner);
-    if (*value >= bound) fail_input("{}: expected a number below {:g}, found {}", flag, bound, *value);
-    if (!attribute.empty()) optimizer.attributes.push_back({std::string(attribute), {}, number(*value)});
-  }
-  optimizer.rate = options.lr.value_or(kDefaultRate);
-  if (options.momentum > 0) optimizer.moments = {"velocity"};
-  if (options.nesterov && !(options.momentum > 0))
-    fail_input("--nesterov needs --optimizer sgd and a --momentum above 0");
-  if (options.nesterov) optimizer.attributes.push_back({"nesterov", {}, {Scalar::from_bool(true)}});
-  return optimizer;
-}
 
 void add_training(Json& graph, const Document& document, const std::string& loss, const std::vector<Weight>& weights,
                   const Optimizer& optimizer) {
@@ -192,17 +130,6 @@ void add_training(Json& graph, const Document& document, const std::string& loss
   Trainer trainer(graph, document, optimizer);
   trainer.add(loss, weights);
   for (const auto& [name, update] : running_statistics(document)) trainer.make_variable(name, update);
-}
-
-void move_paths(Json& graph, const std::string& from, const std::string& to) {
-  const PathMover mover(from, to);
-  for (auto& [key, location, value] : members(graph)) {
-    if (key == "include") {
-      for (Json& path : std::get<Json::Array>(value.value)) mover.move(path);
-    } else if (key != "inputs") {
-      mover.move_within(value, key);
-    }
-  }
 }
 
 void add_includes(Json& graph, const std::vector<std::string>& paths) {

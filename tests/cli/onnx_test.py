@@ -219,7 +219,8 @@ class Onnx(Case):
         self.write("m.onnx", proto)
         self.write("theirs.safetensors", "precious")
         self.refuses(
-            "the weights would replace 'theirs.safetensors', which no import wrote; remove it, or give -o another name",
+            "the weights would replace 'theirs.safetensors', which neither import nor grad wrote; "
+            "remove it, or give -o another name",
             *("import", "m.onnx", "-o", "theirs.json"),
         )
         self.assertEqual(self.read("theirs.safetensors"), "precious")

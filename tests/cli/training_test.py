@@ -141,6 +141,16 @@ class Grad(Case):
         self.assertEqual((written["nodes"][:4], written["nodes"][-1]["scope"]), (nodes, "a"))
         self.follows(sgd(1e-3))
 
+    def test_paths_move_whatever_their_tensors_are_named(self):
+        for name in ("kernel", "attrs", "inplace", "file", "inputs"):
+            graph = regression()
+            graph["constants"][name] = graph["constants"].pop("w")
+            graph["nodes"][0]["inputs"][1] = name
+            self.write("in/g.json", graph)
+            self.grad()
+            self.assertEqual(json.loads(self.read("train.json"))["variables"][name]["file"], "in/w.npy")
+            self.follows(sgd(1e-3))
+
     def test_which_constants_are_trained(self):
         for flags, names in ((["--wrt=half,b"], ["b", "half"]), (["--wrt=*a*", "--wrt=w"], ["w", "half"])):
             self.grad(*flags)
