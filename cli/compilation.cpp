@@ -3,7 +3,6 @@
 #include "cli/arguments.h"
 #include "cli/inputs.h"
 #include "cli/terminal.h"
-#include "cli/tuning_file.h"
 #include "compiler/frontend/plugins.h"
 #include "compiler/frontend/scope_checks.h"
 #include "compiler/ir/printer.h"
@@ -35,11 +34,15 @@ std::map<std::string, int64_t> parse_dims(const std::vector<std::string>& argume
   return dims;
 }
 
-CodegenOptions codegen_options(const Graph& graph, const Target& target, const Options& options, Progress& progress) {
+CodegenOptions codegen_options(const Graph& graph, const Target& target, const Options& options, const Tuning* tuning,
+                               Progress& progress) {
+  TunedConfigs tuned;
+  if (!options.tuning.empty())
+    tuned = tuned_configs(tuning ? *tuning : read_tuning(options.tuning), options.tuning, graph, target);
   return {.threads = static_cast<int>(options.threads.value_or(0)),
           .cache_folder = options.no_cache ? "" : default_cache_folder(),
           .schedule = options.schedule,
-          .tuned = options.tuning.empty() ? TunedConfigs() : tuned_configs(options.tuning, graph, target),
+          .tuned = std::move(tuned),
           .on_progress = [&](int done, int total) { progress.update(done, total); },
           .on_timing = [&](std::string_view what, double milliseconds) { log_time(options, what, milliseconds); }};
 }
@@ -48,7 +51,7 @@ void warn_of_scopes(const Document& document) {
   if (document.scopes.declared.empty()) return;
   std::vector<std::string> rules = builtin_rule_names();
   for (const auto& rule : document.rules) rules.push_back(rule->name);
-  for (const Note& doubt : doubt_scopes(document, rules)) log(render_warning(doubt, has_colour(Stream::Error)));
+  for (const Note& doubt : doubt_scopes(document, rules)) warn(doubt);
 }
 
 }  // namespace
@@ -108,14 +111,15 @@ void run_passes(Module& module, const Target& target, const Options& options,
                                   .on_refusal = std::move(on_refusal)});
 }
 
-Program make_program(const Graph& graph, const Target& target, const Options& options) {
+Program make_program(const Graph& graph, const Target& target, const Options& options, const Tuning* tuning) {
   Progress progress("compiling");
-  return generate(graph, target, codegen_options(graph, target, options, progress));
+  return generate(graph, target, codegen_options(graph, target, options, tuning, progress));
 }
 
-std::string make_text(const Graph& graph, const Target& target, CodeStage stage, const Options& options) {
+std::string make_text(const Graph& graph, const Target& target, CodeStage stage, const Options& options,
+                      const Tuning* tuning) {
   Progress progress("compiling");
-  return generate_text(graph, target, stage, codegen_options(graph, target, options, progress));
+  return generate_text(graph, target, stage, codegen_options(graph, target, options, tuning, progress));
 }
 
 Device chosen_device(const Options& options) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cli/options.h"
+#include "cli/tuning_file.h"
 #include "codegen/generate.h"
 #include "compiler/frontend/module.h"
 #include "passes/pipeline.h"
@@ -25,9 +26,11 @@ RuleReport run_rules(Module& module, const Options& options, RuleOptions more = 
 void run_passes(Module& module, const Target& target, const Options& options,
                 std::function<void(const FusionRefusal&)> on_refusal = {});
 
-// These two take a graph of kernels.
-Program make_program(const Graph& graph, const Target& target, const Options& options);
-std::string make_text(const Graph& graph, const Target& target, CodeStage stage, const Options& options);
+// These two take a graph of kernels. They read --tuning's file, which may be a pipe, unless they are given its
+// contents.
+Program make_program(const Graph& graph, const Target& target, const Options& options, const Tuning* tuning = nullptr);
+std::string make_text(const Graph& graph, const Target& target, CodeStage stage, const Options& options,
+                      const Tuning* tuning = nullptr);
 
 Device chosen_device(const Options& options);
 // The device is not Reference.

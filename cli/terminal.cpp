@@ -59,6 +59,8 @@ void log(std::string_view text) {
   write_error(text);
 }
 
+void warn(const Note& warning) { log(render_warning(warning, has_colour(Stream::Error))); }
+
 std::string table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment) {
   std::vector<size_t> widths(alignment.size());
   for (const auto& row : rows) {

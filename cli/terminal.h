@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/support/error.h"
+
 namespace heddle::cli {
 
 enum class Stream : uint8_t { Output = 1, Error = 2 };
@@ -20,6 +22,8 @@ std::string painted(std::string_view text, Colour colour);
 void print(std::string_view text);
 // Anything else, on standard error.
 void log(std::string_view text);
+// Logs it as an error would be shown.
+void warn(const Note& warning);
 
 // Rows of cells in columns, one for each letter of `alignment`: 'l' for left and 'r' for right.
 std::string table(const std::vector<std::vector<std::string>>& rows, std::string_view alignment);

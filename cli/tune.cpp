@@ -12,6 +12,7 @@
 #include "cli/terminal.h"
 #include "cli/tuning_file.h"
 #include "codegen/kernel_set.h"
+#include "passes/lowering/copies.h"
 #include "runtime/support/escape.h"
 #include "runtime/support/text.h"
 #include "runtime/tensor/compare.h"
@@ -32,9 +33,7 @@ constexpr double kAgreement = 1e-2;
 Graph isolate(const Node& node) {
   Graph graph;
   for (const Value* input : node.inputs) graph.add_input(fmt::format("x{}", graph.inputs().size()), input->type);
-  std::vector<TensorType> types;
-  for (const Value* output : node.outputs) types.push_back(output->type);
-  for (Value* output : graph.add_node(node.operation, graph.inputs(), types, node.origin)->outputs) {
+  for (Value* output : add_copy(graph, node, node.operation, graph.inputs(), node.origin)->outputs) {
     graph.add_output(fmt::format("y{}", output->position), output);
   }
   return graph;
@@ -142,7 +141,9 @@ class Tuner {
  private:
   Graph lower(const Target& target) const {
     const Document document = read_graph(options_);
-    Module module = make_module(document, options_, read_inputs(options_.inputs, document.inputs, options_.cast));
+    const std::vector<NamedTensor> streams = read_inputs(options_.streams, document.inputs, options_.cast);
+    Module module =
+        make_module(document, options_, read_inputs(options_.inputs, document.inputs, options_.cast), streams);
     run_rules(module, options_);
     run_passes(module, target, options_);
     if (!module.graph.parts.empty()) fail_input("--tune takes a graph that runs on one device");

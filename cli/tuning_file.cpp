@@ -46,10 +46,6 @@ std::string entry_text(const TunedKernel& entry) {
                      json_string(entry.name), join(entry.milliseconds, ", ", time_text));
 }
 
-void warn(const Location& location, const std::string& message) {
-  log(fmt::format("{}: warning: {}\n", printable(to_string(location)), printable(message)));
-}
-
 }  // namespace
 
 Tuning read_tuning(const std::string& path) {
@@ -83,7 +79,7 @@ std::string tuning_target(const Target& target) {
   return target.name;
 }
 
-TunedConfigs tuned_configs(const std::string& path, const Graph& graph, const Target& target) {
+TunedConfigs tuned_configs(const Tuning& tuning, const std::string& path, const Graph& graph, const Target& target) {
   if (!graph.parts.empty()) fail_input("--tuning takes a graph that runs on one device");
   const std::string own = tuning_target(target);
   std::map<std::string, const Kernel*> kernels;
@@ -91,22 +87,22 @@ TunedConfigs tuned_configs(const std::string& path, const Graph& graph, const Ta
 
   TunedConfigs configs;
   std::set<std::string> targets;
-  for (const TunedKernel& entry : read_tuning(path)) {
+  for (const TunedKernel& entry : tuning) {
     targets.insert(entry.target);
     if (entry.target != own) continue;
     const auto found = kernels.find(entry.key);
     if (found == kernels.end()) {
-      warn(entry.location, fmt::format("the graph no longer has the kernel {}; tune again", quote(entry.name)));
+      warn({entry.location, fmt::format("the graph no longer has the kernel {}; tune again", quote(entry.name))});
     } else if (config_of(*found->second, target, entry.config) != entry.config) {
-      warn(entry.location,
-           fmt::format("{} is not a config for the kernel {}; tune again", quote(entry.config), quote(entry.name)));
+      warn({entry.location,
+            fmt::format("{} is not a config for the kernel {}; tune again", quote(entry.config), quote(entry.name))});
     } else {
       configs[entry.key] = entry.config;
     }
   }
   if (!targets.empty() && !targets.contains(own)) {
     const std::vector<std::string> others(targets.begin(), targets.end());
-    warn(in_file(path), fmt::format("nothing here is tuned for {}, only for {}", own, join(others, ", ")));
+    warn({in_file(path), fmt::format("nothing here is tuned for {}, only for {}", own, printable(join(others, ", ")))});
   }
   return configs;
 }

@@ -29,7 +29,7 @@ std::string tuning_target(const Target& target);
 
 using TunedConfigs = std::map<std::string, std::string>;
 
-// CodegenOptions::tuned for a graph of kernels. What the file has that can't be used is a warning.
-TunedConfigs tuned_configs(const std::string& path, const Graph& graph, const Target& target);
+// CodegenOptions::tuned for a graph of kernels. What the file at `path` had that can't be used is a warning.
+TunedConfigs tuned_configs(const Tuning& tuning, const std::string& path, const Graph& graph, const Target& target);
 
 }  // namespace heddle::cli

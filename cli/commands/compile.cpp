@@ -42,13 +42,14 @@ Emit chosen_stage(const Options& options) {
   fail_input("--emit: expected one of {}, found {}", join(names, ", "), quote(options.emit));
 }
 
-std::variant<std::string, Program> compile_to(Emit emit, Module& module, const Target& target, const Options& options) {
+std::variant<std::string, Program> compile_to(Emit emit, Module& module, const Target& target, const Options& options,
+                                              const Tuning& tuning) {
   Graph& graph = module.graph;
   const auto lower = [&]() -> const Graph& {
     run_passes(module, target, options);
     return graph;
   };
-  const auto text = [&](CodeStage stage) { return make_text(lower(), target, stage, options); };
+  const auto text = [&](CodeStage stage) { return make_text(lower(), target, stage, options, &tuning); };
   const Spills spills = options.check_spills ? Spills::Refuse : Spills::Allow;
   if (emit != Emit::Graph) run_rules(module, options);
   switch (emit) {
@@ -60,10 +61,10 @@ std::variant<std::string, Program> compile_to(Emit emit, Module& module, const T
     case Emit::Ptx:
     case Emit::Asm: return text(CodeStage::Assembly);
     case Emit::Cubin: return assemble(text(CodeStage::Assembly), target.name, spills);
-    case Emit::Plan: return describe_plan(make_program(lower(), target, options));
+    case Emit::Plan: return describe_plan(make_program(lower(), target, options, &tuning));
     case Emit::Dot: return to_dot(graph, lower);
     case Emit::Svg: return draw(to_dot(graph, lower));
-    case Emit::Program: return make_program(lower(), target, options);
+    case Emit::Program: return make_program(lower(), target, options, &tuning);
   }
   HEDDLE_UNREACHABLE();
 }
@@ -87,12 +88,12 @@ Outcome compile_command(const Options& options) {
 
   const ReadLog reads;
   Module module = make_module(read_graph(options), options);
-  if (!options.tuning.empty()) read_tuning(options.tuning);  // It is a source too.
+  const Tuning tuning = options.tuning.empty() ? Tuning() : read_tuning(options.tuning);  // It is a source too.
   const std::vector<std::string> sources = reads.paths();
   protect_sources(output, sources);
   protect_sources(options.depfile, sources);
   const std::string rules = options.depfile.empty() ? "" : depfile_text(output, sources);
-  const auto result = compile_to(emit, module, target, options);
+  const auto result = compile_to(emit, module, target, options, tuning);
 
   // A new output beside an old depfile could miss a change; the other way round only rebuilds.
   if (!options.depfile.empty()) write_file(options.depfile, rules);

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 from harness import Case, main, node
 
 
@@ -47,6 +48,19 @@ class TuneTest(Case):
             "--tuning can't change a compiled program; give it to 'heddle compile'", "run", "p", "--tuning", "t.json"
         )
 
+    def test_a_stream_binds_dims(self):
+        expected = self.tune("cpu")["kernels"][0]["key"]
+        self.write("g.json", product("rows"))
+        self.write("a.npy", np.zeros((3, 24, 16), np.float32))
+        self.ok("bench", "g.json", "--stream", "a=a.npy", "--tune", "u.json", "--runs", "1")
+        self.assertEqual(json.loads(self.read("u.json"))["kernels"][0]["key"], expected)
+
+    def test_the_file_may_be_a_pipe(self):
+        tuning = self.tune("emu:sm_80")
+        tuning["kernels"][0]["config"] = "fma-128x64"
+        flags = ("--target", "sm_80", "--emit", "loops", "--tuning", "/dev/stdin")
+        self.assertIn("(fma-128x64)", self.ok("compile", "g.json", *flags, input=json.dumps(tuning)))
+
     def test_entries_that_do_not_apply_are_reported(self):
         entry = self.tune("cpu")["kernels"][0]
         run = ("run", "g.json", "--random", "0", "--tuning", "t.json")
@@ -55,9 +69,10 @@ class TuneTest(Case):
         )
         self.write("t.json", self.read("t.json").replace(f'"config": "{entry["config"]}"', '"config": "lines"'))
         kernel = "the kernel 'contraction_0: MatMul 'y''"
-        self.fails(0, f"t.json:4:5: warning: 'lines' is not a config for {kernel}; tune again", *run)
+        excerpt = "\n  " + self.read("t.json").splitlines()[3] + "\n      ^"
+        self.fails(0, f"t.json:4:5: warning: 'lines' is not a config for {kernel}; tune again{excerpt}", *run)
         self.write("g.json", product(25))
-        self.fails(0, f"t.json:4:5: warning: the graph no longer has {kernel}; tune again", *run)
+        self.fails(0, f"t.json:4:5: warning: the graph no longer has {kernel}; tune again{excerpt}", *run)
 
     def test_other_files_are_refused_and_kept(self):
         self.write("notes.json", "[1]")
