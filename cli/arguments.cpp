@@ -103,8 +103,9 @@ int64_t parse_integer(std::string_view text, std::string_view what, int64_t leas
   int64_t value = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
   if (error != std::errc() || end != text.end() || value < least || value > most) {
+    const bool names_most = most < INT64_MAX || error == std::errc::result_out_of_range;
     fail_input("{}: expected a whole number from {}{}, found {}", what, least,
-               most == INT64_MAX ? "" : fmt::format(" to {}", most), quote(text));
+               names_most ? fmt::format(" to {}", most) : "", quote(text));
   }
   return value;
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "cli/commands.h"
 #include "cli/compilation.h"
@@ -38,6 +39,15 @@ std::vector<Weight> choose_weights(const Document& document, size_t candidates, 
   return weights;
 }
 
+void warn_of_idle_weights(const Document& document, const std::vector<Weight>& weights, const std::string& loss) {
+  const std::set<std::string_view> behind = names_behind(document.nodes, loss);
+  for (const Weight& weight : weights) {
+    if (behind.contains(without_suffix(weight.name))) continue;
+    warn({.message =
+              fmt::format("{} doesn't depend on {}, whose gradient will be zero", quote(loss), quote(weight.name))});
+  }
+}
+
 // Builds the gradients once, so that a fault is reported now, and in the user's own file. That takes every shape.
 void check_gradients(Document document, const NodeSpec& loss, const std::vector<Weight>& weights,
                      const Options& options) {
@@ -75,6 +85,7 @@ Outcome grad_command(const Options& options) {
   const std::vector<Weight> weights =
       choose_weights(document, is_model ? count_initializers(bytes) : document.constants.size(), options);
   check_gradients(document, loss, weights, options);
+  warn_of_idle_weights(document, weights, options.loss);
 
   std::vector<std::string> names;
   int64_t values = 0;

@@ -64,6 +64,27 @@ std::vector<Mention> mentions_of(const NodeSpec& node) {
   return mentions;
 }
 
+// The roots, and the nodes that they or the named values depend on.
+std::set<size_t> positions_needed(std::span<const NodeSpec> nodes, std::vector<std::string> names,
+                                  const std::vector<size_t>& roots) {
+  std::unordered_map<std::string_view, size_t> producers;
+  for (size_t position = 0; position < nodes.size(); ++position) {
+    for (const std::string_view name : outputs_of(nodes[position])) producers.emplace(without_suffix(name), position);
+  }
+  std::set<size_t> needed;
+  const auto need = [&](size_t position) {
+    if (!needed.insert(position).second) return;
+    for (const Mention& mention : mentions_of(nodes[position])) names.emplace_back(without_suffix(mention.name));
+  };
+  std::ranges::for_each(roots, need);
+  while (!names.empty()) {
+    const auto producer = producers.find(names.back());
+    names.pop_back();
+    if (producer != producers.end()) need(producer->second);
+  }
+  return needed;
+}
+
 std::string label_of(const NodeSpec& node) {
   if (!node.name.empty()) return fmt::format("{} {}", node.op, quote(node.name));
   const std::vector<std::string_view> outputs = outputs_of(node);
@@ -413,24 +434,21 @@ Definitions instantiate(Builder& builder, const Registry& registry, std::span<co
 
 std::vector<NodeSpec> needed_nodes(const Registry& registry, std::span<const NodeSpec> nodes,
                                    std::vector<std::string> names) {
-  std::unordered_map<std::string_view, size_t> producers;
-  std::set<size_t> needed;
-  const auto need = [&](size_t position) {
-    if (!needed.insert(position).second) return;
-    for (const Mention& mention : mentions_of(nodes[position])) names.emplace_back(without_suffix(mention.name));
-  };
+  std::vector<size_t> effects;
   for (size_t position = 0; position < nodes.size(); ++position) {
-    for (const std::string_view name : outputs_of(nodes[position])) producers.emplace(without_suffix(name), position);
-    if (registry.get(nodes[position].op)->traits.side_effect) need(position);
-  }
-  while (!names.empty()) {
-    const auto producer = producers.find(names.back());
-    names.pop_back();
-    if (producer != producers.end()) need(producer->second);
+    if (registry.get(nodes[position].op)->traits.side_effect) effects.push_back(position);
   }
   std::vector<NodeSpec> kept;
-  for (const size_t position : needed) kept.push_back(nodes[position]);
+  for (const size_t position : positions_needed(nodes, std::move(names), effects)) kept.push_back(nodes[position]);
   return kept;
+}
+
+std::set<std::string_view> names_behind(std::span<const NodeSpec> nodes, const std::string& name) {
+  std::set<std::string_view> names;
+  for (const size_t position : positions_needed(nodes, {name}, {})) {
+    for (const Mention& mention : mentions_of(nodes[position])) names.insert(without_suffix(mention.name));
+  }
+  return names;
 }
 
 Value* value_named(const Definitions& defined, const NameSpec& name) {

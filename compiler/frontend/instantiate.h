@@ -2,6 +2,7 @@
 // its values.
 #pragma once
 
+#include <set>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -36,6 +37,8 @@ std::string_view without_suffix(std::string_view name);
 // The nodes that the named values or a side effect depend on.
 std::vector<NodeSpec> needed_nodes(const Registry& registry, std::span<const NodeSpec> nodes,
                                    std::vector<std::string> names);
+// The names that the named value depends on.
+std::set<std::string_view> names_behind(std::span<const NodeSpec> nodes, const std::string& name);
 
 // Throws an InputError unless the name stands for one value.
 Value* value_named(const Definitions& defined, const NameSpec& name);

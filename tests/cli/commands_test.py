@@ -36,6 +36,8 @@ class Usage(Case):
         self.refuses("--output: expected PATH, found nothing", "run", "g.json", "-o")
         self.refuses("--output: expected PATH, found nothing", "run", "g.json", "-o", "")
         self.refuses("--threads: expected a whole number from 1 to 1024, found '0'", "run", "g.json", "--threads", "0")
+        message = f"--seed: expected a whole number from 0 to {2**63 - 1}, found '{2**63}'"
+        self.refuses(message, "run", "g.json", "--seed", str(2**63))
         self.refuses("--rtol: expected a number from 0, found 'nan'", "run", "g.json", "--rtol", "nan")
         graph = self.write("g.json", negation("f32[n]"))
         self.refuses("--dim: expected NAME=N, found 'n'", "check", graph, "--dim", "n")

@@ -274,6 +274,18 @@ class MicroBatchesAndPhases(Placement):
         for part in self.plan(graph, "--auto-place", "2").values():
             self.assertLess(number_after("sent", part), 2 * 16 * 12 * 4)
 
+    def test_scopes_are_printed_only_if_one_places_or_schedules(self):
+        def lines(scopes):
+            graph = {"inputs": {"x": "f32[2]"}, "scopes": scopes, "nodes": [node("Neg", ["x"], "y")], "outputs": ["y"]}
+            text = self.ok("compile", self.write("g.json", graph), "--emit", "graph")
+            return text.partition("graph(")[0].splitlines()
+
+        plain = {"a": {"precision": "f16", "exclude_rules": []}}
+        self.assertEqual(lines(plain), [])
+        self.assertEqual(
+            lines(plain | {"b": {"stage": 1}}), ["scope 'a' {precision=f16, exclude_rules=[]}", "scope 'b' {stage=1}"]
+        )
+
 
 class Errors(Placement):
     def first_line(self, scopes, nodes, *flags, code=2, **more):

@@ -156,6 +156,13 @@ class Grad(Case):
             self.grad(*flags)
             self.assertEqual(self.variables(), names)
 
+    def test_a_weight_that_the_loss_ignores_gets_a_warning(self):
+        self.assertEqual(
+            self.grad("--loss=square", "--wrt=w,half"),
+            "heddle: warning: 'square' doesn't depend on 'half', whose gradient will be zero\n"
+            "training 2 weights with 4 values\n",
+        )
+
     def test_onnx(self):
         text = """<ir_version: 10, opset_import: ["": 18]> g (float[n,2] x) => (float[n,2] loss)
         <float[2] gain = {1, 2}, float[2] bias = {0, 0}, float[2] mean = {0, 0}, float[2] var = {1, 1},
