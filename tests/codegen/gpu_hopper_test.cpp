@@ -53,6 +53,7 @@ TEST_CASE("every wgmma tile multiplies ragged shapes exactly") {
     const int64_t n = std::stoi(config.substr(config.find('x') + 1)) + 8;
     check_exactly(narrowed(sized(kBf16, 136, n, 200, true, false)), on_blocks(1, config));
     check_exactly(sized(kF16, 136, n, 136, false, true), on_blocks(3, config));
+    check_exactly(narrowed(sized(kF16, 1, 64, 64, true, false)), on_blocks(1, config));
   }
 }
 

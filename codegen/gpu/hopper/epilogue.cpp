@@ -43,6 +43,8 @@ bool is_short(Term value) {
 std::optional<BoxView> output_view(const Orientation& result, int64_t columns) {
   const std::vector<Store>& stores = result.form->stores;
   if (stores.size() != 1 || columns % kPieceColumns != 0 || result.columns % 2 != 0) return std::nullopt;
+  // The view of one row has no coordinate that would clip the warps below it.
+  if (result.rows == 1) return std::nullopt;
   const Buffer& output = result.kernel->outputs[stores[0].output];
   if (!is_half(output.dtype) || reads_matrix(stores[0].value)) return std::nullopt;
   auto view = find_view(output, stores[0].offset, {result.a(output.dtype).outer, kWarpRows},
