@@ -5,6 +5,7 @@
 
 #include "compiler/ir/linear.h"
 #include "passes/fusion/axes.h"
+#include "passes/lowering/contractions.h"
 
 namespace heddle {
 namespace {
@@ -46,8 +47,8 @@ class Arranger {
     }
     const Term position = assign_roles();
     const int64_t positions = position.range().high + 1;
-    const Band band =
-        extract_band(graph, speller.spell(match_.score, positions * match_.key.extent()), match_.key, position);
+    const Band band = extract_band(graph, speller.spell(match_.score, positions * match_.key.extent()), match_.key,
+                                   position, half_dtype_of(match_.q, match_.k).value_or(DType::F32));
     for (int axis = 0; axis < count(); ++axis) {
       if (uses(total_offset, axis) != uses(match_.top_offset, axis)) return std::nullopt;
       const bool stays_apart = positions >= kFewQueries || uses(band.begin, axis) || uses(band.end, axis);

@@ -32,6 +32,11 @@ int64_t count_pieces(const AttentionKernel& form) {
   return std::min(kEnoughWarps / warps, form.keys / kShortestPiece);
 }
 
+// TF32 has the digits of f16 and the range of bf16.
+Precision stricter(Precision a, Precision b) {
+  return a == b ? a : a == Precision::F32 || b == Precision::F32 ? Precision::F32 : Precision::Tf32;
+}
+
 class AttentionFuser {
  public:
   AttentionFuser(Graph& graph, const PassOptions& options, const AttentionMatch& match, AttentionKernel form)
@@ -106,7 +111,10 @@ class AttentionFuser {
       form_.precision = exact_precision(*half);
       return;
     }
-    if (options_.target.is_gpu()) form_.precision = options_.precision_of(builder_.origin);
+    if (options_.target.is_gpu()) {
+      form_.precision =
+          stricter(options_.precision_of(match_.products->origin), options_.precision_of(match_.output->origin));
+    }
     const DType dtype = dtype_of(form_.precision);
     if (!is_half(dtype)) return;
     // A product of half floats is exact, whatever the precision.

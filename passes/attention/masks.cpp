@@ -78,8 +78,8 @@ struct Edge {
 std::optional<Edge> as_edge(const Graph& graph, Term comparison, Term key, Term position) {
   if (!comparison.is(Lt) && !comparison.is(Le)) return std::nullopt;
   if (!is_signed_integer(comparison.operand(0).dtype())) return std::nullopt;
-  // A bound is computed whatever the Selects around it say.
-  if (!reads_safely(graph, comparison)) return std::nullopt;
+  // A bound is computed before the product, and whatever the Selects around it say.
+  if (comparison.has(TermKind::Local) || !reads_safely(graph, comparison)) return std::nullopt;
   const auto side = [&](int i) { return clamp(cast(comparison.operand(i), DType::I64), -kFar, kFar); };
   const Term excess = side(1) - side(0) + (comparison.is(Le) ? 1 : 0);  // The comparison is 0 < excess.
   const int64_t stride = stride_along(excess, key.id()).value_or(0);
@@ -89,24 +89,37 @@ std::optional<Edge> as_edge(const Graph& graph, Term comparison, Term key, Term 
   return Edge{bound, stride < 0};
 }
 
-// What exporters write where they mean -inf.
-bool is_lowest_finite(double value) {
-  return value == std::numeric_limits<float>::lowest() || value == -0x1.fep127 || value == -0x1.ffcp15;
+// What exporters write where they mean -inf. That of f16 is an ordinary number to wider operands.
+bool is_lowest_finite(double value, DType dtype) {
+  return value == std::numeric_limits<float>::lowest() || value == -0x1.fep127 ||
+         (dtype == DType::F16 && value == -0x1.ffcp15);
 }
 
-// Whether a score is -inf, if what it is made of is finite.
-bool is_hidden(Term score, bool counts_lowest) {
+// Whether a score is the product, scaled, shifted or capped by moderate constants, so that nothing in it hides a key.
+bool is_ordinary(Term score) {
+  constexpr double kModerate = 1e3;
+  return std::ranges::all_of(subterms(score), [](Term term) {
+    if (term.kind() == TermKind::Constant) return std::abs(term.value().to(DType::F64).as_float()) <= kModerate;
+    if (term.is(Div)) return term.operand(1).kind() == TermKind::Constant;
+    return term.kind() == TermKind::Local || term.kind() == TermKind::Cast || term.is(Add) || term.is(Sub) ||
+           term.is(Mul) || term.is(Tanh);
+  });
+}
+
+// Whether a score is -inf, or the lowest finite number for operands of that dtype, if what it is made of is finite.
+bool is_hidden(Term score, std::optional<DType> lowest_of) {
   std::unordered_set<Term> hidden;
   const auto holds = [&](Term term) {
     const auto has = [&](int operand) { return hidden.contains(term.operand(operand)); };
     if (!is_float(term.dtype())) return false;
     if (term.kind() == TermKind::Constant) {
-      return term.value().as_float() == -INFINITY || (counts_lowest && is_lowest_finite(term.value().as_float()));
+      return term.value().as_float() == -INFINITY ||
+             (lowest_of && is_lowest_finite(term.value().as_float(), *lowest_of));
     }
     if (term.kind() == TermKind::Cast || term.is(Sub)) return has(0);
     if (term.is(Add) || term.is(Min)) return has(0) || has(1);
     if (term.is(Select) || term.is(Max)) return has(1) && has(term.is(Max) ? 0 : 2);
-    return (term.is(Mul) || term.is(Div)) && !counts_lowest && has(0) && term.operand(1).kind() == TermKind::Constant &&
+    return (term.is(Mul) || term.is(Div)) && !lowest_of && has(0) && term.operand(1).kind() == TermKind::Constant &&
            term.operand(1).value().as_float() > 0;
   };
   for (const Term term : subterms(score)) {
@@ -120,11 +133,11 @@ Term assume(Term score, Term comparison, bool holds) {
 }
 
 // Moves each edge that has only hidden scores on one side out of the score, and into the bounds.
-Band tightened(const Graph& graph, Band band, Term key, Term position, bool counts_lowest) {
+Band tightened(const Graph& graph, Band band, Term key, Term position, std::optional<DType> lowest_of) {
   for (const Term comparison : subterms(band.score)) {
     const auto edge = as_edge(graph, comparison, key, position);
     for (const bool is_begin : {false, true}) {
-      if (!edge || !is_hidden(assume(band.score, comparison, edge->holds_below == is_begin), counts_lowest)) continue;
+      if (!edge || !is_hidden(assume(band.score, comparison, edge->holds_below == is_begin), lowest_of)) continue;
       const Term bound = clamp(edge->bound, 0, key.extent());
       (is_begin ? band.begin : band.end) = is_begin ? maximum(band.begin, bound) : minimum(band.end, bound);
       // Scores are computed past the band too, so an edge that guards a Read must stay.
@@ -166,11 +179,11 @@ Term MaskSpeller::spell(Term score, int64_t least_size) {
   });
 }
 
-Band extract_band(const Graph& graph, Term score, Term key, Term position) {
-  const Band strict = tightened(graph, {0, key.extent(), score}, key, position, false);
+Band extract_band(const Graph& graph, Term score, Term key, Term position, DType dtype) {
+  const Band strict = tightened(graph, {0, key.extent(), score}, key, position, std::nullopt);
   // The lowest finite number hides a key only beside an ordinary score. So it counts if no other mask is left, and
   // every row has a key, as it does if the first and the last have.
-  const Band loose = tightened(graph, strict, key, position, true);
+  const Band loose = tightened(graph, strict, key, position, dtype);
   const auto has_key = [&](int64_t row) {
     const auto at = [&](Term bound) {
       return transform(bound,
@@ -178,8 +191,7 @@ Band extract_band(const Graph& graph, Term score, Term key, Term position) {
     };
     return at(loose.begin).range().high < at(loose.end).range().low;
   };
-  const bool is_only_mask = !loose.score.has(TermKind::Read) && !loose.score.has(TermKind::Index);
-  return is_only_mask && has_key(0) && has_key(position.range().high) ? loose : strict;
+  return is_ordinary(loose.score) && has_key(0) && has_key(position.range().high) ? loose : strict;
 }
 
 }  // namespace heddle

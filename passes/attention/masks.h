@@ -27,7 +27,7 @@ struct Band {
   Term begin, end, score;
 };
 
-// The bounds don't fall as `position`, an Index or 0, grows.
-Band extract_band(const Graph& graph, Term score, Term key, Term position);
+// The bounds don't fall as `position`, an Index or 0, grows. `dtype` is the one that holds Q and K.
+Band extract_band(const Graph& graph, Term score, Term key, Term position, DType dtype);
 
 }  // namespace heddle

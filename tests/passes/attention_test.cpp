@@ -26,7 +26,7 @@ Found find(const std::string& json, const Bindings& bindings = {}) {
   const auto on_refusal = [&](const FusionRefusal& refusal) {
     if (refusal.reason.starts_with("attention")) found.refusals.push_back(refusal.reason);
   };
-  lower_to_kernels(module.graph, {.target = parse_target("sm_80"), .on_refusal = on_refusal});
+  lower_to_kernels(module.graph, {.target = parse_target("sm_80"), .scopes = module.scopes, .on_refusal = on_refusal});
   std::vector<std::string> kinds;
   for (const Node* node : module.graph.nodes()) {
     const auto* call = node->as<KernelCall>();
@@ -122,6 +122,45 @@ TEST_CASE("a finite mask is a band only where it can't decide a row") {
   CHECK(find_banded(80, 0, kLowest, R"({"op": "Sum", "inputs": ["s", "mask", "padding"], "outputs": ["masked"]})",
                     R"(, "padding": "f32[80]")")
             .band() == "0 .. 80");
+}
+
+TEST_CASE("a finite mask is no band if the score can be as low") {
+  constexpr double kLowest = -0x1.fffffep127;
+  const auto band_after = [&](const std::string& nodes) {
+    return find_banded(80, 0, kLowest, nodes + R"(, {"op": "Add", "inputs": ["t", "mask"], "outputs": ["masked"]})")
+        .band();
+  };
+  CHECK(band_after(R"({"op": "Tanh", "inputs": ["s"], "outputs": ["t"]})") == "0 .. i1 + 1");
+  CHECK(band_after(R"({"op": "Sub", "inputs": ["s", 3e38], "outputs": ["t"]})") == "0 .. 80");
+  CHECK(band_after(R"({"op": "Less", "inputs": ["s", 0], "outputs": ["low"]},
+                      {"op": "Where", "inputs": ["low", -Infinity, "s"], "outputs": ["t"]})") == "0 .. 80");
+  CHECK(find_banded(80, 0, -65504).band() == "0 .. 80");
+}
+
+TEST_CASE("an edge that depends on the product is no band") {
+  CHECK(find(plain(R"({"op": "Range", "inputs": [0, 80, 1], "outputs": ["j"]},
+                      {"op": "Greater", "inputs": ["s", 0], "outputs": ["high"]},
+                      {"op": "Cast", "inputs": ["high"], "attrs": {"to": "i64"}, "outputs": ["last"]},
+                      {"op": "LessOrEqual", "inputs": ["j", "last"], "outputs": ["seen"]},
+                      {"op": "Where", "inputs": ["seen", "s", -Infinity], "outputs": ["masked"]})"))
+            .band() == "0 .. 80");
+}
+
+TEST_CASE("attention has the stricter of its two products' precisions") {
+  const auto precision = [](std::string_view first, std::string_view second) {
+    return find(fmt::format(R"({{"inputs": {{"x": "f32[16,16]"}}, "outputs": ["y"],
+      "scopes": {{"a": {{"precision": "{}"}}, "b": {{"precision": "{}"}}}}, "nodes": [
+      {{"op": "MatMul", "inputs": ["x", "x"], "outputs": ["s"], "scope": "a"}},
+      {{"op": "Softmax", "inputs": ["s"], "outputs": ["p"]}},
+      {{"op": "MatMul", "inputs": ["p", "x"], "outputs": ["y"], "scope": "b"}}]}})",
+                            first, second))
+        .form()
+        .precision;
+  };
+  CHECK(precision("bf16", "bf16") == Precision::Bf16);
+  CHECK(precision("f32", "bf16") == Precision::F32);
+  CHECK(precision("f16", "f32") == Precision::F32);
+  CHECK(precision("f16", "bf16") == Precision::Tf32);
 }
 
 TEST_CASE("attention that is not fused says why") {
