@@ -40,7 +40,7 @@ void add_awaits(std::vector<Instruction>& step) {
   std::vector<Instruction> result;
   std::deque<std::vector<SliceUse>> in_flight;
   int32_t awaited = 0;
-  const auto await = [&](ptrdiff_t count) {
+  const auto await = [&](std::ptrdiff_t count) {
     if (count == 0) return;
     in_flight.erase(in_flight.begin(), in_flight.begin() + count);
     awaited += static_cast<int32_t>(count);

@@ -102,7 +102,7 @@ class Walk {
     constexpr size_t kMostTerms = 32;
     std::vector<Part>& parts = parts_[value->id];
     while (parts.size() > 1) {
-      const auto first = parts.end() - static_cast<ptrdiff_t>(std::min(parts.size(), kMostTerms));
+      const auto first = parts.end() - static_cast<std::ptrdiff_t>(std::min(parts.size(), kMostTerms));
       *first = sum({first, parts.end()}, value->type);
       parts.erase(first + 1, parts.end());
     }

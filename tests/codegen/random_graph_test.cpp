@@ -40,7 +40,7 @@ RandomGraph shrink(RandomGraph graph, const Trial& device) {
   };
   for (size_t i = graph.outputs.size(); i-- > 0;) {
     RandomGraph smaller = graph;
-    smaller.outputs.erase(smaller.outputs.begin() + static_cast<ptrdiff_t>(i));
+    smaller.outputs.erase(smaller.outputs.begin() + static_cast<std::ptrdiff_t>(i));
     keep_if_failing(smaller);
   }
   for (size_t id = graph.values.size(); id-- > 0;) {

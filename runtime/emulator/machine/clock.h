@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -59,7 +60,7 @@ class CopyQueue {
   void commit() { groups_.push_back(close()); }
   void wait(size_t spared, Clock& clock) {
     if (groups_.size() <= spared) return;
-    const auto end = groups_.end() - static_cast<ptrdiff_t>(spared);
+    const auto end = groups_.end() - static_cast<std::ptrdiff_t>(spared);
     clock.see(end[-1]);
     groups_.erase(groups_.begin(), end);
   }
