@@ -16,6 +16,7 @@
 #include "passes/layout/windows.h"
 #include "passes/layout/winograd.h"
 #include "passes/lowering/contractions.h"
+#include "passes/lowering/guarded_checks.h"
 #include "passes/lowering/lower.h"
 #include "passes/lowering/masked_updates.h"
 #include "passes/lowering/split_products.h"
@@ -87,6 +88,7 @@ void lower_on_device(Graph& graph, Sites& sites, const PassOptions& options) {
   run("merge-duplicates", merge_duplicates);
   run("form-kernels", [&](Graph& each) { form_kernels(each, sites, options); });
   run("lower-sweeps", lower_sweeps);
+  run("defer-guarded-checks", defer_guarded_checks);
   run("update-in-place", allow_updates_in_place);
 }
 

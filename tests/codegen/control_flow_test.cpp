@@ -141,6 +141,17 @@ TEST_CASE("control flow: work on constants is done once, outside the step") {
   CHECK(run(constant).program.step.size() == 1);
 }
 
+TEST_CASE("control flow: a constant subscript that is out of range fails only in the branch that is taken") {
+  const std::string bad =
+      graph("then_branch", "",
+            {node("Gather", "[1.0, 2.0], [0, 5]", "'g'"), node("Neg", "'g'", "'h'"), node("Add", "'x', 'h'", "'r'")},
+            "'r'") +
+      ", " + graph("else_branch", "", {node("Neg", "'x'", "'r'")}, "'r'");
+  CHECK(results(file({node("Not", "'yes'", "'no'"), node("If", "'no'", "'y'", bad)})) == "[2] -1 -2");
+  const Trial taken{.inputs = {{"yes", Tensor::of(Scalar::from_bool(true))}}};
+  CHECK_THROWS_AS(run(file({node("If", "'yes'", "'y'", bad)}), taken), RunError);
+}
+
 TEST_CASE("control flow: shapes stay static") {
   const auto loop = [](const std::string& operands, const std::vector<std::string>& nodes, const std::string& outputs) {
     return results(
