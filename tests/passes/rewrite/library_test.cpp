@@ -108,6 +108,8 @@ TEST_CASE("a batch norm of constants folds into the convolution before it") {
   CHECK(stays(with_builtins("c = Conv(x, k); y = BatchNormalization(c, v, t, t, t)")));
   CHECK(stays(with_builtins("c = Conv(x, k); y = BatchNormalization(c, t, t, t, t) {training_mode: 1}")));
   CHECK(stays(with_builtins("c = Conv(x, k); n = BatchNormalization(c, t, t, t, t); y = Add(n, c)")));
+  CHECK(stays(
+      with_builtins("c = Conv(x, k); e = Expand([[2.0], [3.0]], [2, 5]); y = BatchNormalization(c, e, e, e, e)")));
 }
 
 TEST_CASE("zeros around the spatial axes fold into the convolution after them") {
