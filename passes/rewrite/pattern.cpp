@@ -1,7 +1,6 @@
 #include "passes/rewrite/pattern.h"
 
 #include <algorithm>
-#include <cctype>
 #include <deque>
 #include <set>
 
@@ -12,10 +11,6 @@
 
 namespace heddle::rewrite {
 namespace {
-
-bool same_letters(std::string_view a, std::string_view b) {
-  return std::ranges::equal(a, b, [](unsigned char x, unsigned char y) { return std::tolower(x) == std::tolower(y); });
-}
 
 template <class Named>
 std::vector<std::string> names_of(const std::vector<Named>& items) {
@@ -200,7 +195,7 @@ class NodeCompiler {
       fail_input(attribute.location, "an attribute in match is a constant or \"$name\"; test it in where");
     }
     const int bound = variable((*computed)->text, Arity::One, true);
-    const auto is_successor = [&](const Parameter& input) { return same_letters(input.name, attribute.name); };
+    const auto is_successor = [&](const Parameter& input) { return same_ignoring_case(input.name, attribute.name); };
     const auto input = std::ranges::find_if(op().inputs, is_successor);
     const bool has_moved = op().upgrade && input != op().inputs.end() &&
                            std::ranges::count(op().attributes, attribute.name, &AttributeParameter::name) == 0;

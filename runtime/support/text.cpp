@@ -9,9 +9,10 @@
 namespace heddle {
 namespace {
 
+bool same(unsigned char x, unsigned char y) { return std::tolower(x) == std::tolower(y); }
+
 // Edits from one word to the other, ignoring case; swapping neighbours is one edit.
 size_t edit_distance(std::string_view a, std::string_view b) {
-  const auto same = [](unsigned char x, unsigned char y) { return std::tolower(x) == std::tolower(y); };
   std::vector<size_t> older(b.size() + 1), old(b.size() + 1), row(b.size() + 1);
   std::iota(old.begin(), old.end(), 0);
   for (size_t i = 1; i <= a.size(); ++i) {
@@ -44,6 +45,8 @@ std::string suggestion(std::string_view word, const std::vector<std::string>& ca
   }
   return best ? fmt::format("; did you mean {}?", quote(*best)) : "";
 }
+
+bool same_ignoring_case(std::string_view a, std::string_view b) { return std::ranges::equal(a, b, same); }
 
 std::string quote(std::string_view name) {
   std::string text = "'";

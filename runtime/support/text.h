@@ -10,6 +10,8 @@ namespace heddle {
 // "; did you mean 'Softmax'?" if a candidate is close to the word, else "".
 std::string suggestion(std::string_view word, const std::vector<std::string>& candidates);
 
+bool same_ignoring_case(std::string_view a, std::string_view b);
+
 // A user's name in single quotes, with control characters escaped.
 std::string quote(std::string_view name);
 

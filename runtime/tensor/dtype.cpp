@@ -1,7 +1,6 @@
 #include "runtime/tensor/dtype.h"
 
-#include <algorithm>
-#include <cctype>
+#include "runtime/support/text.h"
 
 namespace heddle {
 namespace {
@@ -35,9 +34,7 @@ std::string_view name_of(DType dtype) { return facts(dtype).name; }
 int size_of(DType dtype) { return facts(dtype).size; }
 
 std::optional<DType> parse_dtype(std::string_view name) {
-  const auto is = [&](std::string_view known) {
-    return std::ranges::equal(name, known, [](unsigned char a, char b) { return std::tolower(a) == b; });
-  };
+  const auto is = [&](std::string_view known) { return same_ignoring_case(name, known); };
   for (const DType dtype : kDTypes) {
     if (is(facts(dtype).name) || is(facts(dtype).numpy_name)) return dtype;
   }

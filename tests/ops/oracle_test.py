@@ -83,6 +83,9 @@ def sampling():
     yield case("Resize", reals(1, 1, 20, 31), None, None, i64(1, 1, 3, 7), mode="cubic", antialias=1)
     yield case("Resize", reals(1, 1, 10, 10), None, f32(1, 1, 0.7, 1.3), mode="linear")
     yield case("Resize", x, f32(1, 1, 2, 1.5), mode="linear", opset=10)
+    yield case("Resize", x, f32(1, 1, 0.6, 1.5), opset=10)
+    thirds = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    yield case("Resize", reals(1, 1, 9, 12), None, f32(1, 1, 1 / 3, 1 / 3), **thirds)
     yield case("Upsample", x, scales=[1.0, 1.0, 2.0, 3.0], mode="linear", opset=7)
     for mode, border in product(["nearest", "bilinear", "bicubic"], ["zeros", "border", "reflection"]):
         aligned = int(border == "reflection" and mode != "bicubic")
@@ -102,6 +105,7 @@ def recurrent():
     inputs = [reals(2, 1, 2), reals(1, 12, 2), reals(1, 12, 3), None, None, None, None, reals(1, 9)]
     functions = {"activations": ["HardSigmoid", "LeakyRelu", "Softsign"], "activation_alpha": [0.3, 0.1]}
     yield case("LSTM", *inputs, outputs=3, hidden_size=3, input_forget=1, activation_beta=[0.4], **functions)
+    yield case("GRU", reals(2, 1, 2), reals(1, 9, 2), reals(1, 9, 3), hidden_size=3, activations=["sigmoid", "tanh"])
 
 
 def sweeps():
@@ -169,6 +173,7 @@ def edges():
         yield case("Pad", x, i64(7, -1, 2, 5), mode=mode, expected=[expected])
     lowest, highest = np.iinfo(np.int64).min, np.iinfo(np.int64).max
     yield case("Slice", x, i64(highest, -9), i64(lowest, highest), i64(0, 1), i64(-2, highest))
+    yield case("Squeeze", x[None], i64(), expected=[x[None]])
     pieces = [reals(2, n % 3) for n in range(1100)]
     yield case("Concat", *pieces, axis=1)
     large = f32(-3e38, -200, -20, -0.0, 20, 200, 3e38)

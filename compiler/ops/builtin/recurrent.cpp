@@ -48,7 +48,8 @@ std::vector<Function> activations(const Expansion& e, const std::vector<std::str
   for (const Function& function : kFunctions) known.emplace_back(function.name);
   std::vector<Function> chosen;
   for (size_t alphas = 0, betas = 0; const std::string& name : names) {
-    const auto* found = std::ranges::find(kFunctions, name, &Function::name);
+    const auto* found =
+        std::ranges::find_if(kFunctions, [&](const Function& each) { return same_ignoring_case(each.name, name); });
     if (found == std::end(kFunctions)) fail_input("unknown activation {}{}", quote(name), suggestion(name, known));
     Function& function = chosen.emplace_back(*found);
     if (function.parameters > 0) next("activation_alpha", alphas, function.alpha);

@@ -14,7 +14,7 @@ namespace {
 using enum ScalarOp;
 
 enum class Mode : uint8_t { Nearest, Linear, Cubic };
-enum class Rounding : uint8_t { HalfDown, HalfUp, Down, Up };
+enum class Rounding : uint8_t { HalfDown, HalfUp, Down, Up, Simple };
 enum class Mapping : uint8_t { HalfPixel, Symmetric, PyTorch, AlignCorners, Asymmetric, Crop, PixelCentre };
 
 // The scale is a ratio, so that a coordinate which is whole comes out whole.
@@ -23,6 +23,7 @@ struct Stretch {
   int64_t from, to;
   double numerator, denominator;
   Term crop_start, crop_end;
+  bool divides_in_f32 = false;
 
   double scale() const { return numerator / denominator; }
   double exact_length() const { return from * numerator / denominator; }
@@ -34,19 +35,25 @@ Mapping mapping_of(const Expansion& e) {
                           "tf_crop_and_resize", "tf_half_pixel_for_nn"});
 }
 
+bool is_given(const Value* operand) { return operand != nullptr && operand->type.size() != 0; }
+
 Term exact(double value) { return real(value, DType::F64); }
 
 // Where in the input an output element lies.
 Term source(const Stretch& s, Mapping mapping, Term position) {
   const Term x = cast(position, DType::F64), last = exact(s.from - 1), span = exact(s.exact_length() - 1);
-  const Term centre = (x + exact(0.5)) * exact(s.denominator) / exact(s.numerator);
+  const auto unscaled = [&](Term at) {
+    const Term quotient = at * exact(s.denominator) / exact(s.numerator);
+    return s.divides_in_f32 ? cast(cast(quotient, DType::F32), DType::F64) : quotient;
+  };
+  const Term centre = unscaled(x + exact(0.5));
   const bool is_single = s.exact_length() == 1;
   switch (mapping) {
     case Mapping::HalfPixel: return centre - exact(0.5);
     case Mapping::Symmetric: return exact(s.from / 2.0 * (1 - s.to / s.exact_length())) + centre - exact(0.5);
     case Mapping::PyTorch: return s.to == 1 ? exact(0) : centre - exact(0.5);
     case Mapping::AlignCorners: return is_single ? exact(0) : x * last / span;
-    case Mapping::Asymmetric: return x * exact(s.denominator) / exact(s.numerator);
+    case Mapping::Asymmetric: return unscaled(x);
     case Mapping::PixelCentre: return centre;
     case Mapping::Crop:
       if (is_single) return (s.crop_start + s.crop_end) * last / 2;
@@ -61,14 +68,18 @@ Term rounded(Term x, Rounding rounding) {
     case Rounding::HalfUp: return apply(Floor, x + exact(0.5));
     case Rounding::Down: return apply(Floor, x);
     case Rounding::Up: return apply(Ceil, x);
+    case Rounding::Simple: break;
   }
   HEDDLE_UNREACHABLE();
 }
 
-Value* nearest(Expansion& e, const Value* x, const Stretch& s) {
+Value* nearest(Expansion& e, const Value* x, Stretch s) {
   const Mapping mapping = mapping_of(e);
-  const auto rounding =
-      option<Rounding>(e, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  auto rounding =
+      option<Rounding>(e, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple"});
+  if (rounding == Rounding::Simple) rounding = s.scale() < 1 ? Rounding::Up : Rounding::Down;
+  // 1 over the f32 nearest a third is 3 in f32, and would be rounded down to 2 in f64.
+  s.divides_in_f32 = is_given(e.input(2)) && s.from < 1 << 22;
   // The usual upsampling repeats each element, and needs no table.
   const bool repeats = s.to % s.from == 0 && s.to == s.exact_length() &&
                        (rounding == Rounding::Down ? mapping == Mapping::Asymmetric
@@ -113,8 +124,6 @@ Value* filtered(Expansion& e, const Value* x, const Stretch& s, Mode mode) {
     return sum;
   });
 }
-
-bool is_given(const Value* operand) { return operand != nullptr && operand->type.size() != 0; }
 
 int64_t scaled_length(double length) {
   if (!(length <= kMaxElements)) fail_input("a resized dim of {} is too large", length);
@@ -190,11 +199,12 @@ void resize(Expansion& e) {
   }));
 }
 
-// Upsample, and Resize before opset 11, took only scales, and counted from the first pixel's corner.
+// Upsample, and Resize before opset 11, took only scales, and counted from the first pixel's corner. ONNX
+// Runtime's name for their rounding is "simple": down when enlarging, and up when shrinking.
 void respell_as_resize(Request& request) {
   if (request.operands.size() == 2) request.operands.emplace(request.operands.begin() + 1);
   add_attribute(request, "coordinate_transformation_mode", std::string("asymmetric"));
-  add_attribute(request, "nearest_mode", std::string("floor"));
+  add_attribute(request, "nearest_mode", std::string("simple"));
   rename_option(request, "mode", "bilinear", "linear");
   respell_as(request, "Resize");
 }
