@@ -204,8 +204,8 @@ class Tiles {
   void prefetch_next_block(const Place& place, Term k) {
     const Term source = kernel_.b.kind() == TermKind::Cast ? kernel_.b.operand(0) : kernel_.b;
     const int64_t bands = tiling_.m.size / tiling_.height;
-    if (!kernel_.b_is_packed || source.kind() != TermKind::Read || tiling_.panels > 1) return;
-    const Term start = loop::Point{{batch_, Term(), place.parts[0].first, tiling_.k.first()}}(source.operand(0));
+    const bool has_streams = tiling_.panels > 1 && kernel_.m == tiling_.height;
+    if (!kernel_.b_is_packed || source.kind() != TermKind::Read || has_streams) return;
     const int64_t strip = tiling_.strip.size * kernel_.k;
     const Term next = select(lt(tiling_.strip.number - tiling_.n.number * strips(), strips() - 1), strip,
                              select(in_last_k(), strip - tiling_.k.first() * tiling_.width,
@@ -213,7 +213,10 @@ class Tiles {
     const int64_t share = ceil_div(tiling_.width * kUnroll, bands);
     const Term trip =
         floor_div((place.band.number - tiling_.m.number * bands) * tiling_.k.size + k - tiling_.k.first(), kUnroll);
-    nest_.prefetch({nest_.lowering.input(source.id()), start + next + trip * share}, share);
+    for (const Part& part : place.parts) {
+      const Term start = loop::Point{{batch_, Term(), part.first, tiling_.k.first()}}(source.operand(0));
+      nest_.prefetch({nest_.lowering.input(source.id()), start + next + trip * share}, share);
+    }
   }
 
   // A tile's rows are too short, and too far apart, for the hardware to foresee.

@@ -6,16 +6,16 @@
 
 namespace heddle::cpu {
 
-int tile_height(const Target& target, int64_t rows) {
-  // Two vectors a row, in three quarters of the registers.
-  const int tallest = target.vector_bytes == 64 ? 12 : 6;
+int tile_height(const Target& target, int64_t rows, int panels) {
+  // Two vectors for each row and panel, in three quarters of the registers.
+  const int tallest = (target.vector_bytes == 64 ? 12 : 6) / panels;
   if (rows <= tallest) return static_cast<int>(rows);
   // Fewer rows than this wait for their FMAs, and are no quicker.
-  constexpr int64_t kShortest = 4;
+  const int64_t shortest = 4 / panels;
   const auto time = [&](int height) {
     const int64_t rest = rows % height;
     const double loads = 1 + 0.5 / height;
-    return static_cast<double>(rows - rest + (rest > 0 ? std::max(rest, kShortest) : 0)) * loads;
+    return static_cast<double>(rows - rest + (rest > 0 ? std::max(rest, shortest) : 0)) * loads;
   };
   return time(tallest - 1) < time(tallest) ? tallest - 1 : tallest;
 }

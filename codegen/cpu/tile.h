@@ -11,7 +11,7 @@ namespace heddle::cpu {
 inline constexpr int kUnroll = 4;
 
 // The rows of the tiles that cover a matrix of `rows` soonest.
-int tile_height(const Target& target, int64_t rows);
+int tile_height(const Target& target, int64_t rows, int panels = 1);
 
 class Tile {
  public:

@@ -25,13 +25,24 @@ bool should_copy_a(const ContractionKernel& kernel, int width) {
   return kernel.a.kind() != TermKind::Read || (kernel.n > width && gathers(kernel.a, kK, kernel.k) > 0);
 }
 
-// Rows that are a whole number of pages apart fall in one set of L1, and a tile's then nearly fill it. A copy that
-// spreads them pays if it serves many panels.
-bool should_spread_a(const ContractionKernel& kernel, int height) {
-  constexpr int64_t kSetBytes = 4096, kFewestColumns = 1024;
-  if (!kernel.b_is_packed || kernel.m <= height || kernel.n < kFewestColumns) return false;
-  const std::optional<int64_t> stride = stride_along(kernel.a.operand(0), kM);
-  return stride && *stride != 0 && *stride * size_of(kernel.a.dtype()) % kSetBytes == 0;
+// Rows that are a whole number of pages apart fall in one set of L1.
+bool rows_share_a_set(Term a) {
+  constexpr int64_t kSetBytes = 4096;
+  const std::optional<int64_t> stride = a.kind() == TermKind::Read ? stride_along(a.operand(0), kM) : std::nullopt;
+  return stride && *stride != 0 && *stride * size_of(a.dtype()) % kSetBytes == 0;
+}
+
+// A tile of more such rows than a set holds is better made half as tall and twice as wide. One that nearly fills the
+// set gains from a copy that spreads them, if that serves many panels.
+void avoid_conflicts(Tiling& tiling, const ContractionKernel& kernel, const Target& target, bool may_copy) {
+  constexpr int64_t kWays = 8, kFewestColumns = 1024;
+  if (tiling.copies_a || !rows_share_a_set(kernel.a)) return;
+  if (tiling.height > kWays && kernel.n > tiling.width) {
+    tiling.panels = 2;
+    tiling.height = tile_height(target, kernel.m, tiling.panels);
+  } else {
+    tiling.copies_a = may_copy && kernel.b_is_packed && kernel.m > tiling.height && kernel.n >= kFewestColumns;
+  }
 }
 
 // In registers an epilogue is repeated for each row, and has few left to compute in.
@@ -118,9 +129,9 @@ Tiling choose_tiling(const ContractionKernel& kernel, const Target& target, std:
   const int streams = kernel.m == 1 ? 4 : kernel.m <= 3 ? 2 : 1;
   tiling.panels = kernel.b_is_packed && kernel.n > int64_t{streams} * panel_width ? streams : 1;
   tiling.run = forced == Config::TileCopying ? 0 : run_length(kernel);
-  tiling.copies_a = forced == Config::TileCopying ||
-                    (forced != Config::Tile && tiling.run == 0 &&
-                     (should_copy_a(kernel, tiling.width) || should_spread_a(kernel, tiling.height)));
+  const bool may_copy = forced != Config::Tile && tiling.run == 0;
+  tiling.copies_a = forced == Config::TileCopying || (may_copy && should_copy_a(kernel, tiling.width));
+  avoid_conflicts(tiling, kernel, target, may_copy);
   tiling.transposes_a = tiling.copies_a && gathers(kernel.a, kM, kernel.m) < gathers(kernel.a, kK, kernel.k);
   tiling.transposes_b = tiling.width >= kSquare && gathers(kernel.b, kK, kernel.k) < gathers(kernel.b, kN, kernel.n);
   tiling.finishes_in_registers = is_light(kernel, tiling.width);

@@ -35,12 +35,16 @@ std::string loops_of(const std::string& graph, const std::string& config = "") {
   return generate_text(lower(graph, {.target = target}), target, CodeStage::Loops, {.schedule = config});
 }
 
-// What the graph's last kernel chose on AVX2.
-std::string config_of(const std::string& graph) {
-  const Target target = parse_target("cpu:avx2");
+// What the graph's last kernel chose.
+std::string choice_of(const std::string& graph, const char* level) {
+  const Target target = parse_target(level);
   const Graph lowered = lower(graph, {.target = target});
-  const std::string config = cpu::schedule(*lowered.nodes().back()->as<KernelCall>()->kernel, target).config;
-  return config.substr(0, config.find(','));
+  return cpu::schedule(*lowered.nodes().back()->as<KernelCall>()->kernel, target).config;
+}
+
+std::string config_of(const std::string& graph) {
+  const std::string choice = choice_of(graph, "cpu:avx2");
+  return choice.substr(0, choice.find(','));
 }
 
 int64_t tasks_of(const Program& program) { return std::get<Launch>(program.step.back().action).size.grid[0]; }
@@ -140,6 +144,17 @@ TEST_CASE("a CPU product copies rows that are whole pages apart, if many panels 
   CHECK(config_of(product(13, 64, 1024, "f32", "const b")) == "tile");
   // Several strips to a task, with one block of K and with two.
   for (const int k : {530, 1100}) check_configs(product(13, 275, k, "f32", "const b"), {"tile-copying"});
+}
+
+TEST_CASE("an AVX-512 tile has no more rows that are whole pages apart than a set of L1 holds") {
+  const auto tile_of = [](int64_t k) { return choice_of(product(48, 128, k, "f32", "const b"), "cpu:avx512"); };
+  CHECK(tile_of(1024).starts_with("tile, 6x64"));
+  CHECK(tile_of(1040).starts_with("tile, 12x32"));
+  for (const char* b : {"b", "const b"}) {
+    check_targets(product(9, 33, 1024, "f32", b), {""});
+    // Two blocks of K, in integers so that the long sums are exact.
+    check_targets(product(26, 147, 2048, "i32", b), {""});
+  }
 }
 
 TEST_CASE("CPU products take a costly epilogue through scratch") {
