@@ -1,5 +1,7 @@
 #include "codegen/llvm/emitter.h"
 
+#include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include <llvm/IR/Module.h>
@@ -57,6 +59,19 @@ llvm::Value* Emitter::lane_of(Value* value, int lane) {
   return lanes_of(value) == 1 ? value : ir_.CreateExtractElement(value, lane);
 }
 
+// Any new lanes are undefined.
+llvm::Value* Emitter::resize(Value* value, int lanes) {
+  if (lanes == lanes_of(value)) return value;
+  std::vector<int> picks(lanes, llvm::PoisonMaskElem);
+  std::iota(picks.begin(), picks.begin() + std::min(lanes, lanes_of(value)), 0);
+  return ir_.CreateShuffleVector(value, picks);
+}
+
+// Between blocks, LLVM keeps a vector of several registers as scalars unless its lanes are a power of two.
+llvm::Value* Emitter::pad(Value* value) {
+  return resize(value, static_cast<int>(std::bit_ceil<unsigned>(lanes_of(value))));
+}
+
 llvm::Value* Emitter::from_lanes(const Values& lanes) {
   if (lanes.size() == 1) return lanes.front();
   Value* vector = llvm::PoisonValue::get(llvm::FixedVectorType::get(lanes.front()->getType(), lanes.size()));
@@ -96,14 +111,17 @@ llvm::Value* Emitter::emit_if_else_zero(Value* condition, const std::function<Va
   BasicBlock* before = ir_.GetInsertBlock();
   BasicBlock* inside = nullptr;
   Value* value = nullptr;
+  int lanes = 1;
   emit_if(condition, [&] {
     value = then();
+    lanes = lanes_of(value);
+    value = pad(value);
     inside = ir_.GetInsertBlock();
   });
   llvm::PHINode* result = ir_.CreatePHI(value->getType(), 2);
   result->addIncoming(value, inside);
   result->addIncoming(llvm::Constant::getNullValue(value->getType()), before);
-  return result;
+  return resize(result, lanes);
 }
 
 void Emitter::emit(const Block& block) {
@@ -117,6 +135,7 @@ void Emitter::emit_statement(const Let& let) {
   Value* value = emit(let.value);
   Value*& variable = variables_[let.variable->id];
   if (function_.variables[let.variable->id].is_mutable) {
+    value = pad(value);
     variable = allocate(value->getType());
     ir_.CreateStore(value, variable);
   } else {
@@ -125,7 +144,7 @@ void Emitter::emit_statement(const Let& let) {
 }
 
 void Emitter::emit_statement(const Assign& assign) {
-  ir_.CreateStore(emit(assign.value), variables_[assign.variable->id]);
+  ir_.CreateStore(pad(emit(assign.value)), variables_[assign.variable->id]);
 }
 
 void Emitter::emit_statement(const Write& write) {
@@ -185,9 +204,11 @@ llvm::Value* Emitter::emit_node(const Expr& expr) {
   }
   switch (node.kind) {
     case ExprKind::Constant: return emit_constant(node.value, lanes);
-    case ExprKind::Variable:
+    case ExprKind::Variable: {
       if (!function_.variables[node.id].is_mutable) return variables_[node.id];
-      return ir_.CreateLoad(type_of(node.type), variables_[node.id]);
+      auto* slot = llvm::cast<llvm::AllocaInst>(variables_[node.id]);
+      return resize(ir_.CreateLoad(slot->getAllocatedType(), slot), lanes);
+    }
     case ExprKind::Cast: return emit_cast(operands[0], node.operands[0].dtype(), dtype);
     case ExprKind::Bitcast: return ir_.CreateBitCast(operands[0], type_of(node.type));
     case ExprKind::Apply: return emit_apply(node.op, node.operands.back().dtype(), operands, node.no_overflow);

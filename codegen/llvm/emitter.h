@@ -92,6 +92,8 @@ class Emitter {
   Access emit_access(const loop::Expr& address, int lanes, const loop::Expr& mask);
   llvm::Type* memory_type_of(loop::Type type);
   llvm::AllocaInst* allocate(llvm::Type* type);
+  Value* resize(Value* value, int lanes);
+  Value* pad(Value* value);
 
   // In arithmetic.cpp.
   Value* emit_constant(Scalar value, int lanes);

@@ -107,7 +107,17 @@ class X86Emitter final : Emitter {
   llvm::Function* entry_ = nullptr;
 };
 
-// Lanes at a constant stride are quicker loaded one by one, at displacements from one address, than gathered.
+// Picks the lanes from two vectors, which start at the first lane and end at the last.
+loop::Expr load_and_shuffle(const loop::Array& array, const loop::Expr& first, int stride, int lanes) {
+  const int width = (stride + 1) / 2 * lanes, second = (lanes - 1) * stride + 1 - width;
+  std::vector<int> picks;
+  for (int at = 0; at < lanes * stride; at += stride) picks.push_back(at < width ? at : width + at - second);
+  const auto load = [&](int offset) { return loop::load(loop::address(array, first + offset), width); };
+  return loop::shuffle({load(0), load(second)}, picks);
+}
+
+// Lanes at a constant stride are quicker shuffled, or loaded one by one at displacements from one address, than
+// gathered.
 loop::Expr split_strided_load(loop::Builder& builder, const loop::Expr& expr) {
   if (expr->kind != loop::ExprKind::Load || expr->operands.size() > 1) return expr;
   const loop::ExprNode& address = *expr->operands[0];
@@ -115,6 +125,9 @@ loop::Expr split_strided_load(loop::Builder& builder, const loop::Expr& expr) {
   if (offsets.kind != loop::ExprKind::Ramp) return expr;
   const loop::Expr first = builder.let(loop::cast(offsets.operands[0], DType::I64));
   const int64_t stride = offsets.operands[1]->value.as_int();
+  if (stride >= 2 && stride <= 4 && expr.lanes() >= 4) {
+    return load_and_shuffle(address.array, first, static_cast<int>(stride), expr.lanes());
+  }
   loop::Exprs lanes;
   for (int lane = 0; lane < expr.lanes(); ++lane)
     lanes.push_back(loop::load(loop::address(address.array, first + lane * stride)));

@@ -66,6 +66,24 @@ TEST_CASE("CPU maps transpose") {
   check_targets(compute_graph({"x: f32[35,3,41]", "z: f32[41,3,35]"}, {"y[i, b, j] = x[j, b, i] * z[i, b, j]"}), kMaps);
 }
 
+TEST_CASE("CPU maps read at small strides, up to the last element") {
+  for (const int stride : {2, 3, 4, 5}) {
+    for (const auto& [dtype, count] : {std::pair{"f32", 4}, {"f32", 121}, {"f16", 37}, {"u8", 70}, {"bool", 9}}) {
+      check_targets(compute_graph({fmt::format("x: {}[{}]", dtype, (count - 1) * stride + 1)},
+                                  {fmt::format("y[i < {}] = x[i * {}]", count, stride)}),
+                    {""});
+    }
+  }
+}
+
+TEST_CASE("sums of a ragged width stay in vector registers") {
+  const Target target = parse_target("cpu:avx512");
+  const std::string graph = compute_graph({"x: f32[20000,49]"}, {"y[j] = sum(i: x[i, j])"});
+  const std::string code = generate_text(lower(graph, {.target = target}), target, CodeStage::Assembly);
+  CHECK(code.find("vaddps") != std::string::npos);
+  CHECK(code.find("(%rsp)") == std::string::npos);
+}
+
 TEST_CASE("CPU maps read only the side that a select chooses") {
   check_targets(
       compute_graph({"x: f32[7,19]", "z: f32[26,7]"}, {"y[i, j < 45] = select(j < 19, x[i, j], z[j - 19, i])"}), kMaps);
