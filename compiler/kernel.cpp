@@ -76,7 +76,10 @@ class KernelPrinter {
 
   void operator()(const SweepKernel& kernel) {
     text += " " + to_string(kernel.sweep);
-    if (kernel.run > 0) text += fmt::format(", merging runs of {} and keeping {}", kernel.run, kernel.keep);
+    if (kernel.run > 0) {
+      text += fmt::format(", {} runs of {} and keeping {}", kernel.selects ? "searching" : "merging", kernel.run,
+                          kernel.keep);
+    }
     text += "\n";
   }
 

@@ -87,7 +87,7 @@ void lower_on_device(Graph& graph, Sites& sites, const PassOptions& options) {
   run("split-reductions", [&](Graph& each) { split_reductions(each, options.target); });
   run("merge-duplicates", merge_duplicates);
   run("form-kernels", [&](Graph& each) { form_kernels(each, sites, options); });
-  run("lower-sweeps", lower_sweeps);
+  run("lower-sweeps", [&](Graph& each) { lower_sweeps(each, options.target); });
   run("defer-guarded-checks", defer_guarded_checks);
   run("update-in-place", allow_updates_in_place);
 }

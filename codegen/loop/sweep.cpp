@@ -81,6 +81,23 @@ class SweepBuilder {
     });
   }
 
+  // An item keeps the first few of one run in order. Most keys are dismissed by one comparison with the last of those.
+  void select_first() {
+    const Array& keys = lowering_.input(0);
+    const int64_t run = kernel_.run;
+    for_each_part(ceil_div(sweep_.length, run), run, [&](const Line& line, Term part) {
+      const Expr last = builder_.variable(lowering_.value(line.at(keys, part * run)), "last");
+      builder_.loop(i64(0), lowering_.value(minimum(sweep_.length - part * run, run)), 1, [&](const Expr& step) {
+        const Term n = lowering_.index(step, run), position = part * run + n;
+        lowering_.when(lt(n, held()) | is_before(line.at(keys, position), lowering_.local(last)), [&] {
+          const Run kept{part * held(), minimum(n, held() - 1)};
+          insert(line, kept, position);
+          builder_.assign(last, lowering_.value(line.at(keys, selected(line, kept.first + kept.count))));
+        });
+      });
+    });
+  }
+
   void reinterpret() {
     const Array& result = lowering_.output(0);
     for_each_item_(result.size, 1, [&](Term n) {
@@ -116,27 +133,53 @@ class SweepBuilder {
     return lowering_.index(lowering_.load(sorted, line.offset(sorted, entry)), sweep_.length);
   }
 
-  Term precedes(const Line& line, Term first, Term second) const {
-    Term low = line.at(lowering_.input(0), first), high = line.at(lowering_.input(0), second);
+  Term is_before(Term low, Term high) const {
     if (sweep_.op == ReduceOp::Max) std::swap(low, high);
     return lt(low, high) | (is_nan(high) & ~is_nan(low));
+  }
+  Term precedes(const Line& line, Term first, Term second) const {
+    const Term key = line.at(lowering_.input(0), first);
+    return is_before(key, line.at(lowering_.input(0), second));
+  }
+
+  Term selected(const Line& line, Term n) const {
+    const Array& result = lowering_.output(0);
+    return lowering_.index(lowering_.load(result, line.offset(result, n)), sweep_.length);
+  }
+
+  // Puts a position into a sorted run of the result, after its equals. The run grows by one.
+  void insert(const Line& line, const Run& run, Term position) {
+    const Term place = lowering_.index(
+        bisect(0, run.count, [&](Term n) { return precedes(line, position, selected(line, run.first + n)); }), held());
+    builder_.loop(i64(0), lowering_.value(run.count - place), 1, [&](const Expr& step) {
+      const Term to = run.first + run.count - lowering_.index(step, held());
+      line.set(to, selected(line, to - 1));
+    });
+    line.set(run.first + place, position);
+  }
+
+  // A variable that holds the first number of [begin, end) to pass the test, or `end`. All later ones pass too.
+  Expr bisect(Term begin, Term end, const std::function<Term(Term)>& passes) {
+    Expr low = builder_.variable(lowering_.value(begin), "low");
+    if (end.as_int() == 0) return low;
+    const Expr high = builder_.variable(lowering_.value(end), "high");
+    lowering_.loop(std::bit_width(static_cast<uint64_t>(held())), [&](Term) {
+      const Term from = lowering_.index(low, held() + 1), to = lowering_.index(high, held() + 1);
+      lowering_.when(lt(from, to), [&] {
+        const Term middle = floor_div(from + to, 2), is_past = passes(middle);
+        builder_.assign(low, lowering_.value(select(is_past, from, middle + 1)));
+        builder_.assign(high, lowering_.value(select(is_past, middle, to)));
+      });
+    });
+    return low;
   }
 
   // A variable that holds how many of the merge's first `count` come from the left run.
   Expr search(const Line& line, const Run& left, const Run& right, Term count) {
-    Expr low = builder_.variable(lowering_.value(maximum(count - right.count, 0)), "taken");
-    if (count.as_int() == 0) return low;
-    const Expr high = builder_.variable(lowering_.value(minimum(count, left.count)), "high");
-    lowering_.loop(std::bit_width(static_cast<uint64_t>(held())), [&](Term) {
-      const Term from = lowering_.index(low, held() + 1), to = lowering_.index(high, held() + 1);
-      lowering_.when(lt(from, to), [&] {
-        const Term middle = floor_div(from + to, 2), rival = position(line, right, count - 1 - middle);
-        const Term is_too_many = precedes(line, rival, position(line, left, middle));
-        builder_.assign(low, lowering_.value(select(is_too_many, from, middle + 1)));
-        builder_.assign(high, lowering_.value(select(is_too_many, middle, to)));
-      });
+    return bisect(maximum(count - right.count, 0), minimum(count, left.count), [&](Term taken) {
+      const Term rival = position(line, right, count - 1 - taken);
+      return precedes(line, rival, position(line, left, taken));
     });
-    return low;
   }
 
   Builder& builder_;
@@ -155,7 +198,7 @@ void build_sweep(Builder& builder, Lowering& lowering, const SweepKernel& kernel
   switch (kernel.sweep.kind) {
     case Sweep::Kind::Scan: return sweep.scan();
     case Sweep::Kind::Scatter: return sweep.scatter();
-    case Sweep::Kind::Sort: return sweep.merge();
+    case Sweep::Kind::Sort: return kernel.selects ? sweep.select_first() : sweep.merge();
     case Sweep::Kind::Reinterpret: return sweep.reinterpret();
   }
 }

@@ -19,24 +19,33 @@ Value* add_kernel(Graph& graph, const Node& node, const SweepKernel& form, const
   return graph.add_node(std::move(call), inputs, {type}, node.origin)->outputs[0];
 }
 
-Value* add_kernels(Graph& graph, const Node& node, const Sweep& sweep) {
+Value* add_sort(Graph& graph, const Node& node, const Sweep& sweep, const Target& target) {
+  // A new key may move all those that are kept. A GPU needs the merges' many threads.
+  constexpr int64_t kMostSelected = 256, kKeysPerSelected = 512, kShortestRun = 16384;
   const TensorType& type = node.outputs[0]->type;
-  if (sweep.kind != Sweep::Kind::Sort) return add_kernel(graph, node, {sweep}, node.inputs, type);
-  SweepKernel merge{.sweep = sweep, .run = 1, .keep = type.size() / sweep.lines()};
-  Values inputs = node.inputs;
-  for (; 2 * merge.run < sweep.length; merge.run *= 2) {
-    const int64_t run = 2 * merge.run;
-    const int64_t held = sweep.length / run * std::min(run, merge.keep) + std::min(sweep.length % run, merge.keep);
-    inputs = {node.inputs[0], add_kernel(graph, node, merge, inputs, {DType::I64, {sweep.outer, held, sweep.inner}})};
+  SweepKernel step{.sweep = sweep, .run = 1, .keep = type.size() / sweep.lines()};
+  step.selects = !target.is_gpu() && step.keep <= kMostSelected;
+  if (step.selects) step.run = std::min(sweep.length, std::max(kShortestRun, step.keep * kKeysPerSelected));
+  for (Values inputs = node.inputs;;) {
+    const int64_t run = step.selects ? step.run : 2 * step.run;
+    if (run >= sweep.length) return add_kernel(graph, node, step, inputs, type);
+    const int64_t held = sweep.length / run * std::min(run, step.keep) + std::min(sweep.length % run, step.keep);
+    inputs = {node.inputs[0], add_kernel(graph, node, step, inputs, {DType::I64, {sweep.outer, held, sweep.inner}})};
+    step.run = run;
+    step.selects = false;
   }
-  return add_kernel(graph, node, merge, inputs, type);
 }
 
 }  // namespace
 
-void lower_sweeps(Graph& graph) {
+void lower_sweeps(Graph& graph, const Target& target) {
   for (Node* node : graph.nodes()) {
-    if (const auto* sweep = node->as<Sweep>()) replace_node(graph, node, add_kernels(graph, *node, *sweep));
+    const auto* sweep = node->as<Sweep>();
+    if (!sweep) continue;
+    replace_node(graph, node,
+                 sweep->kind == Sweep::Kind::Sort
+                     ? add_sort(graph, *node, *sweep, target)
+                     : add_kernel(graph, *node, {*sweep}, node->inputs, node->outputs[0]->type));
   }
 }
 

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "compiler/ir/graph.h"
+#include "compiler/target.h"
 
 namespace heddle {
 
-void lower_sweeps(Graph& graph);
+void lower_sweeps(Graph& graph, const Target& target);
 
 }  // namespace heddle

@@ -112,6 +112,9 @@ def sweeps():
     for shape, axis, k in [((1,), 0, 1), ((3, 37, 2), 1, 37), ((2, 300), -1, 5), ((2500,), 0, 2100)]:
         keys = whole(0, 50, *shape, dtype=np.float32)
         yield case("TopK", keys, i64(k), axis=axis, largest=k % 2, outputs=2)
+    for shape, axis, k in [((2, 16384 * 2 + 3), 1, 7), ((21000, 2), 0, 40), ((3, 256), 1, 256)]:
+        yield case("TopK", whole(0, 9000, *shape, dtype=np.float32), i64(k), axis=axis, largest=k % 2, outputs=2)
+    yield case("TopK", np.arange(500, dtype=np.float32), i64(9), outputs=2)
     order = [f32(np.nan, np.nan, np.inf, -0.0, 0), i64(1, 4, 3, 0, 2)]
     yield case("TopK", f32(-0.0, np.nan, 0, np.inf, np.nan, -1), i64(5), outputs=2, expected=order)
     yield case("TopK", reals(4, 3), k=2, axis=0, outputs=2, opset=9)
