@@ -160,7 +160,8 @@ std::optional<Candidate> as_candidate(const Graph& graph, const Node& node) {
 const Transforms* choose(const Graph& graph, const Candidate& candidate, const Target& target) {
   // In cycles: making an element and passing it through memory; fetching a weight; starting the three kernels.
   constexpr double kTransform = 1, kFetch = 0.75, kLaunches = 20000, kLeastGain = 1.15;
-  const double products_per_cycle = 2.0 * target.vector_bytes / size_of(DType::F32);
+  // Many cores take one 64-byte FMA a cycle, but two narrower ones.
+  const double products_per_cycle = 2.0 * std::min(target.vector_bytes, 32) / size_of(DType::F32);
   const auto channels = static_cast<double>(candidate.extents[candidate.channel]);
   const auto filters = static_cast<double>(candidate.extents[candidate.filter]);
   const auto tiles = [&](int64_t side) { return static_cast<double>(element_count(candidate.tiles(side))) / filters; };
