@@ -27,7 +27,11 @@ constexpr std::array kErf = {0.128379166,    0.342222452,    0.0804578364,  0.01
 // For tanh, u is sinh: (u - x) / x^3, in x^2, for |x| <= 10.
 constexpr std::array kTanh = {0.166666627, 0.0083334418, 0.000198340567, 2.77314643e-06, 2.3332877e-08, 2.28090713e-10};
 
-// The first part has so few bits that its multiples are exact.
+// (sin(r) - r) / r^3, in r^2. These are Taylor's, and stay f64: for |r| <= pi / 2 they leave out a hundredth of an ulp.
+constexpr std::array kSin = {-1.0 / 6, 1.0 / 120, -1.0 / 5040, 1.0 / 362880, -1.0 / 39916800, 1.0 / 6227020800};
+
+// The first parts have so few bits that their multiples are exact.
+constexpr double kPiHigh = 0x1.921fb54p1, kPiLow = 0x1.10b4611a62633p-29;
 constexpr double kLn2High = 0.693359375, kLn2Low = std::numbers::ln2 - kLn2High;
 constexpr int kFractionBits = 23, kBias = 127;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -78,7 +82,48 @@ class Functions {
     return loop::select(less(number(0), x), finite, special);
   }
 
+  // Half of 2^n is taken, since all of it may overflow where the result doesn't.
+  Expr expm1(const Expr& x) {
+    const auto [rest, exponent] = reduce(at_most(at_least(x, -20), 89), kBias - 1);
+    const Expr half = let(as_float(shift_left(exponent)));
+    return unless_tiny(x, mad(rest, half, half - number(0.5)) * number(2));
+  }
+
+  // The second term makes up for the rounding of 1 + x.
+  Expr log1p(const Expr& x) {
+    const Expr sum = let(x + number(1)), whole = let(log(sum));
+    const Expr corrected = whole + loop::apply(ScalarOp::Div, {x - (sum - number(1)), sum});
+    return unless_tiny(x, loop::select(less(magnitude(whole), number(kInfinity)), corrected, whole));
+  }
+
+  Expr sin(const Expr& x) { return unless_tiny(x, wave(ScalarOp::Sin, x, 0)); }
+  Expr cos(const Expr& x) { return wave(ScalarOp::Cos, x, 0.5); }
+
  private:
+  // sin(x + phase * pi), computed in f64. Past 2^24 the two parts of pi are too few, and libm takes over.
+  Expr wave(ScalarOp op, const Expr& x, double phase) {
+    const auto wide = [&](double value) { return loop::constant(value, {DType::F64, lanes_}); };
+    const Expr angle = let(loop::cast(x, DType::F64)), rounder = wide(0x1.8p52);
+    const Expr shifted = let(mad(angle, wide(std::numbers::inv_pi), wide(phase)) + rounder);
+    const Expr n = let(shifted - rounder - wide(phase));
+    const Expr r = let(mad(n, wide(-kPiLow), mad(n, wide(-kPiHigh), angle))), square = let(r * r);
+    const Expr value = mad(r * square, polynomial(square, kSin), r);
+    const Expr sign =
+        loop::apply(ScalarOp::Shl, {loop::bitcast(shifted, DType::I64), loop::broadcast(loop::i64(63), lanes_)});
+    const Expr bits = loop::apply(ScalarOp::Xor, {loop::bitcast(value, DType::I64), sign});
+    const Expr result = builder_.variable(loop::cast(loop::bitcast(bits, DType::F64), DType::F32));
+    const Expr is_large = let(less(number(0x1p24), magnitude(x)));
+    builder_.when(loop::reduce(ReduceOp::Max, is_large),
+                  [&] { builder_.assign(result, loop::select(is_large, loop::apply(op, {x}), result)); });
+    return let(result);
+  }
+
+  // For functions that round to x itself near zero. This keeps subnormals, and the sign of zero.
+  Expr unless_tiny(const Expr& x, const Expr& value) const {
+    return loop::select(less(magnitude(x), number(0x1p-25)), x, value);
+  }
+  static Expr magnitude(const Expr& x) { return loop::apply(ScalarOp::Abs, {x}); }
+
   // exp(x) = (1 + rest) * 2^n, and the low bits of `exponent` hold n + bias.
   struct Reduced {
     Expr rest, exponent;
@@ -103,8 +148,8 @@ class Functions {
     const Expr square = let(x * x);
     Expr sum;
     for (size_t pair = (coefficients.size() + 1) / 2; pair-- > 0;) {
-      Expr low = number(coefficients[2 * pair]);
-      if (2 * pair + 1 < coefficients.size()) low = mad(x, number(coefficients[2 * pair + 1]), low);
+      Expr low = loop::constant(coefficients[2 * pair], x.type());
+      if (2 * pair + 1 < coefficients.size()) low = mad(x, loop::constant(coefficients[2 * pair + 1], x.type()), low);
       sum = sum ? mad(sum, square, low) : low;
     }
     return sum;
@@ -129,10 +174,9 @@ class Functions {
 };
 
 constexpr std::pair<ScalarOp, Expr (Functions::*)(const Expr&)> kFunctions[] = {
-    {ScalarOp::Exp, &Functions::exp},
-    {ScalarOp::Log, &Functions::log},
-    {ScalarOp::Tanh, &Functions::tanh},
-    {ScalarOp::Erf, &Functions::erf},
+    {ScalarOp::Exp, &Functions::exp}, {ScalarOp::Log, &Functions::log},     {ScalarOp::Tanh, &Functions::tanh},
+    {ScalarOp::Erf, &Functions::erf}, {ScalarOp::Expm1, &Functions::expm1}, {ScalarOp::Log1p, &Functions::log1p},
+    {ScalarOp::Sin, &Functions::sin}, {ScalarOp::Cos, &Functions::cos},
 };
 
 // Against a constant, one comparison keeps a NaN, and x86 has that as one instruction. Only a zero needs more: adding

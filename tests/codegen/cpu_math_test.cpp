@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numbers>
 
 #include <doctest/doctest.h>
 
@@ -19,8 +20,9 @@ std::vector<float> sample_floats() {
   std::vector<float> values;
   for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 32749) values.push_back(std::bit_cast<float>(uint32_t(bits)));
   for (int i = -100000; i <= 100000; ++i) values.push_back(static_cast<float>(i * 4.1e-5));
-  for (const float edge : {0.0F, 1.0F, 4.0F, 10.0F, 87.33655F, 88.72284F, 103.97208F, 176.0F, Limits::min(),
-                           Limits::max(), Limits::infinity(), Limits::quiet_NaN()}) {
+  for (int i = 1; i < 1 << 24; i += 1 + i / 1024) values.push_back(static_cast<float>(i * std::numbers::pi / 2));
+  for (const float edge : {0.0F, 1.0F, 4.0F, 10.0F, 87.33655F, 88.72284F, 103.97208F, 176.0F, 0x1p-25F, 0x1p24F,
+                           Limits::min(), Limits::max(), Limits::infinity(), Limits::quiet_NaN()}) {
     for (const float value : {std::nextafter(edge, 0.0F), edge, std::nextafter(edge, Limits::infinity())}) {
       values.insert(values.end(), {value, -value});
     }
@@ -38,7 +40,8 @@ double error_in_ulp(float found, double exact) {
 
 TEST_CASE("inline math functions are within 3 ulp of libm's f64 results") {
   const std::pair<ScalarOp, double (*)(double)> functions[] = {
-      {ScalarOp::Exp, ::exp}, {ScalarOp::Log, ::log}, {ScalarOp::Tanh, ::tanh}, {ScalarOp::Erf, ::erf}};
+      {ScalarOp::Exp, ::exp},     {ScalarOp::Log, ::log},     {ScalarOp::Tanh, ::tanh}, {ScalarOp::Erf, ::erf},
+      {ScalarOp::Expm1, ::expm1}, {ScalarOp::Log1p, ::log1p}, {ScalarOp::Sin, ::sin},   {ScalarOp::Cos, ::cos}};
   const std::vector<float> values = sample_floats();
   const int64_t size = std::ssize(values);
   Tensor input({DType::F32, {size}});
