@@ -14,6 +14,7 @@
 
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/forms.h"
+#include "codegen/cpu/pairs.h"
 #include "codegen/cpu/streams.h"
 #include "codegen/cpu/tile.h"
 #include "codegen/cpu/tiling.h"
@@ -39,8 +40,8 @@ RowKernel as_rows(const ContractionKernel& kernel) {
 
 class Tiles {
  public:
-  Tiles(Nest& nest, const ContractionKernel& kernel, const Tiling& tiling)
-      : nest_(nest), kernel_(kernel), dtype_(kernel.a.dtype()), tiling_(tiling) {
+  Tiles(Nest& nest, const ContractionKernel& kernel, const Tiling& tiling, bool takes_pairs)
+      : nest_(nest), kernel_(kernel), dtype_(kernel.a.dtype()), takes_pairs_(takes_pairs), tiling_(tiling) {
     epilogue_.add(kernel.stores);
     if (tiling.copies_a) a_ = nest.scratch(dtype_, tiling.m.size * a_stride());
     if (!kernel.b_is_packed) b_ = Panels(nest, dtype_, tiling.k.size, tiling.n.size, tiling.width);
@@ -168,6 +169,8 @@ class Tiles {
 
   // No trip straddles two runs, so the addresses of A are found once a run.
   void for_each_trip(const std::function<void(Term first_k, int count)>& body) {
+    // LLVM would regroup the integer additions of several steps, and run out of registers.
+    if (takes_pairs_) return nest_.steps(tiling_.k, 1, body);
     if (tiling_.run == 0) return nest_.steps(tiling_.k, kUnroll, body);
     nest_.blocks(tiling_.k, tiling_.run, [&](const Block& run) {
       nest_.steps({tiling_.run}, kUnroll, [&](Term first, int count) { body(run.first() + first, count); });
@@ -178,7 +181,8 @@ class Tiles {
     loop::Lowering& lowering = nest_.lowering;
     std::vector<loop::Type> types;
     for (const Part& part : place.parts) types.push_back({dtype_, part.computed});
-    Tile tile(nest_, place.rows, types, Tile::chains_for(tiling_.height * tiling_.panels));
+    Tile tile(nest_, place.rows, types, takes_pairs_ ? 1 : Tile::chains_for(tiling_.height * tiling_.panels),
+              takes_pairs_);
     for_each_trip([&](Term first_k, int count) {
       if (count == kUnroll) prefetch_next_block(place, first_k);
       for (int step = 0; step < count; ++step) {
@@ -247,6 +251,7 @@ class Tiles {
   Nest& nest_;
   const ContractionKernel& kernel_;
   DType dtype_;
+  bool takes_pairs_;
   Body epilogue_;
   Tiling tiling_;  // Its blocks' numbers, and `batch_`, are those of the loops that are open.
   Term batch_;
@@ -260,11 +265,13 @@ Choice build(Nest& nest, const ContractionKernel& kernel, std::optional<Config> 
   const bool forces_rows = forced == Config::RowAlong || forced == Config::RowAcross;
   const bool forces_tiles = forced == Config::Tile || forced == Config::TileCopying;
   if (forces_rows || (!forces_tiles && is_better_as_rows(kernel))) return build(nest, as_rows(kernel), forced);
-  const Tiling tiling = choose_tiling(kernel, nest.target, forced);
-  Tiles(nest, kernel, tiling).build();
+  const std::optional<ContractionKernel> paired = pair_steps(kernel);
+  const ContractionKernel& tiled = paired ? *paired : kernel;
+  const Tiling tiling = choose_tiling(tiled, nest.target, forced);
+  Tiles(nest, tiled, tiling, paired.has_value()).build();
   return {tiling.copies_a ? Config::TileCopying : Config::Tile,
-          fmt::format("{}x{} in blocks of {}x{}x{}", tiling.height, tiling.panels * tiling.width, tiling.m.size,
-                      tiling.n.size, tiling.k.size)};
+          fmt::format("{}x{} in blocks of {}x{}x{}{}", tiling.height, tiling.panels * tiling.width, tiling.m.size,
+                      tiling.n.size, tiling.k.size, paired ? " pairs" : "")};
 }
 
 }  // namespace heddle::cpu

@@ -16,7 +16,7 @@ int tile_height(const Target& target, int64_t rows, int panels = 1);
 class Tile {
  public:
   // It spans a panel for each of `types`. Its sums start as zero.
-  Tile(Nest& nest, int rows, const std::vector<loop::Type>& types, int chains);
+  Tile(Nest& nest, int rows, const std::vector<loop::Type>& types, int chains, bool takes_pairs = false);
 
   // How many sets of sums, taken in turn, hide an FMA's latency in tiles of this many panel rows.
   static int chains_for(int panel_rows) { return panel_rows == 1 ? kUnroll : panel_rows <= 3 ? 2 : 1; }
@@ -29,6 +29,7 @@ class Tile {
  private:
   Nest& nest_;
   std::vector<std::vector<loop::Exprs>> sums_;  // By chain, row and panel.
+  bool takes_pairs_;                            // As `pair_steps` makes them.
   size_t steps_ = 0;
 };
 

@@ -128,6 +128,11 @@ Value* Emitter::emit_cast(Value* value, DType from, DType to) {
     return is_signed_integer(from) ? ir_.CreateSIToFP(value, type) : ir_.CreateUIToFP(value, type);
   }
   if (is_float(to)) return ir_.CreateFPCast(value, type);
+  return float_to_integer(value, to);
+}
+
+Value* Emitter::float_to_integer(Value* value, DType to) {
+  llvm::Type* type = type_of({to, lanes_of(value)});
   const auto saturating = is_signed_integer(to) ? llvm::Intrinsic::fptosi_sat : llvm::Intrinsic::fptoui_sat;
   return ir_.CreateIntrinsic(saturating, {type, value->getType()}, {value});
 }

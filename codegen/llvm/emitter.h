@@ -60,6 +60,8 @@ class Emitter {
   // Between f32 and f16 or bf16. By default, fpext and fptrunc.
   virtual Value* widen_half(Value* value, DType from);
   virtual Value* narrow_to_half(Value* value, DType to);
+  // It truncates and saturates, and NaN gives 0.
+  virtual Value* float_to_integer(Value* value, DType to);
 
   llvm::Type* type_of(loop::Type type);  // In registers, where a bool is an i1.
   static int lanes_of(const Value* value);

@@ -191,6 +191,7 @@ class NvptxEmitter : public Emitter {
       case Intrinsic::TaskEnd:
       case Intrinsic::WriteStreaming:
       case Intrinsic::FenceStreaming:
+      case Intrinsic::MultiplyPairs:
       case Intrinsic::Prefetch: fail_internal("{} is not for GPUs", name_of(call.intrinsic));
       case Intrinsic::ThreadIndex: return read_register(nvvm::nvvm_read_ptx_sreg_tid_x, function_.size.block[0]);
       case Intrinsic::BlockIndex: {

@@ -66,6 +66,7 @@ class X86Emitter final : Emitter {
   Value* emit_intrinsic(const loop::ExprNode& call, const Values& operands) override {
     if (call.intrinsic == loop::Intrinsic::TaskBegin) return entry_->getArg(kBegin);
     if (call.intrinsic == loop::Intrinsic::TaskEnd) return entry_->getArg(kEnd);
+    if (call.intrinsic == loop::Intrinsic::MultiplyPairs) return multiply_pairs(operands[0], operands[1]);
     if (call.intrinsic == loop::Intrinsic::WriteStreaming) {
       const llvm::Align alignment(std::min(call.operands[1].type().bytes(), 64));
       ir_.CreateAlignedStore(operands[1], operands[0], alignment)
@@ -81,6 +82,16 @@ class X86Emitter final : Emitter {
                           {operands[0], ir_.getInt32(to_write), ir_.getInt32(kIntoL2), ir_.getInt32(kData)});
     }
     return nullptr;
+  }
+
+  Value* multiply_pairs(Value* a, Value* b) {
+    const int lanes = lanes_of(a);
+    const char* name = lanes == 4   ? "llvm.x86.sse2.pmadd.wd"
+                       : lanes == 8 ? "llvm.x86.avx2.pmadd.wd"
+                                    : "llvm.x86.avx512.pmaddw.d.512";
+    llvm::Type* halves = type_of({DType::I16, 2 * lanes});
+    return ir_.CreateCall(module_.getOrInsertFunction(name, a->getType(), halves, halves),
+                          {ir_.CreateBitCast(a, halves), ir_.CreateBitCast(b, halves)});
   }
 
   // The parameters come out of memory, so only this tells LLVM that stores leave the inputs alone.
@@ -102,6 +113,21 @@ class X86Emitter final : Emitter {
     Value* rounded = ir_.CreateLShr(ir_.CreateAdd(bits, half_way), 16);
     Value* result = ir_.CreateSelect(ir_.CreateFCmpUNO(value, value), ir_.CreateOr(upper, 0x40), rounded);
     return ir_.CreateBitCast(ir_.CreateTrunc(result, type_of({DType::U16, lanes})), type_of({to, lanes}));
+  }
+
+  // LLVM would saturate one lane at a time. A conversion that is out of range is poison, but is never the one chosen.
+  Value* float_to_integer(Value* value, DType to) override {
+    if (to == DType::U32 || size_of(to) > size_of(DType::I32)) return Emitter::float_to_integer(value, to);
+    const int lanes = lanes_of(value);
+    Value* result = ir_.CreateFPToSI(value, type_of({DType::I32, lanes}));
+    for (const auto& [limit, is_past] : {std::pair{Scalar::lowest(to).as_int(), llvm::CmpInst::FCMP_OLE},
+                                         {Scalar::highest(to).as_int(), llvm::CmpInst::FCMP_OGE}}) {
+      Value* bound = llvm::ConstantFP::get(value->getType(), static_cast<double>(limit));
+      result = ir_.CreateSelect(ir_.CreateFCmp(is_past, value, bound),
+                                llvm::ConstantInt::getSigned(result->getType(), limit), result);
+    }
+    result = ir_.CreateSelect(ir_.CreateFCmpUNO(value, value), llvm::Constant::getNullValue(result->getType()), result);
+    return ir_.CreateTrunc(result, type_of({to, lanes}));
   }
 
   llvm::Function* entry_ = nullptr;

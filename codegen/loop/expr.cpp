@@ -25,6 +25,7 @@ constexpr std::array kIntrinsics = std::to_array<Signature>({
     {"prefetch", 1},
     {"write_streaming", 2},
     {"fence_streaming", 0},
+    {"multiply_pairs", 2, std::nullopt},
     {"thread_index", 0, Type{DType::I32}},
     {"block_index", 1, Type{DType::I32}},
     {"block_count", 0, Type{DType::I32}},

@@ -47,6 +47,7 @@ enum class Intrinsic : uint8_t {
   Prefetch,        // (address), which may be out of range.
   WriteStreaming,  // (address, vector): a Write around the caches, aligned to its size.
   FenceStreaming,  // (): other threads see this one's streaming writes before its later ones.
+  MultiplyPairs,   // (a, b): i32 vectors of one register. In each lane, the sum of the products of their i16 halves.
   ThreadIndex,     // () -> i32. Blocks have one axis.
   BlockIndex,      // (AXIS) -> i32.
   BlockCount,      // () -> i32: along the first axis, where a persistent kernel may get fewer than it asked for.

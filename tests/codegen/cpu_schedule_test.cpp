@@ -189,6 +189,26 @@ TEST_CASE("CPU products take every kind of dtype") {
   }
 }
 
+TEST_CASE("CPU products of integers that fit 16 bits take two steps at once") {
+  const auto graph = [](const std::string& dtype, int m, int n, int k) {
+    return fmt::format(R"({{"inputs": {{"a": "{0}[{1},{3}]", "b": "{0}[{3},{2}]"}}, "outputs": ["y"], "nodes": [
+        {{"op": "Cast", "inputs": ["a"], "attrs": {{"to": "i32"}}, "outputs": ["wide_a"]}},
+        {{"op": "Cast", "inputs": ["b"], "attrs": {{"to": "i32"}}, "outputs": ["wide_b"]}},
+        {{"op": "MatMul", "inputs": ["wide_a", "wide_b"], "outputs": ["y"]}}]}})",
+                       dtype, m, n, k);
+  };
+  for (const auto& [m, n, k] : {std::tuple{2, 2, 1}, {13, 35, 19}, {5, 70, 1031}}) {
+    for (const char* dtype : {"i8", "u8", "i16"}) check_targets(graph(dtype, m, n, k), kTiles);
+  }
+  CHECK(choice_of(graph("i16", 13, 35, 19), "cpu:avx2").ends_with("pairs"));
+  CHECK(!choice_of(graph("u16", 13, 35, 19), "cpu:avx2").ends_with("pairs"));
+
+  // The one pair whose sum overflows, and must wrap.
+  Tensor lowest({DType::I16, {2, 2}});
+  std::fill_n(reinterpret_cast<int16_t*>(lowest.mutable_data()), 4, INT16_MIN);
+  check_targets(graph("i16", 2, 2, 2), kTiles, {.inputs = {{"a", lowest}, {"b", lowest}}});
+}
+
 TEST_CASE("CPU products take transposed, batched and computed operands") {
   check_targets(compute_graph({"a: f32[3,21,27]", "b: f32[3,35,21]"}, {"y[h, j, i] = sum(k: a[h, k, i] * b[h, j, k])"}),
                 kTiles);

@@ -147,6 +147,9 @@ def products():
     a, b = whole(-128, 128, 2, 3, 4, dtype=np.int8), whole(-128, 128, 4, 5, dtype=np.int8)
     scale, zero = np.float32(0.013), np.int8(-9)
     yield case("QLinearMatMul", a, scale, zero, b, scale, zero, scale, zero)  # Some results saturate.
+    a, b = whole(0, 256, 14, 67, dtype=np.uint8), whole(-128, 128, 67, 37, dtype=np.int8)
+    zeros = [np.uint8(255), whole(-128, 128, 37, dtype=np.int8)]
+    yield case("MatMulInteger", a, b, *zeros, expected=[(a.astype(np.int32) - 255) @ (b.astype(np.int32) - zeros[1])])
     matrices = np.stack([reals(5, 5), np.eye(5, dtype=np.float32)[[1, 0, 4, 2, 3]], np.zeros((5, 5), np.float32)])
     yield case("Det", matrices, expected=[np.linalg.det(matrices)])
     signal = reals(2, 6, 2)

@@ -62,7 +62,7 @@ Value* correlate(Expansion& e, const Value* x, const Value* weights, const Windo
   return grouped_sum(e, {dtype, shape}, groups, window.each(&WindowAxis::kernel), [&](Step s) {
     const Term weight = read(weights, joined({s.group * groups.filters + s.filter, s.channel}, s.tap));
     s.channel = s.group * groups.channels + s.channel;
-    return pixel(s) * weight;
+    return cast(pixel(s), widened(dtype)) * cast(weight, widened(dtype));
   });
 }
 

@@ -89,7 +89,8 @@ Value* matrix_product(Builder& builder, const Value* a, const Value* b, DType dt
   if (has_columns) shape.push_back(b->shape().back());
   return builder.reduce({dtype, shape}, ReduceOp::Sum, {inner}, [&](const Terms& i, const Terms& k) {
     const Term left = read_broadcast(a, joined(part(i, 0, has_rows ? batch + 1 : batch), k));
-    return left * read_broadcast(b, has_columns ? joined(part(i, 0, batch), {k[0], i.back()}) : k);
+    const Term right = read_broadcast(b, has_columns ? joined(part(i, 0, batch), {k[0], i.back()}) : k);
+    return cast(left, widened(dtype)) * cast(right, widened(dtype));
   });
 }
 

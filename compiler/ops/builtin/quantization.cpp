@@ -85,9 +85,10 @@ void dynamic_quantize(Expansion& e) {
   e.set_output(2, zero);
 }
 
+// Differences of bytes fit 16 bits, which a CPU multiplies two at a time.
 Value* centred_operand(Expansion& e, size_t input, const Element& zero) {
   const Value* x = e.input(input);
-  return e.map({DType::I32, x->shape()}, [&](const Terms& i) { return centred(read(x, i), zero(i)); });
+  return e.map({DType::I16, x->shape()}, [&](const Terms& i) { return centred(read(x, i), zero(i)); });
 }
 
 // The positions of two operands and of their zero points.
