@@ -3,6 +3,23 @@
 #include "runtime/support/text.h"
 
 namespace heddle {
+namespace {
+
+std::optional<Tensor> contents_to_copy(Builder& outer, Value* value) {
+  if (const Tensor* tensor = constant_of(value)) return *tensor;
+  // A large constant that is computed stays outside, so that it is computed once.
+  constexpr int64_t kMostComputed = 64;
+  if (!value->is_const || value->type.size() > kMostComputed) return std::nullopt;
+  try {
+    return outer.contents(value);
+  } catch (const InputError&) {
+    // Within another region, it may never be computed.
+    if (outer.input_contents) return std::nullopt;
+    throw;
+  }
+}
+
+}  // namespace
 
 Region::Region(Builder& outer) : outer_(outer), builder_(*graph_) {
   builder_.origin = outer.origin;
@@ -23,12 +40,8 @@ Value* Region::add_argument(std::string name, TensorType type) {
 Value* Region::capture(Value* outer) {
   Value*& copy = copies_[outer->id];
   if (copy) return copy;
-  // A large constant that is computed stays outside, so that it is computed once.
-  constexpr int64_t kMostComputed = 64;
-  if (const Tensor* tensor = constant_of(outer)) {
+  if (const std::optional<Tensor> tensor = contents_to_copy(outer_, outer)) {
     copy = builder_.constant(*tensor);
-  } else if (outer->is_const && outer->type.size() <= kMostComputed) {
-    copy = builder_.constant(outer_.contents(outer));
   } else {
     captured_.push_back(outer);
     copy = graph_->add_input("", outer->type);

@@ -150,6 +150,14 @@ TEST_CASE("control flow: a constant subscript that is out of range fails only in
   CHECK(results(file({node("Not", "'yes'", "'no'"), node("If", "'no'", "'y'", bad)})) == "[2] -1 -2");
   const Trial taken{.inputs = {{"yes", Tensor::of(Scalar::from_bool(true))}}};
   CHECK_THROWS_AS(run(file({node("If", "'yes'", "'y'", bad)}), taken), RunError);
+
+  const std::string inner = graph("then_branch", "", {node("Add", "'x', 'g'", "'s'")}, "'s'") + ", " +
+                            graph("else_branch", "", {node("Sub", "'x', 'g'", "'s'")}, "'s'");
+  const std::string nested =
+      graph("then_branch", "", {node("Gather", "[1.0, 2.0], [0, 5]", "'g'"), node("If", "'yes'", "'r'", inner)},
+            "'r'") +
+      ", " + graph("else_branch", "", {node("Neg", "'x'", "'r'")}, "'r'");
+  CHECK(results(file({node("Not", "'yes'", "'no'"), node("If", "'no'", "'y'", nested)})) == "[2] -1 -2");
 }
 
 TEST_CASE("control flow: shapes stay static") {
