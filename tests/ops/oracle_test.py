@@ -74,6 +74,13 @@ def pools():
         yield case("RoiAlign", reals(2, 3, 8, 9), boxes, i64(1, 0, 1), output_height=2, mode=mode, opset=opset)
 
 
+def symmetric_nearest(length, scale):
+    """The positions that ONNX's formula picks, in f64."""
+    exact = length * float(np.float32(scale))
+    places = length / 2 * (1 - int(exact) / exact) + (np.arange(int(exact)) + 0.5) / float(np.float32(scale)) - 0.5
+    return np.ceil(places - 0.5).astype(np.float32)
+
+
 def sampling():
     x = reals(1, 2, 5, 8)
     for mode, mapping in product(["nearest", "linear", "cubic"], ["half_pixel", "align_corners", "asymmetric"]):
@@ -86,6 +93,8 @@ def sampling():
     yield case("Resize", x, f32(1, 1, 0.6, 1.5), opset=10)
     thirds = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     yield case("Resize", reals(1, 1, 9, 12), None, f32(1, 1, 1 / 3, 1 / 3), **thirds)
+    symmetric = {"coordinate_transformation_mode": "half_pixel_symmetric"}
+    yield case("Resize", f32(*range(256)), None, f32(0.6), **symmetric, expected=[symmetric_nearest(256, 0.6)])
     yield case("Upsample", x, scales=[1.0, 1.0, 2.0, 3.0], mode="linear", opset=7)
     for mode, border in product(["nearest", "bilinear", "bicubic"], ["zeros", "border", "reflection"]):
         aligned = int(border == "reflection" and mode != "bicubic")

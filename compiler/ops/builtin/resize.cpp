@@ -78,8 +78,9 @@ Value* nearest(Expansion& e, const Value* x, Stretch s) {
   auto rounding =
       option<Rounding>(e, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple"});
   if (rounding == Rounding::Simple) rounding = s.scale() < 1 ? Rounding::Up : Rounding::Down;
-  // 1 over the f32 nearest a third is 3 in f32, and would be rounded down to 2 in f64.
-  s.divides_in_f32 = is_given(e.input(2)) && s.from < 1 << 22;
+  // 1 over the f32 nearest a third is 3 in f32, and would be rounded down to 2 in f64. The symmetric
+  // mapping's offset cancels the scale's error only if neither is rounded.
+  s.divides_in_f32 = is_given(e.input(2)) && mapping != Mapping::Symmetric && s.from < 1 << 22;
   // The usual upsampling repeats each element, and needs no table.
   const bool repeats = s.to % s.from == 0 && s.to == s.exact_length() &&
                        (rounding == Rounding::Down ? mapping == Mapping::Asymmetric
