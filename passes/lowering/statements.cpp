@@ -1,5 +1,6 @@
 #include "passes/lowering/statements.h"
 
+#include <algorithm>
 #include <set>
 
 #include "compiler/ir/builder.h"

@@ -1,4 +1,5 @@
 // Variables' updates: what they cost, and that sharing memory never changes a result.
+#include <algorithm>
 #include <random>
 #include <set>
 
