@@ -391,6 +391,7 @@ class Mpi(Placement):
         self.assertTrue(shutil.which("mpirun"), "Open MPI is not installed")
         settings = {"pml": "ob1", "btl": "self,tcp", "btl_tcp_if_include": "lo", "oob_tcp_if_include": "lo"}
         flags = [word for name, value in settings.items() for word in ("--mca", name, value)]
+        flags += ["-x", "LSAN_OPTIONS=detect_leaks=0"]  # Open MPI leaks what its plugins allocate.
         return ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", *flags, "-n", str(count)]
 
     def every_transfer(self):
