@@ -1,4 +1,4 @@
-// The polynomials are minimax fits of the functions' relative errors, with their coefficients rounded to f32.
+// Unless noted, the polynomials are minimax fits of the functions' relative errors, with coefficients rounded to f32.
 #include "codegen/cpu/math.h"
 
 #include <algorithm>
