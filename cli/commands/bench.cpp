@@ -107,7 +107,7 @@ Outcome run(Options& options, const Operands& operands) {
   if (options.profile) setup.request.on_choice = [&](const KernelChoice& choice) { choices.push_back(choice); };
   const ReadLog reads;
   const Runner runner(setup);
-  check_destination(options.trace, reads.paths());
+  check_destination(options.trace, FileKind::Trace, reads.paths());
   const bool needs_spans = options.profile || !options.trace.empty();
   Session* session = needs_spans ? &runner.session(options.profile ? "--profile" : "--trace") : nullptr;
   time_steps(runner, options.warmup, 1, kWarmupMilliseconds);

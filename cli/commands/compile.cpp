@@ -110,10 +110,8 @@ Outcome run(Options& options, const Operands& operands) {
   const ReadLog reads;
   Compilation compilation = read_and_start(setup, target);
   const std::vector<std::string> sources = reads.paths();
-  for (const std::string& path : {output, options.depfile}) {
-    check_destination(path, sources);
-    protect_graphs_and_tensors(path);
-  }
+  check_destination(output, FileKind::Program, sources);
+  check_destination(options.depfile, FileKind::Other, sources);
   const std::string rules = options.depfile.empty() ? "" : depfile_text(output, sources);
   auto result = compile_to(emit, compilation, options.check_spills ? Spills::Refuse : Spills::Allow);
   if (options.cubins) {

@@ -67,7 +67,7 @@ void check_state_path(const Options& options, std::vector<std::string> sources) 
   const std::string& path = options.save.path;
   if (path == "-") fail_input("--save-state: expected a file, found '-'");
   std::erase_if(sources, [&](const std::string& source) { return is_same_path(source, options.save.resumed_from); });
-  check_destination(path, sources);
+  check_destination(path, FileKind::Safetensors, sources);
 }
 
 std::vector<Destination> files_written(const Options& options, const std::vector<std::string>& outputs) {
@@ -85,7 +85,7 @@ std::vector<Destination> files_written(const Options& options, const std::vector
 void check_destinations(const Options& options, const std::vector<std::string>& outputs,
                         std::vector<std::string> sources) {
   check_distinct(files_written(options, outputs));
-  check_destination(options.stats, sources);
+  check_destination(options.stats, FileKind::Stats, sources);
   if (!options.save.path.empty()) check_state_path(options, sources);
   if (options.output == "-") return;
   // Outputs may replace the inputs that they came from, but not weights, a stream or a state.

@@ -89,7 +89,7 @@ Outcome run(Options& options, const Operands& operands) {
   const std::vector<std::string> cases = find_cases(operands);
   const std::vector<std::string> devices = chosen_devices(options.each.setup.devices);
   const KnownFailures known = options.known_failures.empty() ? KnownFailures() : KnownFailures(options.known_failures);
-  check_destination(options.junit, {});
+  check_destination(options.junit, FileKind::Junit, {});
   const size_t count = cases.size() * devices.size();
 
   make_paths_absolute(request);

@@ -7,7 +7,6 @@
 
 #include <sys/stat.h>
 
-#include "runtime/program/file.h"
 #include "runtime/support/error.h"
 #include "runtime/support/staged_files.h"
 #include "runtime/support/text.h"
@@ -41,27 +40,29 @@ fs::path resolved(const std::string& path) {
   return full.has_filename() ? full : full.parent_path();
 }
 
-bool has_extension(std::string_view path, std::string_view extension) {
-  return path.size() >= extension.size() && same_ignoring_case(path.substr(path.size() - extension.size()), extension);
+// Whoever opened the file behind such a name has chosen to have it written, as a log that is appended to.
+bool is_descriptor(std::string_view path) {
+  return path == "/dev/stdout" || path == "/dev/stderr" || path.starts_with("/dev/fd/") ||
+         path.starts_with("/proc/self/fd/");
 }
 
-// A compiled program may have any name, so one is no loss.
-void protect_kind(const std::string& path, std::string_view extension, std::string_view kind) {
+void protect_other_kinds(const std::string& path, FileKind kind) {
   std::error_code error;
-  if (!fs::is_regular_file(path, error) || fs::is_empty(path, error)) return;
-  if (!has_extension(path, extension) && !has_extension(resolved(path).string(), extension)) return;
-  if (is_program(read_file(path))) return;
+  if (is_descriptor(path) || !fs::is_regular_file(path, error) || fs::is_empty(path, error)) return;
+  const FileKind found = kind_of_file(path, resolved(path).string());
+  // An earlier report is always known by its contents, but an earlier graph or listing may have any name and no mark.
+  const bool is_report = kind == FileKind::Stats || kind == FileKind::Trace || kind == FileKind::Junit;
+  if (found == kind || (found == FileKind::Other && !is_report)) return;
   fail_input("writing {} would replace {} with another kind of file; remove it, or choose another name", quote(path),
-             kind);
+             describe(found));
 }
 
 }  // namespace
 
-void check_destination(const std::string& path, const std::vector<std::string>& sources) {
+void check_destination(const std::string& path, FileKind kind, const std::vector<std::string>& sources) {
   if (path.empty() || path == "-") return;
   protect_sources(path, sources);
-  protect_kind(path, ".onnx", "an ONNX model");
-  for (const char* extension : {".onnx.data", ".onnx_data"}) protect_kind(path, extension, "an ONNX model's weights");
+  protect_other_kinds(path, kind);
   check_writable(path);
 }
 
@@ -72,7 +73,7 @@ void check_destinations_in(const std::string& folder, const std::vector<std::str
   };
   std::error_code error;
   if (fs::is_directory(folder, error)) {
-    for (const std::string& path : paths) check_destination(path, sources);
+    for (const std::string& path : paths) check_destination(path, FileKind::Npy, sources);
     return;
   }
   // Making the folder now would leave it behind if the run fails, and Make would take it for the result. So the nearest
@@ -90,11 +91,6 @@ void check_destinations_in(const std::string& folder, const std::vector<std::str
   } catch (const RunError& failure) {
     fail_run("cannot write into {}{}", quote(folder), failure.message.substr(failure.message.rfind(": ")));
   }
-}
-
-void protect_graphs_and_tensors(const std::string& path) {
-  protect_kind(path, ".json", "a JSON file");
-  for (const char* extension : {".safetensors", ".npy", ".npz", ".pb"}) protect_kind(path, extension, "tensors");
 }
 
 void check_distinct(const std::vector<Destination>& destinations) {

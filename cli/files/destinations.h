@@ -5,16 +5,16 @@
 #include <string_view>
 #include <vector>
 
+#include "cli/files/file_kinds.h"
+
 namespace heddle::cli {
 
-// Replacing one of the sources, or an ONNX model or its weights, is an InputError, and a path that can't be written is
-// a RunError. An empty path is a flag that was not given.
-void check_destination(const std::string& path, const std::vector<std::string>& sources);
-// The same for files in a folder, which need not exist yet.
+// `kind` is what will be written. Replacing one of the sources, or a file of another kind, is an InputError, and a path
+// that can't be written is a RunError. An empty path is a flag that was not given.
+void check_destination(const std::string& path, FileKind kind, const std::vector<std::string>& sources);
+// The same for .npy files in a folder, which need not exist yet.
 void check_destinations_in(const std::string& folder, const std::vector<std::string>& paths,
                            const std::vector<std::string>& sources);
-// For `compile`, whose output is never a graph or a file of tensors: refuses to replace one.
-void protect_graphs_and_tensors(const std::string& path);
 
 struct Destination {
   std::string_view writer;  // A flag, or what else the user knows it by.

@@ -93,7 +93,9 @@ void GraphOutput::write(const GraphFile& file, const std::vector<std::string>& s
   const std::string weights = file.weights.empty() ? "" : weights_beside(path);
   if (path == "-" && !weights.empty()) fail_input("the model's weights need a file; name the graph's with -o");
   check_distinct({{"-o", path}, {"the graph's weights", weights}, {"--depfile", depfile}});
-  for (const std::string& each : {path, weights, depfile}) check_destination(each, sources);
+  check_destination(path, FileKind::Json, sources);
+  check_destination(weights, FileKind::Safetensors, sources);
+  check_destination(depfile, FileKind::Other, sources);
   protect_other_weights(weights);
   // The graph comes last, since it is what Make looks at.
   StagedFiles files;

@@ -18,7 +18,7 @@ std::string tensor_path(const std::string& folder, std::string_view name) {
 
 void check_outputs_path(const std::string& path, const std::vector<std::string>& names,
                         const std::vector<std::string>& sources) {
-  if (path.ends_with(".safetensors")) return check_destination(path, sources);
+  if (path.ends_with(".safetensors")) return check_destination(path, FileKind::Safetensors, sources);
   std::vector<std::string> paths;
   for (const std::string& name : names) paths.push_back(tensor_path(path, name));
   check_destinations_in(path, paths, sources);

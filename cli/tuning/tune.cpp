@@ -122,7 +122,7 @@ class Tuner {
     Compilation compilation = read_and_start(setup_, target);
     const Graph& graph = compilation.lowered();
     if (!graph.parts.empty()) fail_input("--tune takes a graph that runs on one device");
-    check_destination(options_.path, reads.paths());
+    check_destination(options_.path, FileKind::Json, reads.paths());
     // Other targets' entries stay, and a file of another kind is not overwritten.
     struct stat status{};
     if (stat(options_.path.c_str(), &status) == 0 && status.st_size > 0) tuning_ = read_tuning(options_.path);

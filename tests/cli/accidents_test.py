@@ -202,6 +202,37 @@ class Outputs(Accident):
         for _ in range(2):
             self.ok(*compile_to, "program.onnx")
 
+    def test_a_report_replaces_only_a_report_of_its_own_kind(self):
+        graph = self.write("case/graph.json", negation())
+        self.write("case/inputs/x.npy", f32(1, 2, 3))
+        self.write("case/expected/y.npy", f32(-1, -2, -3))
+        run = ("run", graph, "--random", "0")
+        self.ok(*run, "-o", "o.safetensors")
+        self.ok("compile", graph, "--target", "cpu", "-o", "program")
+        files = {self.write("w.npy", f32(1)): "tensors", "o.safetensors": "tensors", "program": "a compiled program"}
+        files[self.write("state", (self.folder / "o.safetensors").read_bytes())] = "tensors"
+        files |= {self.write("h.json", negation()): "a JSON file", self.write("notes", "mine"): "what is there"}
+        writers = {
+            "stats.json": ("a report of --stats", (*run, "--stats")),
+            "trace.json": ("a trace", ("bench", graph, "--random=0", "--runs=1", "--warmup=0", "--trace")),
+            "junit.xml": ("a JUnit report", ("test", "case", "--device", "ref", "--junit")),
+        }
+        for name, (kind, command) in writers.items():
+            for _ in range(2):
+                self.ok(*command, name)
+            files[name] = kind
+        before = {name: (self.folder / name).read_bytes() for name in files}
+        message = "writing '{}' would replace {} with another kind of file; remove it, or choose another name"
+        for own, (_, command) in writers.items():
+            for name in files.keys() - {own}:
+                self.refuses(message.format(name, files[name]), *command, name)
+        for name in ("w.npy", "h.json", "program", "stats.json"):
+            self.refuses(message.format(name, files[name]), *run, "--save-state", name)
+        self.refuses(message.format("state", "tensors"), "compile", graph, "--target", "cpu", "-o", "state")
+        self.assertEqual({name: (self.folder / name).read_bytes() for name in files}, before)
+        with (self.folder / "notes").open("a") as log:
+            self.ok(*run, "-o", "out", "--stats", "/dev/stdout", stdout=log)
+
     def test_no_two_destinations_are_one_file(self):
         run = ("run", self.write("g.json", negation()), "--random", "0")
         model = parser.parse_model('<ir_version: 10, opset_import: ["": 18]> g () => (float[100] w) {}')
