@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <unordered_set>
 #include <utility>
 
 #include "compiler/builder/builder.h"
@@ -215,25 +214,11 @@ Term looked_up(const Graph& graph, Term term, int& reads_left) {
   });
 }
 
-// Whether it is zero, or a multiple of zero such as a trained weight times its mask.
-bool vanishes(Term root) {
-  std::unordered_set<Term> zeros;
-  const auto is_zero = [&](Term term) { return zeros.contains(term); };
-  for (const Term term : subterms(root)) {
-    const bool keeps_zero = term.kind() == TermKind::Cast || term.is(ScalarOp::Div) || term.is(ScalarOp::Neg);
-    if (term == constant_like(term, 0) || term == constant_like(term, -0.0) ||
-        (keeps_zero && is_zero(term.operand(0))) ||
-        (term.is(ScalarOp::Mul) && std::ranges::any_of(term.operands(), is_zero))) {
-      zeros.insert(term);
-    }
-  }
-  return is_zero(root);
-}
-
-// Whether some tap seems to be zero for every filter and channel, as in a masked convolution. The pixel under such a
-// tap must not reach the result, but in a tile it only cancels up to rounding. A sample decides, since the plain sum is
-// never wrong. Ordinary weights show a nonzero in the sample's first element.
-bool has_masked_tap(const Graph& graph, const Candidate& candidate) {
+// Whether some tap may be zero for every filter and channel, as in a masked convolution. The pixel under such a tap
+// must not reach the result, but in a tile it only cancels up to rounding. So each tap must show a weight that is known
+// and is not zero, which an input or a variable never does. A sample decides, since the plain sum is never wrong.
+// Ordinary weights show a nonzero in the sample's first element.
+bool may_have_masked_tap(const Graph& graph, const Candidate& candidate) {
   // The stride is a prime, so that the sample is spread over both filters and channels.
   constexpr int64_t kSamples = 256, kStride = 2654435761;
   constexpr int kMostReads = 64;
@@ -242,7 +227,8 @@ bool has_masked_tap(const Graph& graph, const Candidate& candidate) {
     for (int64_t sample = 0; sample < std::min(kSamples, pairs); ++sample) {
       const int64_t pair = sample * kStride % pairs;
       int reads_left = kMostReads;
-      if (!vanishes(looked_up(graph, candidate.weight(pair / channels, pair % channels, at), reads_left))) return false;
+      const Term weight = looked_up(graph, candidate.weight(pair / channels, pair % channels, at), reads_left);
+      if (weight.kind() == TermKind::Constant && weight.value().as_float() != 0) return false;
     }
     return true;
   };
@@ -357,7 +343,7 @@ void apply_winograd(Graph& graph, const Advice& advice, const PrecisionOf& preci
     const Precision precision = precision_of(node->origin);
     const Transforms* transforms = choose(graph, *candidate, advice, precision);
     if (!transforms || scopes.resolve(node->origin.scope).excludes(kWinogradRule)) continue;
-    if (precision == Precision::F32 && has_masked_tap(graph, *candidate)) continue;
+    if (precision == Precision::F32 && may_have_masked_tap(graph, *candidate)) continue;
     Builder builder(graph, node->origin);
     replace_node(graph, node, Rewriter(builder, *candidate, *transforms).build(node->outputs[0]->type));
   }

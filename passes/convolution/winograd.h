@@ -14,7 +14,8 @@
 // A cost model chooses the tile, or leaves the convolution alone. With tiles of 2, a result that is not finite is
 // computed again by the plain sum, as a fallback (compiler/ir/fallbacks.h). With tiles of 4, a pixel's rounding error
 // or NaN also reaches results whose windows don't hold it, so those are used only where the precision is not f32.
-// At f32, a convolution is also left alone if a mask makes one of its taps zero for every filter and channel.
+// At f32, a convolution is also left alone unless its weights are constants, and no tap is zero for every filter and
+// channel.
 #pragma once
 
 #include "compiler/ir/advice.h"

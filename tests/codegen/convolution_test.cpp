@@ -17,8 +17,8 @@ const std::string kSame = R"("pads": [1, 1, 1, 1])";
 const std::string kHalving = kSame + R"(, "strides": [2, 2])";
 
 // The configs of a step's CPU kernels, in order, with spaces between.
-std::string configs_of(const std::string& graph, const char* target) {
-  const Trial trial{.target = parse_target(target)};
+std::string configs_of(const std::string& graph, const char* target, Precision precision = Precision::F32) {
+  const Trial trial{.target = parse_target(target), .precision = precision};
   const Graph lowered = lower(graph, trial);
   Names configs;
   for (const Node* node : lowered.nodes()) {
@@ -194,7 +194,8 @@ TEST_CASE("Winograd's tiles cover ragged images") {
   // Its narrow vectors make the rewrite pay on images that the evaluator is quick with.
   for (const auto& [image, weight, attributes, is_const] : cases) {
     const std::string graph = one_conv(image, weight, attributes, is_const);
-    CHECK_MESSAGE(configs_of(graph, "cpu:sse2").ends_with(" map-unrolled"), graph);
+    CHECK_MESSAGE(configs_of(graph, "cpu:sse2").ends_with(" map-unrolled") == is_const, graph);
+    CHECK_MESSAGE(configs_of(graph, "cpu:sse2", Precision::Tf32).ends_with(" map-unrolled"), graph);
     for (const Precision precision : {Precision::F32, Precision::Tf32}) {
       check_against_ref(graph, {.target = parse_target("cpu:sse2"), .precision = precision});
     }
@@ -212,8 +213,8 @@ TEST_CASE("Winograd's rewrite takes a gradient, whose taps run backwards") {
 
 TEST_CASE("Winograd's rewrite can be turned off, as a rule can") {
   const auto last_kernel = [](const std::string& scopes, const Names& disabled) {
-    const std::string json = R"({"inputs": {"x": "f32[1,64,58,58]", "w": "f32[64,64,3,3]"}, "outputs": ["y"],
-      "nodes": [{"op": "Conv", "inputs": ["x", "w"], "outputs": ["y"]}], "scopes": )" +
+    const std::string json = R"({"inputs": {"x": "f32[1,64,58,58]", "const w": "f32[64,64,3,3]"}, "outputs": ["y"],
+      "nodes": [{"op": "Conv", "inputs": ["x", "const w"], "outputs": ["y"]}], "scopes": )" +
                              scopes + "}";
     Compilation compilation = compile(json, {.target = parse_target("cpu:avx2")}, {.rules = {.disabled = disabled}});
     return std::string(kind_of(*compilation.lowered().nodes().back()->as<KernelCall>()->kernel));
@@ -238,11 +239,24 @@ TEST_CASE("Winograd's rewrite keeps a NaN within its windows") {
   }
 }
 
+TEST_CASE("a large pixel doesn't cross a tap that is zero in weights which are an input") {
+  constexpr int64_t kChannels = 256, kLength = 514;
+  const std::string graph = R"({"inputs": {"x": "f32[1,256,514]", "w": "f32[256,256,3]"}, "outputs": ["y"],
+    "nodes": [{"op": "Conv", "inputs": ["x", "w"], "outputs": ["y"]}]})";
+  Tensor image(TensorType{DType::F32, {1, kChannels, kLength}}),
+      weights(TensorType{DType::F32, {kChannels, kChannels, 3}});
+  for (int64_t n = 0; n < image.size(); ++n) image.set(n, Scalar::from_float(n == 10 || n == 21 ? 1e30 : 1));
+  for (int64_t n = 0; n < weights.size(); ++n) weights.set(n, Scalar::from_float(n % 3 == 2 ? 0 : 1));
+  const Tensor result = run(graph, {.inputs = {{"x", image}, {"w", weights}}}).outputs[0];
+  // These windows have a large pixel only under their last tap. One is the first of its tile, and one the second.
+  for (const int64_t place : {8, 19}) CHECK(result.at(place).as_float() == 2 * kChannels);
+}
+
 TEST_CASE("Winograd's rewrite gives the plain sum's infinities, and its finite results near f32's largest") {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const std::tuple<Shape, Shape, std::string, bool> cases[] = {
       {{1, 35, 11, 15}, {41, 35, 3, 3}, R"("pads": [1, 2, 1, 0])", true},
-      {{2, 40, 10, 10}, {40, 40, 3, 3}, "", false},
+      {{2, 40, 10, 10}, {40, 40, 3, 3}, "", true},
       {{1, 96, 119}, {96, 96, 3}, R"("pads": [1, 1])", true},
   };
   for (const auto& [shape, weight, attributes, is_const] : cases) {
