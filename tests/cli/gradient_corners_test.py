@@ -123,6 +123,45 @@ class GradientCorners(Case):
     def test_reductions(self):
         self.compare([*rows(), *pools(), *scatters()])
 
+    def test_a_nan_operand_reaches_a_gradient_of_a_product_as_in_pytorch(self):
+        """The second row of x holds a NaN, or overflows, and the loss ignores that row of the product."""
+        rows = torch.tensor([[1.0], [0.0], [1.0]])
+        nan, low = torch.arange(6.0).reshape(3, 2), torch.arange(6.0).reshape(3, 2)
+        nan[1, 0], low[1] = np.nan, -3e38
+        keys, mask = torch.tensor([[0.5, 0.25], [0.25, 0.5]]), torch.tensor([[0, 0], [-3e38, -3e38], [0, 0]])
+        product, ignoring = node("MatMul", ["x", "w"], "y"), node("Mul", ["y", rows.tolist()], "loss")
+        own = {
+            "inputs": ["a", "b"],
+            "outputs": ["c"],
+            "body": [node("MatMul", ["a", "b"], "c")],
+            "grad": [node("Gemm", ["a", "c.grad"], "b.grad", transA=1)],
+        }
+        masking = [node("MatMul", ["x", keys.tolist()], "q"), node("Add", ["q", mask.tolist()], "s")]
+        masking += [node("Softmax", ["s"], "p"), node("MatMul", ["p", "w"], "y")]
+        cleaning = [node("IsNaN", ["x"], "n"), node("Where", ["n", 0, "x"], "p"), node("MatMul", ["p", "w"], "y")]
+        picking = [node("Gather", ["x", [0, 2]], "p"), node("MatMul", ["p", "w"], "loss")]
+        striding = [node("Reshape", ["x", [1, 1, 6]], "p"), node("Reshape", ["w", [2, 1, 2]], "k")]
+        striding += [node("Conv", ["p", "k"], "loss", strides=[4])]
+        cases = {
+            "a factor of 0": (nan, [product, ignoring], lambda x, w: x @ w * rows),
+            "a slice": (nan, [product, node("Slice", ["y", [0], [1]], "loss")], lambda x, w: (x @ w)[:1]),
+            "a user's grad": (nan, [node("Own", ["x", "w"], "y"), ignoring], lambda x, w: x @ w * rows),
+            "a finite mask": (low, [*masking, ignoring], lambda x, w: (x @ keys + mask).softmax(1) @ w * rows),
+            "a cleaned operand": (nan, [*cleaning, ignoring], lambda x, w: x.nan_to_num() @ w * rows),
+            "a row that is not read": (nan, picking, lambda x, w: x[[0, 2]] @ w),
+            "a stride": (nan, striding, lambda x, w: F.conv1d(x.reshape(1, 1, 6), w.reshape(2, 1, 2), stride=4)),
+        }
+        for label, (x, nodes, function) in cases.items():
+            w = torch.tensor([[1.0, 2], [3, 4]], requires_grad=True)
+            (expected,) = torch.autograd.grad(function(x, w).sum(), w)
+            graph = {"ops": {"Own": own}, "inputs": {"x": "f32[3,2]", "w": "f32[2,2]"}, "outputs": ["dw"]}
+            self.write("graph.json", graph | {"nodes": [*nodes, node("heddle.Grad", ["loss", ["w"]], "dw")]})
+            inputs = ["-i", "x=" + self.write("x.npy", x.numpy()), "-i", f"w={w.tolist()}"]
+            for device in DEVICES:
+                with self.subTest(label, device=device):
+                    self.ok("run", "graph.json", *inputs, "--device", device, "-o", device)
+                    np.testing.assert_allclose(self.load(f"{device}/dw.npy"), expected.numpy(), rtol=1e-5)
+
 
 if __name__ == "__main__":
     main()
