@@ -10,19 +10,36 @@
 namespace heddle {
 namespace {
 
-// The position of the input that a value starts as: a scatter's data, or what an inner loop carries into it.
+// The values that lead from an input of a region to one of its outputs, each of which may be written over the one
+// before it, because nothing reads that afterwards.
+struct Changes {
+  std::optional<int> input;  // Nothing, and no values, if the output doesn't come about that way.
+  std::vector<const Value*> values;
+};
+
+Changes changes_in_place(const Graph& region, int output, const std::vector<int>& positions);
+
+Changes changes_in_branch(const Graph& region, int output) {
+  return changes_in_place(region, output, positions_in(region, region.nodes()));
+}
+
+// The position of the input that a value starts as: a scatter's data, what an inner loop carries into it, or what both
+// sides of a branch pass on or change in place.
 std::optional<int> changed_input(const Value* value) {
   const auto* control = value->producer->as<Control>();
   if (!control) return starting_input(value);
+  if (control->kind == Control::Kind::Branch) {
+    const std::optional<int> input = changes_in_branch(*control->regions[0], value->position).input;
+    return input > 0 && input == changes_in_branch(*control->regions[1], value->position).input ? input : std::nullopt;
+  }
   const bool is_carried = value->position > 0 && value->position < control->carried;
   return is_carried ? std::optional(value->position + 1) : std::nullopt;
 }
 
-// The values that lead from a carried value to its next one, if each may be written over the one before it, because
-// nothing reads that afterwards. Otherwise there are none. `positions` has the order of the body's nodes.
-std::vector<const Value*> changes_in_place(const Graph& body, int carried, const std::vector<int>& positions) {
+// `positions` has the order of the region's nodes.
+Changes changes_in_place(const Graph& region, int output, const std::vector<int>& positions) {
   std::vector<const Value*> chain;
-  const Value* value = body.outputs()[carried].value;
+  const Value* value = region.outputs()[output].value;
   while (value->producer) {
     const Node* writer = value->producer;
     const std::optional<int> input = changed_input(value);
@@ -34,7 +51,7 @@ std::vector<const Value*> changes_in_place(const Graph& body, int carried, const
     value = writer->inputs[*input];
     if (value->output_uses > 0 || !std::ranges::all_of(value->uses, is_over)) return {};
   }
-  return value == body.inputs()[carried + 1] ? chain : std::vector<const Value*>();
+  return {value->position, chain};
 }
 
 class ControlTranslator {
@@ -53,6 +70,7 @@ class ControlTranslator {
         const Value* value = region.outputs()[output->position].value;
         if (value->producer && !value->is_const) builder_.place(value, builder_.slice_of(output));
       }
+      keep_in_place(region);
       add_region(region, 0);
       for (const Value* output : node_.outputs) copy(result(region, output->position), builder_.slice_of(output));
       *length = instructions().size() - start;
@@ -71,7 +89,9 @@ class ControlTranslator {
       const Slice home = builder_.slice_of(node_.outputs[i]);
       copy(builder_.slice_of(node_.inputs[i + 1]), home);
       builder_.place(body.inputs()[i + 1], home);
-      for (const Value* value : changes_in_place(body, i, positions)) builder_.place(value, home);
+      const Changes changes = changes_in_place(body, i, positions);
+      if (changes.input != i + 1) continue;
+      for (const Value* value : changes.values) builder_.place(value, home);
     }
     const size_t position = add(loop);
     add_region(body, control_.carried + 1);
@@ -95,6 +115,17 @@ class ControlTranslator {
   static bool always_goes_on(const Graph& body) {
     const Tensor* condition = constant_of(body.outputs()[0].value);
     return condition && condition->at(0).as_bool();
+  }
+
+  // Where a loop has put an output of the branch over its input, all the changes between the two are made there.
+  void keep_in_place(const Graph& region) {
+    const std::vector<int> positions = positions_in(region, region.nodes());
+    for (const Value* output : node_.outputs) {
+      const Changes changes = changes_in_place(region, output->position, positions);
+      const Slice home = builder_.slice_of(output);
+      if (!changes.input || builder_.slice_of(node_.inputs[*changes.input]) != home) continue;
+      for (const Value* value : changes.values) builder_.place(value, home);
+    }
   }
 
   std::vector<Instruction>& instructions() { return builder_.instructions_of(node_); }

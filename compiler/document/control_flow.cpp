@@ -20,8 +20,9 @@ using Capture = std::function<Value*(Value*)>;
 class ControlFlow {
  public:
   ControlFlow(Builder& builder, const NodeSpec& spec, Request request,
-              const std::vector<std::pair<std::string, Datum>>& outer, const AddGraph& add_graph)
-      : builder_(builder), spec_(spec), outer_(outer), add_graph_(add_graph) {
+              const std::vector<std::pair<std::string, Datum>>& outer, const AddGraph& add_graph,
+              const Nesting* nesting)
+      : builder_(builder), spec_(spec), outer_(outer), add_graph_(add_graph), nesting_(nesting) {
     BoundRequest bound = bind_signature(std::move(request));
     call_ = std::move(bound.call);
     for (auto& input : bound.inputs) {
@@ -58,15 +59,25 @@ class ControlFlow {
     return graph;
   }
 
-  Values add_graph(Builder& builder, const Capture& capture, const GraphSpec& graph, const Values& arguments) const {
+  // With a `limit`, the first argument is the number of an iteration.
+  Values add_graph(Builder& builder, const Capture& capture, const GraphSpec& graph, const Values& arguments,
+                   Value* limit = nullptr) const {
+    Nesting nesting{.outer = nesting_, .iteration = limit ? arguments[0] : nullptr, .limit = [&] {
+                      return builder_.contents(limit).at(0).as_int();
+                    }};
+    const auto noted = [&](Value* outer) {
+      Value* inner = capture(outer);
+      nesting.captured[inner] = outer;
+      return inner;
+    };
     Definitions defined;
     for (size_t i = 0; i < arguments.size(); ++i) {
       const auto& [name, location] = graph.inputs[i];
       if (!defined.emplace(name, arguments[i]).second) fail_input(location, "{} is defined twice", quote(name));
       if (!arguments[i]->producer && &builder != &builder_) arguments[i]->name = name;
     }
-    for (const auto& [name, datum] : outer_) defined.emplace(name, map_values(datum, capture));
-    return add_graph_(builder, graph, std::move(defined));
+    for (const auto& [name, datum] : outer_) defined.emplace(name, map_values(datum, noted));
+    return add_graph_(builder, graph, std::move(defined), nesting);
   }
 
   Values add_if() {
@@ -119,7 +130,7 @@ class ControlFlow {
       // An iteration runs only if its condition holds.
       Values arguments = {iteration.number, iteration.builder.constant(Tensor::of(Scalar::from_bool(true)))};
       arguments.insert(arguments.end(), iteration.carried.begin(), iteration.carried.end());
-      const Values outputs = add_graph(iteration.builder, iteration.capture, body, arguments);
+      const Values outputs = add_graph(iteration.builder, iteration.capture, body, arguments, loop.limit);
       check_single(outputs[0], DType::Bool, "the body's first output");
       const auto stacked = outputs.begin() + 1 + count;
       return IterationResult{
@@ -222,6 +233,7 @@ class ControlFlow {
   const NodeSpec& spec_;
   const std::vector<std::pair<std::string, Datum>>& outer_;
   const AddGraph& add_graph_;
+  const Nesting* nesting_;
   Call call_;
   Values inputs_;
 };
@@ -238,10 +250,11 @@ Datum map_values(const Datum& datum, const std::function<Value*(Value*)>& change
 }
 
 Values add_control_flow(Builder& builder, const NodeSpec& spec, Request request,
-                        const std::vector<std::pair<std::string, Datum>>& outer, const AddGraph& add_graph) {
+                        const std::vector<std::pair<std::string, Datum>>& outer, const AddGraph& add_graph,
+                        const Nesting* nesting) {
   const Origin origin = builder.origin;
   return blamed_on(origin.location, origin.label + ": ", [&] {
-    Values outputs = ControlFlow(builder, spec, std::move(request), outer, add_graph).add();
+    Values outputs = ControlFlow(builder, spec, std::move(request), outer, add_graph, nesting).add();
     if (spec.outputs.size() > outputs.size()) {
       fail_input("it has {}, and the node names {}", plural(outputs.size(), "output"), spec.outputs.size());
     }

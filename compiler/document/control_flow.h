@@ -6,16 +6,19 @@
 #include <functional>
 
 #include "compiler/document/instantiate.h"
+#include "compiler/document/moving_slice.h"
 
 namespace heddle {
 
 // Adds a graph attribute's nodes, which may read `defined`, and returns the graph's outputs.
-using AddGraph = std::function<Values(Builder& builder, const GraphSpec& graph, Definitions defined)>;
+using AddGraph =
+    std::function<Values(Builder& builder, const GraphSpec& graph, Definitions defined, const Nesting& nesting)>;
 
 // `request` is the node without its graph attributes, and `outer` has the names that those read from outside. Returns
-// a value for each of the node's outputs.
+// a value for each of the node's outputs. `nesting` is null unless the node is itself in a branch or a body.
 Values add_control_flow(Builder& builder, const NodeSpec& spec, Request request,
-                        const std::vector<std::pair<std::string, Datum>>& outer, const AddGraph& add_graph);
+                        const std::vector<std::pair<std::string, Datum>>& outer, const AddGraph& add_graph,
+                        const Nesting* nesting);
 
 // The datum with each value in it replaced, at any depth of lists.
 Datum map_values(const Datum& datum, const std::function<Value*(Value*)>& change);

@@ -4,8 +4,11 @@
 #include <map>
 #include <queue>
 
+#include "compiler/builder/signature.h"
 #include "compiler/document/control_flow.h"
+#include "compiler/document/moving_slice.h"
 #include "compiler/ops/control/loops.h"
+#include "compiler/ops/control/region.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/text.h"
 
@@ -112,6 +115,7 @@ Datum watched(Builder& builder, const Datum& datum) {
 struct Holder {
   std::string scope;
   std::optional<int> order;  // If they are inlined.
+  const Nesting* nesting = nullptr;
 };
 
 class Instantiator {
@@ -321,9 +325,20 @@ class Instantiator {
       }
     }
     if (request.op->traits.control) return add_control(spec, std::move(request), registry);
-    Node* node = builder_.call(std::move(request));
+    Node* node = holder_.nesting ? add_nested(request) : builder_.call(std::move(request));
     if (given_) node->origin.location = inherited_.location;
     define_outputs(spec, *node);
+  }
+
+  Node* add_nested(const Request& request) {
+    try {
+      return builder_.call(request);
+    } catch (const VariesError&) {
+      Value* slice = add_moving_slice(builder_, request, *holder_.nesting);
+      if (!slice) throw;
+      slice->name = bind_signature(request).output_names[0];
+      return slice->producer;
+    }
   }
 
   void add_control(const NodeSpec& spec, Request request, const Registry& registry) {
@@ -335,9 +350,9 @@ class Instantiator {
     for (const auto& [name, location, is_operand] : mentions) {
       if (const Datum* datum = find(plain(name), is_operand)) outer.emplace_back(name, *datum);
     }
-    const auto add_graph = [&](Builder& builder, const GraphSpec& graph, Definitions defined) {
+    const auto add_graph = [&](Builder& builder, const GraphSpec& graph, Definitions defined, const Nesting& nesting) {
       const Holder holder{builder.origin.scope,
-                          &builder == &builder_ ? std::optional(builder.origin.order) : std::nullopt};
+                          &builder == &builder_ ? std::optional(builder.origin.order) : std::nullopt, &nesting};
       // What the graph defines hides an outer value that another of the node's graphs reads.
       for (const NodeSpec& node : graph.nodes) {
         for (const std::string_view name : outputs_of(node)) {
@@ -350,7 +365,7 @@ class Instantiator {
       return outputs;
     };
     const int first_value = builder_.graph().value_limit();
-    const Values outputs = add_control_flow(builder_, spec, std::move(request), outer, add_graph);
+    const Values outputs = add_control_flow(builder_, spec, std::move(request), outer, add_graph, holder_.nesting);
     for (size_t i = 0; i < spec.outputs.size(); ++i) {
       const auto* name = std::get_if<std::string>(&spec.outputs[i]);
       if (!name) fail_input(spec.location, "{}: each output is one name, not a list", label_of(spec));

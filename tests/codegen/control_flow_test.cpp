@@ -1,5 +1,6 @@
 // If, Loop and Scan on the evaluator and on every device. The expected values are worked out by hand.
 #include <algorithm>
+#include <tuple>
 
 #include <doctest/doctest.h>
 
@@ -197,6 +198,104 @@ TEST_CASE("control flow: a `while` over a counter stays one loop, and is counted
         "Loop 'y': scan outputs need a trip count that is known when compiling, but the body may end the loop");
   const auto nodes_for = [&](int end) { return nested_nodes(lower(counting("null", "0", "1", end))).size(); };
   CHECK(nodes_for(5000) == nodes_for(20));
+}
+
+// The loop adds up its slices of `data`, from `start` to `end`, which `nodes` may compute from 'at', the list [i].
+std::string summing_slices(const std::string& limit, const std::string& data, std::vector<std::string> nodes,
+                           const std::string& bounds) {
+  nodes.insert(nodes.end(), {node("Unsqueeze", "'i', [0]", "'at'"), node("Slice", data + ", " + bounds, "'part'"),
+                             node("ReduceSum", "'part'", "'s'", "'keepdims': 0"), node("Mul", "'v', 10", "'t'"),
+                             node("Add", "'t', 's'", "'w'")});
+  return node("Loop", limit + ", null, 0.0", "'y'", graph("body", "'i', 'c', 'v'", nodes, "'c', 'w'"));
+}
+
+bool has_loop(const std::string& json) { return launches(run(json).program).find("loop") != std::string::npos; }
+
+TEST_CASE("control flow: a Slice that moves with the iteration keeps its loop, unless it may be clamped") {
+  const std::vector bounds = {node("Add", "'at', 1", "'next'"),
+                              node("Mul", "'at', 2", "'twice'"),
+                              node("Add", "'twice', 2", "'beyond'"),
+                              node("Add", "'at', 3", "'third'"),
+                              node("Sub", "-2, 'at'", "'back'"),
+                              node("Sub", "-1, 'at'", "'behind'"),
+                              node("Concat", "'at', [1]", "'corner'", "'axis': 0"),
+                              node("Concat", "'next', [99]", "'far'", "'axis': 0")};
+  const std::tuple<std::string, std::string, std::string, std::string, bool> cases[] = {
+      {"3", "'m'", "'at', 'next'", "[] 381", true},
+      {"2", "'m'", "'at', 'next', [-1]", "[] 102", true},
+      {"3", "'flat'", "'twice', 'beyond'", "[] 381", true},
+      {"4", "'flat'", "'at', 'third', [0], [2]", "[] 4690", true},
+      {"3", "'flat'", "'back', 'behind'", "[] 543", true},
+      {"3", "'m'", "'corner', 'far'", "[] 246", true},
+      {"2", "[7.0, 8.0]", "'at', 'next'", "[] 78", true},
+      // The last slices are short or empty, or each is longer than the one before.
+      {"4", "'m'", "'at', 'next'", "[] 3810", false},
+      {"2", "'m'", "'twice', 'beyond'", "[] 111", false},
+      {"3", "'flat'", "[0], 'next'", "[] 136", false},
+  };
+  for (const auto& [limit, data, operands, expected, is_kept] : cases) {
+    const std::string json =
+        file({node("Reshape", "'m', [6]", "'flat'"), summing_slices(limit, data, bounds, operands)});
+    INFO(limit, " slices of ", data, ": ", operands);
+    CHECK(results(json) == expected);
+    if (data[0] == '\'') CHECK(has_loop(json) == is_kept);
+  }
+  const std::string gradient =
+      file({summing_slices("3", "'m'", bounds, "'at', 'next'"), node("heddle.Grad", "'y', ['m']", "['g']")}, "'g'");
+  CHECK(spelled(check_against_ref(gradient).outputs) == "[3,2] 100 100 10 10 1 1");
+  CHECK(has_loop(gradient));
+}
+
+TEST_CASE("control flow: a Slice may move with several loops, and from inside a branch") {
+  const std::vector bounds = {node("Mul", "'row', 2", "'first'"), node("Add", "'first', 'at'", "'start'"),
+                              node("Add", "'start', 1", "'end'")};
+  const std::string sides = graph("then_branch", "", {summing_slices("2", "'flat'", bounds, "'start', 'end'")}, "'y'") +
+                            ", " + graph("else_branch", "", {}, "'zero'");
+  const std::string body = graph("body", "'row', 'go'", {node("If", "'yes'", "'r'", sides)}, "'go', 'r'");
+  const std::string json = file({node("Reshape", "'m', [6]", "'flat'"), node("Identity", "0.0", "'zero'"),
+                                 node("Loop", "3, null", "'rows'", body)},
+                                "'rows'");
+  CHECK(results(json) == "[3] 12 34 56");
+  CHECK(std::ranges::count_if(run(json).program.step,
+                              [](const Instruction& each) { return std::holds_alternative<Loop>(each.action); }) == 2);
+}
+
+TEST_CASE("control flow: a scatter inside an If changes a loop's buffer in place, unless the old one is still read") {
+  const auto scatter = [](const std::string& from, const std::string& at, const std::string& to) {
+    return node("ScatterND", from + ", " + at + ", 'x'", to, "'reduction': 'add'");
+  };
+  const auto filling = [](const std::string& sides, const std::string& summed) {
+    const std::vector nodes = {node("Unsqueeze", "'i', [0]", "'at'"), node("Greater", "'i', 0", "'later'"),
+                               node("If", "'later'", "'w'", sides), node("Add", "'u', 'w'", "'both'"),
+                               node("Add", "'both', " + summed, "'sum'")};
+    return file({node("Loop", "'n', null, 'm', 'zeros'", "'y', 'z'",
+                      graph("body", "'i', 'c', 'v', 'u'", nodes, "'c', 'w', 'sum'")),
+                 node("Sub", "'m', 'm'", "'zeros'")},
+                "'y', 'z'");
+  };
+  const auto copies_in_branch = [](const std::string& json) {
+    const std::vector<Instruction> step = run(json).program.step;
+    const auto branch =
+        std::ranges::find_if(step, [](const Instruction& each) { return std::holds_alternative<Branch>(each.action); });
+    return std::count_if(branch + 1, branch + 1 + block_length(*branch),
+                         [](const Instruction& each) { return std::holds_alternative<Copy>(each.action); });
+  };
+  const std::string once = graph("then_branch", "", {scatter("'v'", "'at'", "'r'")}, "'r'") + ", ";
+  const std::string twice =
+      graph("then_branch", "", {scatter("'v'", "'at'", "'q'"), scatter("'q'", "[0]", "'r'")}, "'r'") + ", ";
+  const std::string kept = graph("else_branch", "", {}, "'v'");
+  const std::tuple<std::string, std::string, bool> cases[] = {
+      {filling(once + kept, "0"), "[3,2] 1 2 4 6 6 8; [3,2] 3 6 11 16 16 20", true},
+      {filling(once + graph("else_branch", "", {node("Identity", "'v'", "'r'")}, "'r'"), "0"),
+       "[3,2] 1 2 4 6 6 8; [3,2] 3 6 11 16 16 20", true},
+      {filling(twice + kept, "0"), "[3,2] 3 6 4 6 6 8; [3,2] 6 12 11 16 16 20", true},
+      {filling(once + kept, "'v'"), "[3,2] 1 2 4 6 6 8; [3,2] 6 12 21 30 31 38", false},
+      {filling(once + graph("else_branch", "", {}, "'u'"), "0"), "[3,2] 0 0 1 2 1 2; [3,2] 0 0 2 4 1 2", false},
+  };
+  for (const auto& [json, expected, is_in_place] : cases) {
+    CHECK(results(json) == expected);
+    CHECK_MESSAGE((copies_in_branch(json) == 0) == is_in_place, launches(run(json).program));
+  }
 }
 
 TEST_CASE("control flow: a recurrent op and its gradient have as many kernels however long the sequence") {
