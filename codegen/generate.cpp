@@ -9,6 +9,7 @@
 #include "codegen/llvm/compile.h"
 #include "codegen/program/control_flow.h"
 #include "codegen/program/external_calls.h"
+#include "codegen/program/pieces.h"
 #include "codegen/program/program_builder.h"
 #include "codegen/program/transfers.h"
 #include "codegen/program/updates.h"
@@ -94,7 +95,15 @@ class Translator {
   }
 
  private:
+  void copy_piece(const Node& node, const KernelCall& call, int64_t start) {
+    Copy copy{builder_.slice_of(node.inputs[0]), builder_.slice_of(node.outputs[0])};
+    copy.from.offset += start;
+    copy.from.bytes = copy.to.bytes;
+    builder_.add_instruction(node, {.action = copy, .nodes = call.sources});
+  }
+
   void translate(const Node& node, const KernelCall& call) {
+    if (const std::optional<int64_t> start = start_of_piece(node)) return copy_piece(node, call, *start);
     const KernelCode& code = kernels_.codes[kernels_.set.positions.at(call.kernel.get())];
     const auto [number, is_new] = numbers_.try_emplace(&code);
     if (is_new) number->second = builder_.add_kernel(code.image);

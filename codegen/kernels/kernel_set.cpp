@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "codegen/program/pieces.h"
 #include "compiler/ir/device_graph.h"
 
 namespace heddle {
@@ -25,7 +26,7 @@ KernelSet collect_kernels(const Graph& graph, const Target& target) {
   std::map<std::string_view, int> counts;
   for (const Node* node : nodes_for(graph, target)) {
     const auto* call = node->as<KernelCall>();
-    if (!call || set.positions.contains(call->kernel.get())) continue;
+    if (!call || start_of_piece(*node) || set.positions.contains(call->kernel.get())) continue;
     check_buffers(*node, target);
     const Kernel& kernel = *call->kernel;
     const auto [entry, is_new] = by_text.try_emplace(to_string(kernel), set.kernels.size());

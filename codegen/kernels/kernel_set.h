@@ -1,4 +1,4 @@
-// A graph's distinct kernels, in the order of their first calls.
+// A graph's distinct kernels, in the order of their first calls. Those that a Copy stands in for are left out.
 #pragma once
 
 #include <unordered_map>

@@ -117,5 +117,20 @@ TEST_CASE("unknown names of schedules, targets and precisions are refused") {
   CHECK_THROWS_WITH_AS(parse_precision("f8"), "expected the precision f32, tf32, f16 or bf16, found 'f8'", InputError);
 }
 
+TEST_CASE("an output that is a contiguous piece of another buffer is copied, and has no kernel") {
+  for (const char* dtype : {"f32", "f16", "u8", "i64"}) {
+    const std::string graph = fmt::format(R"({{"inputs": {{"x": "{}[9,5]"}}, "outputs": ["a", "b", "c", "d"], "nodes": [
+      {{"op": "Slice", "inputs": ["x", [0], [2]], "outputs": ["a"]}},
+      {{"op": "Slice", "inputs": ["x", [3], [9]], "outputs": ["b"]}},
+      {{"op": "Slice", "inputs": ["x", [7, 1], [8, 4]], "outputs": ["c"]}},
+      {{"op": "Slice", "inputs": ["x", [1], [5], [1]], "outputs": ["d"]}}]}})",
+                                          dtype);
+    for (const char* device : {"cpu", "emu"}) {
+      const Trial trial{.device = device, .tolerance = Tolerance{0, 0}};
+      CHECK(launches(check_against_ref(graph, trial).program) == "copy copy copy pointwise_0");
+    }
+  }
+}
+
 }  // namespace
 }  // namespace heddle::testing
