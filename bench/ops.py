@@ -17,6 +17,7 @@ from operators.contest import Times, contest
 SCALES = (1, 10)
 MOST_RATIO = 2
 # The larger job may fall out of a cache, so growth is judged against ONNX Runtime's where that is above the job's.
+# For the same reason, a job that takes at most this many times a plain copy of its bytes has not grown too fast.
 MOST_EXCESS = 2
 QUICK_COMPILE_MS = 200
 SHORTEST_MS = 0.01  # A shorter time is mostly that of the call.
@@ -35,7 +36,8 @@ def misses(case: Case, usual: Times, large: Times) -> Iterator[str]:
     if any(times.ratio > MOST_RATIO and times.heddle > SHORTEST_MS for times in (usual, large)):
         yield f"takes {usual.ratio:.1f} and {large.ratio:.1f} times ONNX Runtime's time"
     growth = large.heddle / max(usual.heddle, SHORTEST_MS)
-    if growth > MOST_EXCESS * max(case.growth, large.peer / usual.peer):
+    waits_for_memory = large.heddle <= MOST_EXCESS * large.copying
+    if growth > MOST_EXCESS * max(case.growth, large.peer / usual.peer) and not waits_for_memory:
         yield f"takes {growth:.0f} times as long for {case.growth:g} times the job"
     if large.compiling > max(MOST_EXCESS * usual.compiling, QUICK_COMPILE_MS):
         yield f"compiles in {usual.compiling:.0f} ms at the usual size and in {large.compiling:.0f} at the larger"

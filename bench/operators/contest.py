@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ class Times:
     heddle: float
     peer: float
     compiling: float
+    copying: float  # A plain copy that reads and writes as many bytes as the inputs and outputs have.
 
     @property
     def ratio(self) -> float:
@@ -79,6 +81,18 @@ def run_peer(job: Job, threads: int) -> tuple[dict[str, np.ndarray], float]:
     return outputs, min(step() for _ in range(steps_for(first)))
 
 
+def time_copy(size: int, threads: int) -> float:
+    pairs = [(np.ones(size // threads, np.uint8), np.ones(size // threads, np.uint8)) for _ in range(threads)]
+    with ThreadPoolExecutor(threads) as pool:
+
+        def step() -> float:
+            start = time.perf_counter()
+            list(pool.map(lambda pair: np.copyto(*pair), pairs))
+            return (time.perf_counter() - start) * 1000
+
+        return min(step() for _ in range(steps_for(step())))
+
+
 def contest(job: Job, agreement: Agreement, threads: int) -> Times:
     expected, peer = run_peer(job, threads)
     if threads > 1:
@@ -97,4 +111,5 @@ def contest(job: Job, agreement: Agreement, threads: int) -> Times:
         report = json.loads(
             run(HEDDLE, "bench", *arguments, "--json", "--warmup=1", f"--runs={steps_for(peer)}").output
         )
-    return Times(report["min_ms"], peer, report["compile_ms"])
+    moved = sum(array.nbytes for array in (*job.inputs.values(), *expected.values()))
+    return Times(report["min_ms"], peer, report["compile_ms"], time_copy(moved // 2, threads))

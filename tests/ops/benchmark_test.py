@@ -12,7 +12,8 @@ BENCH = Path(__file__).resolve().parents[2] / "bench"
 sys.path.insert(0, str(BENCH))
 
 from operators.catalog import CASES, LEFT_OUT
-from operators.contest import Disagreement, check
+from operators.contest import Disagreement, Times, check
+from ops import misses
 
 HEDDLE = sys.argv.pop(1)
 
@@ -33,6 +34,12 @@ class Benchmark(unittest.TestCase):
         result = benchmark("Neg")
         self.assertEqual(result.returncode, 0, result.stdout + result.stderr)
         self.assertRegex(result.stdout, r"\nNeg( +[\d.]+){11}\n\nOf 1 cases, 0 failed")
+
+    def test_growth_is_excused_only_near_the_time_of_a_plain_copy(self):
+        usual = Times(heddle=0.05, peer=1, compiling=10, copying=0.05)
+        for copying, expected in [(1, []), (0.5, ["takes 30 times as long for 10 times the job"])]:
+            large = Times(heddle=1.5, peer=10, compiling=10, copying=copying)
+            self.assertEqual(list(misses(CASES[0], usual, large)), expected)
 
     def test_it_says_why_an_op_has_no_case(self):
         self.assertIn("heddle.Print has no case: ONNX Runtime lacks it", benchmark("heddle.Print").stderr)
