@@ -14,18 +14,19 @@ Builder::Builder(Function function) : function_(std::move(function)), shared_top
 Function Builder::finish() && {
   HEDDLE_ASSERT(open_.size() == 1);
   function_.body = std::move(open_.front());
+  std::ranges::transform(function_.grid, function_.launch.size.grid.begin(), &Dim::high);
   return std::move(function_);
 }
 
-Array Builder::parameter(DType dtype, int64_t size, int alignment, bool read_only) {
+Array Builder::parameter(DType dtype, Dim size, int alignment, bool read_only) {
   const int id = static_cast<int>(function_.arrays.size());
   return function_.arrays.emplace_back(Array{id, dtype, Space::Global, size, alignment, read_only});
 }
 
-Expr Builder::tensor_map(const Array& array, const TensorMap& map) {
-  HEDDLE_ASSERT(array.space == Space::Global && array.dtype == map.dtype);
+Expr Builder::tensor_map(const MapParameter& parameter) {
+  const Array& array = function_.arrays[parameter.array];
+  HEDDLE_ASSERT(array.space == Space::Global && array.dtype == parameter.map.dtype);
   std::vector<MapParameter>& maps = function_.tensor_maps;
-  const MapParameter parameter{array.id, map};
   const int64_t position = std::ranges::find(maps, parameter) - maps.begin();
   if (position == std::ssize(maps)) maps.push_back(parameter);
   return i32(position);

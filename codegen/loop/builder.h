@@ -14,11 +14,13 @@ class Builder {
   explicit Builder(Function function = {});
   Function finish() &&;
 
+  // The launch's own grid is filled in from the other when the function is finished.
   Launch& launch() { return function_.launch; }
+  std::array<Dim, 3>& grid() { return function_.grid; }
 
-  Array parameter(DType dtype, int64_t size, int alignment, bool read_only);
+  Array parameter(DType dtype, Dim size, int alignment, bool read_only);
   // A parameter by which the copy engine sees a Global array. The result is the MAP that intrinsics take.
-  Expr tensor_map(const Array& array, const TensorMap& map);
+  Expr tensor_map(const MapParameter& parameter);
   // A Shared array. It lives as long as the function, starts undefined, and is counted in the launch's shared_bytes.
   Array allocate(DType dtype, int64_t size, int alignment = 64);
   // Later Shared arrays reuse the bytes of those so far.

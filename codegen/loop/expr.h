@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "compiler/terms/dim.h"
 #include "compiler/terms/scalar_op.h"
 
 namespace heddle::loop {
@@ -31,12 +32,12 @@ struct Array {
   int id = -1;  // Its place in Function::arrays.
   DType dtype = DType::F32;
   Space space = Space::Global;
-  int64_t size = 0;
+  Dim size;           // Only a Global array's may be ranged.
   int alignment = 1;  // Of its start, in bytes.
   bool read_only = false;
   int64_t start = 0;  // For Shared: its first byte.
 
-  int64_t bytes() const { return size * size_of(dtype); }
+  int64_t bytes() const { return size.high() * size_of(dtype); }  // At its capacity.
 };
 
 // What only one kind of target can do. Operands in capitals are constants.

@@ -1,6 +1,7 @@
 // The statements and functions of the loop IR, which schedules build and LLVM emission reads.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <string>
 #include <variant>
@@ -60,20 +61,27 @@ struct Variable {
 };
 
 struct MapParameter {
-  int array;  // A Global one's id, which is also its place among the parameters.
-  TensorMap map;
+  int array;      // A Global one's id, which is also its place among the parameters.
+  TensorMap map;  // At the capacity.
+  // The live extent and stride of each axis, and the live offset. The first two are empty if the map is fixed.
+  Dims extents, strides;
+  Dim offset;
   bool operator==(const MapParameter&) const = default;
 };
 
 // The most that a Shared array may ask for on a GPU: the period of the widest swizzle.
 inline constexpr int kSharedAlignment = 1024;
 
-// One kernel. Its parameters are its Global arrays, in order: a pointer for each input, one for each output, and, if
-// it has check sites, one to their status words. Its tensor maps follow, by value.
+// One kernel. Its parameters are its Global arrays, in order: a pointer for each input, one for each output, one to
+// the status words if it has check sites, and one to the i64 values of sizes_of(kernel) if there are any. Its tensor
+// maps follow, by value.
 struct Function {
   std::string name;    // The entry's.
   std::string config;  // Which schedule made it, and how it was set.
   Launch launch;       // Its size, and how it may be started. The program fills in the kernel and its arguments.
+  // The blocks or tasks that the live sizes need, of which `launch` has the capacity. So that steps of similar sizes
+  // can share a CUDA graph, a GPU may start more along a ranged axis, up to that capacity, and those must do nothing.
+  std::array<Dim, 3> grid{1, 1, 1};
   std::vector<Array> arrays;
   std::vector<MapParameter> tensor_maps;
   std::vector<Variable> variables;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "compiler/terms/bounds.h"
 #include "compiler/terms/linear.h"
 #include "runtime/support/error.h"
 
@@ -54,7 +55,7 @@ Expr as_unsigned(const Expr& value) { return cast(value, value.dtype() == DType:
 // Whether a load can do without its guard. A GPU's idle thread must also keep off a buffer that the kernel updates in
 // place, where it would race with the thread that owns the element.
 bool may_always_read(const Array& array, Term offset, bool is_gpu) {
-  return offset.range().within(array.size) && !(is_gpu && array.space == Space::Global && !array.read_only);
+  return is_within(offset, array.size) && !(is_gpu && array.space == Space::Global && !array.read_only);
 }
 
 }  // namespace
@@ -82,9 +83,16 @@ Lowering::Lowering(Builder& builder, const Kernel& kernel, const Target& target)
     outputs_.push_back(builder.parameter(dtype, size, kBufferAlignment, false));
   }
   if (kernel.site_count > 0) status_ = builder.parameter(DType::U32, kernel.site_count, size_of(DType::U32), false);
+  const Terms sizes = sizes_of(kernel);
+  if (sizes.empty()) return;
+  const Array values = builder.parameter(DType::I64, sizes.size(), size_of(DType::I64), true);
+  for (int i = 0; const Term size : sizes) {
+    const Expr value = cast(loop::load(loop::address(values, i32(i++))), index_dtype(size));
+    known_[size].push_back({{}, builder_.let(value, "size")});
+  }
 }
 
-Term Lowering::index(const Expr& value, int64_t extent) {
+Term Lowering::index(const Expr& value, Dim extent) {
   const Term term = heddle::index(next_id_++, extent);
   if (term.kind() == TermKind::Index) known_[term].push_back({{}, builder_.let(cast(value, index_dtype(term)), "i")});
   return term;
@@ -104,9 +112,9 @@ void Lowering::bind(Term term, const Expr& value) {
   known_[term].push_back({{}, builder_.define(cast(value, index_dtype(term)))});
 }
 
-void Lowering::loop(int64_t extent, const std::function<void(Term)>& body) {
+void Lowering::loop(Dim extent, const std::function<void(Term)>& body) {
   if (extent == 1) return body(0);
-  if (extent < 1) return;
+  if (extent.high() < 1) return;
   const Expr end = offset(extent);
   builder_.loop(cast(i64(0), end.dtype()), end, 1, [&](const Expr& variable) { body(index(variable, extent)); });
 }
@@ -155,7 +163,7 @@ void Lowering::store(const Store& store, const Point& point, Term guard) {
 Lowering::Facts Lowering::facts(Term term) {
   if (const auto found = facts_.find(term); found != facts_.end()) return found->second;
   Facts result{
-      .lanes = is_lane(term) ? static_cast<int>(term.extent()) : 1,
+      .lanes = is_lane(term) ? static_cast<int>(term.extent().fixed()) : 1,
       .needs_guard = term.kind() == TermKind::Checked ||
                      (term.kind() == TermKind::Read && !may_always_read(inputs_[term.id()], term.operand(0), is_gpu_)),
   };
@@ -192,6 +200,9 @@ Expr Lowering::compute(Term term, Term guard) {
     case TermKind::Local:
       if (!is_lane(term)) fail_internal("the schedule gave no value to {}", heddle::to_string(term));
       return ramp(i32(0), 1, lanes_of(term));
+    case TermKind::Size:
+      if (term.operands().empty()) fail_internal("the kernel has no size {}", heddle::to_string(term));
+      return evaluate(term.operand(0), {});
     case TermKind::Read: return load(inputs_[term.id()], term.operand(0), guard);
     case TermKind::Cast: return cast(evaluate(term.operand(0), guard), term.dtype());
     case TermKind::Apply:
@@ -243,7 +254,7 @@ Expr Lowering::compute_select(Term term, Term guard) {
 
 Expr Lowering::compute_checked(Term term, Term guard) {
   const Expr subscript = value(term.operand(0), guard);
-  const Expr extent = cast(i64(term.extent()), DType::U64);
+  const Expr extent = cast(value(term.extent()), DType::U64);
   const Expr outside = builder_.let(apply(ScalarOp::Le, {extent, cast(subscript, DType::U64)}), "outside");
   const Expr active = mask(guard, outside.lanes());
   builder_.check(loop::address(status_, i32(term.id())),

@@ -39,14 +39,14 @@ Term both(Term a, Term b);
 
 class Lowering {
  public:
-  // Declares the kernel's parameters.
+  // Declares the kernel's parameters, and loads its sizes. From then on a Dim is a term like any other.
   Lowering(Builder& builder, const Kernel& kernel, const Target& target);
 
   const Array& input(int id) const { return inputs_[id]; }
   const Array& output(int id) const { return outputs_[id]; }
 
   // A new Index for an integer scalar that is in [0, extent).
-  Term index(const Expr& value, int64_t extent);
+  Term index(const Expr& value, Dim extent);
   // The Index of the lane in vectors of this width. A term may use one width only.
   Term lane(int lanes);
   // A new Local for what a scalar or a vector holds now: a reduction's result, say.
@@ -54,7 +54,7 @@ class Lowering {
   // Until the current block ends, the term has this value and is not computed.
   void bind(Term term, const Expr& value);
   // A loop over [0, extent), or its body alone if the extent is 1.
-  void loop(int64_t extent, const std::function<void(Term)>& body);
+  void loop(Dim extent, const std::function<void(Term)>& body);
   // Runs the body where a scalar guard holds.
   void when(Term guard, const std::function<void()>& body);
 

@@ -20,7 +20,8 @@ class Printer {
   explicit Printer(const Function& function) : function_(function) {}
 
   std::string print() && {
-    const auto& [grid, block, shared_bytes] = function_.launch.size;
+    const auto& [capacity, block, shared_bytes] = function_.launch.size;
+    const std::array<Dim, 3>& grid = function_.grid;
     text_ =
         fmt::format("kernel {} ({}) grid {}x{}x{} block {} shared {}{}{}{}\n", function_.name, function_.config,
                     grid[0], grid[1], grid[2], block[0], shared_bytes,
@@ -33,7 +34,7 @@ class Printer {
       text_ += array.read_only ? " read-only\n" : "\n";
     }
     for (size_t i = 0; i < function_.tensor_maps.size(); ++i) {
-      const auto& [array, map] = function_.tensor_maps[i];
+      const auto& [array, map, extents, strides, offset] = function_.tensor_maps[i];
       text_ += fmt::format("  map {}: {} as {}\n", i, name_of(function_.arrays[array]), heddle::to_string(map));
     }
     print(function_.body);

@@ -23,8 +23,8 @@ class Verifier {
       require(array.space != Space::Shared || array.start + array.bytes() <= size.shared_bytes,
               "an array lies past the shared bytes");
     }
-    for (const auto& [array, map] : function_.tensor_maps) {
-      const auto flaw = find_flaw(map, function_.arrays[array].size * size_of(map.dtype));
+    for (const MapParameter& each : function_.tensor_maps) {
+      const auto flaw = find_flaw(each.map, function_.arrays[each.array].bytes());
       require(!flaw, flaw.value_or(""));
     }
     verify(function_.body);

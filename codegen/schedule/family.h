@@ -58,6 +58,9 @@ struct Answer {
   ScheduleCost cost;
   // A clause for users, in which "it" is the kernel: "its operands are f32, and the precision is f32".
   std::string objection;
+  // For a ranged kernel: the choices that the build makes from the usual sizes, where a wrong one would cost much, in
+  // any spelling. Parts of a range get variants of their own where the config or this differs.
+  std::string choices;
 };
 
 inline Answer refuse(std::string reason) { return {.objection = std::move(reason)}; }

@@ -4,10 +4,9 @@
 #include <deque>
 #include <unordered_map>
 
+#include "compiler/builder/idioms.h"
 #include "compiler/builder/random.h"
 #include "compiler/builder/signature.h"
-#include "compiler/eval/evaluator.h"
-#include "runtime/program/program.h"
 #include "runtime/support/arithmetic.h"
 #include "runtime/support/text.h"
 
@@ -21,7 +20,8 @@ uint64_t hash_of(const Call& call, const Values& arguments) {
   for (const Attribute& attribute : call.attributes) hash = hash_combine(hash, hash_of(attribute));
   for (const Value* argument : arguments) {
     hash = hash_combine(hash, static_cast<uint64_t>(argument->dtype()) * 2 + (argument->is_const ? 1 : 0));
-    for (const int64_t dim : argument->shape()) hash = hash_combine(hash, dim);
+    for (const Dim dim : argument->shape()) hash = hash_combine(hash, dim.hash());
+    for (const Term element : argument->elements) hash = hash_combine(hash, element ? element.hash() : 0);
   }
   return hash;
 }
@@ -29,16 +29,11 @@ uint64_t hash_of(const Call& call, const Values& arguments) {
 // Whether a call that was defined before has the same op, attributes and types.
 bool is_like(const Call& known, const Call& call, const Values& arguments) {
   const auto same_type = [](const Value* a, const Value* b) {
-    return a->type == b->type && a->is_const == b->is_const;
+    return a->type == b->type && a->is_const == b->is_const && a->elements == b->elements;
   };
   return known.op == call.op && known.input_counts == call.input_counts && known.output_counts == call.output_counts &&
          std::ranges::equal(known.attributes, call.attributes, same_attribute) &&
          std::equal(arguments.begin(), arguments.end(), known.definition->inputs().begin(), same_type);
-}
-
-bool is_needed(const Node& node, size_t input) {
-  const auto* call = node.as<Call>();
-  return !call || call->definition->inputs()[input]->is_used();
 }
 
 // Says which node an error from inside an op's definition is about.
@@ -76,7 +71,7 @@ struct Builder::Resolved {
 
 Term read(const Value* value, const Terms& subscripts) {
   HEDDLE_ASSERT(std::ssize(subscripts) == value->rank());
-  if (value->type.size() > 0) return read(ValueId{value->id}, value->dtype(), subscripts);
+  if (std::ranges::count(value->shape(), 0) == 0) return read(ValueId{value->id}, value->dtype(), subscripts);
   for (const Term term : subterms(subscripts)) {
     if (term.kind() == TermKind::Checked && term.extent() == 0)
       fail_input("an index is out of range: its axis is empty");
@@ -93,11 +88,11 @@ Term read_broadcast(const Value* value, const Terms& subscripts) {
   return read(value, own);
 }
 
-std::optional<Shape> broadcast(const Shape& a, const Shape& b) {
-  Shape result = a.size() >= b.size() ? a : b;
-  const Shape& shorter = a.size() >= b.size() ? b : a;
-  for (auto dim = result.end() - std::ssize(shorter); const int64_t other : shorter) {
-    if (*dim != other && *dim != 1 && other != 1) return std::nullopt;
+std::optional<Dims> broadcast(const Dims& a, const Dims& b) {
+  Dims result = a.size() >= b.size() ? a : b;
+  const Dims& shorter = a.size() >= b.size() ? b : a;
+  for (auto dim = result.end() - std::ssize(shorter); const Dim other : shorter) {
+    if (!same(*dim, other) && *dim != 1 && other != 1) return std::nullopt;
     if (*dim == 1) *dim = other;
     ++dim;
   }
@@ -109,7 +104,11 @@ Builder::Builder(Graph& graph, Origin from)
 
 Builder::Builder(Graph& graph, Builder& outer, Values arguments)
     : graph_(graph), cache_(outer.cache_), outer_(&outer), arguments_(std::move(arguments)), depth_(outer.depth_ + 1) {
-  for (const Value* argument : arguments_) graph.add_input("", argument->type)->is_const = argument->is_const;
+  for (const Value* argument : arguments_) {
+    Value* input = graph.add_input("", argument->type);
+    input->is_const = argument->is_const;
+    input->elements = argument->elements;
+  }
 }
 
 Builder::~Builder() = default;
@@ -128,8 +127,16 @@ Node* Builder::call(Request request) {
     const std::vector<std::string>& names = resolved.request.output_names;
     inputs.insert(inputs.end(), {source, constant(hash_of_name(names.empty() ? "" : names[0]))});
   }
-  std::vector<TensorType> types;
+  std::vector<ValueType> types;
   for (const Output& output : resolved.request.call.definition->outputs()) types.push_back(output.value->type);
+  for (Requirement each : resolved.request.call.definition->requirements()) {
+    if (!outer_ || origin.location) {
+      each.message =
+          fmt::format("{}: {}", origin.label.empty() ? resolved.request.call.op->name : origin.label, each.message);
+      each.location = origin.location;
+    }
+    graph_.require(std::move(each));
+  }
   Node* node = graph_.add_node(std::move(resolved.request.call), std::move(inputs), std::move(types), origin);
   for (Value* output : node->outputs) output->name = std::move(resolved.request.output_names[output->position]);
   return node;
@@ -151,9 +158,12 @@ Builder::Resolved Builder::resolve_operands(Request request) {
   }
   for (const auto& input : resolved.request.inputs) {
     const auto* tensor = std::get_if<Tensor>(&input);
-    if (tensor) resolved.literals.emplace_back(new Value{.type = tensor->type(), .is_const = true, .known = *tensor});
+    if (tensor)
+      resolved.literals.emplace_back(
+          new Value{.type = ValueType::of(tensor->type()), .is_const = true, .known = *tensor});
     resolved.arguments.push_back(tensor ? resolved.literals.back().get() : std::get<Value*>(input));
   }
+  if (!outer_) set_subject(resolved.request.output_names.empty() ? "" : resolved.request.output_names[0]);
   try {
     resolved.request.call.definition = define(resolved.request.call, resolved.arguments);
   } catch (InputError& error) {
@@ -170,7 +180,7 @@ std::shared_ptr<const Graph> Builder::define(const Call& call, const Values& arg
   const int64_t start = cache_->expanded;
   const uint64_t hash = hash_of(call, arguments);
   const auto fits = [&](const Cache::Entry& entry) {
-    const auto holds = [&](const auto& seen) { return contents(arguments[seen.first]) == seen.second; };
+    const auto holds = [&](const auto& seen) { return try_contents(arguments[seen.first]) == seen.second; };
     return is_like(entry.call, call, arguments) && std::ranges::all_of(entry.contents, holds);
   };
 
@@ -182,6 +192,11 @@ std::shared_ptr<const Graph> Builder::define(const Call& call, const Values& arg
     expansion.random_source = made_once([&] { return source_of(expansion, key_of(expansion)); });
     call.op->define(expansion);
     expansion.finish();
+    // Each node measures sizes of its own.
+    if (expansion.is_particular_ || !graph->defined_sizes().empty()) {
+      cache_->expanded += graph->node_limit();
+      return graph;
+    }
     if (variants.size() == Cache::kMostVariants) variants.pop_back();
     entry = variants.insert(variants.begin(), {.call = call, .size = cache_->expanded - start + graph->node_limit()});
     entry->call.definition = graph;
@@ -193,16 +208,16 @@ std::shared_ptr<const Graph> Builder::define(const Call& call, const Values& arg
 }
 
 Value* Builder::constant(Tensor tensor) {
-  TensorType type = tensor.type();
+  ValueType type = ValueType::of(tensor.type());
   return graph_.add_node(Constant{std::move(tensor)}, {}, {std::move(type)}, origin)->outputs[0];
 }
 
-Value* Builder::map(const TensorType& type, const std::function<Term(const Terms&)>& body) {
+Value* Builder::map(const ValueType& type, const std::function<Term(const Terms&)>& body) {
   check_shape(type.shape);
-  return type.size() == 0 ? constant(Tensor(type)) : statement(type, {.body = body(indices(type.shape))});
+  return statement(type, {.body = type.size() == 0 ? Term() : body(indices(type.shape))});
 }
 
-Value* Builder::reduce(const TensorType& type, ReduceOp op, const Shape& extents,
+Value* Builder::reduce(const ValueType& type, ReduceOp op, const Dims& extents,
                        const std::function<Term(const Terms&, const Terms&)>& body) {
   check_shape(type.shape);
   check_shape(extents);
@@ -210,15 +225,18 @@ Value* Builder::reduce(const TensorType& type, ReduceOp op, const Shape& extents
   return statement(type, {is_empty ? Term() : body(indices(type.shape), indices(extents, type.rank())), op, extents});
 }
 
-Value* Builder::statement(const TensorType& type, Statement statement) {
+Value* Builder::statement(const ValueType& type, Statement statement) {
   check_shape(type.shape);
   check_shape(statement.reduced);
-  if (type.size() == 0) return constant(Tensor(type));
-  const int64_t steps = element_count(statement.reduced);
-  if (steps > kMaxElements / type.size()) fail_input("a reduction is past the limit of 2^48 steps");
+  if (type.size() == 0) return empty(*this, type);
+  const Dim steps = element_count(statement.reduced);
+  if (steps.high() > kMaxElements / std::max<int64_t>(type.size().high(), 1))
+    fail_input("a reduction is past the limit of 2^48 steps");
   if (steps == 0) statement = {.body = identity(*statement.reduction, widened(type.dtype))};
   if (steps == 1) statement = {.body = statement.body, .is_staged = statement.is_staged};
   if (statement.body.dtype() != widened(type.dtype)) statement.body = cast(statement.body, type.dtype);
+  Terms elements;
+  if (Value* folded = fold_elements(type, statement, elements)) return folded;
 
   Values inputs;
   std::unordered_map<ValueId, int> positions;
@@ -227,45 +245,9 @@ Value* Builder::statement(const TensorType& type, Statement statement) {
     if (is_new) inputs.push_back(graph_.source_of(term));
     return read(entry->second, term.dtype(), Terms(term.operands().begin(), term.operands().end()));
   });
-  return graph_.add_node(std::move(statement), std::move(inputs), {type}, origin)->outputs[0];
-}
-
-Tensor Builder::contents(Value* wanted) {
-  for (Values pending = {wanted}; !pending.empty();) {
-    Value* value = pending.back();
-    if (value->known) {
-      pending.pop_back();
-    } else if (const Node* node = value->producer) {
-      if (node->awaits_gradients()) {
-        fail_input("it needs the contents of {} when compiling, but that takes part in a gradient", quote(value->name));
-      }
-      std::vector<Tensor> inputs;
-      for (size_t i = 0; i < node->inputs.size(); ++i) {
-        inputs.push_back(node->inputs[i]->known.value_or(Tensor()));
-        if (!node->inputs[i]->known && is_needed(*node, i)) pending.push_back(node->inputs[i]);
-      }
-      if (pending.back() != value) continue;
-      try {
-        for (int i = 0; Tensor& result : evaluate(*node, inputs)) node->outputs[i++]->known = std::move(result);
-      } catch (const RunError& error) {
-        throw InputError(error.message, error.location);
-      }
-    } else if (input_contents) {
-      value->known = input_contents(value);
-    } else if (outer_ ? value->position >= std::ssize(arguments_) : value->name == kClockName) {
-      fail_input("it needs the contents of a random value when compiling");
-    } else if (value->position >= std::ssize(graph_.arguments())) {
-      fail_input("it needs the contents of the variable {} when compiling, and those change from step to step",
-                 quote(value->name));
-    } else if (outer_) {
-      value->known = outer_->contents(arguments_[value->position]);
-      seen_.push_back(value->position);
-    } else {
-      fail_input("it needs the contents of the input {} when compiling; fix them with --const {}=FILE",
-                 quote(value->name), value->name);
-    }
-  }
-  return *wanted->known;
+  Value* result = graph_.add_node(std::move(statement), std::move(inputs), {type}, origin)->outputs[0];
+  result->elements = std::move(elements);
+  return result;
 }
 
 Expansion::Expansion(Graph& graph, Builder& outer, const Call& call, const Values& arguments)

@@ -4,7 +4,7 @@
 
 namespace heddle {
 
-Shape joined(Shape a, const Shape& b) {
+Dims joined(Dims a, const Dims& b) {
   a.insert(a.end(), b.begin(), b.end());
   return a;
 }
@@ -14,7 +14,7 @@ Terms joined(Terms a, const Terms& b) {
   return a;
 }
 
-Shape with(Shape shape, int axis, int64_t dim) {
+Dims with(Dims shape, int axis, Dim dim) {
   shape[axis] = dim;
   return shape;
 }
@@ -24,7 +24,7 @@ Terms with(Terms subscripts, int axis, Term subscript) {
   return subscripts;
 }
 
-Term inside(const Terms& subscripts, const Shape& shape) {
+Term inside(const Terms& subscripts, const Dims& shape) {
   Term all = always();
   for (size_t axis = 0; axis < shape.size(); ++axis) all = all & inside(subscripts[axis], shape[axis]);
   return all;
@@ -34,7 +34,7 @@ Element elements_of(const Value* value) {
   return [value](const Terms& i) { return read(value, i); };
 }
 
-Value* reshaped(Builder& b, Value* value, const Shape& shape) {
+Value* reshaped(Builder& b, Value* value, const Dims& shape) {
   if (shape == value->shape()) return value;
   return b.map({value->dtype(), shape},
                [&](const Terms& i) { return read(value, unflatten(flatten(i, shape), value->shape())); });
@@ -44,17 +44,21 @@ Value* converted(Builder& b, Value* value, DType dtype) {
   return dtype == value->dtype() ? value : b.map({dtype, value->shape()}, elements_of(value));
 }
 
-Value* filled(Builder& b, const Shape& shape, Scalar value) {
+Value* empty(Builder& b, const ValueType& type) {
+  return b.graph().add_node(Constant{Tensor(type.capacity())}, {}, {type}, b.origin)->outputs[0];
+}
+
+Value* filled(Builder& b, const Dims& shape, Scalar value) {
   return b.map({value.dtype(), shape}, [&](const Terms&) { return Term(value); });
 }
 
-Value* swept(Builder& b, Sweep sweep, const Values& operands, int first, int last, const TensorType& type) {
-  if (type.size() == 0) return b.constant(Tensor(type));
-  const Shape& shape = operands.back()->shape();
+Value* swept(Builder& b, Sweep sweep, const Values& operands, int first, int last, const ValueType& type) {
+  if (type.size() == 0) return empty(b, type);
+  const Dims& shape = operands.back()->shape();
   sweep.outer = element_count(part(shape, 0, first));
   sweep.length = element_count(part(shape, first, last));
   sweep.inner = element_count(from(shape, last));
-  const bool accumulates = sweep.kind == Sweep::Kind::Scatter && sweep.length > 1 &&
+  const bool accumulates = sweep.kind == Sweep::Kind::Scatter && sweep.length.high() > 1 &&
                            (sweep.op == ReduceOp::Sum || sweep.op == ReduceOp::Prod);
   if (!accumulates) return b.graph().add_node(sweep, operands, {type}, b.origin)->outputs[0];
   const DType wide = widened(type.dtype);

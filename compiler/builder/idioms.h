@@ -19,14 +19,14 @@ template <class T>
 std::vector<T> from(const std::vector<T>& items, size_t first) {
   return part(items, first, items.size());
 }
-Shape joined(Shape a, const Shape& b);
+Dims joined(Dims a, const Dims& b);
 Terms joined(Terms a, const Terms& b);
-Shape with(Shape shape, int axis, int64_t dim);
+Dims with(Dims shape, int axis, Dim dim);
 Terms with(Terms subscripts, int axis, Term subscript);
 
 inline Term clamp(Term x, Term low, Term high) { return minimum(maximum(x, low), high); }
-inline Term inside(Term subscript, int64_t extent) { return ge(subscript, 0) & lt(subscript, extent); }
-Term inside(const Terms& subscripts, const Shape& shape);
+inline Term inside(Term subscript, Dim extent) { return ge(subscript, 0) & lt(subscript, extent); }
+Term inside(const Terms& subscripts, const Dims& shape);
 inline Term always() { return Scalar::from_bool(true); }
 inline Term zero_unless(Term condition, Term x) { return select(condition, x, constant_like(x, 0)); }
 // `product` is `gradient` times a derivative. This gives 0 where the gradient is 0 and the derivative is infinite or
@@ -39,11 +39,13 @@ inline Term keeping_zero(Term gradient, Term product) {
 using Element = std::function<Term(const Terms&)>;
 
 Element elements_of(const Value* value);
-Value* reshaped(Builder& b, Value* value, const Shape& shape);
+Value* reshaped(Builder& b, Value* value, const Dims& shape);
 Value* converted(Builder& b, Value* value, DType dtype);
-Value* filled(Builder& b, const Shape& shape, Scalar value);
+// A value of a type that has the fixed dim 0.
+Value* empty(Builder& b, const ValueType& type);
+Value* filled(Builder& b, const Dims& shape, Scalar value);
 // Adds a sweep along the axes from `first` to `last` of the last operand, taken as one. It fills in the lines.
 // A scatter that may add or multiply several half floats into one element does so in f32, and rounds once.
-Value* swept(Builder& b, Sweep sweep, const Values& operands, int first, int last, const TensorType& type);
+Value* swept(Builder& b, Sweep sweep, const Values& operands, int first, int last, const ValueType& type);
 
 }  // namespace heddle

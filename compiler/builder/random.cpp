@@ -9,7 +9,7 @@
 namespace heddle {
 namespace {
 
-const TensorType kSourceType{DType::U64, {2}};
+const ValueType kSourceType{DType::U64, {2}};
 
 Term u32(uint32_t value) { return Scalar::from_int(value, DType::U32); }
 Term u64(uint64_t value) { return Scalar::from_int(std::bit_cast<int64_t>(value)).to(DType::U64); }
@@ -32,7 +32,7 @@ Value* clock_of(Graph& graph) {
   const std::span<Value* const> variables = graph.variables();
   if (const auto found = std::ranges::find(variables, kClockName, &Value::name); found != variables.end())
     return *found;
-  Value* clock = graph.add_variable(std::string(kClockName), Tensor(kSourceType));
+  Value* clock = graph.add_variable(std::string(kClockName), Tensor(kSourceType.fixed()));
   Builder builder(graph, {.label = "the count of steps"});
   graph.set_update(clock,
                    builder.map(kSourceType, [&](const Terms& i) { return read(clock, i) + cast(i[0], DType::U64); }));
@@ -45,7 +45,7 @@ RandomKey key_of(Expansion& node) {
   for (size_t i = 0; i < node.op().inputs.size(); ++i) operands += node.list(i).size();
   if (graph.inputs().size() == operands) {
     graph.add_input("", kSourceType);
-    graph.add_input("", hash_of_name("").type());
+    graph.add_input("", ValueType::of(hash_of_name("").type()));
   }
   const auto half = [&](int i) { return cast(read(graph.inputs()[operands + 1], {i}), DType::U64); };
   return forked(graph.inputs()[operands], half(0) | apply(ScalarOp::Shl, half(1), 32));

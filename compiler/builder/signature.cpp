@@ -103,10 +103,10 @@ std::vector<Operands> group_operands(const std::vector<Parameter>& parameters, O
   return groups;
 }
 
-std::optional<TensorType> type_of(const Operand& operand) {
+std::optional<ValueType> type_of(const Operand& operand) {
   if (auto* const* value = std::get_if<Value*>(&operand)) return (*value)->type;
   const auto* tensor = std::get_if<Tensor>(&operand);
-  return tensor ? std::optional(tensor->type()) : std::nullopt;
+  return tensor ? std::optional(ValueType::of(tensor->type())) : std::nullopt;
 }
 
 bool accepts(const Parameter& parameter, DType dtype) {
@@ -134,7 +134,7 @@ DType agree(std::span<const Slot> slots) {
                  join(slot.parameter->dtypes, ", ", [](DType dtype) { return name_of(dtype); }));
     } else if (!first) {
       first = &slot;
-    } else if (const TensorType other = *type_of(*first->operand); other.dtype != type->dtype) {
+    } else if (const ValueType other = *type_of(*first->operand); other.dtype != type->dtype) {
       fail_input("the dtypes differ: {} is {} and {} is {}", quote(first->parameter->name), to_string(other),
                  quote(slot.parameter->name), to_string(*type));
     }

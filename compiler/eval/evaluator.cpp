@@ -4,6 +4,7 @@
 
 #include "compiler/eval/control.h"
 #include "compiler/eval/external.h"
+#include "compiler/eval/sizes.h"
 #include "compiler/eval/statement.h"
 #include "compiler/eval/sweep.h"
 #include "compiler/ir/half_floats.h"
@@ -33,27 +34,37 @@ bool stays_wide(const Value* value, const Graph& graph, const Wide& outputs) {
   return outputs[std::ranges::find(graph.outputs(), value, &Output::value) - graph.outputs().begin()];
 }
 
-Tensors evaluate(const Graph& graph, const Tensors& inputs, const Wide& wide);
+Tensors evaluate(const Graph& graph, const Tensors& inputs, const Wide& wide, LiveSizes& sizes);
 
-Tensors evaluate(const Node& node, const Tensors& inputs, const Wide& wide) {
+Tensors evaluate(const Node& node, const Tensors& inputs, const Wide& wide, LiveSizes& sizes) {
+  const auto live_type = [&] {
+    return TensorType{node.outputs[0]->dtype(), live_shape(node.outputs[0]->shape(), sizes)};
+  };
   try {
     return std::visit(
         Overloaded{
             [&](const Call& call) {
               if (call.op->gradient_role == GradientRole::Takes)
                 fail_run("{} is built only after the rules have run", node.origin.label);
-              return evaluate(*call.definition, inputs, wide);
+              return evaluate(*call.definition, inputs, wide, sizes);
             },
-            [&](const Constant& constant) { return Tensors{constant.tensor}; },
+            [&](const Constant& constant) {
+              return Tensors{node.sizes.empty() ? constant.tensor : Tensor(live_type())};
+            },
             [&](const Statement& statement) {
-              const TensorType& type = node.outputs[0]->type;
+              const TensorType type = live_type();
               // Only a reduction's total stays wide, as it does on its way into any kernel's epilogue.
-              return Tensors{evaluate(
-                  statement, {wide[0] && statement.reduction ? widened(type.dtype) : type.dtype, type.shape}, inputs)};
+              return Tensors{evaluate(statement,
+                                      {wide[0] && statement.reduction ? widened(type.dtype) : type.dtype, type.shape},
+                                      inputs, sizes)};
             },
-            [&](const Sweep& sweep) { return Tensors{evaluate(sweep, node.outputs[0]->type, inputs)}; },
-            [&](const ExternalCall& call) { return evaluate(*call.external, inputs); },
-            [&](const Control& control) { return evaluate(control, node, inputs); },
+            [&](const Sweep& sweep) { return Tensors{evaluate(sweep, live_type(), inputs, sizes)}; },
+            [&](const ExternalCall& call) { return evaluate(*call.external, node, inputs, sizes); },
+            [&](const Control& control) { return evaluate(control, node, inputs, sizes); },
+            [&](const Measure& measure) {
+              define_size(measure, inputs[0].at(0).as_int(), node, sizes);
+              return Tensors();
+            },
             [&](const Shard&) { return inputs; },
             [&](const TransferCall&) -> Tensors { fail_internal("the evaluator takes graphs before placement"); },
             [&](const KernelCall&) -> Tensors { fail_internal("the evaluator takes graphs before fusion"); }},
@@ -70,11 +81,13 @@ Tensors evaluate(const Node& node, const Tensors& inputs, const Wide& wide) {
   }
 }
 
-Tensors evaluate(const Graph& graph, const Tensors& inputs, const Wide& wide) {
+Tensors evaluate(const Graph& graph, const Tensors& inputs, const Wide& wide, LiveSizes& sizes) {
   HEDDLE_ASSERT(inputs.size() == graph.inputs().size());
   std::vector<Tensor> tensors(graph.value_limit());
   std::vector<size_t> reads(graph.value_limit());
   for (const Value* input : graph.inputs()) tensors[input->id] = inputs[input->position];
+  for (const Term size : graph.defined_sizes()) sizes.erase(size);
+  check_requirements(graph, sizes, false);
   for (const Node* node : graph.nodes()) {
     std::vector<Tensor> operands;
     for (const Value* input : node->inputs) {
@@ -83,8 +96,9 @@ Tensors evaluate(const Graph& graph, const Tensors& inputs, const Wide& wide) {
     }
     Wide results;
     for (const Value* output : node->outputs) results.push_back(stays_wide(output, graph, wide));
-    for (int i = 0; Tensor& result : evaluate(*node, operands, results))
+    for (int i = 0; Tensor& result : evaluate(*node, operands, results, sizes))
       tensors[node->outputs[i++]->id] = std::move(result);
+    if (!node->defined_sizes.empty()) check_requirements(graph, sizes, false);
   }
   std::vector<Tensor> outputs;
   for (const Output& output : graph.outputs()) outputs.push_back(tensors[output.value->id]);
@@ -94,11 +108,18 @@ Tensors evaluate(const Graph& graph, const Tensors& inputs, const Wide& wide) {
 }  // namespace
 
 std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inputs) {
-  return evaluate(graph, inputs, Wide(graph.outputs().size()));
+  LiveSizes sizes = bind_sizes(graph, inputs);
+  check_requirements(graph, sizes, true);
+  return evaluate(graph, inputs, sizes);
+}
+
+std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inputs, LiveSizes& sizes) {
+  return evaluate(graph, inputs, Wide(graph.outputs().size()), sizes);
 }
 
 std::vector<Tensor> evaluate(const Node& node, const std::vector<Tensor>& inputs) {
-  return evaluate(node, inputs, Wide(node.outputs.size()));
+  LiveSizes sizes;
+  return evaluate(node, inputs, Wide(node.outputs.size()), sizes);
 }
 
 }  // namespace heddle

@@ -8,8 +8,9 @@
 
 namespace heddle {
 
-std::vector<Tensor> evaluate(const External& external, const std::vector<Tensor>& inputs) {
-  if (external.portable) return evaluate(*external.portable, inputs);
+std::vector<Tensor> evaluate(const External& external, const Node& node, const std::vector<Tensor>& inputs,
+                             LiveSizes& sizes) {
+  if (external.portable) return evaluate(*external.portable, inputs, sizes);
   if (!external.host) external.fail_to_run("the evaluator", {});
   // Inputs are copied, since they may be unaligned or written in place.
   std::vector<Tensor> buffers;
@@ -17,9 +18,12 @@ std::vector<Tensor> evaluate(const External& external, const std::vector<Tensor>
     std::ranges::copy(input.bytes().span, buffers.emplace_back(input.type()).mutable_data());
   }
   for (const std::optional<int> input : external.in_place) {
-    buffers.push_back(input ? Tensor(buffers[*input]) : Tensor(external.host->tensors[buffers.size()].type));
+    const ValueType& type = node.outputs[buffers.size() - inputs.size()]->type;
+    buffers.push_back(input ? Tensor(buffers[*input]) : Tensor({type.dtype, live_shape(type.shape, sizes)}));
   }
-  PluginCall call(*external.host);
+  HostCall host = *external.host;
+  for (size_t i = 0; i < buffers.size(); ++i) host.tensors[i].type = buffers[i].type();
+  PluginCall call(host);
   for (size_t i = 0; i < buffers.size(); ++i) call.set_data(i, buffers[i].mutable_data());
   call.run(find_host_function(*external.host));
   return {buffers.begin() + std::ssize(inputs), buffers.end()};

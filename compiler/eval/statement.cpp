@@ -14,7 +14,7 @@ namespace {
 // other side, and is kept until an index that it uses moves.
 class Interpreter {
  public:
-  Interpreter(Term body, const Shape& extents, const std::vector<Tensor>& inputs)
+  Interpreter(Term body, const Shape& extents, const std::vector<Tensor>& inputs, const LiveSizes& sizes)
       : extents_(extents), inputs_(inputs), point_(extents.size()), moved_(extents.size() + 1, 1) {
     const Terms terms = subterms(body);
     std::unordered_map<Term, Step*> steps;
@@ -22,6 +22,8 @@ class Interpreter {
     for (const Term term : terms) {
       Step& step = steps_.emplace_back(Step{term, term.kind(), term.op(), term.id()});
       if (term.kind() == TermKind::Index) step.level = term.id() + 1;
+      if (term.kind() == TermKind::Size) step.number = live_value(term, sizes);
+      if (term.kind() == TermKind::Checked) step.number = live_value(term.extent(), sizes);
       for (const Term operand : term.operands()) {
         step.operands.push_back(steps.at(operand));
         step.level = std::max(step.level, step.operands.back()->level);
@@ -48,7 +50,8 @@ class Interpreter {
     TermKind kind;
     ScalarOp op;
     int id;
-    int level = 0;  // One more than the innermost index that it uses.
+    int level = 0;       // One more than the innermost index that it uses.
+    int64_t number = 0;  // A Size's value, or the extent of a Checked.
     std::vector<Step*> operands;
     Scalar value;
     int64_t computed = 0;
@@ -68,7 +71,8 @@ class Interpreter {
       case TermKind::Index: return Scalar::from_int(point_[step.id]);
       case TermKind::Read: return load(step);
       case TermKind::Cast: return get(*step.operands[0]).to(step.term.dtype());
-      case TermKind::Checked: return check(get(*step.operands[0]), step.term.extent());
+      case TermKind::Checked: return check(get(*step.operands[0]), step.number);
+      case TermKind::Size: return Scalar::from_int(step.number);
       case TermKind::Apply: return apply(step);
       case TermKind::Local: break;
     }
@@ -128,12 +132,14 @@ Scalar reduce(Interpreter& body, ReduceOp op, int64_t steps, DType dtype) {
 
 }  // namespace
 
-Tensor evaluate(const Statement& statement, const TensorType& type, const std::vector<Tensor>& inputs) {
+Tensor evaluate(const Statement& statement, const TensorType& type, const std::vector<Tensor>& inputs,
+                const LiveSizes& sizes) {
   Shape extents = type.shape;
-  extents.insert(extents.end(), statement.reduced.begin(), statement.reduced.end());
-  Interpreter body(statement.body, extents, inputs);
+  const Shape reduced = live_shape(statement.reduced, sizes);
+  extents.insert(extents.end(), reduced.begin(), reduced.end());
+  Interpreter body(statement.body, extents, inputs, sizes);
   Tensor result(type);
-  const int64_t size = type.size(), steps = element_count(statement.reduced);
+  const int64_t size = type.size(), steps = element_count(reduced);
   for (int64_t i = 0; i < size; ++i) {
     result.set(i, statement.reduction ? reduce(body, *statement.reduction, steps, type.dtype) : body.next());
   }

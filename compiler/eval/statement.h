@@ -4,10 +4,12 @@
 #include <vector>
 
 #include "compiler/ir/graph.h"
+#include "compiler/terms/sizes.h"
 
 namespace heddle {
 
 // A Checked subscript that is out of range is a CheckError.
-Tensor evaluate(const Statement& statement, const TensorType& type, const std::vector<Tensor>& inputs);
+Tensor evaluate(const Statement& statement, const TensorType& type, const std::vector<Tensor>& inputs,
+                const LiveSizes& sizes);
 
 }  // namespace heddle

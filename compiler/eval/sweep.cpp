@@ -10,8 +10,16 @@
 namespace heddle {
 namespace {
 
+// A sweep at its live sizes.
+struct LiveSweep {
+  int64_t outer, length, inner;
+  std::optional<ReduceOp> op;
+
+  int64_t lines() const { return outer * inner; }
+};
+
 struct Line {
-  const Sweep& sweep;
+  const LiveSweep& sweep;
   int64_t outer, inner;
 
   int64_t length(const Tensor& tensor) const { return tensor.size() / sweep.lines(); }
@@ -59,11 +67,13 @@ void sort(const Line& line, const Tensor& keys, Tensor& result) {
 
 }  // namespace
 
-Tensor evaluate(const Sweep& sweep, const TensorType& type, const std::vector<Tensor>& inputs) {
+Tensor evaluate(const Sweep& sweep, const TensorType& type, const std::vector<Tensor>& inputs, const LiveSizes& sizes) {
   if (sweep.kind == Sweep::Kind::Reinterpret) return {type, inputs[0].bytes()};
   Tensor result(type);
-  for (int64_t n = 0; n < sweep.lines(); ++n) {
-    const Line line{sweep, n / sweep.inner, n % sweep.inner};
+  const Shape shape = live_shape({sweep.outer, sweep.length, sweep.inner}, sizes);
+  const LiveSweep live{shape[0], shape[1], shape[2], sweep.op};
+  for (int64_t n = 0; n < live.lines(); ++n) {
+    const Line line{live, n / live.inner, n % live.inner};
     if (sweep.kind == Sweep::Kind::Scan) scan(line, inputs[0], result);
     if (sweep.kind == Sweep::Kind::Scatter) scatter(line, inputs, result);
     if (sweep.kind == Sweep::Kind::Sort) sort(line, inputs[0], result);

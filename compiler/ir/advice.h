@@ -16,7 +16,7 @@
 namespace heddle {
 
 struct ProductSizes {
-  int64_t batch, m, n;
+  int64_t batch, m, n;  // The usual ones, where they are ranged.
   bool is_k_contiguous;
 };
 
@@ -68,7 +68,7 @@ struct Advice {
   // Why an attention is better left as products and a softmax. It is empty if one kernel suits it.
   std::function<std::string_view(const AttentionKernel&)> attention_objection;
   // If set: how many keys one kernel's block should take. With fewer than all, a second kernel combines the pieces.
-  std::function<int64_t(const AttentionKernel&)> attention_piece;
+  std::function<Dim(const AttentionKernel&)> attention_piece;
   // If set: a long running sum is best left whole where this many of its lines are neighbours.
   std::optional<int64_t> whole_scan_lines;
   // A sort that keeps few keys should pick them with a heap before it merges.

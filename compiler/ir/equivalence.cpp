@@ -44,7 +44,9 @@ bool same_operation(const Node& a, const Node& b) {
 uint64_t hash_operation(const Node& node) {
   uint64_t hash = node.operation.index();
   const auto mix = [&](uint64_t value) { hash = hash_combine(hash, value); };
-  for (const Value* output : node.outputs) std::ranges::for_each(output->shape(), mix);
+  for (const Value* output : node.outputs) {
+    for (const Dim dim : output->shape()) mix(dim.hash());
+  }
   std::visit(Overloaded{[&](const Call& call) {
                           mix(std::hash<const Op*>()(call.op.get()));
                           for (const Attribute& attribute : call.attributes) mix(hash_of(attribute));

@@ -6,7 +6,10 @@
 #include <tuple>
 
 #include "compiler/ir/external.h"
+#include "compiler/ir/kernel.h"
 #include "compiler/ir/op.h"
+#include "compiler/terms/sizes.h"
+#include "runtime/support/overloaded.h"
 
 namespace heddle {
 namespace {
@@ -19,13 +22,42 @@ bool is_const_output(const Node& node, int position) {
   if (!node.is_pure()) return false;
   // A definition may need less than all of its operands: Shape needs none.
   if (const auto* call = node.as<Call>(); call && call->definition->outputs()[position].value->is_const) return true;
-  return std::ranges::all_of(node.inputs, &Value::is_const);
+  return node.sizes.empty() && std::ranges::all_of(node.inputs, &Value::is_const);
+}
+
+void find_sizes(Node& node, const std::vector<ValueType>& types) {
+  Terms& sizes = node.sizes;
+  const auto add_all = [&](const Terms& terms) {
+    for (const Term term : terms) add_sizes(sizes, term);
+  };
+  for (const ValueType& type : types) add_sizes(sizes, type.shape);
+  std::visit(Overloaded{[&](const Call& call) {
+                          add_all(call.definition->outer_sizes());
+                          node.defined_sizes = call.definition->defined_sizes();
+                        },
+                        [&](const Statement& statement) {
+                          add_sizes(sizes, statement.body);
+                          add_sizes(sizes, statement.reduced);
+                        },
+                        [&](const Sweep& sweep) { add_sizes(sizes, Dims{sweep.outer, sweep.length, sweep.inner}); },
+                        [&](const KernelCall& call) { add_all(sizes_of(*call.kernel)); },
+                        [&](const ExternalCall& call) {
+                          for (const Value* input : node.inputs) add_sizes(sizes, input->shape());
+                          if (call.external->portable) add_all(call.external->portable->outer_sizes());
+                        },
+                        [&](const Control& control) {
+                          for (const auto& region : control.regions) add_all(region->outer_sizes());
+                          node.defined_sizes = control.sizes;
+                        },
+                        [&](const Measure& measure) { node.defined_sizes = {measure.size}; }, [](const auto&) {}},
+             node.operation);
+  std::erase_if(sizes, [&](Term size) { return std::ranges::count(node.defined_sizes, size) > 0; });
 }
 
 }  // namespace
 
-std::vector<TensorType> types_of(std::span<Value* const> values) {
-  std::vector<TensorType> types;
+std::vector<ValueType> types_of(std::span<Value* const> values) {
+  std::vector<ValueType> types;
   for (const Value* value : values) types.push_back(value->type);
   return types;
 }
@@ -42,7 +74,9 @@ std::span<const std::shared_ptr<Graph>> Node::regions() const {
   return as<Control>() ? std::span(as<Control>()->regions) : std::span<const std::shared_ptr<Graph>>();
 }
 
-bool Node::is_pure() const { return !has_side_effect() && !is_random() && !awaits_gradients() && !as<TransferCall>(); }
+bool Node::is_pure() const {
+  return !has_side_effect() && !is_random() && !awaits_gradients() && !as<TransferCall>() && defined_sizes.empty();
+}
 
 bool Node::has_side_effect() const {
   if (const auto* control = as<Control>()) return std::ranges::any_of(control->regions, &Graph::has_side_effect);
@@ -67,16 +101,16 @@ bool Node::awaits_gradients() const {
   return role == GradientRole::Takes || role == GradientRole::Marks || call->definition->awaits_gradients();
 }
 
-Value* Graph::add_value(TensorType type) {
+Value* Graph::add_value(ValueType type) {
   return values_.emplace_back(new Value{.type = std::move(type), .id = value_limit()}).get();
 }
 
-Value* Graph::add_input(std::string name, TensorType type) {
+Value* Graph::add_input(std::string name, ValueType type) {
   HEDDLE_ASSERT(initial_values_.empty());
   return append_input(std::move(name), std::move(type));
 }
 
-Value* Graph::append_input(std::string name, TensorType type) {
+Value* Graph::append_input(std::string name, ValueType type) {
   Value* value = add_value(std::move(type));
   value->name = std::move(name);
   value->position = static_cast<int>(inputs_.size());
@@ -89,7 +123,7 @@ void Graph::add_output(std::string name, Value* value) {
 }
 
 Value* Graph::add_variable(std::string name, Tensor initial) {
-  Value* variable = append_input(name, initial.type());
+  Value* variable = append_input(name, ValueType::of(initial.type()));
   ++variable->output_uses;
   outputs_.push_back({std::move(name), variable});
   initial_values_.push_back(std::move(initial));
@@ -104,7 +138,7 @@ void Graph::set_update(const Value* variable, Value* update) {
   ++update->output_uses;
 }
 
-Node* Graph::add_node(Operation operation, Values inputs, std::vector<TensorType> types, Origin origin) {
+Node* Graph::add_node(Operation operation, Values inputs, std::vector<ValueType> types, Origin origin) {
   Node* node = nodes_.emplace_back(new Node).get();
   node->operation = std::move(operation);
   node->inputs = std::move(inputs);
@@ -112,11 +146,15 @@ Node* Graph::add_node(Operation operation, Values inputs, std::vector<TensorType
   node->id = node_limit() - 1;
   node->use_positions_.resize(node->inputs.size());
   for (int i = 0; i < std::ssize(node->inputs); ++i) link(node, i);
+  find_sizes(*node, types);
+  for (const Term size : node->sizes) ++use_of(size).count;
+  for (const Term size : node->defined_sizes) use_of(size).definer = node;
   for (int i = 0; i < std::ssize(types); ++i) {
     Value* value = node->outputs.emplace_back(add_value(std::move(types[i])));
     value->producer = node;
     value->position = i;
     value->is_const = is_const_output(*node, i);
+    if (const auto* call = node->as<Call>()) value->elements = call->definition->outputs()[i].value->elements;
   }
   side_effects_ += node->has_side_effect() ? 1 : 0;
   random_nodes_ += node->is_random() ? 1 : 0;
@@ -163,7 +201,57 @@ void Graph::erase(Node* node) {
   random_nodes_ -= node->is_random() ? 1 : 0;
   awaiting_nodes_ -= node->awaits_gradients() ? 1 : 0;
   for (int i = 0; i < std::ssize(node->inputs); ++i) unlink(node, i);
+  for (const Term size : node->sizes) --use_of(size).count;
+  for (const Term size : node->defined_sizes) {
+    if (use_of(size).definer == node) use_of(size).definer = nullptr;
+  }
   node->erased = true;
+}
+
+void Graph::require(Requirement requirement) {
+  if (std::ranges::count(requirements_, requirement.condition, &Requirement::condition) > 0) return;
+  for (const Term size : sizes_in(requirement.condition)) ++use_of(size).count;
+  requirements_.push_back(std::move(requirement));
+}
+
+Graph::SizeUse& Graph::use_of(Term size) {
+  return sizes_.try_emplace(size, SizeUse{.order = static_cast<int>(sizes_.size())}).first->second;
+}
+
+Terms Graph::sizes_where(const std::function<bool(const SizeUse&)>& keep) const {
+  Terms sizes;
+  for (const auto& [size, use] : sizes_) {
+    if (keep(use)) sizes.push_back(size);
+  }
+  std::ranges::sort(sizes, {}, [&](Term size) { return sizes_.at(size).order; });
+  return sizes;
+}
+
+Terms Graph::outer_sizes() const {
+  return sizes_where([](const SizeUse& use) { return use.count > 0 && !use.definer; });
+}
+
+Terms Graph::defined_sizes() const {
+  return sizes_where([](const SizeUse& use) { return use.definer != nullptr; });
+}
+
+Node* Graph::definer_of(Term size) const {
+  const auto found = sizes_.find(size);
+  return found == sizes_.end() ? nullptr : found->second.definer;
+}
+
+std::vector<Node*> Graph::predecessors(const Node& node) const {
+  std::vector<Node*> before;
+  for (const Value* input : node.inputs) before.push_back(input->producer);
+  for (const Term size : node.sizes) before.push_back(definer_of(size));
+  std::erase(before, nullptr);
+  return before;
+}
+
+bool Graph::is_needed(const Node& node) const {
+  const auto is_wanted = [&](Term size) { return definer_of(size) == &node && sizes_.at(size).count > 0; };
+  return node.has_side_effect() || std::ranges::any_of(node.outputs, &Value::is_used) ||
+         std::ranges::any_of(node.defined_sizes, is_wanted);
 }
 
 std::vector<Node*> Graph::nodes() const {
@@ -189,6 +277,8 @@ std::vector<Node*> Graph::nodes() const {
       auto& [node, next] = stack.back();
       if (next < node->inputs.size()) {
         visit(node->inputs[next++]->producer);
+      } else if (next < node->inputs.size() + node->sizes.size()) {
+        visit(definer_of(node->sizes[next++ - node->inputs.size()]));
       } else {
         order.push_back(node);
         stack.pop_back();
@@ -222,7 +312,7 @@ std::vector<Node*> nested_nodes(const Graph& graph) {
 
 void remove_dead_nodes(Graph& graph) {
   for (const std::vector<Node*> nodes = graph.nodes(); Node* node : std::views::reverse(nodes)) {
-    if (!node->has_side_effect() && std::ranges::none_of(node->outputs, &Value::is_used)) graph.erase(node);
+    if (!graph.is_needed(*node)) graph.erase(node);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <variant>
 #include <vector>
 
@@ -30,26 +31,29 @@ struct Use {
 };
 
 struct Value {
-  TensorType type;
+  ValueType type;
   std::string name;          // For people: it may be empty or repeated.
   int id = 0;                // Unique in its graph, and below Graph::value_limit().
   Node* producer = nullptr;  // Null for a graph input.
   int position = 0;          // In the producer's outputs, or the graph's inputs.
-  bool is_const = false;     // It depends on constants alone.
+  bool is_const = false;     // It depends on constants alone, and on no size.
   // Its contents, where inference had to compute them, or where the caller gave an input for shapes to depend on.
   std::optional<Tensor> known;
+  // For a few elements of which some follow from sizes and constants, as those of a shape do: those as terms, in order,
+  // and the others as null. It is empty for any other value.
+  Terms elements;
   std::vector<Use> uses;  // In no particular order.
   int output_uses = 0;    // How many of the graph's outputs it is.
 
   DType dtype() const { return type.dtype; }
-  const Shape& shape() const { return type.shape; }
+  const Dims& shape() const { return type.shape; }
   int rank() const { return type.rank(); }
   bool is_used_once() const { return output_uses == 0 && uses.size() == 1; }  // By a node, and not as an output.
   bool is_used() const { return output_uses > 0 || !uses.empty(); }
 };
 
 using Values = std::vector<Value*>;
-std::vector<TensorType> types_of(std::span<Value* const> values);
+std::vector<ValueType> types_of(std::span<Value* const> values);
 
 // Where a node came from. Every pass hands it on to the nodes that it makes.
 struct Origin {
@@ -73,7 +77,8 @@ struct Call {
   std::shared_ptr<const Graph> definition;
 };
 
-// A tensor that is known when compiling. The node must have no inputs, and one output of the tensor's type.
+// A tensor that is known when compiling. The node must have no inputs, and one output of the tensor's type. If
+// it is empty, that type may be ranged, with the tensor's as its capacity.
 struct Constant {
   Tensor tensor;
 };
@@ -85,7 +90,7 @@ struct Constant {
 // The statement must have exactly these extents and this body. `a` must not use the index n, nor `b` the index m.
 struct Contraction {
   enum Axis : uint8_t { kBatch, kM, kN, kK };  // The ids of the indices, here and in a ContractionKernel.
-  int64_t batch, m, n, k;
+  Dim batch, m, n, k;
   Term a, b;
   bool b_is_packed = false;  // The pass pack-weights has laid `b` out in panels.
   bool operator==(const Contraction&) const = default;
@@ -93,12 +98,12 @@ struct Contraction {
 
 // An index statement: output[i...] = body, or a reduction of the body. The node must have one output, whose dtype,
 // widened, is the body's. The output's axes are the indices 0 to rank - 1 and the reduced ones follow. The body may use
-// only those indices, none of which has the extent 0, and no Local. Each Read names one of the node's inputs by its
-// position, and has that input's dtype and rank. The pass form-kernels removes every Statement.
+// only those indices, none of which has the fixed extent 0, and no Local. Each Read names one of the node's inputs by
+// its position, and has that input's dtype and rank. The pass form-kernels removes every Statement.
 struct Statement {
   Term body;
   std::optional<ReduceOp> reduction;  // It must be set exactly if there are reduced axes.
-  Shape reduced;
+  Dims reduced;
   // It was made in order to be stored, so fusion keeps it out of its readers. It must be a map.
   bool is_staged = false;
   std::optional<Contraction> contraction;
@@ -135,6 +140,19 @@ struct Control {
   Kind kind;
   std::vector<std::shared_ptr<Graph>> regions;
   int carried = 0;
+  // The measured sizes that the node defines, which occur by themselves as dims of its outputs. A Branch's takes the
+  // length of that axis in the region that ran. A Loop has at most one: the number of times that it ran, which is then
+  // the length of its stacks.
+  Terms sizes;
+  std::string bound;  // For that number, as in a Measure.
+};
+
+// Defines a size from data. The node must have one input, an i64 of rank 0, and no outputs. A step fails if the input
+// is outside the size's range.
+struct Measure {
+  Term size;
+  std::string bound;  // The name under which the user gave the top of that range, if it was the user.
+  bool operator==(const Measure&) const = default;
 };
 
 // The identity, which says how its value lies on its scope's mesh of devices. The node must have one input and one
@@ -154,7 +172,7 @@ struct TransferCall {
 };
 
 using Operation =
-    std::variant<Call, Constant, Statement, Sweep, KernelCall, ExternalCall, Control, Shard, TransferCall>;
+    std::variant<Call, Constant, Statement, Sweep, KernelCall, ExternalCall, Control, Shard, TransferCall, Measure>;
 
 struct Node {
   Operation operation;
@@ -162,6 +180,8 @@ struct Node {
   Origin origin;
   int id = 0;  // Unique in its graph, below Graph::node_limit(), and larger for a later node.
   bool erased = false;
+  // The sizes that its outputs' types and its operation use, and those that it defines. No size is in both.
+  Terms sizes, defined_sizes;
 
   template <class Kind>
   const Kind* as() const {
@@ -190,22 +210,32 @@ struct Output {
   Value* value;
 };
 
+// What must be true of the sizes for the graph's types to be right, where that can't be decided when compiling. It is
+// checked as soon as its sizes are known, and in a region only when that runs.
+struct Requirement {
+  Term condition;       // A bool of sizes in integer arithmetic, as a Dim is. In a region it may be plain false.
+  std::string message;  // What is wrong if it fails, after the node's label: "Add 'y': shapes ... don't broadcast".
+  Location location;
+};
+
 class Graph {
  public:
-  Value* add_input(std::string name, TensorType type);
+  Value* add_input(std::string name, ValueType type);
   void add_output(std::string name, Value* value);
   // A variable is one more input, after all others, and its update one more output of the same name, after all others.
   // So a pass that keeps the outputs' values needn't know of them. A new variable's update is itself.
   Value* add_variable(std::string name, Tensor initial);
   void set_update(const Value* variable, Value* update);
   // Checks nothing: nodes come from Builder, or from a pass that keeps types right.
-  Node* add_node(Operation operation, Values inputs, std::vector<TensorType> types, Origin origin);
+  Node* add_node(Operation operation, Values inputs, std::vector<ValueType> types, Origin origin);
 
   void set_input(Node* node, int position, Value* value);
   // Points every use, outputs included, at another value of the same type.
   void replace_uses(Value* from, Value* to);
   // Its outputs must be unused. The node stays addressable, marked `erased`, while the graph lives.
   void erase(Node* node);
+  // One whose condition is there already is dropped. Whoever copies a graph must copy these too.
+  void require(Requirement requirement);
 
   const Values& inputs() const { return inputs_; }
   const std::vector<Output>& outputs() const { return outputs_; }
@@ -216,9 +246,20 @@ class Graph {
   std::span<Value* const> variables() const { return std::span(inputs_).last(initial_values_.size()); }
   std::span<const Output> updates() const { return std::span(outputs_).last(initial_values_.size()); }
   const std::vector<Tensor>& initial_values() const { return initial_values_; }
-  // The live nodes, each after its producers and otherwise in file order, side effects first. It sorts anew on each
+  const std::vector<Requirement>& requirements() const { return requirements_; }
+  // The live nodes, each after its predecessors and otherwise in file order, side effects first. It sorts anew on each
   // call.
   std::vector<Node*> nodes() const;
+  // The nodes that must run before one: the producers of its inputs, and the definers of the sizes that it uses.
+  std::vector<Node*> predecessors(const Node& node) const;
+  // Null for a size that inputs bind, or that a graph around this one defines.
+  Node* definer_of(Term size) const;
+  // The sizes that nodes and requirements use and that no node defines, and those that nodes define, each in a
+  // repeatable order.
+  Terms outer_sizes() const;
+  Terms defined_sizes() const;
+  // Whether it has a side effect, or something uses an output of it or a size that it defines.
+  bool is_needed(const Node& node) const;
 
   // Whether any node has, or is.
   bool has_side_effect() const { return side_effects_ > 0; }
@@ -236,8 +277,8 @@ class Graph {
   std::vector<std::shared_ptr<DeviceGraph>> parts;
 
  private:
-  Value* add_value(TensorType type);
-  Value* append_input(std::string name, TensorType type);
+  Value* add_value(ValueType type);
+  Value* append_input(std::string name, ValueType type);
   static void link(Node* node, int position);
   static void unlink(Node* node, int position);
 
@@ -246,6 +287,14 @@ class Graph {
   Values inputs_;
   std::vector<Output> outputs_;
   std::vector<Tensor> initial_values_;
+  std::vector<Requirement> requirements_;
+  struct SizeUse {
+    int order = 0, count = 0;
+    Node* definer = nullptr;
+  };
+  SizeUse& use_of(Term size);
+  Terms sizes_where(const std::function<bool(const SizeUse&)>& keep) const;
+  std::unordered_map<Term, SizeUse> sizes_;
   int side_effects_ = 0, random_nodes_ = 0, awaiting_nodes_ = 0;
 };
 
@@ -257,7 +306,7 @@ void for_each_graph(Graph& graph, const std::function<void(Graph&)>& visit);
 // The nodes of a graph and of its regions, at any depth. A Control node comes before those inside it.
 std::vector<Node*> nested_nodes(const Graph& graph);
 
-// Removes the nodes that no output or side effect needs.
+// Removes the nodes that are not needed.
 void remove_dead_nodes(Graph& graph);
 
 }  // namespace heddle

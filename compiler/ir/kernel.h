@@ -4,9 +4,13 @@
 // buffer is safe only where the Selects around it choose it, and a Checked term may fail only there. No extent is zero,
 // no two buffers overlap unless both are inputs or one is `in_place`, and every element of every output is stored
 // exactly once.
+//
+// Extents and buffers may be ranged. A schedule may take each extent to be at least 1, since a step in which one is 0
+// runs another variant of the kernel, or none. A buffer ends at its live size: nothing past that may be touched.
 #pragma once
 
 #include <array>
+#include <functional>
 #include <optional>
 #include <string>
 #include <variant>
@@ -28,7 +32,7 @@ struct Store {
 // Maps and views. The indices are the domain's axes, with neighbours merged where that needs no division. There is at
 // least one, and stores are usually contiguous along the last.
 struct PointwiseKernel {
-  Shape domain;
+  Dims domain;
   std::vector<Store> stores;
 };
 
@@ -41,7 +45,7 @@ struct Reduction {
 // of `columns`, each merged as a pointwise domain is. In memory it may be the rows that are contiguous, as in a column
 // sum. Terms that recur between stages are the same Term, so a schedule can keep them.
 struct RowKernel {
-  Shape rows, columns;
+  Dims rows, columns;
   std::vector<Reduction> reductions;  // Local n is the result of reductions[n] for this row.
   std::vector<Store> row_stores;      // Once a row: they use no column index.
   std::vector<Store> element_stores;  // Once for each row and column.
@@ -51,7 +55,7 @@ struct RowKernel {
 // so terms may divide it: substitute an aligned tile's `start + lane`, and what divides evenly falls away.
 struct ContractionKernel {
   enum Axis : uint8_t { kBatch, kM, kN, kK };  // The ids of the indices.
-  int64_t batch, m, n, k;
+  Dim batch, m, n, k;
   // Both have the accumulator's dtype. Usually each is a Read, or a half-float Read widened, but any term may come.
   Term a, b;
   // With an f32 accumulator: what a and b may be rounded to. F16 or Bf16 also where they are exactly that already.
@@ -76,7 +80,7 @@ struct ContractionKernel {
 struct AttentionKernel {
   enum Axis : uint8_t { kBatch, kM, kN, kKey, kDepth };    // The ids of the indices.
   enum Result : uint8_t { kSum, kTotal, kTop, kProduct };  // The ids of the Locals.
-  int64_t batch, m, n, keys, depth;
+  Dim batch, m, n, keys, depth;
   // Usually each is a Read, or a half-float Read widened, but any term without a Checked may come.
   Term q, k, v;
   // Of kProduct, batch, m and key, with no Checked: scales, biases, caps, and masks other than the band.
@@ -110,9 +114,9 @@ struct SweepKernel {
 
 struct Buffer {
   DType dtype;
-  int64_t size;
+  Dim size;
 
-  int64_t bytes() const { return bytes_of(dtype, size); }
+  Dim bytes() const { return size * size_of(dtype); }
 };
 
 struct Kernel {
@@ -129,7 +133,16 @@ struct Kernel {
 std::string_view kind_of(const Kernel& kernel);
 // Every term that the kernel computes: offsets, values, bodies and operands.
 Terms roots_of(const Kernel& kernel);
-// Arithmetic on floats, for profiles.
+// The extents of its indices, by id. A sweep has none.
+Dims extents_of(const Kernel& kernel);
+// The sizes that anything in it depends on. Its code is given their live values, in this order.
+Terms sizes_of(const Kernel& kernel);
+// The same kernel with the indices running over other extents, as extents_of lists them. Each of those must be equal to
+// the old one wherever the result is run.
+Kernel with_extents(Kernel kernel, const Dims& extents);
+// Applies `change` to each of the terms that roots_of lists.
+void change_roots(Kernel& kernel, const std::function<Term(Term)>& change);
+// Arithmetic on floats at the usual sizes, for profiles.
 int64_t flops_of(const Kernel& kernel);
 // Says everything about the kernel, so equal text means equal kernels.
 std::string to_string(const Kernel& kernel);

@@ -69,7 +69,7 @@ std::vector<Node*> reorder(const Graph& graph, std::span<Node* const> order, std
     const auto follow = [&](const Node* earlier) {
       if (earlier) sorter.require(positions[earlier->id], positions[node->id]);
     };
-    for (const Value* input : node->inputs) follow(input->producer);
+    for (const Node* earlier : graph.predecessors(*node)) follow(earlier);
     if (node->has_side_effect()) follow(std::exchange(last_effect, node));
   }
   for (const auto& [before, after] : wishes) sorter.wish(positions[before->id], positions[after->id]);

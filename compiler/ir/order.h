@@ -15,9 +15,9 @@ struct Wish {
   const Node *before, *after;
 };
 
-// Sorts the nodes again. Each still follows its producers, and side effects keep the order that they have in `order`.
-// Of the nodes that could run, the first in `preferred` goes next, but a wish is broken only when they all have one
-// left.
+// Sorts the nodes again. Each still follows its predecessors, and side effects keep the order that they have in
+// `order`. Of the nodes that could run, the first in `preferred` goes next, but a wish is broken only when they all
+// have one left.
 std::vector<Node*> reorder(const Graph& graph, std::span<Node* const> order, std::span<Node* const> preferred,
                            std::span<const Wish> wishes = {});
 

@@ -29,6 +29,8 @@ class Printer {
   std::string print() {
     std::string text = fmt::format("graph({}) {{\n", declare(graph_.arguments()));
     for (Value* const& variable : graph_.variables()) text += fmt::format("  variable {}\n", declare({&variable, 1}));
+    for (const Requirement& each : graph_.requirements())
+      text += fmt::format("  require {}\n", to_string(each.condition));
     for (const Node* node : graph_.nodes()) {
       const std::string outputs = declare(node->outputs);
       const std::string operation = std::visit([&](const auto& kind) { return show(kind, *node); }, node->operation);
@@ -93,7 +95,7 @@ class Printer {
     } else if (statement.reduction) {
       int id = node.outputs[0]->rank();
       const std::string bounds =
-          join(statement.reduced, ", ", [&](int64_t extent) { return fmt::format("i{} < {}", id++, extent); });
+          join(statement.reduced, ", ", [&](Dim extent) { return fmt::format("i{} < {}", id++, extent); });
       text = fmt::format("{}({}: {})", name_of(*statement.reduction), bounds, text);
     }
     if (statement.is_staged) text = "staged " + text;
@@ -117,6 +119,10 @@ class Printer {
     return fmt::format("{} ({})", to_string(*call.transfer), refer(node.inputs));
   }
 
+  std::string show(const Measure& measure, const Node& node) const {
+    return fmt::format("measure {} <= {} ({})", Dim(measure.size), measure.size.range().high, refer(node.inputs));
+  }
+
   // Each region follows, indented, with names of its own.
   std::string show(const Control& control, const Node& node) const {
     std::string text =
@@ -133,7 +139,7 @@ class Printer {
     const auto [entry, is_new] = kernels_.try_emplace(to_string(*call.kernel), kernels_.size());
     if (is_new) kernel_texts_ += fmt::format("kernel @{} = {}\n", entry->second, entry->first);
     // A kernel of constants runs only once, before the first step.
-    const bool runs_once = std::ranges::all_of(node.outputs, &Value::is_const);
+    const bool runs_once = !node.outputs.empty() && std::ranges::all_of(node.outputs, &Value::is_const);
     return fmt::format("@{}({}){}", entry->second, refer(node.inputs), runs_once ? " once" : "");
   }
 

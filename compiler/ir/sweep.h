@@ -4,13 +4,14 @@
 #include <optional>
 #include <string>
 
+#include "compiler/terms/dim.h"
 #include "compiler/terms/scalar_op.h"
 
 namespace heddle {
 
 // The node must have the inputs that its kind lists, and one output. Whatever their shapes, the tensors are taken as
-// [outer, some length, inner], so their sizes must be multiples of outer * inner, and none may be empty. The lines
-// along the middle axis are independent. The pass lower-sweeps removes every Sweep.
+// [outer, some length, inner], so their sizes must be multiples of outer * inner, and none may be empty at every size.
+// The lines along the middle axis are independent. The pass lower-sweeps removes every Sweep.
 struct Sweep {
   enum class Kind : uint8_t {
     // (x) -> the running `op` of each line, its own element included.
@@ -26,10 +27,10 @@ struct Sweep {
   };
 
   Kind kind;
-  int64_t outer, length, inner;  // Of the last input.
+  Dim outer, length, inner;  // Of the last input.
   std::optional<ReduceOp> op;
 
-  int64_t lines() const { return outer * inner; }
+  Dim lines() const { return outer * inner; }
   bool operator==(const Sweep&) const = default;
 };
 

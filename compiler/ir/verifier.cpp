@@ -8,6 +8,7 @@
 #include "compiler/ir/external.h"
 #include "compiler/ir/kernel.h"
 #include "compiler/ir/op.h"
+#include "compiler/terms/sizes.h"
 
 namespace heddle {
 namespace {
@@ -17,7 +18,7 @@ void require(bool condition, const Node& node, std::string_view fault) {
 }
 
 bool has_types_of(const Graph& meaning, const Node& node) {
-  const auto type_of = [](const Output& output) -> const TensorType& { return output.value->type; };
+  const auto type_of = [](const Output& output) -> const ValueType& { return output.value->type; };
   return std::ranges::equal(node.inputs, meaning.inputs(), {}, &Value::type, &Value::type) &&
          std::ranges::equal(node.outputs, meaning.outputs(), {}, &Value::type, type_of);
 }
@@ -32,13 +33,15 @@ void check(const Call& call, const Node& node) {
 }
 
 void check(const Constant& constant, const Node& node) {
-  require(node.inputs.empty() && node.outputs.size() == 1 && node.outputs[0]->type == constant.tensor.type(), node,
-          "its type is not its tensor's");
+  require(node.inputs.empty() && node.outputs.size() == 1 &&
+              node.outputs[0]->type.capacity() == constant.tensor.type() &&
+              (node.sizes.empty() || constant.tensor.size() == 0),
+          node, "its type is not its tensor's");
 }
 
-bool describes(const Contraction& product, const Statement& statement, const Shape& extents) {
+bool describes(const Contraction& product, const Statement& statement, const Dims& extents) {
   return statement.reduction == ReduceOp::Sum && statement.reduced.size() == 1 &&
-         extents == Shape{product.batch, product.m, product.n, product.k} && statement.body.is(ScalarOp::Mul) &&
+         extents == Dims{product.batch, product.m, product.n, product.k} && statement.body.is(ScalarOp::Mul) &&
          std::ranges::equal(statement.body.operands(), std::array{product.a, product.b}) &&
          !uses_index(product.a, Contraction::kN) && !uses_index(product.b, Contraction::kM);
 }
@@ -47,9 +50,9 @@ void check(const Statement& statement, const Node& node) {
   require(node.outputs.size() == 1 && statement.body.dtype() == widened(node.outputs[0]->dtype()), node,
           "its body has the wrong dtype");
   require(statement.reduction.has_value() != statement.reduced.empty(), node, "its reduction has no axes");
-  Shape extents = node.outputs[0]->shape();
+  Dims extents = node.outputs[0]->shape();
   extents.insert(extents.end(), statement.reduced.begin(), statement.reduced.end());
-  require(element_count(extents) > 0, node, "it is empty");
+  require(std::ranges::count(extents, 0) == 0, node, "it is empty");
   require(!statement.is_staged || !statement.reduction, node, "it is staged, and is not a map");
   require(!statement.contraction || describes(*statement.contraction, statement, extents), node,
           "it is not the contraction that it records");
@@ -65,16 +68,18 @@ void check(const Statement& statement, const Node& node) {
   }
 }
 
-bool fits(const Sweep& sweep, const Values& inputs, const TensorType& result) {
-  const TensorType& last = inputs.back()->type;
+bool fits(const Sweep& sweep, const Values& inputs, const ValueType& result) {
+  const ValueType& last = inputs.back()->type;
   switch (sweep.kind) {
-    case Sweep::Kind::Scan: return sweep.op && result.dtype == last.dtype && result.size() == last.size();
-    case Sweep::Kind::Sort: return sweep.op && result.dtype == DType::I64 && result.size() <= last.size();
-    case Sweep::Kind::Reinterpret: return result.size() == last.size() && result.bytes() == last.bytes();
+    case Sweep::Kind::Scan: return sweep.op && result.dtype == last.dtype && same(result.size(), last.size());
+    case Sweep::Kind::Sort:
+      return sweep.op && result.dtype == DType::I64 && !is_certain(gt(result.size(), last.size()));
+    case Sweep::Kind::Reinterpret:
+      return same(result.size(), last.size()) && bits_of(result.dtype) == bits_of(last.dtype);
     case Sweep::Kind::Scatter:
-      const int64_t positions = inputs[1]->type.size();
+      const Dim positions = inputs[1]->type.size();
       return result == inputs[0]->type && result.dtype == last.dtype && inputs[1]->dtype() == DType::I64 &&
-             (positions == last.size() || positions == sweep.outer * sweep.length);
+             (same(positions, last.size()) || same(positions, sweep.outer * sweep.length));
   }
   HEDDLE_UNREACHABLE();
 }
@@ -82,9 +87,10 @@ bool fits(const Sweep& sweep, const Values& inputs, const TensorType& result) {
 void check(const Sweep& sweep, const Node& node) {
   require(node.outputs.size() == 1 && node.inputs.size() == (sweep.kind == Sweep::Kind::Scatter ? 3 : 1), node,
           "it has the wrong number of values");
-  const TensorType& result = node.outputs[0]->type;
-  require(result.size() > 0 && sweep.length > 0 && node.inputs.back()->type.size() == sweep.lines() * sweep.length &&
-              sweep.lines() > 0 && result.size() % sweep.lines() == 0 && fits(sweep, node.inputs, result),
+  const ValueType& result = node.outputs[0]->type;
+  const Dim count = sweep.lines() * sweep.length;
+  require(result.size() != 0 && count != 0 && same(node.inputs.back()->type.size(), count) &&
+              is_multiple(result.size(), sweep.lines()) && fits(sweep, node.inputs, result),
           node, "its values do not fit its lines");
 }
 
@@ -99,11 +105,14 @@ void check(const Control& control, const Node& node) {
   for (const auto& region : control.regions) {
     verify(*region);
     const auto fits = [&](const Output& result, const Value* output) {
-      TensorType type = result.value->type;
+      ValueType type = result.value->type;
       if (output->position < control.carried)
         return type == output->type && type == node.inputs[output->position + 1]->type;
       if (is_loop && output->rank() > 0) type.shape.insert(type.shape.begin(), output->shape()[0]);
-      return type == output->type;
+      const auto agrees = [&](Dim inner, Dim outer) {
+        return inner == outer || std::ranges::count(control.sizes, Term(outer)) > 0;
+      };
+      return type.dtype == output->dtype() && std::ranges::equal(type.shape, output->shape(), agrees);
     };
     require(std::ranges::equal(node.inputs, region->inputs(), {}, &Value::type, &Value::type) &&
                 std::ranges::equal(region->outputs(), node.outputs, fits),
@@ -151,6 +160,12 @@ void check(const TransferCall& call, const Node& node) {
           node, "it breaks the chain of transfers");
 }
 
+void check(const Measure& measure, const Node& node) {
+  require(node.outputs.empty() && node.inputs.size() == 1 && node.inputs[0]->type == ValueType{DType::I64} &&
+              is_size(measure.size) && is_measured(measure.size),
+          node, "it does not measure a size");
+}
+
 }  // namespace
 
 void verify(const Graph& graph) {
@@ -159,9 +174,13 @@ void verify(const Graph& graph) {
     return value->id < graph.value_limit() && graph.value(value->id) == value && defined[value->id];
   };
   for (const Value* input : graph.inputs()) defined[input->id] = true;
+  std::vector<bool> has_run(graph.node_limit());
+  const auto is_known = [&](Term size) { return !graph.definer_of(size) || has_run[graph.definer_of(size)->id]; };
   for (const Node* node : graph.nodes()) {
     require(!node->erased, *node, "it is erased but still used");
     require(std::ranges::all_of(node->inputs, is_defined), *node, "an input is foreign, or on a cycle");
+    require(std::ranges::all_of(node->sizes, is_known), *node, "a size that it uses is on a cycle");
+    has_run[node->id] = true;
     for (const Value* output : node->outputs) {
       const auto is_real = [&](Use use) { return !use.node->erased && use.node->inputs[use.position] == output; };
       require(output->producer == node && std::ranges::all_of(output->uses, is_real), *node, "its uses are wrong");

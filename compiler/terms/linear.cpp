@@ -5,6 +5,8 @@
 #include <tuple>
 #include <utility>
 
+#include "compiler/terms/size_products.h"
+#include "compiler/terms/sizes.h"
 #include "compiler/terms/term_node.h"
 #include "runtime/support/arithmetic.h"
 
@@ -14,18 +16,8 @@ namespace {
 using enum ScalarOp;
 using Part = Linear::Part;
 
-// Sums of a few such numbers still fit an i64.
-constexpr int64_t kBound = int64_t{1} << 56;
-
 Term raw(ScalarOp op, Term a, Term b) {
   return intern({.kind = TermKind::Apply, .dtype = DType::I64, .op = op, .operands = {a, b}});
-}
-
-// c, if the term is `something op c` for a positive constant.
-std::optional<int64_t> divisor_of(Term term, ScalarOp op) {
-  if (!term.is(op) || !is_bounded(term.operand(0)) || !is_bounded(term.operand(1))) return std::nullopt;
-  const auto divisor = term.operand(1).as_int();
-  return divisor > 0 ? divisor : std::nullopt;
 }
 
 // The most that any partial sum of the form can be.
@@ -66,23 +58,31 @@ Range range_of(const Linear& form) {
 // Joins two neighbouring digits of one number, if the form has any: low = x % m, with m times its coefficient on either
 // x // m or (x // m) % n.
 bool join_digits(Linear& form) {
-  for (const auto [low, scale] : form.parts) {
+  const auto fits = [](Dim a, Dim b) { return __int128{magnitude_of(a)} * magnitude_of(b) <= kLargestBounded; };
+  // An atom of sizes alone is a digit like any other.
+  const auto strided = [](const Part& part) {
+    const auto [core, sizes] = split_atom(part.atom);
+    return core ? StridedPart{core, sizes * part.coefficient} : StridedPart{part.atom, part.coefficient};
+  };
+  for (const Part low_part : form.parts) {
+    const auto [low, scale] = strided(low_part);
     const auto m = divisor_of(low, FloorMod);
-    if (!m) continue;
-    for (const auto [high, high_scale] : form.parts) {
-      if (high == low || high_scale != __int128{*m} * scale) continue;
+    if (!m || !fits(*m, scale)) continue;
+    for (const Part high_part : form.parts) {
+      const auto [high, high_scale] = strided(high_part);
+      if (high == low || high_scale != *m * scale) continue;
       Term joined;
       if (high == floor_div(low.operand(0), *m)) {
         joined = low.operand(0);
-      } else if (const auto n = divisor_of(high, FloorMod)) {
+      } else if (const auto n = divisor_of(high, FloorMod); n && fits(*m, *n)) {
         const Term whole = high.operand(0) * *m + low;
         const Linear parts = to_linear(whole);
         if (!is_bounded(whole) || std::ranges::count(parts.parts, low, &Part::atom) > 0) continue;
         joined = floor_mod(whole, *m * *n);
       }
-      if (!joined || magnitude(to_linear(joined)) * std::abs(scale) > kBound) continue;
-      add(form, {{{low, scale}, {high, high_scale}}}, -1);
-      add(form, to_linear(joined), scale);
+      if (!joined || __int128{magnitude_of(joined)} * magnitude_of(scale) > kLargestBounded) continue;
+      add(form, {{low_part, high_part}}, -1);
+      add(form, to_linear(scale.is_fixed() ? joined : joined * scale), scale.as_int().value_or(1));
       return true;
     }
   }
@@ -148,11 +148,11 @@ Term divide(const Linear& form, int64_t divisor) {
     return whole + floor_div(to_term(inner->quotient), divisor / inner->divisor);
   }
   const Term rest = to_term(parts.rest);
-  if (const auto first = divisor_of(rest, FloorDiv); first && *first <= kBound / divisor) {
+  if (const auto first = divisor_of(rest, FloorDiv); first && first->high() <= kLargestBounded / divisor) {
     return whole + floor_div(rest.operand(0), *first * divisor);
   }
-  if (const auto modulus = divisor_of(rest, FloorMod); modulus && *modulus % divisor == 0) {
-    return whole + floor_mod(floor_div(rest.operand(0), divisor), *modulus / divisor);
+  if (const auto modulus = divisor_of(rest, FloorMod); modulus && is_multiple(*modulus, divisor)) {
+    return whole + floor_mod(floor_div(rest.operand(0), divisor), floor_div(*modulus, divisor));
   }
   return whole + raw(FloorDiv, rest, divisor);
 }
@@ -166,7 +166,7 @@ Term remainder(const Linear& form, int64_t divisor) {
   // An inner modulo that only removes multiples of the divisor does nothing.
   for (const auto& [atom, coefficient] : parts.rest.parts) {
     const auto modulus = divisor_of(atom, FloorMod);
-    if (!modulus || __int128{*modulus} * coefficient % divisor != 0) continue;
+    if (!modulus || __int128{known_divisor(*modulus)} * coefficient % divisor != 0) continue;
     const Term wider = to_term(parts.rest) - atom * coefficient + atom.operand(0) * coefficient;
     if (is_bounded(wider)) return floor_mod(wider, divisor);
   }
@@ -186,7 +186,7 @@ std::optional<Term> test_sign(const Linear& form, bool negate) {
 
 std::optional<Linear> combine(Term a, int64_t a_scale, Term b, int64_t b_scale) {
   const Linear x = to_linear(a), y = to_linear(b);
-  if (magnitude(x) * std::abs(a_scale) + magnitude(y) * std::abs(b_scale) > kBound) return std::nullopt;
+  if (magnitude(x) * std::abs(a_scale) + magnitude(y) * std::abs(b_scale) > kLargestBounded) return std::nullopt;
   Linear form;
   add(form, x, a_scale);
   add(form, y, b_scale);
@@ -196,7 +196,7 @@ std::optional<Linear> combine(Term a, int64_t a_scale, Term b, int64_t b_scale) 
 }  // namespace
 
 bool is_bounded(Term term) {
-  return term.dtype() == DType::I64 && term.range().low >= -kBound && term.range().high <= kBound;
+  return term.dtype() == DType::I64 && term.range().low >= -kLargestBounded && term.range().high <= kLargestBounded;
 }
 
 Linear to_linear(Term term) {
@@ -211,16 +211,50 @@ Linear to_linear(Term term) {
   return form ? *form : Linear{{{term, 1}}};
 }
 
-std::optional<int64_t> stride_along(Term term, int id) {
-  int64_t stride = 0;
+int64_t magnitude_of(Term term) {
+  return static_cast<int64_t>(std::min<__int128>(magnitude(to_linear(term)), kLargestBounded + 1));
+}
+
+std::vector<StridedPart> strided_parts(Term term) {
+  std::vector<StridedPart> parts;
   for (const auto& [atom, coefficient] : to_linear(term).parts) {
+    const auto [core, sizes] = split_atom(atom);
+    if (!core) continue;
+    if (const auto known = std::ranges::find(parts, core, &StridedPart::atom); known != parts.end()) {
+      known->stride += sizes * coefficient;
+    } else {
+      parts.push_back({core, sizes * coefficient});
+    }
+  }
+  return parts;
+}
+
+Dim fixed_part(Term term) {
+  const Linear form = to_linear(term);
+  Dim sum = form.constant;
+  for (const auto& [atom, coefficient] : form.parts) {
+    if (const auto [core, sizes] = split_atom(atom); !core) sum += sizes * coefficient;
+  }
+  return sum;
+}
+
+std::optional<Dim> divisor_of(Term term, ScalarOp op) {
+  if (!term.is(op) || !is_bounded(term.operand(0)) || !is_bounded(term.operand(1))) return std::nullopt;
+  const Term divisor = term.operand(1);
+  const bool is_one = divisor.as_int() > 0 || (is_of_sizes(divisor) && divisor.range().low >= 0);
+  return is_one ? std::optional(Dim(divisor)) : std::nullopt;
+}
+
+std::optional<Dim> stride_along(Term term, int id) {
+  Dim result = 0;
+  for (const auto& [atom, stride] : strided_parts(term)) {
     if (atom.kind() == TermKind::Index && atom.id() == id) {
-      stride = coefficient;
+      result = stride;
     } else if (uses_index(atom, id)) {
       return std::nullopt;
     }
   }
-  return stride;
+  return result;
 }
 
 int64_t known_divisor(Term term) {
@@ -232,48 +266,59 @@ int64_t known_divisor(Term term) {
 
 std::optional<Digit> as_digit(Term atom) {
   Digit digit{.index = atom};
-  if (divisor_of(digit.index, FloorMod)) digit.index = digit.index.operand(0);
+  const std::optional<Dim> modulus = divisor_of(atom, FloorMod);
+  if (modulus) digit.index = atom.operand(0);
   if (const auto below = divisor_of(digit.index, FloorDiv)) digit = {digit.index.operand(0), *below};
   if (digit.index.kind() != TermKind::Index) return std::nullopt;
-  digit.extent = atom.range().high + 1;
+  digit.extent = modulus ? *modulus : floor_div(digit.index.extent() - 1, digit.below) + 1;
   return digit;
 }
 
-std::optional<Terms> invert_permutation(Term offset, int64_t size, Term position) {
-  const Linear form = to_linear(offset);
-  if (form.constant != 0) return std::nullopt;
+std::optional<Terms> invert_permutation(Term offset, Dim size, Term position) {
+  if (fixed_part(offset) != 0) return std::nullopt;
   // The parts must be the digits of the offset...
   std::vector<std::pair<Digit, Term>> digits;
-  int64_t covered = 1;
-  for (auto part = form.parts.rbegin(); part != form.parts.rend(); ++part) {
-    const auto digit = as_digit(part->atom);
-    if (!digit || part->coefficient != covered) return std::nullopt;
+  Dim covered = 1;
+  for (std::vector<StridedPart> parts = strided_parts(offset); !parts.empty();) {
+    const auto part = std::ranges::find_if(parts, [&](const StridedPart& each) { return same(each.stride, covered); });
+    const auto digit = part == parts.end() ? std::nullopt : as_digit(part->atom);
+    if (!digit) return std::nullopt;
     digits.emplace_back(*digit, floor_mod(floor_div(position, covered), digit->extent));
     covered *= digit->extent;
+    parts.erase(part);
   }
-  if (covered != size) return std::nullopt;
+  if (!same(covered, size)) return std::nullopt;
   // ...and between them, each digit of each index once.
-  std::ranges::sort(digits, {}, [](const auto& entry) { return std::pair(entry.first.index.id(), entry.first.below); });
   Terms result;
-  int64_t reached = 1;
-  for (size_t i = 0; i < digits.size(); ++i) {
-    const auto& [digit, value] = digits[i];
-    if (digit.below != reached) return std::nullopt;
-    result.resize(digit.index.id() + 1);
-    result.back() = reached == 1 ? value : result.back() + value * reached;
-    reached *= digit.extent;
-    if (i + 1 < digits.size() && digits[i + 1].first.index == digit.index) continue;
-    if (std::exchange(reached, 1) != digit.index.extent()) return std::nullopt;
+  while (!digits.empty()) {
+    const Term index = digits.back().first.index;
+    Term value = 0;
+    for (Dim reached = 1; !same(reached, index.extent());) {
+      const auto next = std::ranges::find_if(
+          digits, [&](const auto& entry) { return entry.first.index == index && same(entry.first.below, reached); });
+      if (next == digits.end()) return std::nullopt;
+      value = value + next->second * reached;
+      reached *= next->first.extent;
+      digits.erase(next);
+    }
+    result.resize(std::max<size_t>(result.size(), index.id() + 1));
+    if (std::exchange(result[index.id()], value)) return std::nullopt;
   }
   return result;
 }
 
-bool is_permutation(Term offset, int64_t size) { return invert_permutation(offset, size, 0).has_value(); }
+bool is_permutation(Term offset, Dim size) { return invert_permutation(offset, size, 0).has_value(); }
 
 std::optional<Term> simplify_index_arithmetic(ScalarOp op, std::span<const Term> operands) {
   const Term a = operands.front(), b = operands.back();
   if ((op == FloorDiv || op == FloorMod) && b.as_int() > 0) {
     return op == FloorDiv ? divide(to_linear(a), *b.as_int()) : remainder(to_linear(a), *b.as_int());
+  }
+  if ((op == FloorDiv || op == FloorMod) && is_of_sizes(b) && b.range().low >= 0) {
+    return op == FloorDiv ? divide_by_size(a, b) : remainder_by_size(a, b);
+  }
+  if (op == Mul && !a.as_int() && !b.as_int() && (is_of_sizes(a) || is_of_sizes(b))) {
+    return is_of_sizes(b) ? multiply_by_size(a, b) : multiply_by_size(b, a);
   }
   if (op == Lt || op == Le) {
     const auto difference = op == Lt ? combine(a, 1, b, -1) : combine(b, 1, a, -1);

@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 
+#include "compiler/terms/bounds.h"
 #include "compiler/terms/linear.h"
 #include "compiler/terms/term_node.h"
 #include "runtime/support/error.h"
@@ -84,6 +85,23 @@ std::optional<Term> decide_by_range(ScalarOp op, Term a, Term b) {
   return std::nullopt;
 }
 
+// The same for bounded terms that depend on sizes, whose ranges overlap though one is never above the other.
+std::optional<Term> decide_by_sizes(ScalarOp op, Term a, Term b) {
+  if ((op == Div || op == Rem) && b.range().low >= 0 && is_never_negative(a)) {
+    return apply(op == Div ? FloorDiv : FloorMod, a, b);
+  }
+  if (op != Min && op != Max && !is_comparison(op)) return std::nullopt;
+  const Term gap = b - a;
+  const bool is_below = is_never_negative(gap - 1), is_above = is_never_negative(-gap - 1);
+  const bool is_at_most = is_below || is_never_negative(gap), is_at_least = is_above || is_never_negative(-gap);
+  if (op == Lt && (is_below || is_at_least)) return truth(is_below);
+  if (op == Le && (is_at_most || is_above)) return truth(is_at_most);
+  if ((op == Eq || op == Ne) && (is_below || is_above)) return truth(op == Ne);
+  if ((op == Eq || op == Ne) && is_at_most && is_at_least) return truth(op == Eq);
+  if ((op == Min || op == Max) && (is_at_most || is_at_least)) return is_at_most == (op == Min) ? a : b;
+  return std::nullopt;
+}
+
 std::optional<Term> simplify_integers(ScalarOp op, std::span<const Term> operands) {
   const Term a = operands.front(), b = operands.back();
   if (op == Pow) return integer_power(a, b);
@@ -95,6 +113,7 @@ std::optional<Term> simplify_integers(ScalarOp op, std::span<const Term> operand
   }
   if (const auto decided = decide_by_range(op, a, b)) return decided;
   if (std::ranges::all_of(operands, is_bounded)) {
+    if (const auto decided = a.is_ranged() || b.is_ranged() ? decide_by_sizes(op, a, b) : std::nullopt) return decided;
     if (const auto canonical = simplify_index_arithmetic(op, operands)) return canonical;
   }
   if ((op == Add && is_value(a, 0)) || (op == Mul && is_value(a, 1))) return b;
@@ -126,18 +145,20 @@ Term widened_read(TermKey key) {
 
 Term::Term(int64_t value) : Term(Scalar::from_int(value)) {}
 
+Term::Term(Dim dim) : Term(dim.is_fixed() ? Term(dim.value_) : Term(dim.node_)) {}
+
 Term::Term(Scalar value) {
   const DType dtype = widened(value.dtype());
   *this = intern({.kind = TermKind::Constant, .dtype = dtype, .value = value.to(dtype)});
 }
 
-Term index(int id, int64_t extent) {
+Term index(int id, Dim extent) {
   return extent == 1 ? Term(0) : intern({.kind = TermKind::Index, .dtype = DType::I64, .id = id, .extent = extent});
 }
 
-Terms indices(const Shape& extents, int first_id) {
+Terms indices(const Dims& extents, int first_id) {
   Terms result;
-  for (const int64_t extent : extents) result.push_back(index(first_id++, extent));
+  for (const Dim extent : extents) result.push_back(index(first_id++, extent));
   return result;
 }
 
@@ -164,9 +185,9 @@ Term cast(Term term, DType dtype) {
   return is_storage_only(dtype) ? raw_cast(result, DType::F32) : result;
 }
 
-Term checked(Term subscript, int64_t extent, int site) {
+Term checked(Term subscript, Dim extent, int site) {
   subscript = cast(subscript, DType::I64);
-  if (subscript.range().within(extent)) return subscript;
+  if (is_within(subscript, extent)) return subscript;
   return intern(
       {.kind = TermKind::Checked, .dtype = DType::I64, .id = site, .extent = extent, .operands = {subscript}});
 }
@@ -202,16 +223,16 @@ Term select(Term condition, Term if_true, Term if_false) {
   return apply(Select, std::span<const Term>(std::array{condition, if_true, if_false}));
 }
 
-Term flatten(const Terms& subscripts, const Shape& shape) {
+Term flatten(const Terms& subscripts, const Dims& shape) {
   HEDDLE_ASSERT(subscripts.size() == shape.size());
-  const Shape strides = strides_of(shape);
+  const Dims strides = strides_of(shape);
   Term offset = 0;
   for (size_t axis = shape.size(); axis-- > 0;) offset = offset + subscripts[axis] * strides[axis];
   return offset;
 }
 
-Terms unflatten(Term offset, const Shape& shape) {
-  const Shape strides = strides_of(shape);
+Terms unflatten(Term offset, const Dims& shape) {
+  const Dims strides = strides_of(shape);
   Terms subscripts;
   bool leading = true;  // The first axis that moves needs no modulo, since the offset is in range.
   for (size_t axis = 0; axis < shape.size(); ++axis) {

@@ -3,7 +3,8 @@
 // Terms are immutable and interned, so equal terms are one pointer, and they are simplified as they are made. An i64
 // term whose range is known takes a canonical form, a sum of multiples of atoms and a constant, in which `//` and `%`
 // by constants are resolved as far as the ranges allow. So with j < 8, (i * 16 + j) // 16 is i, and (f // 4) * 4 + f %
-// 4 is f. Float arithmetic is never reassociated. Terms may be made from any thread.
+// 4 is f. The same holds for multiples of ranged dims: with t < tokens, (b * tokens + t) // tokens is b. Float
+// arithmetic is never reassociated. Terms may be made from any thread.
 #pragma once
 
 #include <functional>
@@ -12,8 +13,8 @@
 #include <string>
 #include <vector>
 
+#include "compiler/terms/dim.h"
 #include "compiler/terms/scalar_op.h"
-#include "runtime/tensor/type.h"
 
 namespace heddle {
 
@@ -25,6 +26,7 @@ enum class TermKind : uint8_t {
   Cast,     // Converts as Scalar::to does.
   Apply,    // op() on operands().
   Checked,  // Its operand if that is in [0, extent()). Else 0, and the run fails, blaming site id().
+  Size,     // An i64 that is the same throughout a step: see dim.h. With an operand, it is that dim, narrowed.
 };
 
 // Inclusive bounds on an integer or bool term. An unknown range spans i64.
@@ -39,13 +41,12 @@ struct Range {
 // which fails an assertion.
 enum class ValueId : int {};
 
-struct TermNode;
-
 class Term {
  public:
   Term() = default;
   Term(int64_t value);  // An i64 constant.
   Term(int value) : Term(int64_t{value}) {}
+  Term(Dim dim);
   Term(double) = delete;
   Term(Scalar value);  // An f16 or bf16 widens to f32.
   explicit Term(const TermNode* node) : node_(node) {}
@@ -57,7 +58,7 @@ class Term {
   Scalar value() const;
   int id() const;
   ValueId value_id() const;
-  int64_t extent() const;
+  Dim extent() const;
   std::span<const Term> operands() const;
   Term operand(size_t position) const { return operands()[position]; }
   Range range() const;
@@ -66,6 +67,8 @@ class Term {
   uint64_t hash() const;
   // Whether any term of this kind occurs in it.
   bool has(TermKind kind) const;
+  // Whether a size occurs in it, if only in the extent of an index.
+  bool is_ranged() const;
 
   bool is(ScalarOp scalar_op) const { return kind() == TermKind::Apply && op() == scalar_op; }
   std::optional<int64_t> as_int() const;  // An integer or bool constant's value.
@@ -78,14 +81,14 @@ class Term {
 
 using Terms = std::vector<Term>;
 
-Term index(int id, int64_t extent);  // The constant 0 if the extent is 1.
-Terms indices(const Shape& extents, int first_id = 0);
+Term index(int id, Dim extent);  // The constant 0 if the extent is 1.
+Terms indices(const Dims& extents, int first_id = 0);
 // Both are widened.
 Term read(int input, DType dtype, const Terms& subscripts);
 Term read(ValueId value, DType dtype, const Terms& subscripts);
 Term local(int id, DType dtype);
 Term cast(Term term, DType dtype);  // To f16 or bf16: rounds to it, and widens again.
-Term checked(Term subscript, int64_t extent, int site = 0);
+Term checked(Term subscript, Dim extent, int site = 0);
 // The operands have one dtype, except that an i64 constant takes the dtype of the other. FloorDiv and FloorMod of
 // floats and Pow of integers are spelled out in other ops.
 Term apply(ScalarOp op, std::span<const Term> operands);
@@ -116,10 +119,12 @@ inline Term le(Term a, Term b) { return apply(ScalarOp::Le, a, b); }
 inline Term gt(Term a, Term b) { return lt(b, a); }
 inline Term ge(Term a, Term b) { return le(b, a); }
 inline Term is_nan(Term a) { return ne(a, a); }
+// Whether a condition is known to hold, whatever the indices, the sizes and the data.
+inline bool is_certain(Term condition) { return condition.as_int() == 1; }
 
 // Between subscripts and a row-major offset.
-Term flatten(const Terms& subscripts, const Shape& shape);
-Terms unflatten(Term offset, const Shape& shape);
+Term flatten(const Terms& subscripts, const Dims& shape);
+Terms unflatten(Term offset, const Dims& shape);
 
 // Each distinct term under the roots, operands first.
 Terms subterms(std::span<const Term> roots);

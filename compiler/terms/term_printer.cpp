@@ -41,7 +41,10 @@ std::string text_of(Term term, const Namer& name, int least_precedence) {
     case TermKind::Local: return fmt::format("r{}", term.id());
     case TermKind::Read: return fmt::format("x{}[{}]", key_of(term).id, operands_of(term, name));
     case TermKind::Cast: return fmt::format("{}({})", name_of(term.dtype()), operands_of(term, name));
-    case TermKind::Checked: return fmt::format("check{}({} < {})", term.id(), operands_of(term, name), term.extent());
+    case TermKind::Checked:
+      return fmt::format("check{}({} < {})", term.id(), operands_of(term, name), text_of(term.extent(), name));
+    case TermKind::Size:
+      return term.operands().empty() ? key_of(term).size->name : text_of(term.operand(0), name, least_precedence);
     case TermKind::Apply: break;
   }
   const ScalarOpInfo& op = info(term.op());
@@ -56,8 +59,9 @@ std::string text_of(Term term, const Namer& name, int least_precedence) {
 
 std::string to_string(Term term, const Namer& name) { return text_of(term, name); }
 
-TermPrinter::TermPrinter(std::span<const Term> roots, std::function<std::string(int)> tensor)
-    : tensor_(std::move(tensor)) {
+TermPrinter::TermPrinter(std::span<const Term> roots, std::function<std::string(int)> tensor,
+                         std::function<std::string(Term)> size)
+    : tensor_(std::move(tensor)), size_(std::move(size)) {
   constexpr int kDeepestRepeated = 3;
   std::unordered_set<Term> seen;
   const auto note = [&](Term term) {
@@ -77,6 +81,7 @@ std::vector<std::string> TermPrinter::take_definitions() { return std::exchange(
 
 // `root` is being defined, so it must be spelled out.
 std::string TermPrinter::name(Term term, Term root) {
+  if (term.kind() == TermKind::Size && size_) return size_(term);
   if (term != root && shared_.contains(term)) {
     if (const auto known = names_.find(term); known != names_.end()) return known->second;
     const std::string text = spell(term);

@@ -8,7 +8,6 @@
 #include "runtime/support/error.h"
 
 namespace heddle {
-namespace {
 
 Term rebuild(Term term, const Terms& operands) {
   if (std::ranges::equal(operands, term.operands())) return term;
@@ -19,14 +18,13 @@ Term rebuild(Term term, const Terms& operands) {
     case TermKind::Cast: return cast(operands[0], term.dtype());
     case TermKind::Apply: return apply(term.op(), std::span<const Term>(operands));
     case TermKind::Checked: return checked(operands[0], term.extent(), term.id());
+    case TermKind::Size: return Dim(operands[0]).narrowed({term.range().low, term.range().high, key.size->usual});
     case TermKind::Constant:
     case TermKind::Index:
     case TermKind::Local: break;
   }
   HEDDLE_UNREACHABLE();
 }
-
-}  // namespace
 
 Terms subterms(std::span<const Term> roots) {
   Terms order;

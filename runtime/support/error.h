@@ -61,6 +61,14 @@ class CheckError : public RunError {
   explicit CheckError(const std::string& cause) : RunError(cause), cause(cause) {}
   std::string cause;  // The message, less the node.
 };
+// A length that depends on data has passed the bound that the program was compiled with.
+class BoundError : public RunError {
+ public:
+  BoundError(std::string message, std::string value, int64_t needed)
+      : RunError(std::move(message)), value(std::move(value)), needed(needed) {}
+  std::string value;  // The name that --bound takes.
+  int64_t needed;
+};
 // A bug in Heddle.
 class InternalError : public Error {
   using Error::Error;

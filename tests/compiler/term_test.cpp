@@ -104,7 +104,7 @@ TEST_CASE("ranges resolve division") {
 
 TEST_CASE("an offset survives any reshape") {
   const Term offset = flatten(indices({6, 10, 4}), {6, 10, 4});
-  for (const Shape& shape : std::vector<Shape>{{240}, {4, 60}, {5, 3, 16}, {2, 1, 3, 5, 8}, {15, 2, 2, 2, 2}}) {
+  for (const Dims& shape : std::vector<Dims>{{240}, {4, 60}, {5, 3, 16}, {2, 1, 3, 5, 8}, {15, 2, 2, 2, 2}}) {
     CHECK(to_string(flatten(unflatten(offset, shape), shape)) == "i0 * 40 + i1 * 4 + i2");
   }
 }
