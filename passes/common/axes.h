@@ -8,16 +8,16 @@
 namespace heddle {
 
 struct Axes {
-  std::vector<Shape> shapes;  // What each flat index splits into. The new indices are numbered straight through.
-  Terms replacements;         // For each flat index.
+  std::vector<Dims> shapes;  // What each flat index splits into. The new indices are numbered straight through.
+  Terms replacements;        // For each flat index.
 };
 
 // A flat index leaves divisions in the terms that use it. This finds the fewest axes that need none.
-Axes split_axes(const Shape& extents, const Terms& roots);
+Axes split_axes(const Dims& extents, const Terms& roots);
 
 // Makes some axes of a shape the digits of one index, in their order: it sets those entries of `at`, and returns the
 // index's extent. So the axes {0, 2} of [2,5,3] become i // 3 and i % 3, for i < 6.
-int64_t merge_axes(const Shape& shape, const std::vector<int>& axes, int id, Terms& at);
+Dim merge_axes(const Dims& shape, const std::vector<int>& axes, int id, Terms& at);
 
 // The entries of a list, in another order.
 template <class List>

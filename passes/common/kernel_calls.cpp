@@ -5,9 +5,9 @@
 
 namespace heddle {
 
-KernelCall call_of(Kernel kernel, const Values& inputs, const std::vector<TensorType>& types) {
+KernelCall call_of(Kernel kernel, const Values& inputs, const std::vector<ValueType>& types) {
   for (const Value* input : inputs) kernel.inputs.push_back({input->dtype(), input->type.size()});
-  for (const TensorType& type : types) kernel.outputs.push_back({type.dtype, type.size()});
+  for (const ValueType& type : types) kernel.outputs.push_back({type.dtype, type.size()});
   return {.kernel = std::make_shared<Kernel>(std::move(kernel))};
 }
 

@@ -41,7 +41,7 @@ bool is_sum_of_products(const Node& node) {
   return statement && statement->reduction == ReduceOp::Sum && statement->body.is(ScalarOp::Mul);
 }
 
-Shape domain_of(const Node& statement) {
+Dims domain_of(const Node& statement) {
   return joined(statement.outputs[0]->shape(), statement.as<Statement>()->reduced);
 }
 

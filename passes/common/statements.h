@@ -18,7 +18,7 @@ Node* replace_node(Graph& graph, Node* node, Value* value);
 const Statement* as_map(const Node* node);
 bool is_sum_of_products(const Node& node);
 // The extents of all its indices: its output's, then the reduced ones.
-Shape domain_of(const Node& statement);
+Dims domain_of(const Node& statement);
 
 // A set of indices or of axes, a bit for each. A statement has at most kMaxRank output axes and as many reduced ones.
 using IndexSet = uint64_t;
