@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
+#include <utility>
 
 #include "compiler/builder/builder.h"
 #include "compiler/expr/arithmetic.h"
 #include "compiler/expr/numbers.h"
+#include "compiler/terms/sizes.h"
+#include "runtime/support/messages.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
@@ -33,7 +37,13 @@ int depth_of(const Datum& datum) {
   return depth;
 }
 
-Datum list_of(const Shape& shape) { return to_datum(shape, AttributeType::I64s); }
+Datum datum_of(Dim dim) { return dim.is_fixed() ? Datum(Scalar::from_int(dim.fixed())) : Ranged{dim}; }
+
+Datum list_of(const Dims& shape) {
+  Data dims;
+  for (const Dim dim : shape) dims.push_back(datum_of(dim));
+  return dims;
+}
 
 [[noreturn]] void fail_unknown_name(const Expression& name, const std::vector<std::string>& known) {
   if (name.text == "True" || name.text == "False") {
@@ -52,7 +62,7 @@ Datum list_of(const Shape& shape) { return to_datum(shape, AttributeType::I64s);
 
 class Evaluator {
  public:
-  explicit Evaluator(const Environment& environment) : environment_(environment) {}
+  explicit Evaluator(const Environment& environment) : environment_(environment), builder_(environment.builder) {}
 
   Datum datum(const Expression& expression) {
     spend(1, expression);
@@ -64,7 +74,7 @@ class Evaluator {
       case Kind::Ellipsis: fail_input(expression.location, "'...' is only for a tensor's subscripts");
       case Kind::Operation: return operation(expression);
       case Kind::Call: return is_query(expression.function) ? query(expression) : arithmetic(expression);
-      case Kind::Cast: return number(expression.operands[0]).to(expression.dtype);
+      case Kind::Cast: return expr::convert(number(expression.operands[0]), expression.dtype);
       case Kind::Subscript: return subscript(expression);
       case Kind::Slice: return slice(expression);
       case Kind::Omitted: return {};
@@ -73,20 +83,29 @@ class Evaluator {
     HEDDLE_UNREACHABLE();
   }
 
-  bool condition(const Expression& expression) { return get<Scalar>(expression, "a condition").as_bool(); }
+  // A bool, which may be ranged.
+  Datum condition(const Expression& expression) {
+    return expr::convert(number(expression, "a condition"), DType::Bool);
+  }
 
-  int64_t integer(const Expression& expression) {
+  Dim dim(const Expression& expression) {
     const Datum found = datum(expression);
-    if (const std::optional<int64_t> whole = as_integer(found)) return *whole;
+    if (const std::optional<Dim> whole = whole_number(found, expression)) return *whole;
     fail_kind(expression, "an integer", found);
   }
 
-  Shape shape(const Expression& expression) {
-    const Data dims = get<Data>(expression, "a list of integers");
-    Shape shape;
-    for (const Datum& dim : dims) {
-      const std::optional<int64_t> whole = as_integer(dim);
-      if (!whole) fail_kind(expression, "a list of integers", dims);
+  int64_t integer(const Expression& expression) {
+    const Dim found = dim(expression);
+    require_fixed(datum_of(found), "this number", expression.location);
+    return found.fixed();
+  }
+
+  Dims dims(const Expression& expression) {
+    const Data items = get<Data>(expression, "a list of integers");
+    Dims shape;
+    for (const Datum& item : items) {
+      const std::optional<Dim> whole = whole_number(item, expression);
+      if (!whole) fail_kind(expression, "a list of integers", items);
       shape.push_back(*whole);
     }
     return shape;
@@ -103,6 +122,32 @@ class Evaluator {
     return number->as_int();
   }
 
+  std::optional<Dim> whole_number(const Datum& datum, const Expression& source) const {
+    if (!datum.as<Ranged>()) return as_integer(datum);
+    const Term term = to_term(datum);
+    const auto rounded = [&](ScalarOp op) {
+      return as_dim(is_float(term.dtype()) ? cast(apply(op, term), DType::I64) : term);
+    };
+    const std::optional<Dim> down = rounded(ScalarOp::Floor), up = rounded(ScalarOp::Ceil);
+    if (!down || !up) {
+      fail_input(source.location, "{} is not arithmetic that a length may have{}", to_string(datum),
+                 how_to_fix(sizes_in(term)));
+    }
+    if (same(*down, *up)) return down;
+    if (!builder_) return std::nullopt;
+    builder_->require(eq(*down, *up), [&] { return fmt::format("{} is not an integer", to_string(source)); });
+    return down;
+  }
+
+  // For what counts only where `guard` holds. If that depends on sizes, nothing may be required for its sake.
+  template <class Evaluate>
+  Datum guarded(const Datum& guard, Evaluate evaluate) {
+    Builder* const before = std::exchange(builder_, guard.as<Ranged>() ? nullptr : builder_);
+    Datum result = evaluate();
+    builder_ = before;
+    return result;
+  }
+
   void spend(int64_t steps, const Expression& expression) {
     steps_ += steps;
     if (steps_ > kMaxSteps) fail_input(expression.location, "evaluating this takes more than {} steps", kMaxSteps);
@@ -115,7 +160,11 @@ class Evaluator {
     return std::get<T>(std::move(found));
   }
 
-  Scalar number(const Expression& expression) { return get<Scalar>(expression, "a number"); }
+  Datum number(const Expression& expression, std::string_view expected = "a number") {
+    Datum found = datum(expression);
+    if (!found.is_number()) fail_kind(expression, expected, found);
+    return found;
+  }
 
   Datum name(const Expression& expression) {
     for (size_t i = indices_.size(); i-- > 0;) {
@@ -137,31 +186,43 @@ class Evaluator {
     return whole;
   }
 
+  Datum logical(const Expression& expression) {
+    Datum left = condition(expression.operands[0]);
+    if (expr::is_always(left, expression.op == Operator::Or)) return left;
+    const Datum right = guarded(left, [&] { return condition(expression.operands[1]); });
+    return expr::compute(expression.op, left, right, expression.location);
+  }
+
+  Datum membership(const Datum& wanted, const Expression& list) {
+    Datum any = Scalar::from_bool(false);
+    for (const Datum& item : get<Data>(list, "a list"))
+      any = expr::compute(Operator::Or, any, equality(wanted, item), {});
+    return any;
+  }
+
   Datum operation(const Expression& expression) {
     const Operator op = expression.op;
     const Expression &left = expression.operands.front(), &right = expression.operands.back();
-    if (op == Operator::Not) return Scalar::from_bool(!condition(left));
-    if (op == Operator::And) return Scalar::from_bool(condition(left) && condition(right));
-    if (op == Operator::Or) return Scalar::from_bool(condition(left) || condition(right));
+    if (op == Operator::Not) return expr::compute(op, condition(left), expression.location);
+    if (op == Operator::And || op == Operator::Or) return logical(expression);
     if (expression.operands.size() == 1) return expr::compute(op, number(left), expression.location);
     Datum a = datum(left);
-    if (op == Operator::In) {
-      const Data items = get<Data>(right, "a list");
-      return Scalar::from_bool(std::ranges::any_of(items, [&](const Datum& item) { return same_datum(a, item); }));
-    }
+    if (op == Operator::In) return membership(a, right);
     const Datum b = datum(right);
-    if (a.as<Scalar>() && b.as<Scalar>())
-      return expr::compute(op, *a.as<Scalar>(), *b.as<Scalar>(), expression.location);
+    if (a.is_number() && b.is_number()) return expr::compute(op, a, b, expression.location);
     if (op == Operator::Equal || op == Operator::NotEqual) {
       check_comparable(expression, a, b);
-      return Scalar::from_bool(same_datum(a, b) == (op == Operator::Equal));
+      return op == Operator::Equal ? equality(a, b) : expr::compute(Operator::Not, equality(a, b), {});
     }
     if (op == Operator::Add && a.as<Data>() && b.as<Data>()) {
       Data& items = std::get<Data>(a);
       items.insert(items.end(), b.as<Data>()->begin(), b.as<Data>()->end());
       return a;
     }
-    if (op == Operator::Multiply && a.as<Data>() && as_integer(b)) return repeat(expression, a, *as_integer(b));
+    if (op == Operator::Multiply && a.as<Data>() && b.is_number()) {
+      require_fixed(b, "the length of a list", right.location);
+      if (const std::optional<int64_t> times = as_integer(b)) return repeat(expression, a, *times);
+    }
     fail_input(expression.location, "'{}' can't take {} and {}", name_of(op), describe(a), describe(b));
   }
 
@@ -221,21 +282,32 @@ class Evaluator {
     return taken;
   }
 
-  TensorType type(const Expression& expression) {
+  ValueType type(const Expression& expression) {
     const Datum found = datum(expression);
     if (const auto* value = found.as<Value*>()) return (*value)->type;
-    if (const auto* tensor = found.as<Tensor>()) return tensor->type();
+    if (const auto* tensor = found.as<Tensor>()) return ValueType::of(tensor->type());
     fail_kind(expression, "a tensor", found);
+  }
+
+  static bool follows_from_sizes(const Value& value) {
+    return !value.elements.empty() && std::ranges::count(value.elements, Term()) == 0;
   }
 
   Data elements(const Expression& call) {
     const Expression& operand = call.operands[0];
-    const TensorType declared = type(operand);
+    const ValueType declared = type(operand);
     if (call.function == Function::Scalar && declared.size() != 1) {
       fail_input(operand.location, "expected a tensor of one element, found {}", to_string(declared));
     }
-    spend(declared.size(), call);
+    require_fixed(datum_of(declared.size()), "the length of a list", operand.location);
+    spend(declared.size().fixed(), call);
     const Datum found = datum(operand);
+    if (const auto* value = found.as<Value*>(); value && follows_from_sizes(**value)) {
+      Data items;
+      for (const Term element : (*value)->elements)
+        items.push_back(to_datum(is_float(element.dtype()) ? cast(element, DType::F64) : expr::as_computed(element)));
+      return items;
+    }
     Tensor tensor;
     try {
       tensor = found.as<Tensor>() ? *found.as<Tensor>() : environment_.contents(*found.as<Value*>());
@@ -254,6 +326,14 @@ class Evaluator {
     return !datum.is_absent();
   }
 
+  Dims broadcast_of(const Expression& call) {
+    const Dims a = dims(call.operands[0]), b = dims(call.operands[1]);
+    if (const std::optional<Dims> both = broadcast(a, b)) return *both;
+    if (builder_ && !(is_fixed(a) && is_fixed(b)))
+      return blamed_on(call.location, "the ", [&] { return builder_->broadcast(a, b); });
+    fail_input(call.location, "the shapes {} and {} don't broadcast", to_string(a), to_string(b));
+  }
+
   Datum query(const Expression& call) {
     const Function function = call.function;
     const Expression& first = call.operands[0];
@@ -262,31 +342,49 @@ class Evaluator {
     if (function == Function::Len) return Scalar::from_int(std::ssize(get<Data>(first, "a list")));
     if (function == Function::Scalar) return elements(call)[0];
     if (function == Function::Values) return elements(call);
-    if (function == Function::Broadcast) {
-      const Shape a = shape(first), b = shape(call.operands[1]);
-      if (const std::optional<Shape> both = broadcast(a, b)) return list_of(*both);
-      fail_input(call.location, "the shapes {} and {} don't broadcast", to_string(a), to_string(b));
-    }
-    const TensorType tensor = type(first);
+    if (function == Function::Broadcast) return list_of(broadcast_of(call));
+    const ValueType tensor = type(first);
     if (function == Function::Shape) return list_of(tensor.shape);
     if (function == Function::Rank) return Scalar::from_int(tensor.rank());
-    if (function == Function::Size) return Scalar::from_int(tensor.size());
+    if (function == Function::Size) return datum_of(tensor.size());
     if (function == Function::DType) return tensor.dtype;
-    return Scalar::from_int(tensor.shape[position(call.operands[1], tensor, tensor.rank(), "axis")]);
+    return datum_of(tensor.shape[position(call.operands[1], tensor, tensor.rank(), "axis")]);
+  }
+
+  // Where the sizes choose, the two sides must differ only in numbers.
+  static Datum merged(const Expression& call, const Datum& holds, const Datum& a, const Datum& b) {
+    if (a.is_number() && b.is_number()) return expr::compute(Function::Select, Data{holds, a, b}, call.location);
+    const Data *first = a.as<Data>(), *second = b.as<Data>();
+    if (!first || !second || first->size() != second->size()) {
+      if (!same_datum(a, b)) require_fixed(holds, "this condition", call.operands[0].location);
+      return a;
+    }
+    Data items;
+    for (size_t i = 0; i < first->size(); ++i) items.push_back(merged(call, holds, (*first)[i], (*second)[i]));
+    return items;
+  }
+
+  Datum choice(const Expression& call) {
+    const Datum holds = condition(call.operands[0]);
+    if (holds.as<Scalar>()) return datum(call.operands[expr::is_always(holds, true) ? 1 : 2]);
+    return guarded(holds, [&] {
+      const Datum if_true = datum(call.operands[1]);
+      return merged(call, holds, if_true, datum(call.operands[2]));
+    });
   }
 
   Datum arithmetic(const Expression& call) {
-    if (call.function == Function::Select) return datum(call.operands[condition(call.operands[0]) ? 1 : 2]);
+    if (call.function == Function::Select) return choice(call);
     if (call.function == Function::Scratch || call.function == Function::TensorMap) {
       fail_input(call.location, "{} is only for a kernel's arguments", info(call.function).name);
     }
-    std::vector<Scalar> operands;
+    Data operands;
     for (const Expression& operand : call.operands) operands.push_back(number(operand));
     return expr::compute(call.function, operands, call.location);
   }
 
   // Appends the body's value at each point of the indices from `axis` on.
-  void collect_terms(const Expression& reduction, size_t axis, std::vector<Scalar>& terms) {
+  void collect_terms(const Expression& reduction, size_t axis, Data& terms) {
     if (axis == reduction.indices.size()) return terms.push_back(number(reduction.operands[0]));
     const IndexSpec& index = reduction.indices[axis];
     if (index.bound.empty()) {
@@ -302,13 +400,14 @@ class Evaluator {
     indices_.pop_back();
   }
 
-  Scalar reduction(const Expression& expression) {
-    std::vector<Scalar> terms;
+  Datum reduction(const Expression& expression) {
+    Data terms;
     collect_terms(expression, 0, terms);
     return expr::reduce(expression.reducer, terms, expression.location);
   }
 
   const Environment& environment_;
+  Builder* builder_;
   std::vector<std::pair<std::string_view, int64_t>> indices_;
   int64_t steps_ = 0;
 };
@@ -319,8 +418,22 @@ Datum evaluate(const Expression& expression, const Environment& environment) {
   return Evaluator(environment).datum(expression);
 }
 
+Term evaluate_truth(const Expression& expression, const Environment& environment) {
+  return to_term(Evaluator(environment).condition(expression));
+}
+
+Dim evaluate_dim(const Expression& expression, const Environment& environment) {
+  return Evaluator(environment).dim(expression);
+}
+
+Dims evaluate_dims(const Expression& expression, const Environment& environment) {
+  return Evaluator(environment).dims(expression);
+}
+
 bool evaluate_condition(const Expression& expression, const Environment& environment) {
-  return Evaluator(environment).condition(expression);
+  const Datum holds = Evaluator(environment).condition(expression);
+  require_fixed(holds, "this condition", expression.location);
+  return expr::is_always(holds, true);
 }
 
 int64_t evaluate_integer(const Expression& expression, const Environment& environment) {
@@ -328,7 +441,9 @@ int64_t evaluate_integer(const Expression& expression, const Environment& enviro
 }
 
 Shape evaluate_shape(const Expression& expression, const Environment& environment) {
-  return Evaluator(environment).shape(expression);
+  const Dims shape = evaluate_dims(expression, environment);
+  require_fixed(list_of(shape), "this shape", expression.location);
+  return fixed(shape);
 }
 
 DType evaluate_dtype(const Expression& expression, const Environment& environment) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,14 +15,20 @@ namespace heddle {
 Document read_document(const Bytes& bytes, const std::string& path, const std::vector<std::string>& includes);
 
 struct Bindings {
-  std::map<std::string, int64_t> dims;
-  // Tensors that the run will be given. They bind named dims, must have the inputs' types, and let shapes depend on
-  // them.
+  // A range of one value fixes a dim. These win over the graph file's own.
+  std::map<std::string, SizeRange> dims;
+  // Tensors that the run will be given. They must have the inputs' types, and they bind the named dims that have no
+  // range. Shapes may depend on the contents of one whose type is fixed, unless some dim has a range.
   std::vector<NamedTensor> inputs;
   // Inputs that become constants.
   std::vector<NamedTensor> constants;
-  // One step's tensor for each input that changes from step to step. They only bind named dims.
+  // One step's tensor for each input that changes from step to step. They only bind named dims, and their contents
+  // are never taken as known.
   std::vector<NamedTensor> streamed;
+  // By a value's name: the most that a length of it may be, where that depends on data and nothing else limits it. A
+  // name that no node asks for is an InputError.
+  std::map<std::string, int64_t> bounds;
+  std::optional<int64_t> default_bound;  // For the values that `bounds` lacks.
 };
 
 struct Module {
