@@ -1,12 +1,17 @@
 #include "codegen/loop/sweep.h"
 
-#include <algorithm>
 #include <bit>
-
-#include "runtime/support/arithmetic.h"
+#include <utility>
 
 namespace heddle::loop {
 namespace {
+
+Dim length_of(const Array& array, const Sweep& sweep) { return floor_div(array.size, sweep.lines()); }
+
+// The `inner` of a scatter's positions, which is 1 or the sweep's.
+Dim inner_of_positions(const Lowering& lowering, const Sweep& sweep) {
+  return floor_div(lowering.input(1).size, sweep.outer * sweep.length);
+}
 
 // One line of each of the kernel's arrays.
 struct Line {
@@ -14,10 +19,10 @@ struct Line {
   const Sweep& sweep;
   Term outer, inner;
 
-  Term offset(const Array& array, Term n) const {
-    return (outer * (array.size / sweep.lines()) + n) * sweep.inner + inner;
+  Term offset(const Array& array, Term n) const { return (outer * length_of(array, sweep) + n) * sweep.inner + inner; }
+  Term at(const Array& array, Term n, Term guard = {}) const {
+    return lowering.local(lowering.load(array, offset(array, n), guard));
   }
-  Term at(const Array& array, Term n) const { return lowering.local(lowering.load(array, offset(array, n))); }
   void set(Term n, Term value) const {
     lowering.write(lowering.output(0), offset(lowering.output(0), n), lowering.value(value));
   }
@@ -56,8 +61,9 @@ class SweepBuilder {
 
   // An item makes one chunk of the merge of two runs. A binary search finds how much of each run comes before it.
   void merge() {
-    const int64_t run = kernel_.run, made = std::min(2 * run, kernel_.keep), chunk = std::min(made, grain_);
-    const Shape parts = {ceil_div(sweep_.length, 2 * run), ceil_div(made, chunk)};
+    const int64_t run = kernel_.run;
+    const Dim made = minimum(kernel_.keep, 2 * run), chunk = minimum(made, grain_);
+    const Dims parts = {ceil_div(sweep_.length, 2 * run), ceil_div(made, chunk)};
     for_each_part(element_count(parts), chunk, [&](const Line& line, Term part) {
       const Terms place = unflatten(part, parts);
       const Run left = run_at(2 * place[0]), right = run_at(2 * place[0] + 1);
@@ -78,7 +84,7 @@ class SweepBuilder {
   // An item keeps the first few of one run in a heap, whose root is the last of them, and sorts the heap at the end.
   void select_first() {
     const int64_t run = kernel_.run;
-    for_each_part(ceil_div(sweep_.length, run), run, [&](const Line& line, Term part) {
+    for_each_part(ceil_div(sweep_.length, run), minimum(sweep_.length, run), [&](const Line& line, Term part) {
       const Run keys{part * run, minimum(sweep_.length - part * run, run)};
       const Run heap{part * held(), minimum(keys.count, held())};
       repeat(heap.count, held(), [&](Term n) {
@@ -107,8 +113,8 @@ class SweepBuilder {
     Term first, count;
   };
 
-  void for_each_part(int64_t parts, int64_t steps, const std::function<void(const Line&, Term part)>& body) {
-    const Shape items = {sweep_.outer, parts, sweep_.inner};
+  void for_each_part(Dim parts, Dim steps, const std::function<void(const Line&, Term part)>& body) {
+    const Dims items = {sweep_.outer, parts, sweep_.inner};
     for_each_item_(element_count(items), steps, [&](Term item) {
       const Terms place = unflatten(item, items);
       body({lowering_, sweep_, place[0], place[2]}, place[1]);
@@ -117,7 +123,9 @@ class SweepBuilder {
 
   Term combine(Term a, Term b) const { return heddle::apply(combiner(*sweep_.op), a, b); }
 
-  int64_t held() const { return std::min(kernel_.run, kernel_.keep); }
+  Dim held() const { return minimum(kernel_.keep, kernel_.run); }
+  // The levels of a heap of that many, which are also the steps of a search among them.
+  int levels() const { return std::bit_width(static_cast<uint64_t>(held().high())); }
   Run run_at(Term number) const {
     return {number * held(), minimum(maximum(sweep_.length - number * kernel_.run, 0), held())};
   }
@@ -126,7 +134,7 @@ class SweepBuilder {
   Term position(const Line& line, const Run& run, Term n) const {
     if (kernel_.run == 1) return minimum(maximum(run.first + n, 0), sweep_.length - 1);
     const Array& sorted = lowering_.input(1);
-    const Term entry = minimum(maximum(run.first + n, 0), sorted.size / sweep_.lines() - 1);
+    const Term entry = minimum(maximum(run.first + n, 0), length_of(sorted, sweep_) - 1);
     return lowering_.index(lowering_.load(sorted, line.offset(sorted, entry)), sweep_.length);
   }
 
@@ -145,7 +153,7 @@ class SweepBuilder {
   }
 
   // A loop over [0, count), where the count is at most `most`.
-  void repeat(Term count, int64_t most, const std::function<void(Term)>& body) {
+  void repeat(Term count, Dim most, const std::function<void(Term)>& body) {
     builder_.loop(i64(0), lowering_.value(count), 1, [&](const Expr& step) { body(lowering_.index(step, most)); });
   }
 
@@ -159,7 +167,7 @@ class SweepBuilder {
   // rather than branch, since which way it goes can't be predicted.
   void sink(const Line& line, const Run& heap, Term node, Term position) {
     const Expr hole = builder_.variable(lowering_.value(node), "hole");
-    lowering_.loop(std::bit_width(static_cast<uint64_t>(held())) - 1, [&](Term) {
+    lowering_.loop(levels() - 1, [&](Term) {
       const Term parent = lowering_.index(hole, held()), left = 2 * parent + 1;
       lowering_.when(lt(left, heap.count), [&] {
         const Term right = minimum(left + 1, heap.count - 1);
@@ -176,16 +184,21 @@ class SweepBuilder {
   // Each key that comes before the heap's root replaces it. Few do, so a whole vector of keys is tried first.
   void offer(const Line& line, const Run& heap, const Run& keys) {
     constexpr int kLanes = 16;
-    const int lanes = sweep_.inner == 1 && sweep_.length >= kLanes ? kLanes : 1;
+    const int lanes = sweep_.inner == 1 && sweep_.length.high() >= kLanes ? kLanes : 1;
     const auto root = [&] { return lowering_.value(line.at(lowering_.input(0), selected(line, heap.first))); };
     const Expr last = builder_.variable(root(), "last");
-    const auto enters = [&](Term n) {
-      const Term key = line.at(lowering_.input(0), n);
+    const auto enters = [&](Term n, Term guard = {}) {
+      const Term key = line.at(lowering_.input(0), n, guard);
       return is_before(key, lowering_.local(last));
+    };
+    // The vector moves back to end with the line, and needs a mask only if the line may be shorter than it.
+    const auto any_enters = [&](Term first) {
+      const Term n = minimum(first, maximum(sweep_.length - lanes, 0)) + lowering_.lane(lanes);
+      return enters(n, lanes > 1 && sweep_.length.low() < lanes ? lt(n, sweep_.length) : Term());
     };
     repeat(floor_div(keys.count + (lanes - 1), lanes), kernel_.run, [&](Term block) {
       const Term first = keys.first + block * lanes;
-      lowering_.when(enters(minimum(first, sweep_.length - lanes) + lowering_.lane(lanes)), [&] {
+      lowering_.when(any_enters(first), [&] {
         repeat(minimum(keys.count - block * lanes, lanes), lanes, [&](Term n) {
           lowering_.when(enters(first + n), [&] {
             sink(line, heap, 0, first + n);
@@ -201,7 +214,7 @@ class SweepBuilder {
     Expr low = builder_.variable(lowering_.value(begin), "low");
     if (end.as_int() == 0) return low;
     const Expr high = builder_.variable(lowering_.value(end), "high");
-    lowering_.loop(std::bit_width(static_cast<uint64_t>(held())), [&](Term) {
+    lowering_.loop(levels(), [&](Term) {
       const Term from = lowering_.index(low, held() + 1), to = lowering_.index(high, held() + 1);
       lowering_.when(lt(from, to), [&] {
         const Term middle = floor_div(from + to, 2), is_past = passes(middle);
@@ -230,11 +243,17 @@ class SweepBuilder {
 
 }  // namespace
 
+bool shares_positions(const Lowering& lowering, const Sweep& sweep) {
+  return sweep.inner != 1 && inner_of_positions(lowering, sweep) == 1;
+}
+
 void scatter_update(Lowering& lowering, const Sweep& sweep, Term outer, Term n, Term inner) {
   const Array &result = lowering.output(0), &positions = lowering.input(1), &updates = lowering.input(2);
   const Line line{lowering, sweep, outer, inner};
-  const Term entry = positions.size == updates.size ? line.offset(updates, n) : outer * sweep.length + n;
-  const Term position = lowering.index(lowering.load(positions, entry), result.size / sweep.lines());
+  const Dim width = inner_of_positions(lowering, sweep);
+  const Term column = width == 1 ? 0 : same(width, sweep.inner) ? inner : minimum(inner, width - 1);
+  const Term entry = (outer * sweep.length + n) * width + column;
+  const Term position = lowering.index(lowering.load(positions, entry), length_of(result, sweep));
   const Term update = line.at(updates, n);
   line.set(position, sweep.op ? heddle::apply(combiner(*sweep.op), line.at(result, position), update) : update);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/terms/linear.h"
+#include "compiler/terms/sizes.h"
 
 namespace heddle::loop {
 namespace {
@@ -16,20 +17,24 @@ Term padding_test(Term body) {
   return selects.size() == 1 ? selects[0].operand(0) : Term();
 }
 
+Term at_usual_sizes(Term term) {
+  return replace_sizes(term, [](Term size) { return Dim(size).usual(); });
+}
+
 }  // namespace
 
 bool fits_window_tile(const RowKernel& kernel) {
   return kernel.reductions.size() == 1 && kernel.element_stores.empty() && kernel.rows.size() >= 2 &&
-         !kernel.columns.empty() && kernel.columns.back() <= kMostTaps &&
-         element_count(kernel.columns) <= kMostLines * kernel.columns.back() &&
+         !kernel.columns.empty() && kernel.columns.back().is_fixed() && kernel.columns.back().fixed() <= kMostTaps &&
+         element_count(kernel.columns).high() <= kMostLines * kernel.columns.back().fixed() &&
          !kernel.reductions[0].body.has(TermKind::Checked);
 }
 
 bool windows_overlap(const RowKernel& kernel) {
-  const int64_t steps = element_count(kernel.rows) * element_count(kernel.columns);
+  const int64_t steps = Dim(at_usual_sizes(element_count(kernel.rows) * element_count(kernel.columns))).fixed();
   return std::ranges::all_of(subterms(kernel.reductions[0].body), [&](Term term) {
     if (term.kind() != TermKind::Read) return true;
-    const Term offset = term.operand(0);
+    const Term offset = at_usual_sizes(term.operand(0));
     return is_bounded(offset) && offset.range().high - offset.range().low + 1 < steps;
   });
 }
@@ -60,17 +65,17 @@ WindowTile::WindowTile(Builder& builder, Lowering& lowering, const RowKernel& ke
   padding_ = with_test(Scalar::from_bool(false));
 }
 
-std::vector<Point> WindowTile::reduce(const Terms& corner, int places, int lanes) const {
+std::vector<Point> WindowTile::reduce(const Terms& corner, int places, int lanes, Term guard) const {
   const Expr start = constant(identity(reduction_.op, reduction_.body.dtype()), lanes);
   Exprs results;
   for (int place = 0; place < places; ++place) results.push_back(builder_.variable(start));
-  const Shape lines(kernel_.columns.begin(), kernel_.columns.end() - 1);
+  const Dims lines(kernel_.columns.begin(), kernel_.columns.end() - 1);
   lowering_.loop(element_count(lines), [&](Term line) {
     Terms at = corner;
     for (const Term digit : unflatten(line, lines)) at.push_back(digit);
     builder_.when(
-        lowering_.value(Point{at}(has_pixels_)), [&] { add_line(pixels_, at, results); },
-        [&] { add_line(padding_, at, results); });
+        lowering_.value(Point{at}(has_pixels_)), [&] { add_line(pixels_, at, results, guard); },
+        [&] { add_line(padding_, at, results, guard); });
   });
   std::vector<Point> points;
   for (int place = 0; place < places; ++place) {
@@ -85,13 +90,13 @@ Point WindowTile::at_place(Terms corner, int place) const {
 }
 
 // Place by place, so that only the weights and a few pixels are live beside the results.
-void WindowTile::add_line(Term body, const Terms& line, const Exprs& results) const {
+void WindowTile::add_line(Term body, const Terms& line, const Exprs& results, Term guard) const {
   const bool fuses = has_fma_ && reduction_.op == ReduceOp::Sum && body.is(ScalarOp::Mul) && is_float(body.dtype());
   for (int place = 0; const Expr& result : results) {
     Point point = at_place(line, place++);
     point.indices.emplace_back();
-    const auto value = [&](Term term) { return broadcast(lowering_.value(point(term)), result.lanes()); };
-    for (int64_t tap = 0; tap < kernel_.columns.back(); ++tap) {
+    const auto value = [&](Term term) { return broadcast(lowering_.value(point(term), guard), result.lanes()); };
+    for (int64_t tap = 0; tap < kernel_.columns.back().fixed(); ++tap) {
       point.indices.back() = tap;
       if (fuses) {
         const Expr pixel = value(body.operand(0));

@@ -13,9 +13,9 @@
 
 namespace heddle::loop {
 
-// Whether the kernel is one short reduction, with axes for places and channels.
+// Whether the kernel is one short reduction, with axes for places and channels. The last of its columns is then fixed.
 bool fits_window_tile(const RowKernel& kernel);
-// Whether it reads each of its tensors' elements more than once, on average.
+// Whether it reads each of its tensors' elements more than once, on average, at the usual sizes.
 bool windows_overlap(const RowKernel& kernel);
 
 // The objections of a schedule to a kernel that doesn't fit the tile, and to one that fits it but gains nothing.
@@ -27,12 +27,12 @@ class WindowTile {
   WindowTile(Builder& builder, Lowering& lowering, const RowKernel& kernel, bool has_fma);
 
   // Reduces the windows of that many places. The corner has the rows' indices at the first. Gives the point of each
-  // place, with its result.
-  std::vector<Point> reduce(const Terms& corner, int places, int lanes) const;
+  // place, with its result. A guard may rule out some of the channels.
+  std::vector<Point> reduce(const Terms& corner, int places, int lanes, Term guard = {}) const;
 
  private:
   Point at_place(Terms corner, int place) const;
-  void add_line(Term body, const Terms& line, const Exprs& results) const;
+  void add_line(Term body, const Terms& line, const Exprs& results, Term guard) const;
 
   Builder& builder_;
   Lowering& lowering_;

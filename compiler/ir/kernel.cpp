@@ -118,7 +118,7 @@ class KernelPrinter {
     text += " " + to_string(kernel.sweep);
     if (kernel.run > 0) {
       text += fmt::format(", {} runs of {} and keeping {}", kernel.selects ? "searching" : "merging", kernel.run,
-                          kernel.keep);
+                          show(kernel.keep));
     }
     text += "\n";
   }
@@ -210,7 +210,7 @@ Terms sizes_of(const Kernel& kernel) {
   Terms sizes;
   add_sizes(sizes, extents_of(kernel));
   if (const auto* form = std::get_if<SweepKernel>(&kernel.form))
-    add_sizes(sizes, Dims{form->sweep.outer, form->sweep.length, form->sweep.inner});
+    add_sizes(sizes, Dims{form->sweep.outer, form->sweep.length, form->sweep.inner, form->keep});
   for (const auto* buffers : {&kernel.inputs, &kernel.outputs}) {
     for (const Buffer& buffer : *buffers) {
       if (!buffer.size.is_fixed()) add_sizes(sizes, buffer.size);

@@ -108,7 +108,8 @@ struct SweepKernel {
   Sweep sweep;
   // A sort is a chain of kernels, each of which merges neighbouring runs of `run` keys. Only the positions of the first
   // `keep` of a run are held, end to end, in input 1, which is absent while the runs are single keys.
-  int64_t run = 0, keep = 0;
+  int64_t run = 0;
+  Dim keep;
   bool selects = false;  // It starts the chain instead, by picking the first `keep` of each run from its keys.
 };
 

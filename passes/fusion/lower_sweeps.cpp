@@ -11,7 +11,7 @@ namespace heddle {
 namespace {
 
 Value* add_kernel(Graph& graph, const Node& node, const SweepKernel& form, const Values& inputs,
-                  const TensorType& type) {
+                  const ValueType& type) {
   Kernel kernel{.form = form};
   if (form.sweep.kind == Sweep::Kind::Scatter) kernel.in_place = {0};
   KernelCall call = call_of(std::move(kernel), inputs, {type});
@@ -19,19 +19,29 @@ Value* add_kernel(Graph& graph, const Node& node, const SweepKernel& form, const
   return graph.add_node(std::move(call), inputs, {type}, node.origin)->outputs[0];
 }
 
+// How many positions a line holds once it is sorted in runs of this length.
+Dim held_in_runs(const SweepKernel& step, int64_t run) {
+  const Dim length = step.sweep.length;
+  if (same(step.keep, length) || step.keep.low() >= run) return length;
+  return floor_div(length, run) * minimum(step.keep, run) + minimum(floor_mod(length, run), step.keep);
+}
+
+// The chain is as long as the longest line needs. Once a shorter line is one run, the later kernels only copy it.
 Value* add_sort(Graph& graph, const Node& node, const Sweep& sweep, const Advice& advice) {
   // A heap is quicker than merging if it is small or turns most keys away.
   constexpr int64_t kSmallHeap = 256, kFewestKeysPerSelected = 4;
   // Runs are for threads to share. Each fills a heap of its own, so they are long enough for that to cost little.
   constexpr int64_t kKeysPerSelected = 2048, kShortestRun = 16384;
-  const TensorType& type = node.outputs[0]->type;
-  SweepKernel step{.sweep = sweep, .run = 1, .keep = type.size() / sweep.lines()};
-  step.selects = advice.selects_with_heaps && step.keep <= std::max(kSmallHeap, sweep.length / kFewestKeysPerSelected);
-  if (step.selects) step.run = std::min(sweep.length, std::max(kShortestRun, step.keep * kKeysPerSelected));
+  const int64_t longest = sweep.length.high();
+  const ValueType& type = node.outputs[0]->type;
+  SweepKernel step{.sweep = sweep, .run = 1, .keep = floor_div(type.size(), sweep.lines())};
+  step.selects = advice.selects_with_heaps &&
+                 step.keep.usual() <= std::max(kSmallHeap, sweep.length.usual() / kFewestKeysPerSelected);
+  if (step.selects) step.run = std::min(longest, std::max(kShortestRun, step.keep.high() * kKeysPerSelected));
   for (Values inputs = node.inputs;;) {
     const int64_t run = step.selects ? step.run : 2 * step.run;
-    if (run >= sweep.length) return add_kernel(graph, node, step, inputs, type);
-    const int64_t held = sweep.length / run * std::min(run, step.keep) + std::min(sweep.length % run, step.keep);
+    if (run >= longest) return add_kernel(graph, node, step, inputs, type);
+    const Dim held = held_in_runs(step, run);
     inputs = {node.inputs[0], add_kernel(graph, node, step, inputs, {DType::I64, {sweep.outer, held, sweep.inner}})};
     step.run = run;
     step.selects = false;
