@@ -21,6 +21,8 @@ Dim Builder::new_size(std::optional<Dim> most) {
     fail_input("a length of {} depends on data; give the most that it may be with --bound {}=N", quote(top.subject_),
                top.subject_);
   }
+  // No two nodes may share the size, even where it lies in a region or a portable graph of their definition.
+  for (Builder* each = this; each; each = each->outer_) each->is_particular_ = true;
   const int number = ++top.measured_;
   return Dim::measured(fmt::format("length{}({})", number == 1 ? "" : std::to_string(number), top.subject_), *high);
 }

@@ -14,7 +14,6 @@
 #include "passes/common/kernel_calls.h"
 #include "passes/common/numbering.h"
 #include "passes/common/statements.h"
-#include "runtime/support/arithmetic.h"
 
 namespace heddle {
 namespace {
@@ -59,8 +58,9 @@ class AttentionFuser {
     std::erase_if(form_.row_stores, [&](const Store& store) { return !is_needed(results_[store.output]); });
     const bool may_split = advice_.attention_piece && form_.row_stores.empty() &&
                            is_permutation(form_.stores[0].offset, results_[0]->type.size());
-    const int64_t length = may_split ? advice_.attention_piece(form_) : form_.keys;
-    const Values made = length < form_.keys ? add_in_pieces(length) : add_whole();
+    // A piece that follows the number of keys may be 0 with it, and that can't be divided by.
+    const Dim length = maximum(may_split ? advice_.attention_piece(form_) : form_.keys, 1);
+    const Values made = may_split && !is_certain(le(form_.keys, length)) ? add_in_pieces(length) : add_whole();
     for (size_t i = 0; i < made.size(); ++i) replace_value(graph_, results_[i], made[i]);
     // The next attention counts its values' uses.
     for (size_t erased = 0; erased < members_.size();) {
@@ -99,7 +99,7 @@ class AttentionFuser {
     for (Term* operand : {&form_.q, &form_.k, &form_.v}) *operand = narrowed(builder_, *operand, dtype);
   }
 
-  Values add_kernel(AttentionKernel form, const std::vector<TensorType>& types) {
+  Values add_kernel(AttentionKernel form, const std::vector<ValueType>& types) {
     Values inputs;
     for (Term* term : operands_of(form)) {
       *term = transform_reads(*term, [&](Term part) {
@@ -120,9 +120,9 @@ class AttentionFuser {
     return add_kernel(form_, types_of(results_));
   }
 
-  // Each piece of the keys is a batch of its own, whose band is that piece.
-  Values add_pieces(int64_t length) {
-    const int64_t pieces = ceil_div(form_.keys, length);
+  // Each piece of the keys is a batch of its own, whose band is that piece. A step with no keys has no pieces.
+  Values add_pieces(Dim length) {
+    const Dim pieces = ceil_div(form_.keys, length);
     AttentionKernel form = form_;
     form.batch *= pieces;
     const Terms batch = unflatten(index(kBatch, form.batch), {form_.batch, pieces});
@@ -132,14 +132,14 @@ class AttentionFuser {
     const Term row = flatten(indices({form.batch, form.m}), {form.batch, form.m});
     form.stores = {{kSum, row * form.n + index(kN, form.n), local(kSum, DType::F32)}};
     form.row_stores = {{kTotal, row, local(kTotal, DType::F32)}, {kTop, row, local(kTop, DType::F32)}};
-    const TensorType rows{DType::F32, {form_.batch, pieces, form.m}};
+    const ValueType rows{DType::F32, {form_.batch, pieces, form.m}};
     return add_kernel(form, {{DType::F32, {form_.batch, pieces, form.m, form.n}}, rows, rows});
   }
 
   // The pieces are combined in order. Each column finds its row's top and total again, which makes that one kernel.
-  Values add_in_pieces(int64_t length) {
+  Values add_in_pieces(Dim length) {
     const Values parts = add_pieces(length);
-    const Shape domain{form_.batch, form_.m, form_.n};
+    const Dims domain{form_.batch, form_.m, form_.n};
     const auto part = [&](AttentionKernel::Result result, Term position, Term piece) {
       const Terms at = unflatten(position, domain);
       return read(parts[result], result == kSum ? Terms{at[0], piece, at[1], at[2]} : Terms{at[0], piece, at[1]});
@@ -159,7 +159,7 @@ class AttentionFuser {
       const Term factor = share(i, piece);
       return (form_.drops_nan ? select(is_nan(factor), 0, factor) : factor) * part(kSum, i, piece);
     });
-    const TensorType& type = results_[0]->type;
+    const ValueType& type = results_[0]->type;
     return {builder_.map(type, [&](const Terms& i) {
       Terms at = *invert_permutation(form_.stores[0].offset, type.size(), flatten(i, type.shape));
       at.resize(domain.size());
@@ -188,11 +188,11 @@ void store_as_read(Graph& graph, const Value* result) {
   auto product = as_contraction(*reader);
   const Term operand = product ? as_read(product->a) : Term();
   if (!operand || !is_read_of(operand, result)) return;
-  const Shape shape{product->batch, product->m, product->k};
+  const Dims shape{product->batch, product->m, product->k};
   const Terms at{index(Contraction::kBatch, shape[0]), index(Contraction::kM, shape[1]),
                  index(Contraction::kK, shape[2])};
   const Term offset = offset_of(graph, operand);
-  if (offset == flatten(at, shape) || element_count(shape) != result->type.size()) return;
+  if (offset == flatten(at, shape) || !same(element_count(shape), result->type.size())) return;
   if (!is_permutation(offset, result->type.size())) return;
   Builder builder(graph, result->producer->origin);
   const Term body = substitute(product->a, {Term(), Term(), Term(), index(2, shape[2])});

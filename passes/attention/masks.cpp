@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "compiler/builder/idioms.h"
+#include "compiler/terms/bounds.h"
 #include "compiler/terms/linear.h"
 #include "passes/common/statements.h"
 #include "passes/inlining/substitution.h"
@@ -63,7 +64,6 @@ Term as_stripes(const Tensor& tensor) {
 
 // Whether the term's Reads are in range even without the Selects around them.
 bool reads_safely(const Graph& graph, Term term) {
-  const auto is_within = [](Term subscript, int64_t extent) { return subscript.range().within(extent); };
   return std::ranges::all_of(reads_of(term), [&](Term read) {
     return std::ranges::equal(read.operands(), graph.source_of(read)->shape(), is_within);
   });
@@ -82,11 +82,12 @@ std::optional<Edge> as_edge(const Graph& graph, Term comparison, Term key, Term 
   if (comparison.has(TermKind::Local) || !reads_safely(graph, comparison)) return std::nullopt;
   const auto side = [&](int i) { return clamp(cast(comparison.operand(i), DType::I64), -kFar, kFar); };
   const Term excess = side(1) - side(0) + (comparison.is(Le) ? 1 : 0);  // The comparison is 0 < excess.
-  const int64_t stride = stride_along(excess, key.id()).value_or(0);
+  const Dim stride = stride_along(excess, key.id()).value_or(0);
   if (stride != 1 && stride != -1) return std::nullopt;
-  const Term bound = stride < 0 ? excess + key : key + 1 - excess;
-  if (position.kind() == TermKind::Index && stride_along(bound, position.id()).value_or(-1) < 0) return std::nullopt;
-  return Edge{bound, stride < 0};
+  const Term bound = stride == -1 ? excess + key : key + 1 - excess;
+  if (position.kind() == TermKind::Index && stride_along(bound, position.id()).value_or(-1).low() < 0)
+    return std::nullopt;
+  return Edge{bound, stride == -1};
 }
 
 // What exporters write where they mean -inf. That of f16 is an ordinary number to wider operands.
@@ -151,6 +152,25 @@ Band tightened(const Graph& graph, Band band, Term key, Term position, std::opti
   return band;
 }
 
+// Whether it is constant, or a map of constants and sizes, as a mask that is cut to the number of tokens is.
+bool follows_from_constants(const Value* map) {
+  return map->is_const ||
+         (!map->producer->sizes.empty() && std::ranges::all_of(map->producer->inputs, &Value::is_const));
+}
+
+// Whether every row has a key, as it does if the first and the last have.
+bool leaves_no_row_empty(const Band& band, Term position) {
+  const auto has_key = [&](Term row) {
+    const auto at = [&](Term bound) {
+      return transform(bound,
+                       [&](Term term) { return term.kind() == TermKind::Index && term == position ? row : term; });
+    };
+    return is_certain(lt(at(band.begin), at(band.end)));
+  };
+  // The proof for any row may take it that the row exists, which helps where there may be no queries.
+  return (has_key(0) && has_key(upper_bound(position))) || has_key(position);
+}
+
 }  // namespace
 
 Term MaskExpander::expand_constants(Term term) {
@@ -164,8 +184,10 @@ Term MaskExpander::expand_constants(Term term) {
   });
 }
 
-Term MaskExpander::expand(Term score, int64_t least_size) {
-  const auto is_chosen = [&](const Value* value) { return value->is_const || value->type.size() >= least_size; };
+Term MaskExpander::expand(Term score, Dim least_size) {
+  const auto is_chosen = [&](const Value* value) {
+    return follows_from_constants(value) || value->type.size().usual() >= least_size.usual();
+  };
   return transform_reads(score, [&](Term read) {
     Term best = expand_constants(read), expanded = best;
     for (int step = 0; step < kLongestChain && cost_of(expanded) <= 4 * kCheapMask; ++step) {
@@ -181,16 +203,9 @@ Term MaskExpander::expand(Term score, int64_t least_size) {
 Band extract_band(const Graph& graph, Term score, Term key, Term position, DType dtype) {
   const Band strict = tightened(graph, {0, key.extent(), score}, key, position, std::nullopt);
   // The lowest finite number hides a key only beside an ordinary score. So it counts if no other mask is left, and
-  // every row has a key, as it does if the first and the last have.
+  // every row has a key.
   const Band loose = tightened(graph, strict, key, position, dtype);
-  const auto has_key = [&](int64_t row) {
-    const auto at = [&](Term bound) {
-      return transform(bound,
-                       [&](Term term) { return term.kind() == TermKind::Index && term == position ? row : term; });
-    };
-    return at(loose.begin).range().high < at(loose.end).range().low;
-  };
-  return is_ordinary(loose.score) && has_key(0) && has_key(position.range().high) ? loose : strict;
+  return is_ordinary(loose.score) && leaves_no_row_empty(loose, position) ? loose : strict;
 }
 
 }  // namespace heddle

@@ -12,8 +12,9 @@ class MaskExpander {
  public:
   explicit MaskExpander(const Graph& graph) : graph_(graph) {}
 
-  // Writes out the regular constants that the score reads, and its cheap maps of `least_size` elements or more.
-  Term expand(Term score, int64_t least_size);
+  // Writes out the regular constants that the score reads, and its cheap maps of `least_size` elements or more, at the
+  // usual sizes.
+  Term expand(Term score, Dim least_size);
 
  private:
   Term expand_constants(Term term);

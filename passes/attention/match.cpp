@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "compiler/ir/kernel.h"
+#include "passes/common/equalities.h"
 #include "passes/common/statements.h"
 #include "passes/inlining/substitution.h"
 
@@ -23,8 +24,8 @@ bool is_reduction(const Node* node, ReduceOp op) {
 }
 
 bool any_value(const Value*) { return true; }
-int64_t result_size(const Node* node) { return node->outputs[0]->type.size(); }
-int64_t steps_of(const Node* node) { return element_count(node->as<Statement>()->reduced); }
+Dim result_size(const Node* node) { return node->outputs[0]->type.size(); }
+Dim steps_of(const Node* node) { return element_count(node->as<Statement>()->reduced); }
 bool contains(const Nodes& nodes, const Node* node) { return std::ranges::count(nodes, node) > 0; }
 
 void add(Nodes& nodes, Node* node) {
@@ -84,9 +85,13 @@ Scaled source_of(const Graph& graph, Term operand) {
 // Tries one choice of the products, the largest score and the output.
 class Matcher {
  public:
-  Matcher(const Graph& graph, const Nodes& region, Node* products, Node* top, Node* output)
-      : graph_(graph), region_(region), match_{.products = products, .top = top, .output = output} {
-    match_.key = index(output->outputs[0]->rank(), steps_of(top));
+  Matcher(const Graph& graph, const Equalities& equalities, const Nodes& region, Node* products, Node* top,
+          Node* output)
+      : graph_(graph),
+        equalities_(equalities),
+        region_(region),
+        match_{.products = products, .top = top, .output = output} {
+    match_.key = index(output->outputs[0]->rank(), equalities.resolved(steps_of(top)));
     match_.depth = index(output->outputs[0]->rank() + 1, steps_of(products));
   }
 
@@ -181,8 +186,9 @@ class Matcher {
     if (body_at(match_.top, subscripts_of(as_read(top)), match_.key) != match_.score) return false;
     // Where the graph divides later, the total has the largest score's subscripts.
     const auto sums_weights = [&](const Node* node) {
-      return is_reduction(node, ReduceOp::Sum) && node != match_.products && steps_of(node) == steps_of(match_.top) &&
-             (total_ ? node == source(total_) : node->outputs[0]->shape() == match_.top->outputs[0]->shape()) &&
+      return is_reduction(node, ReduceOp::Sum) && node != match_.products &&
+             equalities_.hold(steps_of(node), steps_of(match_.top)) &&
+             (total_ ? node == source(total_) : same(node->outputs[0]->shape(), match_.top->outputs[0]->shape())) &&
              body_at(node, subscripts_of(as_read(total_ ? total_ : top)), match_.key) == weight;
     };
     const auto total = std::ranges::find_if(region_, sums_weights);
@@ -215,17 +221,18 @@ class Matcher {
   }
 
   const Graph& graph_;
+  const Equalities& equalities_;
   const Nodes& region_;
   AttentionMatch match_;
   Term total_;  // As the output reads it.
 };
 
 // The sums that `top` reads through maps, and that have an element for each of its steps.
-Nodes find_products(Node* top) {
+Nodes find_products(const Equalities& equalities, Node* top) {
   Nodes met{top}, products;
   for (size_t i = 0; i < met.size(); ++i) {
     for (const Value* input : met[i]->inputs) {
-      if (input->type.size() != result_size(top) * steps_of(top)) continue;
+      if (!equalities.hold(input->type.size(), result_size(top) * steps_of(top))) continue;
       if (as_map(input->producer)) add(met, input->producer);
       if (is_reduction(input->producer, ReduceOp::Sum)) add(products, input->producer);
     }
@@ -234,19 +241,20 @@ Nodes find_products(Node* top) {
 }
 
 // What follows from the products and has an element for each score or each row, and the sums that may end that.
-std::array<Nodes, 2> find_region_and_outputs(Node* products, const Node* top) {
+std::array<Nodes, 2> find_region_and_outputs(const Equalities& equalities, Node* products, const Node* top) {
   Nodes region{products}, outputs;
   for (size_t i = 0; i < region.size(); ++i) {
     Nodes readers;
     for (const Use& use : region[i]->outputs[0]->uses) readers.push_back(use.node);
     std::ranges::sort(readers, {}, &Node::id);
     for (Node* node : readers) {
-      const bool is_sum = is_reduction(node, ReduceOp::Sum) && steps_of(node) == steps_of(top);
-      if (node == top || (as_map(node) && result_size(node) == result_size(products))) {
+      const bool is_sum = is_reduction(node, ReduceOp::Sum) && equalities.hold(steps_of(node), steps_of(top));
+      if (node == top || (as_map(node) && equalities.hold(result_size(node), result_size(products)))) {
         add(region, node);
       } else if (is_sum || as_map(node)) {
-        if (result_size(node) == result_size(top)) add(region, node);
-        if (result_size(node) > result_size(top) && is_sum) add(outputs, node);
+        const Dim size = equalities.resolved(result_size(node)), rows = equalities.resolved(result_size(top));
+        if (same(size, rows)) add(region, node);
+        if (size.high() > rows.high() && is_sum) add(outputs, node);
       }
     }
   }
@@ -257,10 +265,11 @@ std::array<Nodes, 2> find_region_and_outputs(Node* products, const Node* top) {
 
 std::optional<AttentionMatch> match_attention(const Graph& graph, Node* top) {
   if (!is_reduction(top, ReduceOp::Max)) return std::nullopt;
-  for (Node* products : find_products(top)) {
-    const auto [region, outputs] = find_region_and_outputs(products, top);
+  const Equalities equalities(graph);
+  for (Node* products : find_products(equalities, top)) {
+    const auto [region, outputs] = find_region_and_outputs(equalities, products, top);
     for (Node* output : outputs) {
-      if (auto match = Matcher(graph, region, products, top, output).run()) return match;
+      if (auto match = Matcher(graph, equalities, region, products, top, output).run()) return match;
     }
   }
   return std::nullopt;

@@ -27,13 +27,13 @@ void set_operands(Graph& graph, Node* node, const Contraction& product) {
 }
 
 bool is_worth_tiling(const Graph& graph, const Contraction& product) {
-  return product.n > 1 && (product.m > 1 || reads_only_constants(graph, product.b));
+  return product.n.high() > 1 && (product.m.high() > 1 || reads_only_constants(graph, product.b));
 }
 
 void record_contraction(const Graph& graph, Node& node, bool b_is_packed) {
   if (!is_sum_of_products(node)) return;
   auto& statement = std::get<Statement>(node.operation);
-  const Shape& shape = node.outputs[0]->shape();
+  const Dims& shape = node.outputs[0]->shape();
   if (shape.size() != 3 || statement.reduced.size() != 1) return;
   const Term a = statement.body.operand(0), b = statement.body.operand(1);
   if (uses_index(a, Contraction::kN) || uses_index(b, Contraction::kM)) return;

@@ -15,6 +15,7 @@ Value* add_contraction(Builder& builder, DType dtype, const Contraction& product
 void set_operands(Graph& graph, Node* node, const Contraction& product);
 
 // With one row there is no reuse for tiles to win, and a row kernel fuses more. Only weights gain, by being packed.
+// A product that may have more rows is worth it, since its kernel can still run as rows in a step that has one.
 bool is_worth_tiling(const Graph& graph, const Contraction& product);
 
 // The only code that decides whether a statement is a contraction. It records one if the statement has that form and is

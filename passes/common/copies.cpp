@@ -1,5 +1,7 @@
 #include "passes/common/copies.h"
 
+#include <utility>
+
 namespace heddle {
 
 Values copy_nodes(const Graph& source, const Values& arguments, const CopyNode& copy) {
@@ -16,9 +18,20 @@ Values copy_nodes(const Graph& source, const Values& arguments, const CopyNode& 
   return results;
 }
 
+void copy_requirements(const Graph& source, Graph& graph, const Origin& origin) {
+  for (Requirement each : source.requirements()) {
+    if (!each.location) {
+      if (!origin.label.empty()) each.message = origin.label + ": " + each.message;
+      each.location = origin.location;
+    }
+    graph.require(std::move(each));
+  }
+}
+
 std::shared_ptr<Graph> graph_like(const Graph& source, const std::function<Values(Graph&)>& fill) {
   auto graph = std::make_shared<Graph>();
   for (const Value* input : source.inputs()) graph->add_input(input->name, input->type);
+  for (const Requirement& each : source.requirements()) graph->require(each);
   for (Value* output : fill(*graph)) graph->add_output(source.outputs()[graph->outputs().size()].name, output);
   return graph;
 }

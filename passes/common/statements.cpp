@@ -6,6 +6,7 @@
 #include "compiler/builder/builder.h"
 #include "compiler/builder/idioms.h"
 #include "compiler/terms/linear.h"
+#include "passes/common/axes.h"
 #include "passes/common/copies.h"
 
 namespace heddle {
@@ -78,7 +79,7 @@ int64_t bytes_read(const Graph& graph, Term term) {
   std::set<ValueId> seen;
   int64_t bytes = 0;
   for (const Term read : reads_of(term)) {
-    if (seen.insert(read.value_id()).second) bytes += graph.source_of(read)->type.bytes();
+    if (seen.insert(read.value_id()).second) bytes += graph.source_of(read)->type.usual().bytes();
   }
   return bytes;
 }
@@ -86,9 +87,10 @@ int64_t bytes_read(const Graph& graph, Term term) {
 bool runs_along_memory(const Graph& graph, const Node& node, Term body) {
   const Terms reads = reads_of(body);
   if (reads.empty()) return true;
-  const Term largest = std::ranges::max(reads, {}, [&](Term read) { return graph.source_of(read)->type.size(); });
-  const Linear offset = to_linear(offset_of(graph, largest));
-  const auto finest = offset.parts.empty() ? std::nullopt : as_digit(offset.parts.back().atom);
+  const Term largest =
+      std::ranges::max(reads, {}, [&](Term read) { return graph.source_of(read)->type.size().usual(); });
+  const std::vector<StridedPart> parts = parts_by_stride(offset_of(graph, largest));
+  const auto finest = parts.empty() ? std::nullopt : as_digit(parts.back().atom);
   return !finest || finest->index.id() >= node.outputs[0]->rank();
 }
 

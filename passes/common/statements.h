@@ -7,7 +7,8 @@ namespace heddle {
 
 // The statement's body, with Reads that name values in place of the node's inputs.
 Term body_of(const Node& statement);
-// Adds the statement in the node's stead, and erases the node. These three return the new node.
+// Adds the statement in the node's stead, and erases the node. These three return the new node, which may be a simpler
+// statement or a constant if the result is a few elements that follow from sizes.
 Node* replace_statement(Graph& graph, Node* node, Statement statement);
 // The same, for a statement that differs only in its body. The new one records no contraction.
 Node* replace_body(Graph& graph, Node* node, Term body);
@@ -34,7 +35,7 @@ bool is_read_of(Term term, const Value* value);
 bool reads_only_constants(const Graph& graph, Term term);
 // The Read that a term is, or widens from a half float; else null.
 Term as_read(Term term);
-// The size of the distinct tensors that a term reads.
+// The size of the distinct tensors that a term reads, at the usual sizes.
 int64_t bytes_read(const Graph& graph, Term term);
 // Whether the largest tensor that a part of a statement's body reads is contiguous along the reduced axes.
 bool runs_along_memory(const Graph& graph, const Node& node, Term body);

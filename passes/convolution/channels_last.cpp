@@ -36,13 +36,14 @@ IndexSet filters_of(const Node& node, Term read, IndexSet channels) {
 }
 
 bool wants_channels_last(const Graph& graph, const Node& node, const Convolution& convolution) {
-  const Shape& shape = node.outputs[0]->shape();
-  if (extent_of(shape, convolution.filters) < kFewestFilters) return false;
+  const Dims& shape = node.outputs[0]->shape();
+  if (extent_of(shape, convolution.filters).usual() < kFewestFilters) return false;
   // It does too little work to repay a transposition of its own.
   if (convolution.is_depthwise()) return is_movable(convolution.image);
   // The gradient of a weight has the same form, with an image for a window and the batch for channels.
-  const int64_t taps = extent_of(node.as<Statement>()->reduced, convolution.taps >> shape.size());
-  return graph.source_of(read_behind(convolution.weight))->is_const || taps <= extent_of(shape, convolution.places);
+  const int64_t taps = extent_of(node.as<Statement>()->reduced, convolution.taps >> shape.size()).usual();
+  return graph.source_of(read_behind(convolution.weight))->is_const ||
+         taps <= extent_of(shape, convolution.places).usual();
 }
 
 // Finds the channel axes of each value. The first finding for a value stands.
@@ -123,7 +124,7 @@ IndexSet reduced_channels_of(const Graph& graph, const Node& node, const std::ve
 
 void reorder(Graph& graph, const Move& move) {
   const Statement& statement = *move.node->as<Statement>();
-  const TensorType type = move.node->outputs[0]->type;
+  const ValueType type = move.node->outputs[0]->type;
   const std::vector<int> order = order_with_last(type.rank(), move.channels);
   const std::vector<int> steps = order_with_last(static_cast<int>(statement.reduced.size()), move.reduced_channels);
   Terms renamed(order.size() + steps.size());

@@ -73,14 +73,14 @@ std::vector<int> order_with_last(int rank, IndexSet last) {
   return order;
 }
 
-bool are_last(const Shape& shape, IndexSet axes) {
+bool are_last(const Dims& shape, IndexSet axes) {
   std::vector<int> order = order_with_last(static_cast<int>(shape.size()), axes);
   std::erase_if(order, [&](int axis) { return shape[axis] == 1; });
   return std::ranges::is_sorted(order);
 }
 
-int64_t extent_of(const Shape& shape, IndexSet axes) {
-  int64_t extent = 1;
+Dim extent_of(const Dims& shape, IndexSet axes) {
+  Dim extent = 1;
   for (int axis = 0; axis < std::ssize(shape); ++axis) extent *= (axes & only(axis)) != 0 ? shape[axis] : 1;
   return extent;
 }

@@ -36,8 +36,8 @@ Term read_padded(const Value* value, const Terms& subscripts);
 // The axes below `rank`, with those of a set moved to the end.
 std::vector<int> order_with_last(int rank, IndexSet last);
 // Whether moving these axes to the end would move no element.
-bool are_last(const Shape& shape, IndexSet axes);
+bool are_last(const Dims& shape, IndexSet axes);
 // How many elements these axes span.
-int64_t extent_of(const Shape& shape, IndexSet axes);
+Dim extent_of(const Dims& shape, IndexSet axes);
 
 }  // namespace heddle

@@ -21,10 +21,10 @@ bool comes_from_data(Term subscript) { return subscript.has(TermKind::Read); }
 // the other axes. So the channels may come in groups, each with places of its own.
 bool is_channel_axis(Term read, int axis) {
   const Term channel = read.operand(axis);
-  if (channel.kind() != TermKind::Index || channel.extent() < kLanes) return false;
+  if (channel.kind() != TermKind::Index || channel.extent().as_int().value_or(0) < kLanes) return false;
   constexpr int kLaneId = 2 * kMaxRank;
   Terms aligned(channel.id() + 1);
-  aligned.back() = index(channel.id(), channel.extent() / kLanes) * kLanes + index(kLaneId, kLanes);
+  aligned.back() = index(channel.id(), floor_div(channel.extent(), kLanes)) * kLanes + index(kLaneId, kLanes);
   return std::ranges::count_if(
              read.operands(), [&](Term subscript) { return uses_index(substitute(subscript, aligned), kLaneId); }) == 1;
 }
@@ -33,7 +33,8 @@ bool is_channel_axis(Term read, int axis) {
 std::optional<int> channel_axis(const Node& node, Term body, const Value* image) {
   Terms reads = reads_of(body);
   std::erase_if(reads, [&](Term read) { return !is_read_of(read, image); });
-  if (std::ssize(reads) < kFewestReads || std::ssize(reads) * node.outputs[0]->type.size() < image->type.size()) {
+  if (std::ssize(reads) < kFewestReads ||
+      std::ssize(reads) * node.outputs[0]->type.size().usual() < image->type.size().usual()) {
     return std::nullopt;
   }
   const auto is_gather = [](Term read) { return !read.operands().empty() && comes_from_data(read.operands().back()); };

@@ -5,6 +5,7 @@
 
 #include "compiler/builder/builder.h"
 #include "compiler/builder/idioms.h"
+#include "compiler/terms/bounds.h"
 #include "compiler/terms/linear.h"
 #include "passes/common/axes.h"
 #include "passes/convolution/convolution.h"
@@ -28,6 +29,9 @@ Term stored_offset(const Graph& graph, const Value* value, Terms subscripts) {
   return flatten(subscripts, value->shape());
 }
 
+// How many values lie from a subscript's least to its greatest.
+Dim span_of(Term subscript) { return maximum(upper_bound(subscript) - lower_bound(subscript) + 1, 0); }
+
 class Stager {
  public:
   Stager(Graph& graph, Node* node, const Convolution& convolution, const Advice& advice, Precision precision)
@@ -41,7 +45,7 @@ class Stager {
 
   void replace() {
     const Term pixel = stage_image(), weight = stage_weight();
-    replace_statement(graph_, node_, {pixel * weight, ReduceOp::Sum, Shape(extents_.begin() + rank_, extents_.end())});
+    replace_statement(graph_, node_, {pixel * weight, ReduceOp::Sum, Dims(extents_.begin() + rank_, extents_.end())});
   }
 
  private:
@@ -50,28 +54,28 @@ class Stager {
     const Terms& subscripts = convolution_.subscripts;
     const auto uses_channel = [&](Term term) { return uses_index(term, channel_); };
     const int axis = static_cast<int>(std::ranges::find(subscripts, index(channel_, depth_)) - subscripts.begin());
-    const bool is_plain = axis < std::ssize(subscripts) && convolution_.image->shape()[axis] == depth_ &&
+    const bool is_plain = axis < std::ssize(subscripts) && same(convolution_.image->shape()[axis], depth_) &&
                           std::ranges::count_if(subscripts, uses_channel) == 1 && !uses_channel(convolution_.condition);
     return is_plain ? std::optional(axis) : std::nullopt;
   }
 
   // On a GPU, the channels rounded up to whole vector loads, unless that wastes too much.
-  int64_t padded_depth() const {
-    if (channel_ < rank_ || !channel_axis()) return depth_;
+  Dim padded_depth() const {
+    if (channel_ < rank_ || !depth_.is_fixed() || !channel_axis()) return depth_;
     const bool narrows = is_half(dtype_of(precision_));
     const DType dtype = convolution_.image->dtype();
     const int64_t lanes = ceil_div(advice_.run_bytes, size_of(narrows && dtype == DType::F32 ? DType::F16 : dtype));
-    return round_up(depth_, lanes) <= kMostGrowth * depth_ ? round_up(depth_, lanes) : depth_;
+    const int64_t padded = round_up(depth_.fixed(), lanes);
+    return padded <= kMostGrowth * depth_.fixed() ? padded : depth_;
   }
 
   // On a CPU, whether the copy of the image should hold the zeros around it.
   bool takes_in_padding() const {
     if (!advice_.wants_padded_images || convolution_.is_depthwise() || convolution_.condition.as_int()) return false;
     double size = 1;
-    for (const Term subscript : convolution_.subscripts) {
-      size *= static_cast<double>(subscript.range().high - subscript.range().low + 1);
-    }
-    return size <= kMostGrowth * static_cast<double>(convolution_.image->type.size()) && convolution_.is_zero_padded();
+    for (const Term subscript : convolution_.subscripts) size *= static_cast<double>(span_of(subscript).usual());
+    return size <= kMostGrowth * static_cast<double>(convolution_.image->type.size().usual()) &&
+           convolution_.is_zero_padded();
   }
 
   bool is_contiguous() const {
@@ -84,10 +88,10 @@ class Stager {
     const bool pads = takes_in_padding();
     Terms subscripts = convolution_.subscripts;
     if (pads || extents_[channel_] != depth_ || !is_contiguous()) {
-      Shape shape = image->shape(), starts(shape.size());
+      Dims shape = image->shape(), starts(shape.size());
       for (size_t axis = 0; pads && axis < shape.size(); ++axis) {
-        starts[axis] = subscripts[axis].range().low;
-        shape[axis] = subscripts[axis].range().high - starts[axis] + 1;
+        starts[axis] = lower_bound(subscripts[axis]);
+        shape[axis] = span_of(subscripts[axis]);
         subscripts[axis] = subscripts[axis] - starts[axis];
       }
       if (const auto axis = channel_axis()) {
@@ -113,7 +117,7 @@ class Stager {
     std::vector<int> order =
         order_with_last(static_cast<int>(extents_.size()), has_filters_last ? convolution_.filters : 0);
     std::erase_if(order, [&](int id) { return (used & only(id)) == 0; });
-    const Shape shape = pick(extents_, order);
+    const Dims shape = pick(extents_, order);
     const Terms subscripts = pick(indices(extents_), order);
     const Term offset = stored_offset(graph_, graph_.source_of(source), subscripts_of(source));
     if (offset == flatten(subscripts, shape)) return weight;
@@ -133,9 +137,9 @@ class Stager {
   const Advice& advice_;
   Precision precision_;
   int rank_ = node_->outputs[0]->rank();
-  Shape extents_ = domain_of(*node_);  // Of the new statement's indices, reduced ones included.
-  int channel_;                        // The index along which the image should be contiguous.
-  int64_t depth_;                      // Its extent before padding.
+  Dims extents_ = domain_of(*node_);  // Of the new statement's indices, reduced ones included.
+  int channel_;                       // The index along which the image should be contiguous.
+  Dim depth_;                         // Its extent before padding.
 };
 
 // With filters last, and any sum over channels inside that over taps.

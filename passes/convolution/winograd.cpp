@@ -12,7 +12,6 @@
 #include "passes/convolution/convolution.h"
 #include "passes/inlining/substitution.h"
 #include "passes/rewrite/builtin_rules.h"
-#include "runtime/support/arithmetic.h"
 
 namespace heddle {
 namespace {
@@ -113,19 +112,19 @@ Term transformed(const Transforms& transforms, Terms (Transforms::*along)(const 
 // An axis of the image whose subscript is place + tap + start, or the same with the taps in reverse.
 struct Slide {
   int axis, place, tap;
-  int64_t start;
+  Dim start;
   bool is_reversed;
 };
 
 struct Candidate {
   Convolution convolution;
   std::vector<Slide> slides;
-  Shape extents;  // Of the statement's indices, reduced ones included.
-  int filter, channel;
+  Dims extents;         // Of the statement's indices, reduced ones included.
+  int filter, channel;  // Their extents are fixed.
 
   // The result's shape, counted in tiles.
-  Shape tiles(int64_t side) const {
-    Shape shape(extents.begin(), extents.begin() + filter + 1);
+  Dims tiles(int64_t side) const {
+    Dims shape(extents.begin(), extents.begin() + filter + 1);
     for (const Slide& slide : slides) shape[slide.place] = ceil_div(shape[slide.place], side);
     return shape;
   }
@@ -148,10 +147,10 @@ std::optional<Slide> as_slide(const Candidate& candidate, int axis) {
   const IndexSet used = indices_in(subscript);
   const int place = std::countr_zero(used), tap = std::bit_width(used) - 1;
   if (std::popcount(used) != 2 || (only(place) & candidate.convolution.places) == 0) return std::nullopt;
-  const int64_t step = stride_along(subscript, tap).value_or(0);
-  if (stride_along(subscript, place) != 1 || std::abs(step) != 1 || candidate.extents[tap] != kTaps)
+  const Dim step = stride_along(subscript, tap).value_or(0);
+  if (stride_along(subscript, place) != 1 || (step != 1 && step != -1) || candidate.extents[tap] != kTaps)
     return std::nullopt;
-  return Slide{axis, place, tap, subscript.range().low, step < 0};
+  return Slide{axis, place, tap, fixed_part(subscript) - (step == -1 ? kTaps - 1 : 0), step == -1};
 }
 
 std::optional<Candidate> as_candidate(const Graph& graph, const Node& node) {
@@ -159,9 +158,10 @@ std::optional<Candidate> as_candidate(const Graph& graph, const Node& node) {
   if (!convolution || convolution->image->dtype() != DType::F32 || !convolution->is_zero_padded()) return std::nullopt;
   const int rank = node.outputs[0]->rank(), dims = std::popcount(convolution->taps);
   Candidate found{*convolution, {}, domain_of(node), rank - 1};
-  const Shape& reduced = node.as<Statement>()->reduced;
+  const Dims& reduced = node.as<Statement>()->reduced;
   found.channel = static_cast<int>(found.extents.size()) - 1;
   if (convolution->filters != only(found.filter) || convolution->groups != 0) return std::nullopt;
+  if (!found.extents[found.filter].is_fixed() || !found.extents[found.channel].is_fixed()) return std::nullopt;
   if (dims > 2 || rank + dims > kMaxRank || std::ssize(reduced) != dims + 1) return std::nullopt;
   if ((convolution->taps & only(found.channel)) != 0 || std::popcount(convolution->places) != dims) return std::nullopt;
 
@@ -174,29 +174,41 @@ std::optional<Candidate> as_candidate(const Graph& graph, const Node& node) {
   return std::ssize(found.slides) == dims ? std::optional(found) : std::nullopt;
 }
 
-// The transforms that take the fewest cycles, if that is clearly fewer than the plain sum takes.
-const Transforms* choose(const Graph& graph, const Candidate& candidate, const Advice& advice, Precision precision) {
+// The cycles that the transforms take, as a share of the plain sum's, where `point` gives each dim's value.
+double relative_cost(const Candidate& candidate, const Transforms& transforms, const Advice& advice, bool is_prepared,
+                     int64_t (Dim::*point)() const) {
   // In cycles: making an element and passing it through memory; fetching a weight; starting the three kernels.
-  constexpr double kTransform = 1, kFetch = 0.75, kLaunches = 20000, kLeastGain = 1.15;
-  const auto channels = static_cast<double>(candidate.extents[candidate.channel]);
-  const auto filters = static_cast<double>(candidate.extents[candidate.filter]);
-  const auto tiles = [&](int64_t side) { return static_cast<double>(element_count(candidate.tiles(side))) / filters; };
+  constexpr double kTransform = 1, kFetch = 0.75, kLaunches = 20000;
+  const auto channels = static_cast<double>(candidate.extents[candidate.channel].fixed());
+  const auto filters = static_cast<double>(candidate.extents[candidate.filter].fixed());
+  const auto tiles = [&](int64_t side) {
+    double count = 1;
+    for (const Dim dim : candidate.tiles(side)) count *= static_cast<double>(std::max<int64_t>((dim.*point)(), 1));
+    return count / filters;
+  };
   const auto spread = [&](int64_t side) { return std::pow(side, candidate.slides.size()); };
   const auto multiplying = [&](int64_t side) {
     return channels * filters * (tiles(side) / *advice.products_per_cycle + kFetch);
   };
-  const bool is_prepared = graph.source_of(as_read(candidate.convolution.weight))->is_const;
+  const double made = tiles(transforms.tile()) * (channels + filters) + (is_prepared ? 0 : channels * filters);
+  const double cycles = kLaunches + spread(transforms.points()) * (multiplying(transforms.tile()) + kTransform * made);
+  return cycles / (spread(kTaps) * multiplying(1));
+}
 
+// The transforms that take the fewest cycles, if that is clearly fewer than the plain sum takes. One choice serves all
+// sizes, so it goes by a geometric mean, in which the usual sizes weigh as much as the two ends of the range.
+const Transforms* choose(const Graph& graph, const Candidate& candidate, const Advice& advice, Precision precision) {
+  constexpr double kLeastGain = 1.15;
+  const bool is_prepared = graph.source_of(as_read(candidate.convolution.weight))->is_const;
   const Transforms* best = nullptr;
-  double fewest = spread(kTaps) * multiplying(1) / kLeastGain;
+  double least = 1 / kLeastGain;
   for (const Transforms& transforms : kTransforms) {
     if (precision == Precision::F32 && !transforms.keeps_to_windows()) continue;
-    const double made = tiles(transforms.tile()) * (channels + filters) + (is_prepared ? 0 : channels * filters);
-    const double cycles =
-        kLaunches + spread(transforms.points()) * (multiplying(transforms.tile()) + kTransform * made);
-    if (cycles >= fewest) continue;
+    const auto cost_at = [&](auto point) { return relative_cost(candidate, transforms, advice, is_prepared, point); };
+    const double cost = std::sqrt(cost_at(&Dim::usual) * std::sqrt(cost_at(&Dim::low) * cost_at(&Dim::high)));
+    if (cost >= least) continue;
     best = &transforms;
-    fewest = cycles;
+    least = cost;
   }
   return best;
 }
@@ -207,7 +219,7 @@ Term looked_up(const Graph& graph, Term term, int& reads_left) {
     const Value* value = graph.source_of(element);
     const Terms subscripts = subscripts_of(element);
     const std::optional<int64_t> offset = flatten(subscripts, value->shape()).as_int();
-    if (!offset || *offset < 0 || *offset >= value->type.size() || --reads_left < 0) return element;
+    if (!offset || *offset < 0 || *offset >= value->type.size().low() || --reads_left < 0) return element;
     if (const Tensor* tensor = constant_of(value)) return Term(tensor->at(*offset));
     if (!as_map(value->producer)) return element;
     return looked_up(graph, substitute(body_of(*value->producer), subscripts), reads_left);
@@ -222,7 +234,8 @@ bool may_have_masked_tap(const Graph& graph, const Candidate& candidate) {
   // The stride is a prime, so that the sample is spread over both filters and channels.
   constexpr int64_t kSamples = 256, kStride = 2654435761;
   constexpr int kMostReads = 64;
-  const int64_t channels = candidate.extents[candidate.channel], pairs = channels * candidate.extents[candidate.filter];
+  const int64_t channels = candidate.extents[candidate.channel].fixed();
+  const int64_t pairs = channels * candidate.extents[candidate.filter].fixed();
   const auto is_masked = [&](const Terms& at) {
     for (int64_t sample = 0; sample < std::min(kSamples, pairs); ++sample) {
       const int64_t pair = sample * kStride % pairs;
@@ -232,8 +245,8 @@ bool may_have_masked_tap(const Graph& graph, const Candidate& candidate) {
     }
     return true;
   };
-  const Shape window(candidate.slides.size(), kTaps);
-  for (int64_t tap = 0; tap < element_count(window); ++tap) {
+  const Dims window(candidate.slides.size(), kTaps);
+  for (int64_t tap = 0; tap < element_count(window).fixed(); ++tap) {
     if (is_masked(unflatten(tap, window))) return true;
   }
   return false;
@@ -244,9 +257,9 @@ class Rewriter {
   Rewriter(Builder& builder, const Candidate& candidate, const Transforms& transforms)
       : builder_(builder), candidate_(candidate), transforms_(transforms) {}
 
-  Value* build(const TensorType& type) {
+  Value* build(const ValueType& type) {
     const Value *data = transform_data(), *filters = transform_filters();
-    const TensorType products{DType::F32, at_points(candidate_.tiles(transforms_.tile()))};
+    const ValueType products{DType::F32, at_points(candidate_.tiles(transforms_.tile()))};
     return interpolate(type, builder_.reduce(products, ReduceOp::Sum, {channels_}, [&](Terms i, const Terms& k) {
       Terms weight = points_of(i);
       weight.insert(weight.end(), {k[0], std::exchange(i.back(), k[0])});
@@ -255,18 +268,16 @@ class Rewriter {
   }
 
  private:
-  Shape at_points(Shape shape) const {
+  Dims at_points(Dims shape) const {
     shape.insert(shape.begin(), dims_, transforms_.points());
     return shape;
   }
   Terms points_of(const Terms& i) const { return {i.begin(), i.begin() + dims_}; }
 
-  Value* stage(const TensorType& type, Term body) {
-    return builder_.statement(type, {.body = body, .is_staged = true});
-  }
+  Value* stage(const ValueType& type, Term body) { return builder_.statement(type, {.body = body, .is_staged = true}); }
 
   Value* transform_data() {
-    Shape shape = at_points(candidate_.tiles(transforms_.tile()));
+    Dims shape = at_points(candidate_.tiles(transforms_.tile()));
     shape.back() = channels_;
     const Terms i = indices(shape);
     Terms own(i.begin() + dims_, i.end());
@@ -284,13 +295,13 @@ class Rewriter {
   }
 
   Value* transform_filters() {
-    const Shape shape = at_points({channels_, candidate_.extents[candidate_.filter]});
+    const Dims shape = at_points({channels_, candidate_.extents[candidate_.filter]});
     const Terms i = indices(shape);
     const auto weight = [&](const Terms& at) { return candidate_.weight(i.back(), i[dims_], at); };
     return stage({DType::F32, shape}, transformed(transforms_, &Transforms::filter, kTaps, points_of(i), weight));
   }
 
-  Value* interpolate(const TensorType& type, const Value* products) {
+  Value* interpolate(const ValueType& type, const Value* products) {
     Terms tile = indices(type.shape), places;
     for (const Slide& slide : candidate_.slides) {
       places.push_back(floor_mod(tile[slide.place], transforms_.tile()));
@@ -306,7 +317,7 @@ class Rewriter {
 
   // The transforms add and subtract pixels, so they turn an infinity into NaN, and may overflow where the plain sum
   // doesn't. Either way the result is not finite, and the plain sum then takes its place.
-  Term with_fallback(const TensorType& type, Term result) {
+  Term with_fallback(const ValueType& type, Term result) {
     const Convolution& convolution = candidate_.convolution;
     const Term fails = is_nan(result - result);
     const Term product = read_padded(convolution.image, convolution.subscripts) * unprepared(convolution.weight);
@@ -319,10 +330,10 @@ class Rewriter {
   Term unprepared(Term weight) const {
     constexpr int kLongestChain = 8;
     const Graph& graph = builder_.graph();
-    const int64_t size = graph.source_of(as_read(weight))->type.size();
+    const int64_t size = graph.source_of(as_read(weight))->type.size().high();
     for (int step = 0; step < kLongestChain; ++step) {
       weight = inline_reads(graph, weight,
-                            [&](const Value* value) { return value->is_const && value->type.size() >= size; });
+                            [&](const Value* value) { return value->is_const && value->type.size().high() >= size; });
     }
     return weight;
   }
@@ -331,7 +342,7 @@ class Rewriter {
   const Candidate& candidate_;
   const Transforms& transforms_;
   int64_t dims_ = std::ssize(candidate_.slides);
-  int64_t channels_ = candidate_.extents[candidate_.channel];
+  Dim channels_ = candidate_.extents[candidate_.channel];
 };
 
 }  // namespace

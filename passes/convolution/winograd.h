@@ -11,6 +11,8 @@
 // These are the image at each point of each tile, the weight at each point, their products summed over the channels,
 // and the result, which is interpolated from its tile's products.
 //
+// The batch and the places may be ranged, and the tiles are then counted in each step.
+//
 // A cost model chooses the tile, or leaves the convolution alone. With tiles of 2, a result that is not finite is
 // computed again by the plain sum, as a fallback (compiler/ir/fallbacks.h). With tiles of 4, a pixel's rounding error
 // or NaN also reaches results whose windows don't hold it, so those are used only where the precision is not f32.

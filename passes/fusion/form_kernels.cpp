@@ -30,7 +30,7 @@ class KernelMaker {
     for (const Member& member : group_.members) {
       if (!as_attention(*member.node)) add(member);
     }
-    const std::vector<TensorType> types = types_of(outputs_);
+    const std::vector<ValueType> types = types_of(outputs_);
     KernelCall call = call_of({.site_count = static_cast<int>(sites_.size()), .form = form()}, inputs_, types);
     if (attention_) call.sources = attention->node->as<KernelCall>()->sources;
     for (const Member& member : group_.members) number(call.sources, member.node->origin.label);
@@ -89,7 +89,7 @@ class KernelMaker {
     results_[value->id] = result;
   }
 
-  std::vector<Shape> split() {
+  std::vector<Dims> split() {
     std::vector<Term*> terms;
     for (Reduction& reduction : reductions_) terms.push_back(&reduction.body);
     for (std::vector<Store>* stores : {&row_stores_, &element_stores_}) {
@@ -109,7 +109,7 @@ class KernelMaker {
       return *attention_;
     }
     if (group_.form == Group::Form::Contraction) return contraction();
-    const std::vector<Shape> shapes = split();
+    const std::vector<Dims> shapes = split();
     if (group_.form == Group::Form::Pointwise) return PointwiseKernel{shapes[0], element_stores_};
     return RowKernel{shapes[0], shapes[1], reductions_, row_stores_, element_stores_};
   }

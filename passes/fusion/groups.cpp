@@ -43,7 +43,7 @@ std::vector<Access> accesses(const Node& node, const Terms& at) {
   return result;
 }
 
-Term flat_position(const Shape& domain) { return flatten(indices(domain), domain); }
+Term flat_position(const Dims& domain) { return flatten(indices(domain), domain); }
 
 bool has_room(const Group& group, std::span<const Member> added) {
   size_t operands = 0;
@@ -91,14 +91,14 @@ class Grouper {
     return home;
   }
 
-  // The clusters that a node reads, the most promising to join first.
+  // The clusters that a node reads, or that define a size that it uses, the most promising to join first.
   std::vector<Cluster*> sources_of(const Node& node) const {
     const auto promise = [](const Cluster* cluster) {
       return std::pair(cluster->group && cluster->group->form != Form::Pointwise, cluster->level);
     };
     std::vector<Cluster*> sources;
-    for (const Value* input : node.inputs) {
-      Cluster* cluster = home_of(input).cluster;
+    for (const Node* earlier : graph_.predecessors(node)) {
+      Cluster* cluster = homes_[earlier->id].cluster;
       if (!cluster || std::ranges::count(sources, cluster) > 0) continue;
       sources.insert(std::ranges::upper_bound(sources, promise(cluster), std::greater(), promise), cluster);
     }
@@ -155,7 +155,7 @@ class Grouper {
     const auto* statement = node->as<Statement>();
     const AttentionKernel* attention = as_attention(*node);
     if (!statement && !attention) return cluster;
-    const TensorType& type = node->outputs[0]->type;
+    const ValueType& type = node->outputs[0]->type;
     cluster.is_const = node->outputs[0]->is_const;
     if (attention) {
       cluster.group = {Form::Contraction, {attention->batch, attention->m, attention->n}};
@@ -166,9 +166,9 @@ class Grouper {
     } else if (statement->reduction) {
       cluster.group = {Form::Row, {type.size(), element_count(statement->reduced)}};
       add(cluster, {node, index(0, type.size()), true});
-      const int64_t steps = element_count(cluster.group->domain);
+      const Dim steps = element_count(cluster.group->domain);
       for (const auto& [value, offset] : accesses(*node, coordinates(*cluster.group, cluster.group->members[0]))) {
-        if (value->type.size() == steps && is_permutation(offset, steps)) cluster.layouts.push_back(offset);
+        if (same(value->type.size(), steps) && is_permutation(offset, steps)) cluster.layouts.push_back(offset);
       }
     } else {
       cluster.group = {Form::Pointwise, {type.size()}};
@@ -186,18 +186,18 @@ class Grouper {
   std::vector<Member> candidates(const Cluster& cluster, Node* node) const {
     const Group& group = *cluster.group;
     const Statement& statement = *node->as<Statement>();
-    const TensorType& type = node->outputs[0]->type;
-    const bool per_row = group.form == Form::Row && type.size() == group.domain[0];
+    const ValueType& type = node->outputs[0]->type;
+    const bool per_row = group.form == Form::Row && same(type.size(), group.domain[0]);
     if (statement.reduction) {
-      if (!per_row || element_count(statement.reduced) != group.domain[1]) return {};
-      return {{node, index(0, type.size()), true}};
+      if (!per_row || !same(element_count(statement.reduced), group.domain[1])) return {};
+      return {{node, index(0, group.domain[0]), true}};
     }
-    if (!per_row && type.size() != element_count(group.domain)) return {};
+    if (!per_row && !same(type.size(), element_count(group.domain))) return {};
 
     std::vector<Member> members;
     for (const auto& [value, offset] : accesses(*node, {})) {
       const Home home = home_of(value);
-      if (home.cluster != &cluster || value->type.size() != type.size()) continue;
+      if (home.cluster != &cluster || !same(value->type.size(), type.size())) continue;
       if (const auto at = invert_permutation(offset, type.size(), home.position)) {
         members.push_back({node, substitute(flat_position(type.shape), *at), per_row});
       }
@@ -243,12 +243,13 @@ class Grouper {
                                                 const Cluster& source) const {
     std::vector<Member> members = source.group->members;
     if (source.group->form == Form::Row) {
+      // The positions stay as they are, so the extents of their indices must be spelled alike.
       const bool fits = group.form == Form::Row && group.domain == source.group->domain;
       return fits && is_aligned(group, consumer, source) ? std::optional(members) : std::nullopt;
     }
-    const int64_t size = source.group->domain[0];
-    const bool per_row = group.form == Form::Row && size == group.domain[0];
-    if (!per_row && size != element_count(group.domain)) return std::nullopt;
+    const Dim size = source.group->domain[0];
+    const bool per_row = group.form == Form::Row && same(size, group.domain[0]);
+    if (!per_row && !same(size, element_count(group.domain))) return std::nullopt;
     std::optional<Terms> at;
     for (const auto& [value, offset] : accesses(*consumer.node, coordinates(group, consumer))) {
       if (home_of(value).cluster != &source) continue;
@@ -289,9 +290,10 @@ class Grouper {
 
 Terms coordinates(const Group& group, const Member& member) {
   const Statement& statement = *member.node->as<Statement>();
+  if (statement.contraction) return indices(domain_of(*member.node));
   Terms at = unflatten(member.position, member.node->outputs[0]->shape());
-  const Term step = index(group.form == Form::Row ? 1 : Contraction::kK, element_count(statement.reduced));
-  for (const Term digit : unflatten(step, statement.reduced)) at.push_back(digit);
+  if (!statement.reduction) return at;
+  for (const Term digit : unflatten(index(1, group.domain[1]), statement.reduced)) at.push_back(digit);
   return at;
 }
 

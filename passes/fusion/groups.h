@@ -22,7 +22,7 @@ struct Member {
 struct Group {
   enum class Form : uint8_t { Pointwise, Row, Contraction };
   Form form;
-  Shape domain;  // {elements}, {rows, columns} or {batch, m, n}.
+  Dims domain;  // {elements}, {rows, columns} or {batch, m, n}.
   // Each after those that it reads. They are statements, except that attention may stand in for a product.
   std::vector<Member> members;
 };
@@ -36,7 +36,7 @@ struct GroupingOptions {
   const OnRefusal& on_refusal;
 };
 
-// Every statement is in one group, and the groups form no cycle.
+// Every statement is in one group, and the groups form no cycle, even through the nodes that define the sizes they use.
 std::vector<Group> form_groups(const Graph& graph, const GroupingOptions& options);
 
 }  // namespace heddle

@@ -124,8 +124,9 @@ bool is_large(const Family& family) {
 
 bool may_share(const Node* node) {
   const auto* call = node->as<KernelCall>();
-  return call && (std::holds_alternative<PointwiseKernel>(call->kernel->form) ||
-                  std::holds_alternative<RowKernel>(call->kernel->form));
+  return call && node->sizes.empty() &&
+         (std::holds_alternative<PointwiseKernel>(call->kernel->form) ||
+          std::holds_alternative<RowKernel>(call->kernel->form));
 }
 
 }  // namespace

@@ -9,8 +9,9 @@
 //           %y0: f32[4] = @0(%x, %0)
 //           %y1: f32[4] = @0(%x, %1)
 //
-// It takes pointwise and row kernels, and of their constants the floats and the places at which reads start. A family
-// of fewer than 32 kernels is left alone, since a constant in the code is a little quicker. No result changes.
+// It takes pointwise and row kernels that use no sizes, and of their constants the floats and the places at which reads
+// start. A family of fewer than 32 kernels is left alone, since a constant in the code is a little quicker. No result
+// changes.
 #pragma once
 
 #include "compiler/ir/graph.h"

@@ -23,9 +23,11 @@ bool is_cheap_beside_input(const Value* value) {
   const Term body = inlinable_map(value)->body;
   if (reads_of(body).size() != 1 || cost_of(body) > kRoundTripCost) return false;
   const Value* input = value->producer->inputs[0];
-  return input->uses.size() > 1 && input->type.size() == value->type.size() &&
-         input->type.bytes() <= value->type.bytes();
+  return input->uses.size() > 1 && same(input->type.size(), value->type.size()) &&
+         bits_of(input->dtype()) <= bits_of(value->dtype());
 }
+
+double at_least_one(int64_t count) { return static_cast<double>(std::max<int64_t>(count, 1)); }
 
 // Weighs the work that the consumer would repeat against the trip through memory that it would save. A map that is read
 // one to one usually stays, because form-kernels fuses it without repeating anything.
@@ -34,22 +36,26 @@ bool is_worth_inlining(const Graph& graph, const Value* value, const Node& consu
   if (!value->is_used_once() || value->is_const != consumer.outputs[0]->is_const) return false;
   Terms reads = reads_of(body);
   std::erase_if(reads, [&](Term read) { return !is_read_of(read, value); });
-  const int64_t size = value->type.size();
-  const int64_t steps = consumer.outputs[0]->type.size() * element_count(consumer.as<Statement>()->reduced);
-  if (reads.size() == 1 && steps == size && is_permutation(offset_of(graph, reads[0]), size)) {
+  const Dim size = value->type.size();
+  const Dim steps = element_count(domain_of(consumer));
+  if (reads.size() == 1 && same(steps, size) && is_permutation(offset_of(graph, reads[0]), size)) {
     return consumer.as<Statement>()->reduction && is_cheap_beside_input(value);
   }
   // A map of a whole tensor that is not constant is better off in the kernel that makes that tensor. A map of a part of
   // it, such as the half of each head that a rotary embedding negates, can't join that kernel.
   const auto follows_work = [&](const Value* input) {
-    return input->producer && !input->is_const && input->type.size() == size;
+    return input->producer && !input->is_const && same(input->type.size(), size);
   };
-  const double repeats = static_cast<double>(steps) * static_cast<double>(reads.size()) / static_cast<double>(size);
+  // A map that is broadcast along a ranged axis is repeated in a large step, even if that axis usually has one element.
+  const auto repeats_at = [&](int64_t (Dim::*point)() const) {
+    return at_least_one((steps.*point)()) * static_cast<double>(reads.size()) / at_least_one((size.*point)());
+  };
+  const double repeats = std::max(repeats_at(&Dim::usual), repeats_at(&Dim::high));
   if (repeats <= 1) return true;
   if (std::ranges::any_of(value->producer->inputs, follows_work)) return false;
   constexpr double kLaunchCost = 4096;  // Tiny tensors aren't worth a kernel of their own.
   const double repeated_work = (repeats - 1) * static_cast<double>(cost_of(inlinable_map(value)->body) - 1);
-  return repeated_work <= kRoundTripCost + kLaunchCost / static_cast<double>(size);
+  return repeated_work <= kRoundTripCost + kLaunchCost / at_least_one(size.usual());
 }
 
 // The operand with as many maps inlined as leaves it reading the fewest bytes, if that is far fewer.

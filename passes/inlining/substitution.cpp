@@ -3,11 +3,35 @@
 #include <algorithm>
 
 #include "compiler/terms/linear.h"
+#include "compiler/terms/sizes.h"
 #include "passes/common/contractions.h"
 #include "passes/common/half_floats.h"
 #include "passes/common/statements.h"
 
 namespace heddle {
+namespace {
+
+// A check that fails gives the subscript 0. If the axis is empty there is no such element, and the map's body is not
+// safe to compute there.
+bool may_check_empty_axis(Term read) {
+  const auto may_be_empty = [](Term term) { return term.kind() == TermKind::Checked && term.extent().low() == 0; };
+  return read.has(TermKind::Checked) && std::ranges::any_of(subterms(read), may_be_empty);
+}
+
+// A statement's reads may be in range only by a requirement on a measured size of an input, which is checked once that
+// size is known. So with its new body the statement must still run after the size's definer.
+bool still_waits(const Graph& graph, const Node& node, Term body) {
+  Terms awaited;
+  for (const Value* input : node.inputs) add_sizes(awaited, input->shape());
+  std::erase_if(awaited, [&](Term size) { return !graph.definer_of(size); });
+  if (awaited.empty()) return true;
+  Terms kept = sizes_in(body);
+  add_sizes(kept, domain_of(node));
+  for (const Term read : reads_of(body)) add_sizes(kept, graph.source_of(read)->shape());
+  return std::ranges::all_of(awaited, [&](Term size) { return std::ranges::count(kept, size) > 0; });
+}
+
+}  // namespace
 
 const Statement* inlinable_map(const Value* value) {
   const Statement* statement = as_map(value->producer);
@@ -24,7 +48,7 @@ int64_t cost_of(Term body) {
   int64_t cost = 0;
   for (const Term term : subterms(body)) {
     if (term.kind() == TermKind::Read) cost += 1;
-    if (term.kind() == TermKind::Apply && !is_bounded(term)) cost += info(term.op()).cost;
+    if (term.kind() == TermKind::Apply && !is_bounded(term) && !is_of_sizes(term)) cost += info(term.op()).cost;
   }
   return cost;
 }
@@ -32,7 +56,7 @@ int64_t cost_of(Term body) {
 Term inline_reads(const Graph& graph, Term body, const ValueTest& chosen, const ValueTest& stays_wide) {
   return transform_reads(body, [&](Term term) {
     const Value* value = graph.source_of(term);
-    if (!inlinable_map(value) || !chosen(value)) return term;
+    if (!inlinable_map(value) || may_check_empty_axis(term) || !chosen(value)) return term;
     const Term inlined = substitute(body_of(*value->producer), subscripts_of(term));
     // A map that ignores a subscript would drop its check.
     const Terms kept = term.has(TermKind::Checked) ? subterms(inlined) : Terms();
@@ -51,6 +75,7 @@ void change_bodies(Graph& graph, const std::function<Term(const Node&, Term)>& c
     if (!node->as<Statement>()) continue;
     const Term body = body_of(*node), changed = change(*node, body);
     if (changed == body || reads_of(changed).size() > std::max(kMostReads, reads_of(body).size())) continue;
+    if (!still_waits(graph, *node, changed)) continue;
     const Values inputs = node->inputs;
     // Inlining may make a contraction, as of a Mul and a ReduceSum, or undo one, as a factor of 1 does.
     record_contraction(graph, *replace_body(graph, node, changed));

@@ -18,11 +18,13 @@ constexpr int64_t kRoundTripCost = 8;
 const Statement* inlinable_map(const Value* value);
 // The Read whose elements such a map only moves, or widens from half floats. Null if it does more.
 Term copied_read(const Value* value);
-// The arithmetic on data, and the reads, for one element, in additions.
+// The arithmetic on data, and the reads, for one element, in additions. Arithmetic on sizes alone is the same for all
+// elements, and counts as free.
 int64_t cost_of(Term body);
 
 using ValueTest = std::function<bool(const Value*)>;
-// Replaces the reads of the maps that `chosen` accepts. A half float is rounded unless `stays_wide` accepts it.
+// Replaces the reads of the maps that `chosen` accepts, where that is safe. A half float is rounded unless `stays_wide`
+// accepts it.
 Term inline_reads(const Graph& graph, Term body, const ValueTest& chosen, const ValueTest& stays_wide = {});
 
 // Gives each statement, in order, the body that `change` returns, and removes the maps that are no longer read.

@@ -17,7 +17,10 @@ class Lowering {
   Values lower(const Node& node, const Values& inputs, const Origin& origin) {
     if (const auto* call = node.as<Call>()) return lower(*call->definition, inputs, origin);
     if (const auto* call = node.as<ExternalCall>(); call && !call->external->launches_on(target_of_(origin))) {
-      if (call->external->portable) return lower(*call->external->portable, inputs, origin);
+      if (const auto& portable = call->external->portable) {
+        copy_requirements(*portable, graph_, origin);
+        return lower(*portable, inputs, origin);
+      }
       if (!call->external->host) call->external->fail_to_run(target_of_(origin).name, origin.location);
     }
     Operation operation = node.operation;
@@ -48,6 +51,7 @@ class Lowering {
   std::shared_ptr<Graph> lowered_copy(const Graph& region, const Control& control, const Values& inputs,
                                       const Origin& origin) {
     auto copy = std::make_shared<Graph>();
+    copy_requirements(region, *copy, origin);
     Values arguments;
     for (const Value* input : region.inputs()) {
       const Operation* constant =

@@ -57,24 +57,23 @@ std::optional<Slice> find_slice(const Graph& graph, Term condition, const Shape&
 }
 
 void scatter_if_masked(Graph& graph, Value* variable, Node* update) {
-  const Shape& shape = variable->shape();
+  const Dims& shape = variable->shape();
   const Term body = body_of(*update);
   if (!body.is(ScalarOp::Select) || body.operand(2) != read(variable, indices(shape))) return;
-  const std::optional<Slice> slice = find_slice(graph, body.operand(0), shape);
+  const std::optional<Slice> slice = find_slice(graph, body.operand(0), fixed(shape));
   if (!slice) return;
 
   // A position out of range stores the nearest slice as it was.
   const auto& [axis, wanted] = *slice;
   Terms at(axis + 1);
   at[axis] = clamp(wanted, 0, shape[axis] - 1);
-  Shape one = shape;
-  one[axis] = 1;
+  const Dims one = with(shape, axis, 1);
   Builder builder(graph, update->origin);
   const Term element = substitute(select(eq(wanted, at[axis]), body.operand(1), body.operand(2)), at);
-  Value* positions = builder.statement({DType::I64, {one.begin(), one.begin() + axis + 1}}, {at[axis]});
+  Value* positions = builder.statement({DType::I64, part(one, 0, axis + 1)}, {at[axis]});
   Value* elements = builder.statement({variable->dtype(), one}, {element});
-  const int64_t outer = positions->type.size();
-  const Sweep scatter{Sweep::Kind::Scatter, outer, 1, elements->type.size() / outer};
+  const Dim outer = positions->type.size();
+  const Sweep scatter{Sweep::Kind::Scatter, outer, 1, floor_div(elements->type.size(), outer)};
   replace_node(graph, update,
                graph.add_node(scatter, {variable, positions, elements}, {variable->type}, update->origin)->outputs[0]);
 }

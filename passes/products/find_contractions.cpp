@@ -37,7 +37,7 @@ struct Classification {
 // a uses is a row, one that a doesn't use is a column, and one that both use is in the batch. The smallest batch wins,
 // since it leaves the largest matrices.
 std::optional<Classification> classify(const Graph& graph, const Node& node) {
-  const Shape& shape = node.outputs[0]->shape();
+  const Dims& shape = node.outputs[0]->shape();
   const int rank = node.outputs[0]->rank();
   const auto [scale, body] = split_product(body_of(node), ~IndexSet{0} << rank);
   if (!body) return std::nullopt;
@@ -55,7 +55,7 @@ std::optional<Classification> classify(const Graph& graph, const Node& node) {
     const auto extent = [&](int role) { return element_count(pick(shape, axes[role])); };
     const Contraction product{
         extent(kBatch), extent(kM), extent(kN), element_count(node.as<Statement>()->reduced), a, b};
-    if (is_worth_tiling(graph, product) && (!best || product.batch < best->product.batch))
+    if (is_worth_tiling(graph, product) && (!best || product.batch.high() < best->product.batch.high()))
       best = {product, axes, scale};
   }
   return best;
@@ -64,7 +64,7 @@ std::optional<Classification> classify(const Graph& graph, const Node& node) {
 // Adds the contraction, and a map that gives it the axes of the old result and applies the scale.
 void rewrite(Graph& graph, Node* node, const Classification& found) {
   const auto& [product, axes, scale] = found;
-  const TensorType type = node->outputs[0]->type;
+  const ValueType type = node->outputs[0]->type;
   Terms at(type.rank());
   for (const int role : {kBatch, kM, kN}) merge_axes(type.shape, axes[role], role, at);
   at = joined(at, unflatten(index(kK, product.k), node->as<Statement>()->reduced));
@@ -76,7 +76,8 @@ void rewrite(Graph& graph, Node* node, const Classification& found) {
   replace_node(graph, node, builder.map(type, [&](const Terms& i) {
     const auto along = [&](int role) { return flatten(pick(i, axes[role]), pick(type.shape, axes[role])); };
     const Term sum = read(result, {along(kBatch), along(kM), along(kN)});
-    return scale ? sum * scale : sum;
+    // A sum of nothing is 0 whatever the scale, which may then be infinite or read nothing.
+    return scale ? zero_unless(lt(0, product.k), sum * scale) : sum;
   }));
 }
 

@@ -29,7 +29,7 @@ struct Branch {
 
 // The indices at which a map reads a position of a value, if it reads each once.
 std::optional<Terms> reading_at(const Node& node, const Value* value, Term position) {
-  if (!as_map(&node) || node.outputs[0]->type.size() != value->type.size()) return std::nullopt;
+  if (!as_map(&node) || !same(node.outputs[0]->type.size(), value->type.size())) return std::nullopt;
   Terms reads = reads_of(body_of(node));
   std::erase_if(reads, [&](Term read) { return !is_read_of(read, value); });
   if (reads.size() != 1) return std::nullopt;
@@ -44,32 +44,42 @@ bool is_plain_epilogue(const Node& node, const Value* value) {
   return !statement.is_staged && !statement.body.has(TermKind::Checked) && std::ranges::all_of(node.inputs, is_at_hand);
 }
 
+// Whether a map uses a measured size that a product doesn't. That size may come from another of the merged products.
+bool waits_longer(const Graph& graph, const Node& map, const Node& product) {
+  return std::ranges::any_of(
+      map.sizes, [&](Term size) { return graph.definer_of(size) && std::ranges::count(product.sizes, size) == 0; });
+}
+
 // Follows a product through the maps that would be its epilogue, up to a value whose readers can't join its kernel.
 // Nothing if a reader that could join is not a plain epilogue, since merging would then cost it a kernel.
 // No vector of columns may straddle two products, so each must have a multiple of this many.
 std::optional<Branch> as_branch(const Graph& graph, Node* node, int64_t column_multiple) {
   const auto product = as_contraction(*node);
   Value* result = product ? node->outputs[0] : nullptr;
-  if (!product || result->is_const || product->batch > 1 || product->n % column_multiple != 0) return std::nullopt;
+  if (!product || result->is_const || product->batch != 1) return std::nullopt;
+  // The joined weights are made once, so they can't depend on sizes.
+  if (!product->n.is_fixed() || !product->k.is_fixed() || product->b.is_ranged()) return std::nullopt;
+  if (!is_multiple(product->n, column_multiple)) return std::nullopt;
   const Term weight = as_read(product->b);
   if (!weight || weight.has(TermKind::Checked) || reads_of(weight).size() > 1) return std::nullopt;
   // A weight with another use would be held twice.
   if (!graph.source_of(weight)->is_const || graph.source_of(weight)->uses.size() > 1) return std::nullopt;
 
-  const Shape& shape = result->shape();
+  const Dims& shape = result->shape();
   Branch branch{*product, node, result, flatten(indices(shape), shape), local(0, product->a.dtype())};
   for (size_t length = 0; branch.last->output_uses == 0; ++length) {
+    if (!is_permutation(branch.position, branch.last->type.size())) break;
     const auto fuses = [&](const Use& use) { return reading_at(*use.node, branch.last, branch.position).has_value(); };
     if (branch.last->uses.empty() || !std::ranges::all_of(branch.last->uses, fuses)) return branch;
     const Node& next = *branch.last->uses[0].node;
     if (branch.last->uses.size() > 1 || length == kLongestEpilogue || !is_plain_epilogue(next, branch.last)) break;
+    if (waits_longer(graph, next, *node)) break;
     const Terms at = *reading_at(next, branch.last, branch.position);
     if (!may_stay_wide(branch.last)) branch.value = cast(branch.value, branch.last->dtype());
     branch.value = transform(substitute(body_of(next), at),
                              [&](Term term) { return is_read_of(term, branch.last) ? branch.value : term; });
     branch.last = next.outputs[0];
     branch.position = substitute(flatten(indices(branch.last->shape()), branch.last->shape()), at);
-    if (!is_permutation(branch.position, branch.last->type.size())) break;
   }
   return std::nullopt;
 }
@@ -78,14 +88,14 @@ class Merger {
  public:
   Merger(Graph& graph, std::vector<Branch> branches)
       : graph_(graph), builder_(graph, branches[0].first->origin), branches_(std::move(branches)) {
-    for (const Branch& branch : branches_) starts_.push_back(starts_.back() + branch.product.n);
+    for (const Branch& branch : branches_) starts_.push_back(starts_.back() + branch.product.n.fixed());
   }
 
   void merge() {
     const Contraction product = *as_contraction(*branches_[0].first);
-    const Shape shape = {1, product.m, starts_.back()};
+    const Dims shape = {1, product.m, starts_.back()};
     const Term n = index(kN, starts_.back());
-    const TensorType weight_type{as_read(product.b).dtype(), {product.k, starts_.back()}};
+    const ValueType weight_type{as_read(product.b).dtype(), {product.k, starts_.back()}};
     const Value* weights = builder_.map(weight_type, [&](const Terms& i) {
       return side_by_side(i[1], [&](size_t part, Term column) {
         return substitute(branches_[part].product.b, {Term(), Term(), column, i[0]});
@@ -118,7 +128,9 @@ class Merger {
     std::vector<Terms> by_column;
     for (const Branch& branch : branches_) {
       Terms& reads = by_column.emplace_back(reads_of(branch.value));
-      std::erase_if(reads, [](Term read) { return indices_in(read) != only(kN) || reads_of(read).size() > 1; });
+      std::erase_if(reads, [](Term read) {
+        return indices_in(read) != only(kN) || read.is_ranged() || reads_of(read).size() > 1;
+      });
     }
     const auto has_like = [&](size_t slot) {
       return std::ranges::all_of(by_column, [&](const Terms& reads) {
@@ -149,7 +161,7 @@ class Merger {
 
   void replace_by_view(size_t part, const Value* results) {
     const Branch& branch = branches_[part];
-    const TensorType type = branch.last->type;
+    const ValueType type = branch.last->type;
     builder_.origin = branch.last->producer->origin;
     replace_node(graph_, branch.last->producer, builder_.map(type, [&](const Terms& i) {
       Terms at = *invert_permutation(branch.position, type.size(), flatten(i, type.shape));

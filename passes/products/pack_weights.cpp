@@ -3,7 +3,6 @@
 #include "compiler/builder/builder.h"
 #include "passes/common/contractions.h"
 #include "passes/common/statements.h"
-#include "runtime/support/arithmetic.h"
 
 namespace heddle {
 
@@ -14,10 +13,11 @@ void pack_weights(Graph& graph, const Advice& advice) {
     // A weight that is computed on the way, as a quantised one is, would grow if it were stored.
     const Term weight = product ? as_read(product->b) : Term();
     if (!weight || node->outputs[0]->is_const || !reads_only_constants(graph, weight)) continue;
-    const int64_t width = advice.panel_bytes / size_of(product->b.dtype()),
-                  batch = uses_index(weight, kBatch) ? product->batch : 1;
+    if (weight.is_ranged() || !product->n.is_fixed() || !product->k.is_fixed()) continue;
+    const int64_t width = advice.panel_bytes / size_of(product->b.dtype());
+    const Dim batch = uses_index(weight, kBatch) ? product->batch : 1;
     Builder builder(graph, node->origin);
-    const Shape shape = {batch, ceil_div(product->n, width), product->k, width};
+    const Dims shape = {batch, ceil_div(product->n, width), product->k, width};
     const Value* panels = builder.map({weight.dtype(), shape}, [&](const Terms& i) {
       const Term n = i[1] * width + i[3];
       return select(lt(n, product->n), substitute(product->b, {i[0], Term(), n, i[2]}), 0);

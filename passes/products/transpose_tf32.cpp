@@ -15,14 +15,14 @@ using enum Contraction::Axis;
 struct Side {
   Term* term;
   Contraction::Axis outer;
-  Shape shape;    // Of its copy: batch, outer, k.
-  int64_t reuse;  // How many products each of its elements is in.
+  Dims shape;  // Of its copy: batch, outer, k.
+  Dim reuse;   // How many products each of its elements is in.
 };
 
 // A window or a gather would grow, and still not be a plain read.
 bool is_plain(const Graph& graph, const Side& side) {
   return side.term->kind() == TermKind::Read && reads_of(*side.term).size() == 1 &&
-         element_count(side.shape) <= graph.source_of(*side.term)->type.size();
+         element_count(side.shape).usual() <= graph.source_of(*side.term)->type.size().usual();
 }
 
 void transpose(Builder& builder, const Side& side) {
@@ -38,14 +38,15 @@ void transpose_tf32_operands(Graph& graph, const Advice& advice, const Precision
     auto product = as_contraction(*node);
     if (!product || product->a.dtype() != DType::F32 || precision_of(node->origin) != Precision::Tf32) continue;
     // The rows of the copy must be whole runs.
-    if (product->k % (advice.run_bytes / size_of(DType::F32)) != 0 || node->outputs[0]->is_const) continue;
+    if (!is_multiple(product->k, advice.run_bytes / size_of(DType::F32)) || node->outputs[0]->is_const) continue;
     const auto batch_of = [&](Term term) { return uses_index(term, kBatch) ? product->batch : 1; };
     std::vector<Side> sides = {{&product->a, kM, {batch_of(product->a), product->m, product->k}, product->n},
                                {&product->b, kN, {batch_of(product->b), product->n, product->k}, product->m}};
     if (!std::ranges::all_of(sides, [&](const Side& side) { return is_plain(graph, side); })) continue;
     std::erase_if(sides, [&](const Side& side) { return runs_along_memory(graph, *node, *side.term); });
     const auto pays = [&](const Side& side) {
-      return graph.source_of(*side.term)->is_const || side.reuse >= *advice.tf32_copy_reuse;
+      const bool is_free = graph.source_of(*side.term)->is_const && is_fixed(side.shape) && !side.term->is_ranged();
+      return is_free || side.reuse.usual() >= *advice.tf32_copy_reuse;
     };
     if (!std::ranges::all_of(sides, pays)) continue;
     Builder builder(graph, node->origin);
