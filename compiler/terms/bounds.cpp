@@ -147,7 +147,11 @@ bool is_never_negative(Term term) {
   if (term.range().low >= 0 || term.range().high < 0) return term.range().low >= 0;
   if (!term.is_ranged() || !is_bounded(term)) return false;
   const Dim least = lower_bound(term);
-  return least.low() >= 0 || (least.usual() >= 0 && prove(expand(least), kDeepest));
+  if (least.low() >= 0) return true;
+  // The usual sizes are a quick counterexample, unless a narrowed dim has a usual value of its own.
+  const auto is_narrowed = [](Term part) { return part.kind() == TermKind::Size && !is_size(part); };
+  if (least.usual() < 0 && std::ranges::none_of(subterms(least), is_narrowed)) return false;
+  return prove(expand(least), kDeepest);
 }
 
 bool is_within(Term term, Dim extent) {

@@ -143,6 +143,12 @@ std::optional<PartialSplit> split_by_factor(Term term, const Product& divisor) {
   std::vector<Product> candidates;
   for (const Term factor : divisor.factors) candidates.push_back({1, {factor}});
   if (divisor.coefficient > 1) candidates.push_back({divisor.coefficient});
+  // A part of the coefficient may do: with lane < 4, (v * 4 + lane) // (tokens * 64) is v // (tokens * 16).
+  for (int64_t common = divisor.coefficient; const Linear::Part& part : to_linear(term).parts) {
+    const int64_t smaller = std::gcd(common, part.coefficient);
+    if (smaller > 1 && smaller < common) candidates.push_back({smaller});
+    common = smaller;
+  }
   if (candidates.size() < 2) return std::nullopt;
   for (const Product& candidate : candidates) {
     const Term factor = term_of(candidate), others = term_of(*divided(divisor, candidate));
