@@ -131,12 +131,13 @@ class ContractionSchedule : InFrame {
   // One barrier a tile does for both hazards. It comes after a thread's last load from this stage, so the next fetch
   // may overwrite the stage; and after the next stage has arrived, so that may be loaded.
   void run_pipeline(std::span<TileLoader> loaders, Multiplier& multiplier) {
-    const int64_t tiles = ceil_div(product_.form.k, tile_k_), stages = product_.stages, depth = multiplier.depth();
+    const Dim tiles = ceil_div(product_.form.k, tile_k_);
+    const int64_t stages = product_.stages, depth = multiplier.depth();
     const auto stage_of = [&](Term tile) {
       return tile.as_int() ? floor_mod(tile, stages) : frame_.opaque(floor_mod(tile, stages));
     };
     const auto fetch = [&](Term tile) {
-      if (tile.range().low < tiles) {
+      if (tile.range().low < tiles.high()) {
         for (TileLoader& loader : loaders) loader.fetch(tile * tile_k_, stage_of(tile));
       }
       if (has_copies()) builder_.run(Intrinsic::CommitCopies);
@@ -191,7 +192,7 @@ Answer judge(const TileConfig& config, const Job& job) {
   }
   // The time is a multiprocessor's tiles, times what one k costs in a tile: its products, and its loads at the rate
   // that makes a 128 x 128 tile spend as long on each.
-  const auto waves = static_cast<double>(ceil_div(product.order.count(), job.target.gpu->multiprocessors));
+  const auto waves = static_cast<double>(ceil_div(product.order.count().usual(), job.target.gpu->multiprocessors));
   return {
       in_frame(job, [&config, product](Frame& frame) { ContractionSchedule(frame, config, product).build(); }),
       {config.unit == Unit::TensorCores ? Tier::General : Tier::Slow, waves * static_cast<double>(area + 64 * sides)},

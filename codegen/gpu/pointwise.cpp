@@ -3,11 +3,9 @@
 //
 //   | t0 t0 t0 t0 | t1 t1 t1 t1 | t2 t2 t2 t2 | ... | t0 | t1 |
 
-#include <algorithm>
-
 #include "codegen/gpu/parts/access.h"
+#include "codegen/gpu/parts/extents.h"
 #include "codegen/gpu/parts/frame.h"
-#include "runtime/support/arithmetic.h"
 
 namespace heddle::gpu {
 namespace {
@@ -17,15 +15,17 @@ using namespace loop;
 void emit(Frame& frame, int lanes) {
   const auto& form = std::get<PointwiseKernel>(frame.kernel.form);
   Lowering& lowering = frame.lowering;
-  const int64_t size = element_count(form.domain), vectors = size / lanes;
+  const Dims domain = spelled_as_strides(frame.kernel, form.domain);
+  const Dim size = element_count(form.domain), vectors = floor_div(size, lanes);
+  const Dim left_over = divides(lanes, size) ? 0 : floor_mod(size, lanes);
   const auto store_at = [&](Term position) {
-    const Point point{unflatten(position, form.domain)};
+    const Point point{unflatten(position, domain)};
     for (const Store& store : form.stores) lowering.store(store, point);
   };
-  frame.launch(std::max<int64_t>(1, ceil_div(vectors, kItemThreads)), kItemThreads, [&](Term block, Term thread) {
+  frame.launch(maximum(ceil_div(vectors, kItemThreads), 1), kItemThreads, [&](Term block, Term thread) {
     const Term item = block * kItemThreads + thread;
     frame.when_below(item, vectors, [&](Term vector) { store_at(vector * lanes + lowering.lane(lanes)); });
-    frame.when_below(item, size % lanes, [&](Term rest) { store_at(vectors * lanes + rest); });
+    frame.when_below(item, left_over, [&](Term rest) { store_at(vectors * lanes + rest); });
   });
 }
 

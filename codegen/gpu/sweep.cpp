@@ -12,7 +12,7 @@ namespace {
 void emit(Frame& frame) {
   constexpr int64_t kGrain = 8;
   loop::build_sweep(frame.builder, frame.lowering, std::get<SweepKernel>(frame.kernel.form), kGrain,
-                    [&](int64_t count, int64_t, const auto& body) { frame.launch_items(count, body); });
+                    [&](Dim count, Dim, const auto& body) { frame.launch_items(count, body); });
 }
 
 Answer judge(const Job& job) { return {in_frame(job, emit), {Tier::Plain}}; }

@@ -10,13 +10,13 @@
 //    v       | t24 ...                        |         so the warp's accesses to one lane all fall in different banks.
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
+#include <string>
 
 #include "codegen/gpu/parts/access.h"
+#include "codegen/gpu/parts/extents.h"
 #include "codegen/gpu/parts/frame.h"
 #include "runtime/cuda/architectures.h"
-#include "runtime/support/arithmetic.h"
 
 namespace heddle::gpu {
 namespace {
@@ -39,12 +39,12 @@ struct Crossing {
 };
 
 std::optional<Crossing> find_crossing(const Kernel& kernel) {
-  const Shape& domain = std::get<PointwiseKernel>(kernel.form).domain;
+  const Dims& domain = std::get<PointwiseKernel>(kernel.form).domain;
   const int last = static_cast<int>(domain.size()) - 1;
-  if (domain[last] < kShortestSide) return std::nullopt;
+  if (domain[last].usual() < kShortestSide) return std::nullopt;
   const Terms axes = indices(domain), terms = subterms(roots_of(kernel));
   for (int axis = last - 1; axis >= 0; --axis) {
-    if (domain[axis] < kShortestSide) continue;
+    if (domain[axis].usual() < kShortestSide) continue;
     Crossing crossing{axis};
     for (int bytes = 0; const Term term : terms) {
       if (term.kind() != TermKind::Read || !is_always_safe(kernel, term)) continue;
@@ -62,7 +62,8 @@ std::optional<Crossing> find_crossing(const Kernel& kernel) {
 // One of the two axes of a tile.
 struct Side {
   int axis;
-  int64_t extent, length;
+  Dim extent;
+  int64_t length;
 };
 
 // A thread's vector: where it starts in the tile, along its own side and along the other.
@@ -83,7 +84,7 @@ class TransposeSchedule : InFrame {
         threads_(down_.length * across_.length / kThreadElements) {}
 
   void build() {
-    Shape tiles = form_.domain;
+    Dims tiles = form_.domain;
     for (const Side* each : {&down_, &across_}) tiles[each->axis] = ceil_div(each->extent, each->length);
     frame_.launch(element_count(tiles), threads_, [&](Term block, Term thread) {
       thread_ = thread;
@@ -97,7 +98,8 @@ class TransposeSchedule : InFrame {
 
  private:
   Side side(int axis) const {
-    return {axis, form_.domain[axis], form_.domain[axis] > kLongestSide / 2 ? kLongestSide : kLongestSide / 2};
+    const Dim extent = form_.domain[axis];
+    return {axis, extent, extent.usual() > kLongestSide / 2 ? kLongestSide : kLongestSide / 2};
   }
 
   Term slot(Term read, Term down, Term across) const {
@@ -106,7 +108,7 @@ class TransposeSchedule : InFrame {
 
   // This thread's share of the tile, in vectors along one side. A warp's span is one slot for each bank.
   std::vector<Run> runs(const Side& own, const Side& other, int wanted_lanes, int slot_size) {
-    const int lanes = static_cast<int>(std::gcd<int64_t>(wanted_lanes, own.extent));
+    const int lanes = static_cast<int>(common_factor(wanted_lanes, own.extent));
     const int64_t span = kBanks * kBankBytes / slot_size, lines = kWarpSize * lanes / span;
     std::vector<Run> result;
     for (int64_t first = 0; first < kThreadElements / lanes * threads_; first += threads_) {
@@ -159,7 +161,9 @@ class TransposeSchedule : InFrame {
 Answer judge(const Job& job) {
   const std::optional<Crossing> crossing = find_crossing(job.kernel);
   if (!crossing) return refuse("none of its reads runs along another long axis than its stores do");
-  return {in_frame(job, [crossing](Frame& frame) { TransposeSchedule(frame, *crossing).build(); }), {Tier::Staged}};
+  return {.build = in_frame(job, [crossing](Frame& frame) { TransposeSchedule(frame, *crossing).build(); }),
+          .cost = {Tier::Staged},
+          .choices = is_fixed(extents_of(job.kernel)) ? "" : "down axis " + std::to_string(crossing->axis)};
 }
 
 }  // namespace

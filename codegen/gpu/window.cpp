@@ -9,11 +9,10 @@
 #include "codegen/loop/window.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "codegen/gpu/parts/access.h"
+#include "codegen/gpu/parts/extents.h"
 #include "codegen/gpu/parts/frame.h"
-#include "runtime/support/arithmetic.h"
 
 namespace heddle::gpu {
 namespace {
@@ -24,8 +23,15 @@ constexpr int64_t kMostLanes = 8, kFewTaps = 5;
 
 int lanes_for(const Kernel& kernel) {
   const auto& form = std::get<RowKernel>(kernel.form);
-  const int64_t most = form.columns.back() <= kFewTaps ? kMostLanes : kMostLanes / 2;
-  return static_cast<int>(std::gcd(std::min<int64_t>(vector_lanes(kernel), most), form.rows.back()));
+  const int64_t most = form.columns.back().high() <= kFewTaps ? kMostLanes : kMostLanes / 2;
+  return static_cast<int>(common_factor(std::min<int64_t>(vector_lanes(kernel), most), form.rows.back()));
+}
+
+Dim width_of(const RowKernel& form) { return form.rows[form.rows.size() - 2]; }
+
+// A tile must fit in the narrowest line.
+int places_for(const RowKernel& form) {
+  return static_cast<int>(std::clamp<int64_t>(width_of(form).low(), 1, kPlaces));
 }
 
 // Whether the kernel's windows overlap, and its channels come in whole vectors.
@@ -42,11 +48,11 @@ bool slides_over_channels(const Kernel& kernel) {
 void emit(Frame& frame) {
   const auto& form = std::get<RowKernel>(frame.kernel.form);
   const size_t along = form.rows.size() - 2;
-  const int64_t width = form.rows[along];
-  const int lanes = lanes_for(frame.kernel), places = static_cast<int>(std::min(kPlaces, width));
-  Shape tiles = form.rows;
+  const Dim width = width_of(form);
+  const int lanes = lanes_for(frame.kernel), places = places_for(form);
+  Dims tiles = form.rows;
   tiles[along] = ceil_div(width, places);
-  tiles.back() /= lanes;
+  tiles.back() = floor_div(tiles.back(), lanes);
   frame.launch_items(element_count(tiles), [&](Term tile) {
     Terms corner = unflatten(tile, tiles);
     for (Term& each : corner) each = frame.opaque(each);
@@ -63,8 +69,12 @@ void emit(Frame& frame) {
 }
 
 Answer judge(const Job& job) {
-  if (!loop::fits_window_tile(std::get<RowKernel>(job.kernel.form))) return refuse(loop::kNoWindow);
-  return {in_frame(job, emit), {Tier::Tailored}, slides_over_channels(job.kernel) ? "" : loop::kPoorWindow};
+  const auto& form = std::get<RowKernel>(job.kernel.form);
+  if (!loop::fits_window_tile(form)) return refuse(loop::kNoWindow);
+  return {in_frame(job, emit),
+          {Tier::Tailored},
+          slides_over_channels(job.kernel) ? "" : loop::kPoorWindow,
+          !sizes_of(job.kernel).empty() && places_for(form) < kPlaces ? "narrow lines" : ""};
 }
 
 }  // namespace

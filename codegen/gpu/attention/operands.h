@@ -1,12 +1,17 @@
 // Attention's operands as sides of contractions, which is how loaders take them.
 #pragma once
 
+#include <string>
+
 #include "codegen/gpu/parts/tile.h"
 
 namespace heddle::gpu {
 
 // Heads are padded with zeros to a multiple of this.
 inline constexpr int64_t kHeadStep = 16;
+// A ranged head is padded to its capacity, and so Answer::choices must tell its sizes apart.
+int64_t padded_head(Dim size);
+std::string head_choices(const Kernel& kernel);
 
 // The outer axis of q is m, that of k the key, and that of v n. Its index is ContractionKernel::kM.
 struct AttentionOperands {

@@ -52,7 +52,7 @@ void build_result(Frame& frame, const AttentionKernel& form, Point point) {
 
 void emit(Frame& frame) {
   const auto& form = std::get<AttentionKernel>(frame.kernel.form);
-  const Shape domain{form.batch, form.m, form.n};
+  const Dims domain{form.batch, form.m, form.n};
   frame.launch_items(element_count(domain),
                      [&](Term result) { build_result(frame, form, {unflatten(result, domain)}); });
 }

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
 #include "codegen/gpu/parts/access.h"
-#include "runtime/support/arithmetic.h"
+#include "codegen/gpu/parts/extents.h"
 
 namespace heddle::gpu {
 namespace {
@@ -38,12 +37,13 @@ Exprs of_row(const Exprs& pieces, size_t row, size_t rows) {
 
 }  // namespace
 
-int64_t count_query_tiles(const AttentionKernel& form, int64_t rows) { return form.batch * ceil_div(form.m, rows); }
+Dim count_query_tiles(const AttentionKernel& form, int64_t rows) { return form.batch * ceil_div(form.m, rows); }
 
 QueryTile query_tile(Frame& frame, int64_t rows, Term position) {
   const AttentionKernel& form = form_of(frame);
-  const int64_t down = ceil_div(form.m, rows), group = std::gcd(form.batch, kBatchGroup);
-  const Terms at = unflatten(position, {form.batch / group, down, group});
+  const Dim down = ceil_div(form.m, rows);
+  const int64_t group = common_factor(kBatchGroup, form.batch);
+  const Terms at = unflatten(position, {floor_div(form.batch, group), down, group});
   return {frame.opaque(at[0] * group + at[2]), frame.opaque(down - 1 - at[1]) * rows, rows};
 }
 
@@ -166,7 +166,7 @@ void Softmax::store_row(const Row& row, Exprs pieces) {
   int narrowest = kChunkBytes;
   for (const Store& store : form_.stores)
     narrowest = std::min(narrowest, size_of(frame_.kernel.outputs[store.output].dtype));
-  const int wanted = static_cast<int>(std::gcd<int64_t>(kChunkBytes / narrowest, form_.n));
+  const int wanted = static_cast<int>(common_factor(kChunkBytes / narrowest, form_.n));
   Term place = place_;
   for (int distance = 1; distance < kQuad && pieces[0].lanes() < wanted && pieces.size() % 2 == 0; distance *= 2) {
     const Expr is_low = lowering_.value(eq(floor_mod(place, 2), 0));
@@ -185,7 +185,7 @@ void Softmax::store_row(const Row& row, Exprs pieces) {
   const int width = pieces[0].lanes(), lanes = std::min(width, wanted);
   std::vector<Visit> visits;
   for (int64_t i = 0; i < pieces.size(); ++i) {
-    for (int first = 0; first < width && i * kQuad * width + first < form_.n; first += lanes) {
+    for (int first = 0; first < width && i * kQuad * width + first < form_.n.high(); first += lanes) {
       const Term n = (i * kQuad + place) * width + first, sum = lowering_.local(slice(pieces[i], first, lanes));
       visits.push_back({{{batch_, row.m, n + lowering_.lane(lanes)}, {sum, total, top}}, lt(n, form_.n)});
     }

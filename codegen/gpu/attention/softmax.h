@@ -21,7 +21,7 @@ struct QueryTile {
   int64_t rows;
 };
 
-int64_t count_query_tiles(const AttentionKernel& form, int64_t rows);
+Dim count_query_tiles(const AttentionKernel& form, int64_t rows);
 // Neighbours share keys in the L2 cache, and the last queries, which a causal mask leaves the most work, go first.
 QueryTile query_tile(Frame& frame, int64_t rows, Term position);
 
@@ -29,7 +29,7 @@ QueryTile query_tile(Frame& frame, int64_t rows, Term position);
 struct KeyTiles {
   KeyTiles(Frame& frame, const QueryTile& queries, int64_t tile_keys);
 
-  int64_t all;      // How many the kernel has.
+  Dim all;          // How many the kernel has.
   Term first, end;  // `end` may be anywhere.
 };
 

@@ -20,6 +20,7 @@
 #include "codegen/gpu/attention/operands.h"
 #include "codegen/gpu/attention/products.h"
 #include "codegen/gpu/attention/softmax.h"
+#include "codegen/gpu/parts/extents.h"
 #include "codegen/gpu/parts/tensor_cores.h"
 #include "runtime/cuda/architectures.h"
 #include "runtime/support/arithmetic.h"
@@ -130,7 +131,7 @@ class AttentionSchedule : InFrame {
   }
 
   void build_block() {
-    const int64_t tile_keys = config_.tile_keys, columns = round_up(plan_.form.n, kHeadStep);
+    const int64_t tile_keys = config_.tile_keys, columns = padded_head(plan_.form.n);
     const KeyTiles tiles(frame_, queries_, tile_keys);
     fetch(plan_.q, q_, queries_.first, 0);
     fetch(plan_.k, k_, tiles.first * tile_keys, 0);
@@ -141,7 +142,7 @@ class AttentionSchedule : InFrame {
     const auto products = make_products(frame_, {{q_, plan_.q.operand.is_k_major, first_row, plan_.warp_rows},
                                                  {k_, plan_.k.operand.is_k_major, 0, tile_keys},
                                                  {v_, plan_.v.operand.is_k_major, 0, columns},
-                                                 round_up(plan_.form.depth, kHeadStep),
+                                                 padded_head(plan_.form.depth),
                                                  lane,
                                                  config_.warps});
     Softmax softmax(frame_, {queries_.batch, queries_.first + first_row, plan_.warp_rows}, lane);
@@ -177,10 +178,10 @@ class AttentionSchedule : InFrame {
 // A multiprocessor runs four warps at a time. For each key a warp multiplies its rows, loads its fragments and its
 // share of the tile; and each tile has barriers and a rescaling.
 double estimate_time(const AttentionConfig& config, const AttentionKernel& form, const Target& target) {
-  const int64_t warps = count_query_tiles(form, config.tile_queries) * config.warps;
+  const int64_t warps = count_query_tiles(form, config.tile_queries).usual() * config.warps;
   const int64_t per_key = config.tile_queries / config.warps + 16 + 16 / config.warps;
   return static_cast<double>(ceil_div(warps, 4 * target.gpu->multiprocessors)) *
-         static_cast<double>(per_key * ceil_div(form.keys, config.tile_keys) * (config.tile_keys + 16));
+         static_cast<double>(per_key * ceil_div(form.keys.usual(), config.tile_keys) * (config.tile_keys + 16));
 }
 
 Answer judge(const AttentionConfig& config, const Job& job) {
@@ -193,30 +194,42 @@ Answer judge(const AttentionConfig& config, const Job& job) {
   for (const Side* side : {&plan.q, &plan.k, &plan.v}) bytes += side->rows * side->columns * size_of(plan.dtype);
   const bool is_copied = plan.k.operand.copy && plan.v.operand.copy;
   const bool is_lean = is_copied && is_half(plan.dtype) && !form.score.has(TermKind::Read);
-  const int64_t sums = plan.warp_rows * (round_up(form.n, kHeadStep) + config.tile_keys) / kWarpSize;
+  const int64_t sums = plan.warp_rows * (padded_head(form.n) + config.tile_keys) / kWarpSize;
   if (bytes > job.target.gpu->max_shared_bytes || sums > (is_lean ? kMostSums : kUsualSums)) {
     return refuse(fmt::format("a tile of {} queries and {} keys has no room for heads of {} in {}", config.tile_queries,
-                              config.tile_keys, std::max(form.depth, form.n),
+                              config.tile_keys, std::max(form.depth.high(), form.n.high()),
                               name_of(config.uses_tensor_cores ? form.precision : Precision::F32)));
   }
   if (!is_copied && config.warps == 1) return refuse("its keys or values are computed, which is too much for one warp");
   return {in_frame(job, [&config, plan](Frame& frame) { AttentionSchedule(frame, config, plan).build(); }),
-          {config.uses_tensor_cores ? Tier::General : Tier::Slow, estimate_time(config, form, job.target)}};
+          {config.uses_tensor_cores ? Tier::General : Tier::Slow, estimate_time(config, form, job.target)},
+          "",
+          head_choices(job.kernel)};
 }
 
 // Few queries fill a GPU only if the keys are cut into pieces. Up to 16 queries get the tile of one warp, and more get
-// tiles of 64 queries and four warps. A piece is whole tiles of keys.
-int64_t piece_length(const AttentionKernel& form) {
+// tiles of 64 queries and four warps. A piece is whole tiles of keys. Its length follows the live sizes, so one program
+// cuts the keys finely to decode a token, and leaves them whole for a long prompt.
+Dim piece_length(const AttentionKernel& form) {
   constexpr int64_t kShortestPiece = 256, kEnoughWarps = 512, kTileKeys = 64;
-  const int64_t warps = form.m <= 16 ? form.batch : 4 * count_query_tiles(form, 64);
-  const int64_t pieces = std::clamp<int64_t>(form.keys / kShortestPiece, 1, std::max<int64_t>(kEnoughWarps / warps, 1));
-  return round_up(ceil_div(form.keys, pieces), kTileKeys);
+  constexpr int64_t kMostPartialSums = int64_t{1} << 26;
+  const Dim warps(select(le(form.m, 16), form.batch, 4 * count_query_tiles(form, 64)));
+  const Dim pieces =
+      maximum(minimum(floor_div(form.keys, kShortestPiece), floor_div(kEnoughWarps, maximum(warps, 1))), 1);
+  // An encoder's keys are many only when its queries are too, which the range of `pieces` doesn't show.
+  const bool grows_with_queries = !form.keys.is_fixed() && !grows_apart_from(form.keys, form.m);
+  if ((grows_with_queries ? pieces.usual() : pieces.high()) == 1) return form.keys;
+  // Memory is reserved for the most pieces of the most queries, though they never come together.
+  const int64_t sums = std::max<int64_t>(form.batch.high() * form.m.high() * form.n.high(), 1);
+  if (2 * sums > kMostPartialSums) return form.keys;
+  const int64_t shortest = std::max(kShortestPiece, ceil_div(form.keys.high(), kMostPartialSums / sums));
+  return maximum(ceil_div(ceil_div(form.keys, pieces), kTileKeys), ceil_div(shortest, kTileKeys)) * kTileKeys;
 }
 
 void advise(const Target&, Advice& advice) {
   // A block holds whole heads, in registers and shared memory.
   advice.attention_objection = [](const AttentionKernel& form) {
-    return std::max(form.depth, form.n) > 256 ? "attention's heads are wider than 256" : "";
+    return std::max(form.depth.high(), form.n.high()) > 256 ? "attention's heads are wider than 256" : "";
   };
   advice.attention_piece = piece_length;
 }

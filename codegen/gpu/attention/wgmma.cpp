@@ -10,6 +10,7 @@
 //   warpgroup 1                  | Q K1 | P0 V0 |              | Q K2 | P1 V1 |
 //                                       | softmax 1            |
 
+#include <limits>
 #include <string>
 
 #include "codegen/gpu/attention/operands.h"
@@ -44,7 +45,7 @@ struct Plan {
   // How many registers a thread's scores, weights and sums take.
   int64_t registers() const {
     // Two tiles leave no loop, and ptxas then keeps the weights of both, to add them up last.
-    const int64_t kept = ceil_div(form.keys, tile_keys) == 2 ? tile_keys : 0;
+    const int64_t kept = ceil_div(form.keys.high(), tile_keys) == 2 ? tile_keys : 0;
     return tile_keys / 2 + tile_keys / 4 + columns / 2 + kept;
   }
 };
@@ -55,14 +56,14 @@ struct Plan {
 struct Shares {
   Shares(const AttentionKernel& form, const Target& target)
       : down(ceil_div(form.m, kTileQueries)),
-        are_folded(down > 1 && form.batch * down > target.gpu->multiprocessors &&
+        are_folded(down.usual() > 1 && (form.batch * down).usual() > target.gpu->multiprocessors &&
                    (uses_index(form.begin, AttentionKernel::kM) || uses_index(form.end, AttentionKernel::kM))),
         per_batch(are_folded ? ceil_div(down, 2) : down),
         count(form.batch * per_batch) {}
 
-  int64_t down;
+  Dim down;
   bool are_folded;
-  int64_t per_batch, count;
+  Dim per_batch, count;
 };
 
 Exprs pieces_of(const Sums& sums) {
@@ -118,15 +119,15 @@ class WgmmaAttention : InFrame {
       builder_.assign(uses, lowering_.offset(floor_mod(earlier_uses_ + last_use_ + 1, 2 * plan_.stages)));
     };
     const Expr blocks = builder_.let(call(Intrinsic::BlockCount));
-    builder_.loop(
-        i32(0), apply(ScalarOp::Div, {i32(shares_.count - 1) - block_, blocks}) + 1, 1, [&](const Expr& turn) {
-          const Terms share =
-              unflatten(lowering_.index(block_ + turn * blocks, shares_.count), {plan_.form.batch, shares_.per_batch});
-          const Term batch = frame_.opaque(share[0]), early = share[1], late = shares_.down - 1 - early;
-          if (!shares_.are_folded) return take(batch, late);
-          builder_.loop(i32(0), lowering_.offset(select(eq(early, late), 1, 2)), 1,
-                        [&](const Expr& half) { take(batch, select(eq(lowering_.index(half, 2), 0), late, early)); });
-        });
+    const Expr turns = apply(ScalarOp::Div, {lowering_.offset(shares_.count - 1) - block_, blocks}) + 1;
+    builder_.loop(i32(0), turns, 1, [&](const Expr& turn) {
+      const Terms share =
+          unflatten(lowering_.index(block_ + turn * blocks, shares_.count), {plan_.form.batch, shares_.per_batch});
+      const Term batch = frame_.opaque(share[0]), early = share[1], late = shares_.down - 1 - early;
+      if (!shares_.are_folded) return take(batch, late);
+      builder_.loop(i32(0), lowering_.offset(select(eq(early, late), 1, 2)), 1,
+                    [&](const Expr& half) { take(batch, select(eq(lowering_.index(half, 2), 0), late, early)); });
+    });
   }
 
   // A tile of queries counts its own uses of the rings of keys and values from 0.
@@ -250,7 +251,7 @@ class WgmmaAttention : InFrame {
   // Of the tile of queries in hand.
   QueryTile queries_{};
   Term q_use_, earlier_uses_;
-  int64_t all_ = 0;        // The kernel's tiles of keys.
+  Dim all_;                // The kernel's tiles of keys.
   Term first_, last_use_;  // The tile's first of them, and how many follow it.
 };
 
@@ -258,8 +259,10 @@ class WgmmaAttention : InFrame {
 // multiprocessor holds one block, so nothing hides its start and its end.
 double estimate_time(const Plan& plan, const Target& target) {
   constexpr int64_t kPerKey = 34, kIdleKeys = 256;
-  return static_cast<double>(ceil_div(count_query_tiles(plan.form, kTileQueries), target.gpu->multiprocessors)) *
-         static_cast<double>(kPerKey * (ceil_div(plan.form.keys, plan.tile_keys) * (plan.tile_keys + 16) + kIdleKeys));
+  return static_cast<double>(
+             ceil_div(count_query_tiles(plan.form, kTileQueries).usual(), target.gpu->multiprocessors)) *
+         static_cast<double>(kPerKey *
+                             (ceil_div(plan.form.keys.usual(), plan.tile_keys) * (plan.tile_keys + 16) + kIdleKeys));
 }
 
 Answer judge(const int64_t& tile_keys, const Job& job) {
@@ -267,7 +270,7 @@ Answer judge(const int64_t& tile_keys, const Job& job) {
   if (const std::string objection = hopper_objection(job); !objection.empty()) return refuse(objection);
   if (!is_half(dtype_of(form.precision))) return refuse("it is not computed in half floats");
   const AttentionOperands operands(job.kernel, dtype_of(form.precision));
-  const int64_t depth = round_up(form.depth, kHeadStep), columns = round_up(form.n, kHeadStep);
+  const int64_t depth = padded_head(form.depth), columns = padded_head(form.n);
   const auto q = as_boxes(job.kernel, operands.q, kTileQueries, depth);
   const auto k = as_boxes(job.kernel, operands.k, tile_keys, depth);
   const auto v = as_boxes(job.kernel, operands.v, columns, tile_keys);
@@ -281,8 +284,14 @@ Answer judge(const int64_t& tile_keys, const Job& job) {
   if (plan.registers() > (form.score.has(TermKind::Read) ? kUsualRegisters : kMostRegisters)) {
     return refuse("its scores and sums would not fit in registers");
   }
+  const Shares shares(form, job.target);
+  if (shares.count.high() > std::numeric_limits<int32_t>::max())
+    return refuse("it has too many tiles to count in 32 bits");
+  const bool chose_folding = shares.are_folded && !sizes_of(job.kernel).empty();
   return {in_frame(job, [plan](Frame& frame) { WgmmaAttention(frame, plan).build(); }),
-          {Tier::General, estimate_time(plan, job.target)}};
+          {Tier::General, estimate_time(plan, job.target)},
+          is_decoding(form.m, kGroupRows, form.keys) ? kDecoding : "",
+          head_choices(job.kernel) + (chose_folding ? ", folded" : "")};
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "codegen/gpu/parts/extents.h"
+#include "compiler/terms/bounds.h"
 #include "compiler/terms/linear.h"
 #include "runtime/program/tensor_map.h"
 #include "runtime/support/arithmetic.h"
@@ -12,8 +14,9 @@ namespace {
 using namespace loop;
 
 struct ViewAxis {
-  TensorMap::Axis axis;
   Term coordinate;
+  Dim extent, stride;
+  int64_t box;
 };
 
 bool runs_along(Term atom, const TileSide& side) { return !side.axis.as_int() && uses_index(atom, side.axis.id()); }
@@ -24,9 +27,54 @@ std::optional<int64_t> box_along(Term atom, const TileSide& side) {
   const std::optional<Digit> digit = as_digit(atom);
   if (!digit) return std::nullopt;
   if (atom == side.axis) return side.length;
-  if (side.axis.extent() % side.length != 0) return std::nullopt;
-  if (digit->below == 1 && digit->extent % side.length == 0) return side.length;
-  return digit->below % side.length == 0 ? std::optional<int64_t>(1) : std::nullopt;
+  if (!divides(side.length, side.axis.extent())) return std::nullopt;
+  if (digit->below == 1 && divides(side.length, digit->extent)) return side.length;
+  return divides(side.length, digit->below) ? std::optional<int64_t>(1) : std::nullopt;
+}
+
+// How many values the atom takes. Sizes that cancel do so only outside a narrowed dim, which leaves a smaller capacity.
+Dim extent_along(Term atom) {
+  const Dim extent = upper_bound(atom) + 1, plain = unnarrowed(extent);
+  return plain.high() <= extent.high() ? plain : extent;
+}
+
+// Whether the stride is positive wherever the kernel runs. A factor of the buffer's size is, as the buffer is in use.
+bool is_positive(Dim stride, const Buffer& buffer) {
+  if (stride.low() != 0 || stride.is_fixed()) return stride.low() > 0;
+  const Dim plain = unnarrowed(stride);
+  return is_multiple(unnarrowed(buffer.size), floor_div(plain, known_divisor(plain)));
+}
+
+// The offset at the first or the last point of the kernel's domain.
+Dim at_end(Term offset, bool is_last) {
+  const Term value = transform(offset, [&](Term term) {
+    if (term.kind() != TermKind::Index) return term;
+    return is_last ? Term(term.extent() - 1) : Term(0);
+  });
+  return unnarrowed(Dim(value));
+}
+
+// Whether what find_flaw checks at the capacity holds at every other size too. The map lies within the buffer if its
+// ends are elements that the kernel accesses, and otherwise that needs a proof.
+bool suits_every_size(const BoxView& view, const Buffer& buffer, Term offset) {
+  const int64_t granule = kMapGranule / size_of(buffer.dtype);
+  Dim last = view.offset;
+  for (size_t i = 0; i < view.strides.size(); ++i) {
+    if (!is_positive(view.strides[i], buffer) || (i > 0 && !divides(granule, view.strides[i]))) return false;
+    last += (view.extents[i] - 1) * view.strides[i];
+  }
+  if (view.strides.front() != 1 || !divides(granule, view.offset)) return false;
+  const Dim first = unnarrowed(view.offset);
+  last = unnarrowed(last);
+  return (same(first, at_end(offset, false)) || is_never_negative(first)) &&
+         (same(last, at_end(offset, true)) || is_certain(lt(last, unnarrowed(buffer.size))));
+}
+
+MapParameter as_parameter(const Array& global, const BoxView& view) {
+  if (is_fixed(view.extents) && is_fixed(view.strides) && view.offset.is_fixed()) {
+    return {.array = global.id, .map = view.map, .offset = view.offset};
+  }
+  return {global.id, view.map, view.extents, view.strides, view.offset};
 }
 
 }  // namespace
@@ -34,31 +82,33 @@ std::optional<int64_t> box_along(Term atom, const TileSide& side) {
 std::optional<BoxView> find_view(const Buffer& buffer, Term offset, TileSide rows, TileSide columns) {
   if (offset.has(TermKind::Read) || offset.has(TermKind::Checked) || !is_bounded(offset)) return std::nullopt;
   columns.length = PanelTile::panel_columns(buffer.dtype, columns.length);
-  const Linear linear = to_linear(offset);
-  std::vector<ViewAxis> axes;
-  for (const auto& [atom, stride] : linear.parts) {
+  std::vector<ViewAxis> axes;  // Innermost first.
+  for (const auto& [atom, stride] : strided_parts(offset)) {
     const TileSide* side = runs_along(atom, rows) ? &rows : runs_along(atom, columns) ? &columns : nullptr;
     const std::optional<int64_t> box = side ? box_along(atom, *side) : 1;
     if (!box || atom.range().low < 0) return std::nullopt;
-    axes.push_back({{.extent = atom.range().high + 1, .stride = stride, .box = *box}, atom});
+    const auto stride_of = [](const ViewAxis& each) { return each.stride.high(); };
+    axes.insert(std::ranges::lower_bound(axes, stride.high(), {}, stride_of), {atom, extent_along(atom), stride, *box});
   }
-  std::ranges::reverse(axes);
-  if (rows.axis.as_int()) axes.push_back({{.stride = round_up(buffer.size, kMapGranule), .box = rows.length}, 0});
+  if (rows.axis.as_int()) axes.push_back({0, 1, round_up(buffer.size.high(), kMapGranule), rows.length});
 
-  const auto spans = [&](const TileSide& side) {
-    return [&](const ViewAxis& each) { return each.axis.box > 1 && runs_along(each.coordinate, side); };
-  };
-  const auto spanned = std::ranges::count_if(axes, [](const ViewAxis& each) { return each.axis.box > 1; });
-  if (spanned != 2 || !spans(columns)(axes.front()) || std::ranges::count_if(axes, spans(columns)) != 1) {
+  const auto spans_columns = [&](const ViewAxis& each) { return each.box > 1 && runs_along(each.coordinate, columns); };
+  const auto spanned = std::ranges::count_if(axes, [](const ViewAxis& each) { return each.box > 1; });
+  if (spanned != 2 || !spans_columns(axes.front()) || std::ranges::count_if(axes, spans_columns) != 1) {
     return std::nullopt;
   }
-  BoxView view{{.dtype = buffer.dtype, .offset = linear.constant}, {}, rows.axis};
+  BoxView view{.map = {.dtype = buffer.dtype}, .offset = fixed_part(offset), .rows = rows.axis};
+  view.map.offset = view.offset.high();
   view.map.swizzle_bytes = columns.length * size_of(buffer.dtype);
-  for (const auto& [axis, coordinate] : axes) {
-    view.map.axes.push_back(axis);
+  for (const auto& [coordinate, extent, stride, box] : axes) {
+    view.map.axes.push_back({.extent = extent.high(), .stride = stride.high(), .box = box});
+    view.extents.push_back(extent);
+    view.strides.push_back(stride);
     view.corner.push_back(coordinate);
   }
-  return find_flaw(view.map, buffer.bytes()) ? std::nullopt : std::optional(view);
+  if (find_flaw(view.map, buffer.bytes().high())) return std::nullopt;
+  if ((offset.is_ranged() || !buffer.size.is_fixed()) && !suits_every_size(view, buffer, offset)) return std::nullopt;
+  return view;
 }
 
 BoxCopier::BoxCopier(Frame& frame, const Array& global, const BoxView& view, const PanelTile& tile)
@@ -67,7 +117,7 @@ BoxCopier::BoxCopier(Frame& frame, const Array& global, const BoxView& view, con
       corner_(view.corner),
       rows_(view.rows),
       columns_(as_digit(view.corner.front())->index),
-      map_(frame.builder.tensor_map(global, view.map)) {}
+      map_(frame.builder.tensor_map(as_parameter(global, view))) {}
 
 void BoxCopier::prefetch() const { frame_.builder.run(Intrinsic::PrefetchMap, {map_}); }
 

@@ -15,14 +15,17 @@ struct TileSide {
 
 // An access to a buffer, as a tensor map whose box is one panel of a tile.
 struct BoxView {
-  TensorMap map;
+  TensorMap map;          // At the capacity.
+  Dims extents, strides;  // The live ones, for each of the map's axes.
+  Dim offset;
   Terms corner;  // For each of the map's axes, in terms of the kernel's. The first is along the columns.
   Term rows;     // The kernel's axis that the tile's rows run along.
 };
 
 // Nothing, unless the offset is a strided view whose columns are contiguous, and no box straddles two of the axes that
 // a side stands for. Tiles must start at multiples of their lengths. Past the end of a side's axis nothing is stored,
-// and a box that crosses that end loads zeros there.
+// and a box that crosses that end loads zeros there. The kernel must make the access all over its domain. A ranged
+// view must suit the copy engine at every size: its strides, for one, must be known to be multiples of 16 bytes.
 std::optional<BoxView> find_view(const Buffer& buffer, Term offset, TileSide rows, TileSide columns);
 
 // One thread calls `load` or `store`, with the kernel's point at the tile's first row and column.

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "codegen/gpu/parts/access.h"
+#include "codegen/gpu/parts/extents.h"
 #include "runtime/cuda/architectures.h"
 #include "runtime/program/tensor_map.h"
 
@@ -37,7 +38,7 @@ bool is_short(Term value) {
 
 std::optional<BoxView> output_view(const Orientation& result, int64_t columns) {
   const std::vector<Store>& stores = result.form->stores;
-  if (stores.size() != 1 || columns % kPieceColumns != 0 || result.columns % 2 != 0) return std::nullopt;
+  if (stores.size() != 1 || columns % kPieceColumns != 0 || !divides(2, result.columns)) return std::nullopt;
   // The view of one row has no coordinate that would clip the warps below it.
   if (result.rows == 1) return std::nullopt;
   const Buffer& output = result.kernel->outputs[stores[0].output];
@@ -45,7 +46,7 @@ std::optional<BoxView> output_view(const Orientation& result, int64_t columns) {
   auto view = find_view(output, stores[0].offset, {result.a(output.dtype).outer, kWarpRows},
                         {result.b(output.dtype).outer, kPieceColumns});
   // A store is clipped only to whole chunks.
-  if (view && view->map.axes.front().extent * size_of(output.dtype) % kMapGranule != 0) return std::nullopt;
+  if (view && !divides(kMapGranule / size_of(output.dtype), view->extents.front())) return std::nullopt;
   return view;
 }
 

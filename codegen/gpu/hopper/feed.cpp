@@ -1,5 +1,6 @@
 #include "codegen/gpu/hopper/feed.h"
 
+#include "codegen/gpu/parts/extents.h"
 #include "codegen/gpu/parts/tensor_cores.h"
 #include "runtime/cuda/architectures.h"
 
@@ -12,6 +13,10 @@ std::string hopper_objection(const Job& job) {
   if (!job.target.gpu->has(Architecture::kTma)) return job.target.name + " has no copy engine";
   const size_t buffers = job.kernel.inputs.size() + job.kernel.outputs.size();
   return buffers > kMostBuffers ? "its tensors leave no room among the parameters for tensor maps" : "";
+}
+
+bool is_decoding(Dim queries, int64_t most_queries, Dim keys) {
+  return queries.usual() <= most_queries && grows_apart_from(keys, queries);
 }
 
 std::optional<Supply> as_boxes(const Kernel& kernel, const Operand& operand, int64_t outer, int64_t depth,

@@ -12,6 +12,11 @@ namespace heddle::gpu {
 // Why wgmma can't be fed from the copy engine for this job, whatever its operands. It is empty if it can.
 std::string hopper_objection(const Job& job);
 
+// Whether the kernel is like a step of decoding: it usually has no more than that many queries, and its keys grow from
+// step to step. Tensor maps of the keys would be encoded again for each step, and each would need a new CUDA graph.
+bool is_decoding(Dim queries, int64_t most_queries, Dim keys);
+inline constexpr char kDecoding[] = "it has few rows, and its tensor maps would change as its other operand grows";
+
 // How one operand arrives.
 struct Supply {
   Operand operand;

@@ -18,8 +18,6 @@
 // with cp.async: 16 bytes of one pixel's channels at a time, or 16 zeros where the window is over padding.
 #include "codegen/gpu/hopper/matmul.h"
 
-#include <algorithm>
-
 #include "codegen/gpu/hopper/epilogue_reads.h"
 #include "codegen/gpu/hopper/ring.h"
 #include "codegen/gpu/parts/tensor_cores.h"
@@ -53,12 +51,12 @@ class MatmulSchedule : InFrame {
 
   void build() {
     const Team team{config_.groups, config_.sums() > kFewSums, config_.has(kGather), config_.has(kPair)};
-    const int64_t tiles = plan_.order.count();
+    const Dim tiles = plan_.order.count();
     builder_.launch().is_persistent = true;
     frame_.launch_early(tiles, team.threads(), [&](Term block, Term thread) {
       block_ = lowering_.offset(block);
       blocks_ = builder_.let(call(Intrinsic::BlockCount));
-      turns_ = builder_.let(apply(ScalarOp::Div, {i32(tiles - 1) - block_, blocks_}) + 1, "turns");
+      turns_ = builder_.let(apply(ScalarOp::Div, {lowering_.offset(tiles - 1) - block_, blocks_}) + 1, "turns");
       team.run(
           frame_, thread, [&] { prepare(block); }, [&] { produce(block, thread); },
           [&](const Consumer& each) { consume(each); });
@@ -68,7 +66,7 @@ class MatmulSchedule : InFrame {
  private:
   // The block's tiles are numbered by turn, and this takes every `stride`th from `first`.
   void for_each_tile(Term first, int64_t stride, const std::function<void(Term turn, const Corner&)>& body) {
-    const int64_t tiles = plan_.order.count();
+    const Dim tiles = plan_.order.count();
     builder_.loop(lowering_.offset(first), turns_, stride, [&](const Expr& turn) {
       const Corner corner = plan_.order.corner(frame_, lowering_.index(block_ + turn * blocks_, tiles));
       body(lowering_.index(turn, tiles), corner);
@@ -88,9 +86,9 @@ class MatmulSchedule : InFrame {
   // The weights of the block's first tile start on their way from memory while the kernel before is still running.
   void warm_weights(Term block) {
     const Feed& weights = plan_.result.is_transposed ? a_ : b_;
-    if (plan_.result.form->m > kStreamingRows || !weights.copier || config_.has(kPair)) return;
+    if (plan_.result.form->m.usual() > kStreamingRows || !weights.copier || config_.has(kPair)) return;
     const Corner corner = plan_.order.corner(frame_, block);
-    lowering_.loop(std::min(plan_.steps, kWarmedSteps),
+    lowering_.loop(minimum(plan_.steps, kWarmedSteps),
                    [&](Term step) { weights.copier->warm(first_of(corner, step)); });
   }
 
@@ -171,7 +169,7 @@ class MatmulSchedule : InFrame {
     });
     if (config_.has(kTurns)) {
       // The other group may await a stage only once the use before has arrived there.
-      for (int64_t later = plan_.steps; later < uses_; ++later) ring_.await(use_at(turn, later));
+      for (int64_t later = 0; later < reads_.uses(); ++later) ring_.await(use_at(turn, plan_.steps + later));
       builder_.when(apply(ScalarOp::Lt, {lowering_.offset(turn + 1), turns_}),
                     [&] { meet(frame_, Intrinsic::ArriveNamed, consumer.group + 1); });
     }
@@ -205,7 +203,7 @@ class MatmulSchedule : InFrame {
   const WarpEpilogue epilogue_;
   const EpilogueReads reads_;
   const Ring ring_;
-  const int64_t uses_;  // Of the ring, by each tile.
+  const Dim uses_;  // Of the ring, by each tile.
   Expr block_, blocks_, turns_;
 };
 

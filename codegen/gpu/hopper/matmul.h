@@ -37,7 +37,8 @@ struct MatmulPlan {
   TileOrder order;
   Supply a, b;
   std::optional<BoxEpilogue> boxes;
-  int64_t depth, steps;  // The k of a stage, and the stages of a tile.
+  int64_t depth;  // The k of a stage.
+  Dim steps;      // The stages of a tile.
 };
 
 void emit_matmul(Frame& frame, const WgmmaConfig& config, const MatmulPlan& plan);

@@ -39,6 +39,8 @@ constexpr Named<WgmmaConfig> kConfigs[] = {
 // How many bytes of k one stage holds.
 constexpr int64_t kStageBytes = 128;
 constexpr int64_t kFewRows = 128;
+// A product in a decoder's attention has a row for each head that shares its keys.
+constexpr int64_t kDecodingRows = 16;
 // A gathering thread keeps the place of each of its rows in registers.
 constexpr int64_t kMostGatheredRows = 128;
 // How many matrices an epilogue may read through the ring. Where groups take turns, all of a tile's must fit beside its
@@ -62,26 +64,35 @@ std::optional<std::pair<Supply, Supply>> find_supplies(const WgmmaConfig& config
 // A product with few rows is taken the other way round if that needs fewer tiles.
 Orientation orient(const WgmmaConfig& config, const Kernel& kernel) {
   const auto tiles = [&](const Orientation& each) {
-    return TileOrder(each, config.tile_rows, config.tile_columns).count();
+    return TileOrder(each, config.tile_rows, config.tile_columns).count().usual();
   };
-  const Orientation usual(kernel);
-  return usual.rows <= kFewRows && tiles(usual.flipped()) < tiles(usual) ? usual.flipped() : usual;
+  const Orientation stored(kernel);
+  return stored.rows.usual() <= kFewRows && tiles(stored.flipped()) < tiles(stored) ? stored.flipped() : stored;
 }
 
 // The cycles of the busiest multiprocessor. The L2 cache gives it about 48 bytes in one.
 double estimate_time(const WgmmaConfig& config, const MatmulPlan& plan, const Target& target) {
   constexpr double kBytesPerCycle = 48;
-  const auto turns = static_cast<double>(ceil_div(plan.order.count(), target.gpu->multiprocessors));
+  const auto turns = static_cast<double>(ceil_div(plan.order.count().usual(), target.gpu->multiprocessors));
   const auto sums = static_cast<double>(config.tile_rows * config.tile_columns);
   // A box's row costs the same however short it is.
   const int64_t b_rows = plan.b.operand.is_k_major ? config.tile_columns : std::max(config.tile_columns, plan.depth);
   const auto bytes = static_cast<double>((config.tile_rows + b_rows) * kStageBytes);
-  const double products = static_cast<double>(plan.steps) * std::max(sums / kSumsPerCycle, bytes / kBytesPerCycle);
+  const double products =
+      static_cast<double>(plan.steps.usual()) * std::max(sums / kSumsPerCycle, bytes / kBytesPerCycle);
   // What one warpgroup stores in a cycle.
   const double rate = plan.boxes ? 8 : 3;
   const double stores = sums / rate;
   if (!config.has(kTurns)) return turns * (products + stores / static_cast<double>(config.groups));
   return products + stores + (turns - 1) * std::max(products, (products + stores) / 2);
+}
+
+// The copy engine beats a row kernel from two rows on. Even then, widening and multiplying each weight would take
+// threads most of the time that the weight takes to arrive.
+std::string objection_to(const WgmmaConfig& config, const ContractionKernel& form) {
+  const std::string narrow = narrowness(form, config.has(kGather) ? kNarrowProduct : 1);
+  const bool decodes = is_decoding(form.m, kDecodingRows, form.n) || is_decoding(form.m, kDecodingRows, form.k);
+  return narrow.empty() && decodes ? kDecoding : narrow;
 }
 
 Answer judge(const WgmmaConfig& config, const Job& job) {
@@ -90,26 +101,30 @@ Answer judge(const WgmmaConfig& config, const Job& job) {
     if (!objection.empty()) return refuse(objection);
   }
   const Orientation result = orient(config, job.kernel);
-  const TileOrder order(result, config.tile_rows, config.tile_columns);
-  // With an even number, neighbours in the order are always one below the other.
-  if (config.has(kPair) && order.down % 2 != 0)
+  TileOrder order(result, config.tile_rows, config.tile_columns);
+  // With an even number, neighbours in the order are always one below the other. Where a ranged number is odd, the
+  // last pair's second tile lies past the edge, so it loads zeros and stores nothing.
+  if (config.has(kPair) && !order.down.is_fixed()) order.down = round_up(order.down, 2);
+  if (config.has(kPair) && !is_multiple(order.down, 2))
     return refuse("it has an odd number of tiles down, which can't be paired");
   const DType dtype = dtype_of(form.precision);
-  const int64_t depth = kStageBytes / size_of(dtype), steps = ceil_div(form.k, depth);
+  const int64_t depth = kStageBytes / size_of(dtype);
+  const Dim steps = ceil_div(form.k, depth);
   const auto supplies = find_supplies(config, result, dtype, depth);
   if (!supplies) {
     return refuse(config.has(kGather) ? "its operands are not half floats in runs of 16 bytes that this tile can gather"
                                       : "its operands are not strided views that the copy engine can load");
   }
-  if (order.count() > kMostSteps / (steps + config.stages * kMostMatrices))
+  if (order.count().high() > kMostSteps / (steps.high() + config.stages * kMostMatrices))
     return refuse("it has too many steps to count in 32 bits");
   const auto boxes = plan_boxes(result, dtype, {config.tile_rows, config.tile_columns, config.sums()}, kMostMatrices);
   const MatmulPlan plan{result, order, supplies->first, supplies->second, boxes, depth, steps};
-  // The copy engine beats a row kernel from two rows on. Even then, widening and multiplying each weight would take
-  // threads most of the time that the weight takes to arrive.
+  const bool is_flipped =
+      !sizes_of(job.kernel).empty() && result.is_transposed != Orientation(job.kernel).is_transposed;
   return {in_frame(job, [&config, plan](Frame& frame) { emit_matmul(frame, config, plan); }),
           {config.has(kGather) ? Tier::Staged : Tier::Tailored, estimate_time(config, plan, job.target)},
-          narrowness(form, config.has(kGather) ? kNarrowProduct : 1)};
+          objection_to(config, form),
+          is_flipped ? "flipped" : ""};
 }
 
 // wgmma can't transpose tf32. Copying an element takes about as long as this many products with it lose on mma.sync.

@@ -1,7 +1,10 @@
 #include "codegen/gpu/parts/access.h"
 
 #include <algorithm>
+#include <optional>
+#include <unordered_set>
 
+#include "compiler/terms/bounds.h"
 #include "compiler/terms/linear.h"
 
 namespace heddle::gpu {
@@ -10,28 +13,59 @@ namespace {
 // That one thread holds, of all buffers together.
 constexpr int kMostElements = 128;
 
+// A buffer that is usually empty still has a layout.
+int64_t usual_bytes(const Buffer& buffer) { return std::max<int64_t>(buffer.bytes().usual(), 1); }
+
+// Whether the part is `axis % extent`, for a ranged extent.
+bool is_ranged_run(const StridedPart& part, Term axis) {
+  const std::optional<Digit> digit = part.stride == 1 ? as_digit(part.atom) : std::nullopt;
+  return digit && digit->index.id() == axis.id() && digit->below == 1 && !digit->extent.is_fixed();
+}
+
 }  // namespace
 
 // The axis may stand for several, and so be divided. Within an aligned pair the divisions fall away.
 bool is_contiguous(Term offset, Term axis) {
   if (axis.kind() != TermKind::Index) return false;
+  const auto is_run = [&](const StridedPart& part) { return is_ranged_run(part, axis); };
+  if (offset.is_ranged() && std::ranges::any_of(strided_parts(offset), is_run)) return true;
   constexpr int kWithinPair = 1 << 16;
   Terms pair(axis.id() + 1);
-  pair.back() = index(axis.id(), axis.extent() / 2) * 2 + index(kWithinPair, 2);
+  pair.back() = index(axis.id(), floor_div(axis.extent(), 2)) * 2 + index(kWithinPair, 2);
   return stride_along(substitute(offset, pair), kWithinPair) == 1;
+}
+
+Terms unconditional_reads(Terms roots) {
+  Terms reads;
+  std::unordered_set<Term> seen;
+  for (size_t i = 0; i < roots.size(); ++i) {
+    const Term term = roots[i];
+    if (!term.has(TermKind::Read) || !seen.insert(term).second) continue;
+    if (term.kind() == TermKind::Read) {
+      reads.push_back(term);
+    } else {
+      const std::span<const Term> operands = term.is(ScalarOp::Select) ? term.operands().first(1) : term.operands();
+      roots.insert(roots.end(), operands.begin(), operands.end());
+    }
+  }
+  return reads;
 }
 
 bool is_always_safe(const Kernel& kernel, Term read) {
   const Term offset = read.operand(0);
-  return !offset.has(TermKind::Read) && !offset.has(TermKind::Checked) && !offset.has(TermKind::Local) &&
-         offset.range().within(kernel.inputs[read.id()].size);
+  const Dim size = kernel.inputs[read.id()].size;
+  if (offset.has(TermKind::Read) || offset.has(TermKind::Checked) || offset.has(TermKind::Local)) return false;
+  if (is_within(offset, size)) return true;
+  // The proof may need a fact about the sizes that only the graph knew. A read that no Select guards needs no proof.
+  return (offset.is_ranged() || !size.is_fixed()) &&
+         std::ranges::count(unconditional_reads(roots_of(kernel)), read) > 0;
 }
 
 int64_t bytes_read_along(const Kernel& kernel, const Terms& roots, Term axis) {
   int64_t bytes = 0;
   for (const Term term : subterms(roots)) {
     if (term.kind() == TermKind::Read && is_contiguous(term.operand(0), axis))
-      bytes += kernel.inputs[term.id()].bytes();
+      bytes += usual_bytes(kernel.inputs[term.id()]);
   }
   return bytes;
 }
@@ -39,7 +73,7 @@ int64_t bytes_read_along(const Kernel& kernel, const Terms& roots, Term axis) {
 int64_t bytes_written_along(const Kernel& kernel, const std::vector<Store>& stores, Term axis) {
   int64_t bytes = 0;
   for (const Store& store : stores) {
-    if (is_contiguous(store.offset, axis)) bytes += kernel.outputs[store.output].bytes();
+    if (is_contiguous(store.offset, axis)) bytes += usual_bytes(kernel.outputs[store.output]);
   }
   return bytes;
 }
@@ -47,10 +81,11 @@ int64_t bytes_written_along(const Kernel& kernel, const std::vector<Store>& stor
 int vector_lanes(const Kernel& kernel) {
   std::vector<Buffer> buffers = kernel.inputs;
   buffers.insert(buffers.end(), kernel.outputs.begin(), kernel.outputs.end());
-  const int64_t largest = std::ranges::max(buffers, {}, &Buffer::size).size;
+  int64_t largest = 0;
+  for (const Buffer& buffer : buffers) largest = std::max(largest, buffer.size.usual());
   int narrowest = kChunkBytes, widest = 1, count = 0;
   for (const auto& [dtype, size] : buffers) {
-    if (size < largest / 4) continue;
+    if (size.usual() < largest / 4) continue;
     ++count;
     narrowest = std::min(narrowest, size_of(dtype));
     widest = std::max(widest, size_of(dtype));

@@ -8,13 +8,17 @@ namespace heddle::gpu {
 // The most that one thread moves with one instruction.
 inline constexpr int kChunkBytes = 16;
 
-// Whether neighbours along the axis, an Index, are neighbours at this offset. The constant 0 is no axis.
+// Whether neighbours along the axis, an Index, are neighbours at this offset, except where a ranged axis within it
+// starts again. The constant 0 is no axis.
 bool is_contiguous(Term offset, Term axis);
+
+// The Reads that the terms make whichever way their Selects go, those nearest the roots first.
+Terms unconditional_reads(Terms roots);
 
 // Whether a Read is within its buffer all over the kernel's domain, whatever the data and the Selects around it.
 bool is_always_safe(const Kernel& kernel, Term read);
 
-// The bytes of the buffers that the terms read, or that the stores write, contiguously along the axis.
+// The usual bytes of the buffers that the terms read, or that the stores write, contiguously along the axis.
 int64_t bytes_read_along(const Kernel& kernel, const Terms& roots, Term axis);
 int64_t bytes_written_along(const Kernel& kernel, const std::vector<Store>& stores, Term axis);
 

@@ -20,16 +20,17 @@ inline constexpr int64_t kItemThreads = 128;
 struct Frame {
   Frame(const Kernel& kernel, const Target& target);
 
-  // Sets the launch size, and builds what each thread of each block does.
-  void launch(int64_t blocks, int64_t threads, const std::function<void(Term block, Term thread)>& body);
+  // Sets the launch size, and builds what each thread of each block does. There is at least one block at every size.
+  // Where their number is ranged the runtime may start more, and those leave before the body.
+  void launch(Dim blocks, int64_t threads, const std::function<void(Term block, Term thread)>& body);
   // The same, but the kernel before may still be running. The body can set itself up meanwhile, and every thread must
   // then `await_previous` before it touches global memory.
-  void launch_early(int64_t blocks, int64_t threads, const std::function<void(Term block, Term thread)>& body);
+  void launch_early(Dim blocks, int64_t threads, const std::function<void(Term block, Term thread)>& body);
   void await_previous();
   // Launches a thread for each of `count` items.
-  void launch_items(int64_t count, const std::function<void(Term item)>& body);
+  void launch_items(Dim count, const std::function<void(Term item)>& body);
   // Runs the body where the term is in [0, extent), on an Index that stands for it.
-  void when_below(Term term, int64_t extent, const std::function<void(Term)>& body);
+  void when_below(Term term, Dim extent, const std::function<void(Term)>& body);
   // An Index with the term's value, which is not negative. It keeps later terms from repeating the arithmetic.
   Term opaque(Term term);
   // Makes the stores at each visit. Their loads go first, as far as registers allow, and so are in flight together:

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "codegen/gpu/parts/access.h"
+#include "codegen/gpu/parts/extents.h"
 #include "runtime/support/arithmetic.h"
 #include "runtime/support/text.h"
 
@@ -66,9 +67,11 @@ Point Orientation::point(Term batch, Term row, Term column) const {
 }
 
 std::string narrowness(const ContractionKernel& form, int64_t most) {
-  if (std::min(form.m, form.n) > most) return "";
-  return fmt::format("with only {}, its time goes to reading the other operand",
-                     form.m <= form.n ? plural(form.m, "row") : plural(form.n, "column"));
+  const bool has_fewer_rows = form.m.high() <= form.n.high();
+  const Dim few = has_fewer_rows ? form.m : form.n;
+  if (few.high() > most) return "";
+  return fmt::format("with {} {}, its time goes to reading the other operand", few.is_fixed() ? "only" : "at most",
+                     plural(few.high(), has_fewer_rows ? "row" : "column"));
 }
 
 TileOrder::TileOrder(const Orientation& result, int64_t tile_rows, int64_t tile_columns)
@@ -80,15 +83,19 @@ TileOrder::TileOrder(const Orientation& result, int64_t tile_rows, int64_t tile_
 
 // The last group has the rows that are left.
 Corner TileOrder::corner(Frame& frame, Term position) const {
-  const int64_t group = std::min(down, kTileGroup), last = down % group;
+  const int64_t group = std::min(down.high(), kTileGroup);
   const Term in_batch = floor_mod(position, down * across);
-  const Term top = floor_div(in_batch, group * across) * group, within = floor_mod(in_batch, group * across);
+  const bool is_one_group = group == down.high();
+  const Term top = is_one_group ? Term(0) : floor_div(in_batch, group * across) * group;
+  const Term within = is_one_group ? in_batch : floor_mod(in_batch, group * across);
+  const auto below = [&](Term term, Dim extent) { return frame.lowering.index(frame.lowering.offset(term), extent); };
+  Term height;  // Of this group, if that is ranged.
+  if (!down.is_fixed()) height = is_one_group ? Term(down) : below(minimum(down - top, group) - 1, group) + 1;
   const auto by_height = [&](Term (*divide)(Term, Term)) {
+    if (height) return divide(within, height);
+    const int64_t last = down.fixed() % group;
     return last == 0 ? divide(within, group)
                      : select(lt(top, down - last), divide(within, group), divide(within, last));
-  };
-  const auto below = [&](Term term, int64_t extent) {
-    return frame.lowering.index(frame.lowering.offset(term), extent);
   };
   const Term own_batch = below(floor_div(position, down * across), batch);
   const Term row = below(top + by_height(floor_mod), down);
@@ -107,15 +114,17 @@ void run_epilogue(Frame& frame, const Orientation& result, const StagedSums& sum
   const bool has_narrow_output = std::ranges::any_of(
       frame.kernel.outputs, [&](const Buffer& output) { return size_of(output.dtype) < sum_bytes; });
   // Ragged rows are not aligned, and neighbouring threads had then better store neighbouring elements.
-  const int lanes = static_cast<int>(std::gcd<int64_t>(has_narrow_output ? 2 * chunk : chunk, result.columns));
+  const int lanes = static_cast<int>(common_factor(has_narrow_output ? 2 * chunk : chunk, result.columns));
   const int64_t row_threads = std::min(sums.columns / lanes, threads), rows = threads / row_threads;
-  const Shape turns{std::min(sums.rows / rows, ceil_div(result.rows, rows)), sums.columns / lanes / row_threads};
+  // A result with fewer rows than a tile takes fewer turns.
+  const Dim turns_down = minimum(ceil_div(result.rows, rows), sums.rows / rows);
+  const int64_t turns_across = sums.columns / lanes / row_threads;
   const int64_t trip =
-      std::gcd(element_count(turns), has_calls(result.form->stores) ? kEpilogueTurns / 2 : kEpilogueTurns);
-  lowering.loop(element_count(turns) / trip, [&](Term i) {
+      std::gcd(turns_down.high() * turns_across, has_calls(result.form->stores) ? kEpilogueTurns / 2 : kEpilogueTurns);
+  lowering.loop(ceil_div(turns_down * turns_across, trip), [&](Term i) {
     std::vector<Visit> visits;
     for (int64_t j = 0; j < trip; ++j) {
-      const Terms turn = unflatten(i * trip + j, turns);
+      const Terms turn = unflatten(i * trip + j, {turns_down.high(), turns_across});
       const Term row = turn[0] * rows + floor_div(thread, row_threads);
       const Term column = (turn[1] * row_threads + floor_mod(thread, row_threads)) * lanes;
       Point point = result.point(corner.batch, corner.row + row, corner.column + column + lowering.lane(lanes));

@@ -22,7 +22,7 @@ struct Orientation {
   const Kernel* kernel;
   const ContractionKernel* form;
   bool is_transposed;
-  int64_t rows, columns;
+  Dim rows, columns;
 
  private:
   Operand operand(bool is_left, DType dtype) const;
@@ -31,7 +31,7 @@ struct Orientation {
 // With up to this many rows or columns, a product is narrow: it is bound by reading its other operand, as a sum is.
 inline constexpr int64_t kNarrowProduct = 4;
 
-// Why tiles gain nothing, if the product has no more than that many rows or columns. Otherwise this is empty.
+// Why tiles gain nothing, if the product never has more than that many rows or columns. Otherwise this is empty.
 std::string narrowness(const ContractionKernel& form, int64_t most = kNarrowProduct);
 
 // Where a tile starts.
@@ -43,11 +43,11 @@ struct Corner {
 struct TileOrder {
   TileOrder(const Orientation& result, int64_t tile_rows, int64_t tile_columns);
 
-  int64_t count() const { return batch * down * across; }
+  Dim count() const { return batch * down * across; }
   Corner corner(Frame& frame, Term position) const;
 
   int64_t tile_rows, tile_columns;
-  int64_t batch, down, across;
+  Dim batch, down, across;
 };
 
 // A tile of sums in shared memory. Its rows may be shorter than the SharedTile's, which then hold several each.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/gpu/parts/access.h"
+#include "codegen/gpu/parts/extents.h"
 #include "compiler/terms/linear.h"
 
 namespace heddle::gpu {
@@ -13,13 +14,13 @@ using Axis = ContractionKernel::Axis;
 
 constexpr int64_t kBankChunks = 8;
 
-int64_t extent_of(Term axis) { return axis.range().high + 1; }
+Dim extent_of(Term axis) { return axis.kind() == TermKind::Index ? axis.extent() : 1; }
 
 Term exclusive_or(Term a, Term b) { return apply(ScalarOp::Xor, a, b); }
 
 std::optional<Operand::Copy> find_copy(const Kernel& kernel, Term term, Term axis, DType dtype) {
   const int chunk = kChunkBytes / size_of(dtype);
-  if (extent_of(axis) % chunk != 0) return std::nullopt;
+  if (!divides(chunk, extent_of(axis))) return std::nullopt;
   Term condition = Scalar::from_bool(true);
   if (term.is(ScalarOp::Select) && term.operand(2) == constant_like(term, 0)) {
     condition = term.operand(0);
@@ -31,7 +32,7 @@ std::optional<Operand::Copy> find_copy(const Kernel& kernel, Term term, Term axi
 
   const Term lane = index(Axis::kK + 1, chunk);
   Terms chunks(axis.id() + 1);
-  chunks.back() = index(axis.id(), axis.extent() / chunk) * chunk + lane;
+  chunks.back() = index(axis.id(), floor_div(axis.extent(), chunk)) * chunk + lane;
   const Term start = substitute(term.operand(0), chunks) - lane;
   if (uses_index(start, lane.id()) || known_divisor(start) % chunk != 0 ||
       uses_index(substitute(condition, chunks), lane.id())) {

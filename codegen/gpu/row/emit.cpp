@@ -12,13 +12,14 @@
 // Where what later passes need fits in registers, the turns are unrolled, and the lowering then computes each term
 // once. Otherwise each pass is a loop, and a thread keeps what it read in shared memory. A row too long even for that
 // is read once a pass, and a softmax then finds its largest element and its total in one.
+//
+// Where the row's length is ranged, it is the longest row that must fit. Each turn then has a mask.
 #include <algorithm>
 #include <cmath>
 
 #include "codegen/gpu/parts/access.h"
 #include "codegen/gpu/row/plan.h"
 #include "runtime/cuda/architectures.h"
-#include "runtime/support/arithmetic.h"
 
 namespace heddle::gpu {
 namespace {
@@ -68,9 +69,9 @@ Place locate(Frame& frame, const RowPlan& plan, Term block, Term thread) {
   const Term rank = plan.along_rows ? floor_div(thread, plan.block_rows) : floor_mod(thread, plan.threads_per_row);
   const Term row = frame.opaque(block * plan.block_rows + block_row);
   Place place{thread, block_row, rank, lt(row, plan.rows),
-              unflatten(plan.along_rows ? row * plan.lanes + frame.lowering.lane(plan.lanes) : row, plan.form.rows)};
+              unflatten(plan.along_rows ? row * plan.lanes + frame.lowering.lane(plan.lanes) : row, plan.row_axes)};
   if (plan.is_skewed) {
-    const Term start = row * plan.form.columns[0];
+    const Term start = row * plan.column_axes[0];
     place.first_column = frame.opaque(floor_div(start + (plan.lanes - 1), plan.lanes)) * plan.lanes - start;
   }
   return place;
@@ -87,8 +88,9 @@ class RowEmitter : InFrame {
     for (; pass < plan_.passes.size() && plan_.passes[pass].count() > 0; pass += plan_.online_maxima[pass] ? 2 : 1) {
       reduce_row(pass, plan_.online_maxima[pass]);
     }
-    for (const Store& store : plan_.form.row_stores) {
-      lowering_.store(store, {place_.row, results_}, place_.has_row & eq(place_.rank, 0));
+    for (size_t i = 0; const Store& store : plan_.form.row_stores) {
+      const Term condition = plan_.store_conditions.empty() ? Term() : plan_.store_conditions[i++];
+      lowering_.store(store, {place_.row, results_}, both(place_.has_row & eq(place_.rank, 0), condition));
     }
     if (plan_.form.element_stores.empty()) return;
     for_each_trip(pass, [&](std::span<const Visit> turns, Term) { frame_.store(plan_.form.element_stores, turns); });
@@ -116,7 +118,7 @@ class RowEmitter : InFrame {
 
   Visit visit(Term column, Term guard) const {
     Visit result{{place_.row, results_}, place_.has_row & guard};
-    for (const Term axis : unflatten(column, plan_.form.columns)) result.point.indices.push_back(axis);
+    for (const Term axis : unflatten(column, plan_.column_axes)) result.point.indices.push_back(axis);
     return result;
   }
 
@@ -134,14 +136,16 @@ class RowEmitter : InFrame {
       }
       body(visits, Scalar::from_bool(true));
     };
-    const int64_t trip = plan_.trip_turns;
-    const int64_t trips = plan_.is_unrolled ? 0 : plan_.columns / plan_.threads_per_row / trip;
+    const int64_t trip = plan_.trip_turns, trip_columns = trip * plan_.threads_per_row;
+    const Dim trips = plan_.is_unrolled          ? 0
+                      : plan_.columns.is_fixed() ? floor_div(plan_.columns, trip_columns)
+                                                 : ceil_div(plan_.columns, trip_columns);
     lowering_.loop(trips, [&](Term i) { take_turns(i * trip, trip); });
-    for (int64_t turn = trips * trip; turn < plan_.turns; turn += trip)
+    for (int64_t turn = trips.high() * trip; turn < plan_.turns; turn += trip)
       take_turns(turn, std::min(trip, plan_.turns - turn));
     if (!plan_.is_skewed) return;
     // The row's first threads each take one of the elements before and after the aligned vectors.
-    const int64_t covered = plan_.columns * plan_.lanes;
+    const Dim covered = plan_.columns * plan_.lanes;
     const Visit rest = visit(place_.rank + select(lt(place_.rank, place_.first_column), 0, covered),
                              lt(place_.rank, plan_.form.columns[0] - covered));
     body({&rest, 1}, eq(lowering_.lane(plan_.lanes), 0));

@@ -1,5 +1,10 @@
 // The configs for chains of reductions, which emit.cpp draws. They also take products that are too narrow for tiles.
+#include <algorithm>
+#include <bit>
+#include <string>
 #include <utility>
+
+#include <fmt/core.h>
 
 #include "codegen/gpu/parts/product.h"
 #include "codegen/gpu/row/plan.h"
@@ -27,43 +32,71 @@ constexpr Named<RowConfig> kConfigs[] = {
     {"column-128", {Rows, 128}},
 };
 
+struct RowWork {
+  Kernel kernel;
+  Terms store_conditions;  // As in a RowPlan.
+};
+
 // A contraction as sums over k. A narrow one gets a sum for each of its few rows or columns, so that all of them share
-// one pass over the large operand.
-Kernel as_row_kernel(Kernel kernel) {
+// one pass over the large operand. If their number is ranged, those that a step lacks read and store nothing.
+RowWork as_rows(Kernel kernel) {
   const auto* product = std::get_if<ContractionKernel>(&kernel.form);
-  if (!product) return kernel;
-  const int narrow = product->m <= product->n ? Axis::kM : Axis::kN;
-  const Shape extents{product->batch, product->m, product->n};
-  const int count = !narrowness(*product).empty() ? static_cast<int>(extents[narrow]) : 1;
+  if (!product) return {std::move(kernel)};
+  const int narrow = product->m.high() <= product->n.high() ? Axis::kM : Axis::kN;
+  const Dims extents{product->batch, product->m, product->n};
+  const int count = !narrowness(*product).empty() ? static_cast<int>(extents[narrow].high()) : 1;
   RowKernel form{.columns = {product->k}};
   loop::Point point;
   for (int axis = 0; axis < extents.size(); ++axis) {
-    const int64_t extent = axis == narrow ? extents[axis] / count : extents[axis];
+    const Dim extent = axis == narrow && count > 1 ? 1 : extents[axis];
     point.indices.push_back(index(static_cast<int>(form.rows.size()), extent));
-    if (extent > 1) form.rows.push_back(extent);
+    if (extent != 1) form.rows.push_back(extent);
   }
   point.indices.push_back(index(static_cast<int>(form.rows.size()), product->k));
+  Terms conditions;
   for (int i = 0; i < count; ++i) {
     if (count > 1) point.indices[narrow] = i;
     point.locals = {local(i, product->a.dtype())};
-    form.reductions.push_back({ReduceOp::Sum, point(product->a * product->b)});
-    for (const auto& [output, offset, value] : product->stores)
+    const Term exists = i == 0 ? Term(Scalar::from_bool(true)) : lt(i, extents[narrow]);
+    // The other operand is read outside the Select, once for all the sums.
+    const auto factor = [&](Term term, int axis) {
+      return axis == narrow ? select(exists, point(term), 0) : point(term);
+    };
+    form.reductions.push_back({ReduceOp::Sum, factor(product->a, Axis::kM) * factor(product->b, Axis::kN)});
+    for (const auto& [output, offset, value] : product->stores) {
       form.row_stores.push_back({output, point(offset), point(value)});
+      conditions.push_back(exists);
+    }
   }
   kernel.form = std::move(form);
-  return kernel;
+  return {std::move(kernel), conditions};
+}
+
+// A short row that is kept in registers still takes every turn of the longest, and one in shared memory takes the
+// longest's room from other blocks. So rows of very different lengths should not share a variant.
+std::string choices_of(const RowPlan& plan) {
+  constexpr uint64_t kFewElements = 16;
+  const uint64_t elements = std::bit_ceil(std::max<uint64_t>(plan.turns * plan.lanes, kFewElements));
+  const std::string_view layout = plan.is_skewed ? "skewed" : "even";
+  if (!plan.is_unrolled && plan.copies.empty()) return std::string(layout);
+  return fmt::format("{}, {} in {}", layout, elements, plan.is_unrolled ? "registers" : "shared memory");
 }
 
 Answer judge(const RowConfig& config, const Job& job) {
   const auto* product = std::get_if<ContractionKernel>(&job.kernel.form);
   if (product && !config.is_plain && narrowness(*product).empty())
     return refuse("it has enough rows and columns for tiles");
-  const Kernel rows = as_row_kernel(job.kernel);
-  const auto build = [&config, &target = job.target, rows] {
-    return in_frame({rows, target}, [&](Frame& frame) { emit_rows(frame, plan_rows(rows, target, config)); })();
-  };
+  const RowWork rows = as_rows(job.kernel);
+  // The frame is for the job's own kernel, whose sizes are the ones that the code is given.
+  const Build build = in_frame(job, [&config, rows](Frame& frame) {
+    RowPlan plan = plan_rows(rows.kernel, frame.target, config);
+    plan.store_conditions = rows.store_conditions;
+    emit_rows(frame, plan);
+  });
   if (config.is_plain) return {build, {Tier::Plain}};
-  return {build, {}, config == usual_row_config(rows) ? "" : "its rows suit another layout or number of threads"};
+  if (config != usual_row_config(rows.kernel)) return {build, {}, "its rows suit another layout or number of threads"};
+  if (sizes_of(job.kernel).empty()) return {build};
+  return {.build = build, .choices = choices_of(plan_rows(rows.kernel, job.target, config))};
 }
 
 void advise(const Target&, Advice& advice) {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 #include <ranges>
 #include <unordered_set>
 
 #include "codegen/gpu/parts/access.h"
+#include "codegen/gpu/parts/extents.h"
 #include "compiler/terms/linear.h"
 #include "runtime/cuda/architectures.h"
 #include "runtime/support/arithmetic.h"
@@ -77,13 +77,13 @@ int64_t element_weight(const std::vector<loop::RowPass>& passes) {
 
 std::vector<Reread> find_rereads(const Kernel& kernel, const std::vector<loop::RowPass>& passes) {
   const auto& form = std::get<RowKernel>(kernel.form);
-  const int64_t elements = element_count(form.rows) * element_count(form.columns);
+  const int64_t elements = unnarrowed(element_count(form.rows) * element_count(form.columns)).usual();
   std::vector<Reread> rereads;
   for (size_t pass = 0; pass < passes.size(); ++pass) {
     for (const Term term : subterms(passes[pass].roots)) {
       // What is smaller is shared between rows, and stays in the cache.
-      if (term.kind() != TermKind::Read || kernel.inputs[term.id()].size < elements || !is_always_safe(kernel, term))
-        continue;
+      if (term.kind() != TermKind::Read || unnarrowed(kernel.inputs[term.id()].size).usual() < elements) continue;
+      if (!is_always_safe(kernel, term)) continue;
       if (std::ranges::none_of(subterms(term), [&](Term part) { return is_column(form, part); })) continue;
       const auto known = std::ranges::find(rereads, term, &Reread::read);
       (known == rereads.end() ? rereads.emplace_back(term) : *known).passes.push_back(pass);
@@ -123,17 +123,16 @@ RowKernel with_reciprocals(RowKernel form) {
 }
 
 // Lanes never straddle the end of the innermost axis.
-int lanes_along(const Kernel& kernel, const Shape& axes) {
-  return axes.empty() ? 1 : static_cast<int>(std::gcd<int64_t>(vector_lanes(kernel), axes.back()));
+int lanes_along(const Kernel& kernel, const Dims& axes) {
+  return axes.empty() ? 1 : static_cast<int>(common_factor(vector_lanes(kernel), axes.back()));
 }
 
 bool is_skewed(const Kernel& kernel, const RowKernel& form, const RowConfig& config) {
   constexpr int64_t kShortest = 256;
   if (config.along == Along::Rows || config.threads_per_row < kWarpSize || form.columns.size() != 1) return false;
-  if (form.columns[0] < kShortest || form.columns[0] % vector_lanes(kernel) == 0) return false;
-  Shape domain = form.rows;
-  domain.push_back(form.columns[0]);
-  const Term flat = flatten(indices(domain), domain);
+  if (form.columns[0].usual() < kShortest || divides(vector_lanes(kernel), form.columns[0])) return false;
+  const Dims domain = extents_of(kernel);
+  const Term flat = flatten(indices(domain), spelled_as_strides(kernel, domain));
   return std::ranges::any_of(subterms(roots_of(kernel)),
                              [&](Term term) { return term.kind() == TermKind::Read && term.operand(0) == flat; });
 }
@@ -150,13 +149,13 @@ bool rows_are_contiguous(const Kernel& kernel, const RowKernel& form) {
 
 void share_out(RowPlan& plan) {
   const int64_t left_over = plan.is_skewed ? plan.lanes - 1 : 0;
-  plan.rows = element_count(plan.form.rows) / (plan.along_rows ? plan.lanes : 1);
-  plan.columns = (element_count(plan.form.columns) - left_over) / (plan.along_rows ? 1 : plan.lanes);
-  plan.turns = ceil_div(plan.columns, plan.threads_per_row);
+  plan.rows = floor_div(element_count(plan.form.rows), plan.along_rows ? plan.lanes : 1);
+  plan.columns = floor_div(maximum(element_count(plan.form.columns) - left_over, 0), plan.along_rows ? 1 : plan.lanes);
+  plan.turns = ceil_div(plan.columns.high(), plan.threads_per_row);
   // A block is at least a warp, and otherwise has no more rows than the kernel needs.
   const int64_t threads =
       std::max<int64_t>(plan.threads_per_row, plan.along_rows && plan.threads_per_row > 1 ? 256 : 128);
-  const auto wanted = static_cast<int64_t>(std::bit_ceil<uint64_t>(plan.rows));
+  const auto wanted = static_cast<int64_t>(std::bit_ceil<uint64_t>(plan.rows.high()));
   plan.block_rows = std::clamp(wanted, ceil_div(kWarpSize, plan.threads_per_row), threads / plan.threads_per_row);
 }
 
@@ -172,7 +171,7 @@ int64_t shared_bytes(const RowPlan& plan) {
 
 RowConfig usual_row_config(const Kernel& kernel) {
   const auto& form = std::get<RowKernel>(kernel.form);
-  const int64_t rows = element_count(form.rows), columns = element_count(form.columns);
+  const int64_t rows = element_count(usual_of(form.rows)), columns = element_count(usual_of(form.columns));
   if (rows_are_contiguous(kernel, form)) {
     const int64_t vectors = rows / lanes_along(kernel, form.rows);
     if (columns < 32 || vectors >= kEnoughThreads) return {Along::Rows, 1};
@@ -194,6 +193,8 @@ RowPlan plan_rows(const Kernel& kernel, const Target& target, const RowConfig& c
     plan.lanes =
         plan.is_skewed ? vector_lanes(kernel) : lanes_along(kernel, plan.along_rows ? form.rows : form.columns);
   }
+  plan.row_axes = spelled_as_strides(kernel, form.rows);
+  plan.column_axes = spelled_as_strides(kernel, form.columns);
   share_out(plan);
 
   const int64_t weight = element_weight(plan.passes), kept = kept_registers(form, plan.passes);
@@ -201,6 +202,11 @@ RowPlan plan_rows(const Kernel& kernel, const Target& target, const RowConfig& c
   plan.trip_turns = std::clamp<int64_t>(std::min(kTripElements, kTripWeight / weight) / plan.lanes, 1, kTripTurns);
   plan.is_unrolled = kept > 0 && elements <= kUnrolledElements && elements * kept <= kKeptRegisters &&
                      elements * weight <= kUnrolledWeight;
+  if (!plan.is_unrolled && !plan.columns.is_fixed()) {
+    // A ranged row is one loop of equal trips, so the last may go past the row's end.
+    plan.trip_turns = std::min(plan.trip_turns, plan.turns);
+    plan.turns = round_up(plan.turns, plan.trip_turns);
+  }
   if (!plan.is_unrolled && !config.is_plain) plan.copies = find_rereads(kernel, plan.passes);
   if (shared_bytes(plan) > target.gpu->max_shared_bytes) plan.copies.clear();
   plan.online_maxima.resize(plan.passes.size());

@@ -19,7 +19,7 @@ struct RowConfig {
   bool operator==(const RowConfig&) const = default;
 };
 
-// The config that suits a row kernel's sizes and layout. Any other works too.
+// The config that suits a row kernel's usual sizes and layout. Any other works too.
 RowConfig usual_row_config(const Kernel& kernel);
 
 // About as many threads as keep a large GPU's memory busy.
@@ -43,9 +43,10 @@ struct RowPlan {
   // aligned, and its first threads take the elements that are left at both ends.
   bool is_skewed = false;
   int lanes = 1;
-  int64_t rows = 0, columns = 0;  // Whichever has the lanes is counted in vectors.
+  Dim rows, columns;  // Whichever has the lanes is counted in vectors.
   int64_t block_rows = 0;
-  int64_t turns = 0, trip_turns = 0;
+  int64_t turns = 0;  // For the longest row.
+  int64_t trip_turns = 0;
   // What later passes need stays in registers, so the trips are unrolled and the lowering computes each term once.
   bool is_unrolled = false;
   // Otherwise the first pass to make each of these reads copies it to shared memory, if all of them fit there.
@@ -53,6 +54,10 @@ struct RowPlan {
   // Otherwise a softmax's two passes become one. For the first of such a pair, this has the reduction that is the
   // maximum.
   std::vector<std::optional<int>> online_maxima;
+  // The form's rows and columns, spelled as the kernel's strides spell them.
+  Dims row_axes, column_axes;
+  // Empty, or for each of the form's row stores, a condition on the sizes under which it is made.
+  Terms store_conditions;
 
   int64_t block_threads() const { return block_rows * threads_per_row; }
   int64_t copy_elements() const { return turns * block_threads() * lanes; }
