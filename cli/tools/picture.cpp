@@ -61,6 +61,7 @@ class Picture {
     }
     for (Node* node : graph.nodes()) {
       if (const Call* call = node->as<Call>()) add_op(*node, call->op->name);
+      if (node->as<Statement>()) add_op(*node, node->inputs.empty() ? "sizes" : "view");
       if (const Control* control = node->as<Control>())
         add_op(*node, control->kind == Control::Kind::Loop ? "Loop" : "If");
     }

@@ -33,7 +33,7 @@ void spread_activity(const std::vector<Node*>& nodes, Flags& active) {
     if (std::ranges::count(inputs, true) == 0) continue;
     const Flags outputs = active_outputs(*node, inputs);
     for (const Value* output : node->outputs) {
-      if (outputs[output->position] && is_float(output->dtype()) && output->type.size() > 0) active[output->id] = true;
+      if (outputs[output->position] && is_float(output->dtype()) && output->type.size() != 0) active[output->id] = true;
     }
   }
 }
@@ -63,7 +63,7 @@ Flags active_outputs(const Node& node, const Flags& inputs) {
 class Walk {
  public:
   Walk(Builder& builder, const Values& sources, const Flags& undefined) : builder_(builder), undefined_(undefined) {
-    for (const Value* source : sources) active_[source->id] = source->type.size() > 0;
+    for (const Value* source : sources) active_[source->id] = source->type.size() != 0;
     spread_activity(nodes_, active_);
   }
 
@@ -115,7 +115,7 @@ class Walk {
     return converted(builder_, gradient, source->dtype());
   }
 
-  Part sum(std::span<const Part> parts, const TensorType& type) {
+  Part sum(std::span<const Part> parts, const ValueType& type) {
     builder_.origin = parts.back().origin;
     Terms guards = parts[0].gradient.guards;
     Value* value = builder_.map(type, [&](const Terms& i) {

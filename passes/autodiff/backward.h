@@ -14,7 +14,8 @@ namespace heddle::autodiff {
 Values backpropagate(Builder& builder, const Values& results, const Values& gradients, const Values& sources,
                      const std::vector<bool>& undefined);
 
-// A graph that computes another again, without its side effects, and then its gradients.
+// A graph that computes another again, without its side effects, and then its gradients. It has the other's
+// requirements, and measures again those of its sizes that it uses.
 struct Pullback {
   // Its inputs are the other's, and then the gradients that are given. Its outputs are the gradients that are reached.
   std::shared_ptr<Graph> graph;

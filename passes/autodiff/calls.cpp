@@ -5,6 +5,7 @@
 #include "passes/autodiff/backward.h"
 #include "passes/autodiff/flatten.h"
 #include "passes/autodiff/primitives.h"
+#include "passes/common/statements.h"
 #include "runtime/support/text.h"
 
 namespace heddle::autodiff {
@@ -57,6 +58,11 @@ std::vector<int> ask_for_gradients(const Backward& backward, Request& request) {
   return positions;
 }
 
+// Whether they are of one type at some sizes.
+bool may_agree(const ValueType& a, const ValueType& b) {
+  return a.dtype == b.dtype && std::ranges::equal(a.shape, b.shape, [](Dim x, Dim y) { return !is_certain(ne(x, y)); });
+}
+
 }  // namespace
 
 void through_call(const Backward& backward) {
@@ -70,14 +76,18 @@ void through_call(const Backward& backward) {
   for (size_t i = 0; i < positions.size(); ++i) {
     const Value* input = node.inputs[positions[i]];
     if (!wanted[positions[i]]) continue;
-    if (results[i]->type != input->type) {
-      InputError error(fmt::format("{}: expected {} to be {}, found {}", builder.origin.label,
-                                   quote(call->outputs[i]->name), to_string(input->type), to_string(results[i]->type)),
-                       node.origin.location);
+    const auto mismatch = [&] {
+      return fmt::format("{}: expected {} to be {}, found {}", builder.origin.label, quote(call->outputs[i]->name),
+                         to_string(input->type), to_string(results[i]->type));
+    };
+    if (!may_agree(results[i]->type, input->type)) {
+      InputError error(mismatch(), node.origin.location);
       error.notes.push_back({call->as<Call>()->op->location, "the op's 'grad' is here"});
       throw InputError(std::move(error));
     }
-    give(input, {results[i]});
+    for (int axis = 0; axis < input->rank(); ++axis)
+      builder.agree(input->shape()[axis], results[i]->shape()[axis], mismatch);
+    give(input, {with_dims(builder, results[i], input->shape())});
   }
   builder.graph().erase(call);
 }

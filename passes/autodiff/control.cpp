@@ -1,9 +1,11 @@
 // The gradients of branches and loops. Each computes its region again, so only a loop's carried values are kept.
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include "compiler/builder/idioms.h"
 #include "compiler/ops/control/loops.h"
+#include "compiler/terms/sizes.h"
 #include "passes/autodiff/backward.h"
 #include "passes/autodiff/flatten.h"
 #include "passes/autodiff/primitives.h"
@@ -20,6 +22,19 @@ Values add_pullback(Graph& graph, const Pullback& pullback, const Values& argume
   Values gradients(arguments.size());
   for (size_t i = 0; i < results.size(); ++i) gradients[pullback.reached[i]] = results[i];
   return gradients;
+}
+
+// The region, with outputs of the branch's own types. Where those have a size that the branch defines, it is the length
+// that this region gave, since the gradient takes the same side.
+std::shared_ptr<const Graph> with_outer_types(const Node& branch, const std::shared_ptr<Graph>& region) {
+  if (branch.defined_sizes.empty()) return region;
+  return graph_like(*region, [&](Graph& graph) {
+    Values results = add_flat(graph, *region, graph.inputs());
+    Builder builder(graph, branch.origin);
+    for (const Value* output : branch.outputs)
+      results[output->position] = with_dims(builder, results[output->position], output->shape());
+    return results;
+  });
 }
 
 class LoopGradient {
@@ -50,8 +65,7 @@ class LoopGradient {
  private:
   // It carries the gradients of the carried values, and then the sums for those that stay the same.
   LoopSpec reverse_loop() {
-    LoopSpec reverse{.limit = builder_.constant(Tensor::of(Scalar::from_int(trips_))),
-                     .body = [this](const Iteration& iteration) { return step(iteration); }};
+    LoopSpec reverse{.limit = trips_as_value(), .body = [this](const Iteration& iteration) { return step(iteration); }};
     for (int i = 0; i < loop_.carried; ++i) {
       if (!given_[i]) continue;
       positions_.push_back(i + 1);
@@ -76,17 +90,34 @@ class LoopGradient {
     backward_.give(builder_.graph().source_of(slice.read), spread(builder_, share, {gradients->shape()}));
   }
 
-  int64_t trip_count() const {
+  // One number or bool, as a constant or a term of sizes.
+  Term known(Value* value) const {
+    const Term element = value->elements.empty() ? Term() : value->elements[0];
+    return element ? element : Term(builder_.contents(value).at(0));
+  }
+
+  Dim trip_count() const {
+    if (!loop_.sizes.empty()) return Dim(loop_.sizes[0]);
     try {
       const Tensor* goes_on = constant_of(loop_.regions[0]->outputs()[0].value);
       if (!goes_on || !goes_on->at(0).as_bool()) fail_input("its body may end it");
-      return builder_.contents(node_.inputs[1]).at(0).as_bool()
-                 ? std::max<int64_t>(builder_.contents(node_.inputs[0]).at(0).as_int(), 0)
-                 : 0;
+      if (std::ssize(node_.outputs) > loop_.carried && !node_.outputs.back()->shape()[0].is_fixed())
+        return node_.outputs.back()->shape()[0];
+      const Term starts = known(node_.inputs[1]);
+      if (starts.as_int() == 0) return 0;
+      const Term count = select(starts, maximum(known(node_.inputs[0]), 0), 0);
+      const std::optional<Dim> dim = as_dim(count);
+      if (!dim) fail_input("its trip count is not arithmetic that a length may have{}", how_to_fix(sizes_in(count)));
+      return *dim;
     } catch (const InputError& error) {
       fail_input(node_.origin.location, "{}: a gradient passes only through a loop of known length, and {}",
                  node_.origin.label, error.message);
     }
+  }
+
+  Value* trips_as_value() const {
+    if (trips_.is_fixed()) return builder_.constant(Tensor::of(Scalar::from_int(trips_.fixed())));
+    return builder_.map({DType::I64}, [&](const Terms&) { return Term(trips_); });
   }
 
   // A gradient that reaches a carried value goes on into the iteration before, where it may reach more of them.
@@ -104,16 +135,17 @@ class LoopGradient {
     }
   }
 
-  // The same loop, which also stacks the carried values that the gradient reads. Its count is now fixed.
+  // The same loop, which also stacks the carried values that the gradient reads. Its limit is the count, unless it
+  // is the loop that finds the count.
   Node* record() {
-    Control loop{Control::Kind::Loop, {flat_copy(*loop_.regions[0])}, loop_.carried};
-    std::vector<TensorType> types = types_of(node_.outputs);
+    Control loop{Control::Kind::Loop, {flat_copy(*loop_.regions[0])}, loop_.carried, loop_.sizes, loop_.bound};
+    std::vector<ValueType> types = types_of(node_.outputs);
     std::vector<int> taped;
     for (int position = 1; position <= loop_.carried; ++position) {
       if (!pullback_.graph->inputs()[position]->is_used()) continue;
       Value* carried = loop.regions[0]->inputs()[position];
       loop.regions[0]->add_output(carried->name, carried);
-      types.push_back({carried->dtype(), joined(Shape{trips_}, carried->shape())});
+      types.push_back({carried->dtype(), joined(Dims{trips_}, carried->shape())});
       blamed_on(node_.origin.location,
                 node_.origin.label + ": its gradient keeps a carried value from every iteration: ", [&] {
                   check_shape(types.back().shape);
@@ -121,8 +153,10 @@ class LoopGradient {
       taped.push_back(position);
     }
     Values inputs = node_.inputs;
-    inputs[0] = builder_.constant(Tensor::of(Scalar::from_int(trips_)));
-    inputs[1] = builder_.constant(Tensor::of(Scalar::from_bool(true)));
+    if (loop_.sizes.empty()) {
+      inputs[0] = trips_as_value();
+      inputs[1] = builder_.constant(Tensor::of(Scalar::from_bool(true)));
+    }
     Node* recorder = builder_.graph().add_node(std::move(loop), std::move(inputs), std::move(types), node_.origin);
     for (size_t i = 0; i < taped.size(); ++i) tapes_[taped[i]] = recorder->outputs[node_.outputs.size() + i];
     return recorder;
@@ -131,7 +165,7 @@ class LoopGradient {
   IterationResult step(const Iteration& iteration) const {
     Builder& b = iteration.builder;
     b.origin.order = 0;
-    const Term number = trips_ - 1 - clamp(read(iteration.number, {}), 0, trips_ - 1);
+    const Term number = trips_ - 1 - minimum(clamp(read(iteration.number, {}), 0, trips_.high() - 1), trips_ - 1);
     const auto slice = [&](Value* stack) {
       const Value* whole = iteration.capture(stack);
       return b.map({whole->dtype(), from(whole->shape(), 1)},
@@ -174,7 +208,7 @@ class LoopGradient {
   Builder& builder_ = backward_.builder;
   const Node& node_ = backward_.node;
   const Control& loop_ = *node_.as<Control>();
-  const int64_t trips_ = trip_count();
+  const Dim trips_ = trip_count();
   std::vector<bool> given_ = given_outputs(backward_);
   std::vector<LoopSlice> slices_;
   Pullback pullback_;
@@ -194,7 +228,8 @@ void through_branch(const Backward& backward) {
   std::vector<Pullback> pullbacks;
   std::set<int> reached;
   for (const auto& region : node.regions()) {
-    pullbacks.push_back(pull_back(*region, given_outputs(backward), wanted, reads_undefined(backward)));
+    pullbacks.push_back(
+        pull_back(*with_outer_types(node, region), given_outputs(backward), wanted, reads_undefined(backward)));
     reached.insert(pullbacks.back().reached.begin(), pullbacks.back().reached.end());
   }
   Control branch{Control::Kind::Branch};
@@ -206,7 +241,7 @@ void through_branch(const Backward& backward) {
     for (const int position : reached)
       region.add_output("", gradients[position] ? gradients[position] : zeros_like(inner, inputs[position]));
   }
-  std::vector<TensorType> types;
+  std::vector<ValueType> types;
   for (const int position : reached) types.push_back(inputs[position]->type);
   const Node* result = builder.graph().add_node(std::move(branch), inputs, std::move(types), builder.origin);
   for (size_t i = 0; const int position : reached) give(inputs[position], {result->outputs[i++]});

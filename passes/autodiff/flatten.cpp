@@ -34,7 +34,10 @@ class Flattener {
       external->portable = finished(*external->portable, &origin, scopes_);
       call->external = std::move(external);
     }
-    return add_copy(graph_, node, std::move(operation), inputs, origin)->outputs;
+    Values outputs = add_copy(graph_, node, std::move(operation), inputs, origin)->outputs;
+    // A loop's trip count, and the shapes in an op's own gradient, are read from these.
+    for (Value* output : outputs) output->elements = node.outputs[output->position]->elements;
+    return outputs;
   }
 
   // A flat copy, with its own gradients built.
@@ -47,6 +50,11 @@ class Flattener {
 
  private:
   Values add_nodes(const Graph& source, const Values& arguments, const Origin* origin) {
+    copy_requirements(source, graph_, origin ? *origin : Origin());
+    for (const Value* input : source.inputs()) {
+      Value* argument = arguments[input->position];
+      if (!argument->producer && argument->elements.empty()) argument->elements = input->elements;
+    }
     return copy_nodes(source, arguments, [&](const Node& node, const Values& inputs) {
       return add(node, inputs, origin ? *origin : node.origin, origin == nullptr);
     });
@@ -74,7 +82,9 @@ std::shared_ptr<Graph> flat_copy(const Graph& source) { return Flattener::finish
 
 void remove_side_effects(Graph& graph) {
   for (const std::vector<Node*> nodes = graph.nodes(); Node* node : std::views::reverse(nodes)) {
-    if (std::ranges::none_of(node->outputs, &Value::is_used)) {
+    const bool acts_only =
+        node->has_side_effect() && node->defined_sizes.empty() && std::ranges::none_of(node->outputs, &Value::is_used);
+    if (acts_only || !graph.is_needed(*node)) {
       graph.erase(node);
     } else if (node->has_side_effect()) {
       if (!node->as<Control>()) {

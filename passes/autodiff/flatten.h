@@ -11,7 +11,8 @@ namespace heddle::autodiff {
 
 // Gradients that are taken inside a definition or a region are built on the way.
 void flatten(Graph& graph, const Scopes& scopes);
-// Adds such a copy of a closed graph, and gives its outputs. Nodes take `origin` if it isn't null.
+// Adds such a copy of a closed graph, with its requirements, and gives its outputs. Nodes take `origin` if it isn't
+// null. A size that the copy measures is defined by the copy from then on.
 Values add_flat(Graph& graph, const Graph& source, const Values& arguments, const Origin* origin = nullptr);
 std::shared_ptr<Graph> flat_copy(const Graph& source);
 

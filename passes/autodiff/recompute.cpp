@@ -41,6 +41,8 @@ class Recomputer {
     const Node* node = value->producer;
     if (!node || node->id >= first_ || value->is_const || node->has_side_effect() || node->awaits_gradients())
       return false;
+    // A copy would define its sizes again, and the forward nodes that use those would wait for the gradient.
+    if (!node->defined_sizes.empty()) return false;
     const auto leaves = [&](Use use) { return use.node->id < first_ && region_of(*use.node, scopes_) != region; };
     return region_of(*node, scopes_) == region && value->output_uses == 0 && std::ranges::none_of(value->uses, leaves);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/builder/builder.h"
+#include "compiler/terms/sizes.h"
 #include "passes/common/statements.h"
 
 namespace heddle::autodiff {
@@ -25,7 +26,7 @@ Term spelled_out(const Graph& body, Term term, Term iteration) {
 
 }  // namespace
 
-std::vector<LoopSlice> lift_slices(Graph& body, const Node& loop, int64_t trips, const std::vector<bool>& wanted) {
+std::vector<LoopSlice> lift_slices(Graph& body, const Node& loop, Dim trips, const std::vector<bool>& wanted) {
   std::vector<LoopSlice> slices;
   for (Node* node : body.nodes()) {
     const Term copied = as_map(node) ? as_read(body_of(*node)) : Term();
@@ -33,15 +34,19 @@ std::vector<LoopSlice> lift_slices(Graph& body, const Node& loop, int64_t trips,
     if (!whole || whole->producer || whole->position <= loop.as<Control>()->carried ||
         whole->position >= std::ssize(wanted))
       continue;
-    const TensorType& type = node->outputs[0]->type;
+    const ValueType& type = node->outputs[0]->type;
     if (!wanted[whole->position] || type.dtype != whole->dtype() || type.rank() == kMaxRank ||
-        type.size() > whole->type.size() / trips)
+        type.size().high() > whole->type.size().high() / trips.high())
       continue;
     Terms subscripts;
     for (const Term subscript : copied.operands()) {
       subscripts.push_back(spelled_out(body, substitute(subscript, indices(type.shape, 1)), index(0, trips)));
     }
     if (std::ranges::any_of(subscripts, [](Term subscript) { return subscript.has(TermKind::Read); })) continue;
+    // A size that the body measures differs between iterations, and means nothing outside.
+    Terms sizes = sizes_in(subscripts);
+    add_sizes(sizes, type.shape);
+    if (std::ranges::any_of(sizes, [&](Term size) { return body.definer_of(size) != nullptr; })) continue;
     slices.push_back({type, as_read(read(loop.inputs[whole->position], subscripts))});
     replace_node(body, node, body.add_input("", type));
   }

@@ -9,11 +9,11 @@
 namespace heddle::autodiff {
 
 struct LoopSlice {
-  TensorType type;
+  ValueType type;
   Term read;  // Of a value outside the loop. Index 0 is the iteration, and the slice's own follow.
 };
 
 // `body` is a flat copy of the loop's region. It gets one more input for each slice of a wanted input.
-std::vector<LoopSlice> lift_slices(Graph& body, const Node& loop, int64_t trips, const std::vector<bool>& wanted);
+std::vector<LoopSlice> lift_slices(Graph& body, const Node& loop, Dim trips, const std::vector<bool>& wanted);
 
 }  // namespace heddle::autodiff

@@ -6,6 +6,7 @@
 #include "compiler/builder/idioms.h"
 #include "compiler/terms/linear.h"
 #include "passes/autodiff/inversion.h"
+#include "passes/common/requirements.h"
 #include "passes/common/statements.h"
 #include "runtime/support/arithmetic.h"
 
@@ -42,11 +43,12 @@ class PaddedProduct {
     }
     const Term read = as_read(term);
     Terms bounds;
-    for (size_t axis = 0; const int64_t dim : graph_.source_of(read)->shape()) {
+    for (size_t axis = 0; const Dim dim : graph_.source_of(read)->shape()) {
       const Term subscript = read.operand(axis++);
       bounds.insert(bounds.end(), {ge(subscript, 0), lt(subscript, dim)});
     }
     for (const Term bound : bounds) std::erase(left_, bound);
+    std::erase_if(bounds, [&](Term bound) { return bound.is_ranged() && is_implied(graph_, bound); });
     return or_zero(bounds, term);
   }
 
@@ -63,33 +65,36 @@ class PaddedProduct {
 // An axis that a product reads as (j + shift) // period and (j + shift) % period. As two axes they can go to different
 // sides of a contraction: groups to its batch, and a stride's phases to its filters.
 struct Cut {
-  int64_t period = 1, shift = 0;
+  int64_t period = 1;
+  Dim shift = 0;
 };
 
-std::vector<Cut> find_cuts(Term product, const Shape& shape, bool may_pad) {
+std::vector<Cut> find_cuts(Term product, const Dims& shape, bool may_pad) {
   std::vector<Cut> cuts(shape.size());
   for (const Term term : subterms(product)) {
     if (!term.is(ScalarOp::FloorMod) && !term.is(ScalarOp::FloorDiv)) continue;
-    const Linear form = to_linear(term.operand(0));
     const int64_t period = term.operand(1).as_int().value_or(0);
-    if (period <= 0 || form.parts.size() != 1 || form.parts[0].coefficient != 1) continue;
-    const Term axis = form.parts[0].atom;
+    const std::vector<StridedPart> parts = strided_parts(term.operand(0));
+    if (period <= 0 || parts.size() != 1 || parts[0].stride != 1) continue;
+    const Term axis = parts[0].atom;
     if (axis.kind() != TermKind::Index || axis.id() >= std::ssize(shape)) continue;
-    const int64_t shift = floor_mod(form.constant, period);
-    if (may_pad || (shift == 0 && axis.extent() % period == 0)) cuts[axis.id()] = {period, shift};
+    // A ranged shift, as padding that follows the image's size gives, stays whole so that it cancels.
+    const Dim offset = fixed_part(term.operand(0)), shift = offset - floor_div(offset.low(), period) * period;
+    if (!shift.is_fixed() && shift.usual() > axis.extent().usual()) continue;
+    if (may_pad || (shift == 0 && is_multiple(axis.extent(), period))) cuts[axis.id()] = {period, shift};
   }
   return cuts;
 }
 
-Value* sum_of_products(Builder& builder, const TensorType& type, const Shape& free, Guarded product) {
+Value* sum_of_products(Builder& builder, const ValueType& type, const Dims& free, Guarded product) {
   const bool is_padded = has_only_reads(product.value);
   std::vector<Cut> cuts = find_cuts(product.value, type.shape, is_padded);
   if (2 * type.rank() > kMaxRank) cuts.assign(cuts.size(), {});
-  Shape shape;
+  Dims shape;
   Terms old_indices;
   for (size_t axis = 0; const auto [period, shift] : cuts) {
-    const int64_t dim = type.shape[axis++];
-    const Shape dims = period == 1 ? Shape{dim} : Shape{ceil_div(dim + shift, period), period};
+    const Dim dim = type.shape[axis++];
+    const Dims dims = period == 1 ? Dims{dim} : Dims{ceil_div(dim + shift, period), period};
     old_indices.push_back(flatten(indices(dims, static_cast<int>(shape.size())), dims) - shift);
     shape = joined(shape, dims);
   }
@@ -139,13 +144,13 @@ Terms lasting_guards(const Inverse& inverse, const Terms& guards, int rank) {
 }
 
 // A plain copy needs no node.
-Value* statement_or_source(Builder& builder, const TensorType& type, const Statement& statement) {
+Value* statement_or_source(Builder& builder, const ValueType& type, const Statement& statement) {
   const Term copied = statement.reduced.empty() ? as_read(statement.body) : Term();
   Value* source = copied && subscripts_of(copied) == indices(type.shape) ? builder.graph().source_of(copied) : nullptr;
   return source && source->type == type ? source : builder.statement(type, statement);
 }
 
-Value* gathered(Builder& builder, TensorType type, const Inverse& inverse, const Guarded& share, Term product) {
+Value* gathered(Builder& builder, ValueType type, const Inverse& inverse, const Guarded& share, Term product) {
   const Guarded moved{joined(joined(inverse.in_range, inverted(inverse, share.guards)), inverse.matches),
                       inverse(share.value)};
   const Term body = or_zero(moved.guards, moved.value);
@@ -162,8 +167,8 @@ Value* gathered(Builder& builder, TensorType type, const Inverse& inverse, const
 
 // The statement's indices fall into four groups. The leading and trailing axes that are read in step with one are the
 // scatter's independent lines, and the indices that choose an element lie along a line. The rest are summed first.
-Value* scattered(Builder& builder, const TensorType& type, const Terms& subscripts, const Guarded& share,
-                 const Shape& extents) {
+Value* scattered(Builder& builder, const ValueType& type, const Terms& subscripts, const Guarded& share,
+                 const Dims& extents) {
   std::set<int> taken;
   const auto is_in_step = [&](int axis) {
     const Term subscript = subscripts[axis];
@@ -182,11 +187,14 @@ Value* scattered(Builder& builder, const TensorType& type, const Terms& subscrip
     if (!index.as_int() && !taken.contains(index.id()))
       (choosing.contains(index.id()) ? along : summed).push_back(index);
   }
+  // A step that the guards leave out adds 0 at position 0. Where the lines are empty, this axis leaves no steps at all.
+  const Dim has_room = share.guards.empty() ? 1 : minimum(element_count(part(type.shape, first, last)), 1);
+  if (has_room != 1) along.push_back(index(static_cast<int>(extents.size()), has_room));
   const Terms leading = joined(part(subscripts, 0, first), along), order = joined(leading, from(subscripts, last));
-  Terms renumbered(extents.size());
-  Shape dims;
+  Terms renumbered(extents.size() + 1);
+  Dims dims;
   for (const Term old : joined(order, summed)) {
-    dims.push_back(old.range().high + 1);
+    dims.push_back(old.as_int() ? 1 : old.extent());
     if (!old.as_int()) renumbered[old.id()] = index(static_cast<int>(dims.size()) - 1, dims.back());
   }
 
@@ -207,11 +215,13 @@ Value* scattered(Builder& builder, const TensorType& type, const Terms& subscrip
 }  // namespace
 
 Gradient spread(Builder& builder, const Share& share, const Steps& steps) {
-  const TensorType& type = builder.graph().source_of(share.read)->type;
+  const ValueType& type = builder.graph().source_of(share.read)->type;
   const Terms subscripts = subscripts_of(share.read);
   const Guarded tested{from(share.gradient.guards, steps.idle_guards), share.gradient.value};
-  const std::optional<Inverse> inverse = Inverse::of(subscripts, type.shape, steps.extents);
+  std::optional<Inverse> inverse = Inverse::of(subscripts, type.shape, steps.extents);
   if (!inverse) return {scattered(builder, type, subscripts, tested, steps.extents)};
+  // An index may run over another dim than its axis has, where the two are required to be equal.
+  std::erase_if(inverse->in_range, [&](Term test) { return test.is_ranged() && is_implied(builder.graph(), test); });
   return {gathered(builder, type, *inverse, tested, steps.product),
           lasting_guards(*inverse, share.gradient.guards, type.rank())};
 }

@@ -16,7 +16,7 @@ struct Gradient {
 
 // The steps of the statement that a share comes from.
 struct Steps {
-  Shape extents;
+  Dims extents;
   Term product;  // If the statement is a sum: the share's value by Zeros::Multiply, in case it can be a contraction.
   size_t idle_guards = 0;  // This many of the share's first guards needn't be tested: its value is zero there anyway.
 };

@@ -66,7 +66,7 @@ Term without_ignored_nans(const Backward& backward, Term element) {
   const Terms subscripts = subscripts_of(element);
   if (std::ranges::any_of(subscripts, [](Term subscript) { return subscript.has(TermKind::Read); })) return element;
   const IndexSet used = indices_in(element);
-  Shape extents = domain_of(backward.node), across;
+  Dims extents = domain_of(backward.node), across;
   Terms at = indices(gradient->shape());
   for (int id = 0; id < std::ssize(extents); ++id) {
     if ((used & only(id)) != 0 || extents[id] == 1) continue;
@@ -156,18 +156,18 @@ class Reduction {
     if (!slides(body_, static_cast<int>(shape_.size()))) {
       return zero_unless(is_best, g / reduced(ReduceOp::Sum, cast(is_best, g.dtype())));
     }
-    const DType dtype = steps_ < Scalar::highest(DType::I32).as_int() ? DType::I32 : DType::I64;
+    const DType dtype = steps_.high() < Scalar::highest(DType::I32).as_int() ? DType::I32 : DType::I64;
     return zero_unless(eq(reduced(ReduceOp::Min, cast(select(is_best, step_, steps_), dtype)), cast(step_, dtype)), g);
   }
 
   Builder& builder_;
   const Statement& statement_;
   const Term body_;
-  const Shape& shape_;
+  const Dims& shape_;
   const Terms i_ = indices(shape_);
   const Term step_ = flatten(indices(statement_.reduced, static_cast<int>(shape_.size())), statement_.reduced);
-  const int64_t size_ = element_count(shape_);
-  const int64_t steps_ = element_count(statement_.reduced);
+  const Dim size_ = element_count(shape_);
+  const Dim steps_ = element_count(statement_.reduced);
 };
 
 }  // namespace

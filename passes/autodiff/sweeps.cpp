@@ -15,13 +15,13 @@ Value* scanned(Builder& b, ReduceOp op, Value* lines) {
 
 // s[n] = g[n] + x[n + 1] * s[n + 1], by doubling. It doesn't divide, so zeros are no special case.
 Value* weighted_sum_after(Builder& b, const Value* x, Value* g) {
-  const int64_t length = x->shape()[1];
-  const TensorType type{widened(x->dtype()), x->shape()};
+  const Dim length = x->shape()[1];
+  const ValueType type{widened(x->dtype()), x->shape()};
   const auto later = [&](const Value* lines, const Terms& i, int64_t gap) {
     return read(lines, with(i, 1, i[1] + gap));
   };
   const Value* link = b.map(type, [&](const Terms& i) { return zero_unless(lt(i[1] + 1, length), later(x, i, 1)); });
-  for (int64_t gap = 1; gap < length; gap *= 2) {
+  for (int64_t gap = 1; gap < length.high(); gap *= 2) {
     const auto linked = [&](const Value* lines, const Terms& i) {
       const Term next = later(lines, i, gap), product = read(link, i) * next;
       return zero_unless(lt(i[1] + gap, length), lines == link ? product : keeping_zero(next, product));
@@ -59,21 +59,24 @@ class SweepGradient {
   using Share =
       std::function<Term(Term own, const Terms& at)>;  // Of a datum or an update, and the element that it goes into.
 
-  Value* lines(Value* value) {
-    return reshaped(b_, value, {sweep_.outer, value->type.size() / sweep_.lines(), sweep_.inner});
+  Dims shape_as_lines(const Value* value) const {
+    const Dim size = value->type.size();
+    const Dim length = same(size, sweep_.lines() * sweep_.length) ? sweep_.length : floor_div(size, sweep_.lines());
+    return {sweep_.outer, length, sweep_.inner};
   }
+
+  Value* lines(Value* value) { return reshaped(b_, value, shape_as_lines(value)); }
 
   void give(int input, const Element& element) {
     if (!backward_.wanted[input]) return;
     const Value* value = node_.inputs[input];
-    const Shape shape = {sweep_.outer, value->type.size() / sweep_.lines(), sweep_.inner};
-    backward_.give(value, {reshaped(b_, b_.map({value->dtype(), shape}, element), value->shape())});
+    backward_.give(value, {reshaped(b_, b_.map({value->dtype(), shape_as_lines(value)}, element), value->shape())});
   }
 
   // The element that an update goes into.
   Terms target(const Terms& i) const {
     const Value* positions = node_.inputs[1];
-    const int64_t inner = positions->type.size() / (sweep_.outer * sweep_.length);
+    const Dim inner = same(positions->type.size(), sweep_.outer * sweep_.length) ? 1 : sweep_.inner;
     const Term offset = flatten({i[0], i[1], inner == 1 ? Term(0) : i[2]}, {sweep_.outer, sweep_.length, inner});
     return with(i, 1, clamp(read(positions, unflatten(offset, positions->shape())), 0, g_->shape()[1] - 1));
   }

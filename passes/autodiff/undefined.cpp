@@ -9,6 +9,7 @@
 
 #include "compiler/builder/builder.h"
 #include "compiler/builder/idioms.h"
+#include "passes/autodiff/empty_lines.h"
 #include "passes/autodiff/flatten.h"
 #include "passes/common/statements.h"
 
@@ -51,10 +52,17 @@ Term behind_copies(const Graph& graph, Term term) {
 // Answers whether a mask may leave out all of a line.
 class Masks {
  public:
-  explicit Masks(Graph& graph) : graph_(graph), builder_(graph) {}
+  explicit Masks(Graph& graph) : graph_(graph), builder_(graph), follows_from_sizes_(graph.value_limit()) {
+    if (graph.outer_sizes().empty() && graph.defined_sizes().empty()) return;
+    for (const Node* node : graph.nodes()) {
+      if (!as_map(node) || node->outputs[0]->is_const) continue;
+      follows_from_sizes_[node->outputs[0]->id] =
+          std::ranges::all_of(node->inputs, [&](const Value* input) { return needs_no_data(input); });
+    }
+  }
 
   // The term's indices are the axes of `lines`, and then those of `along`.
-  bool may_fill_a_line(Term term, Filler filler, const Shape& lines, const Shape& along) {
+  bool may_fill_a_line(Term term, Filler filler, const Dims& lines, const Dims& along) {
     steps_ = 0;
     return holds_along_a_line(may_be(term, filler), lines, along);
   }
@@ -64,15 +72,16 @@ class Masks {
   Term may_be(Term term, Filler filler) {
     if (++steps_ > kMostSteps) return always();
     if (!is_float(term.dtype())) return filler == Filler::Zero ? always() : ~always();
-    if (is_known(term)) {
-      const Term x = cast(term, widened(term.dtype()));
+    if (const Term known = as_known(term)) {
+      const Term x = cast(known, widened(term.dtype()));
       return filler == Filler::Zero ? eq(x, 0) : eq(apply(Abs, x), constant_like(x, INFINITY));
     }
     if (term.kind() == TermKind::Read) return element_may_be(term, filler);
     const auto operand = [&](size_t position) { return may_be(term.operand(position), filler); };
     if (term.is(Select)) {
       const Term first = operand(1), second = operand(2);
-      return is_known(term.operand(0)) ? select(term.operand(0), first, second) : first | second;
+      const Term condition = as_known(term.operand(0));
+      return condition ? select(condition, first, second) : first | second;
     }
     if (term.kind() == TermKind::Cast || term.is(Neg) || term.is(Div)) return operand(0);
     if (term.is(Exp) && filler == Filler::Zero) return may_be(term.operand(0), Filler::Infinity);
@@ -114,43 +123,32 @@ class Masks {
         holds_along_a_line(may_be(read(value, indices(value->shape())), filler), value->shape(), {}));
   }
 
-  bool is_known(Term term) const { return !term.has(TermKind::Checked) && reads_only_constants(graph_, term); }
+  bool needs_no_data(const Value* value) const { return value->is_const || follows_from_sizes_[value->id]; }
 
-  bool holds_along_a_line(Term condition, Shape lines, Shape along) {
-    if (const auto known = condition.as_int()) return *known != 0;
-    // The selects that kept a read in range may be gone.
-    condition = transform_reads(condition, [&](Term element) {
-      const Value* value = graph_.source_of(element);
-      if (value->type.size() == 0) return Term(Scalar::from_int(0, value->dtype()));
-      Terms at = subscripts_of(element);
-      for (int axis = 0; axis < value->rank(); ++axis) at[axis] = clamp(at[axis], 0, value->shape()[axis] - 1);
-      return read(element.value_id(), element.dtype(), at);
-    });
-    const IndexSet used = indices_in(condition);
-    int id = 0;
-    for (Shape* extents : {&lines, &along}) {
-      for (int64_t& extent : *extents) extent = (used & only(id++)) != 0 ? extent : 1;
+  // The same term, reading only constants, if it depends on nothing but those, indices and sizes. Else null.
+  Term as_known(Term term) const {
+    const auto is_given = [&](Term element) { return needs_no_data(graph_.source_of(element)); };
+    if (!std::ranges::all_of(reads_of(term), is_given)) return {};
+    for (int step = 0; step < kMostSteps && !term.has(TermKind::Checked); ++step) {
+      if (reads_only_constants(graph_, term)) return term;
+      term = transform_reads(term, [&](Term element) {
+        return graph_.source_of(element)->is_const ? element : cast(looked_into(graph_, element), element.dtype());
+      });
     }
-    const auto [entry, is_new] = answers_[lines.size()].try_emplace(condition);
-    if (is_new) entry->second = is_ever_set({DType::I32, lines}, {cast(condition, DType::I32), ReduceOp::Min, along});
-    return entry->second;
+    return {};
   }
 
-  bool is_ever_set(const TensorType& type, const Statement& statement) {
-    Value* flags = builder_.statement(type, statement);
-    bool is_set = false;
-    try {
-      const Tensor contents = builder_.contents(flags);
-      for (int64_t n = 0; n < type.size(); ++n) is_set = is_set || contents.at(n).as_int() != 0;
-    } catch (const InputError&) {
-      is_set = true;  // A constant that can't be computed is reported by the pass that folds it.
-    }
-    graph_.erase(flags->producer);
-    return is_set;
+  bool holds_along_a_line(Term condition, const Dims& lines, const Dims& along) {
+    if (const auto known = condition.as_int()) return *known != 0;
+    const auto [entry, is_new] = answers_[lines.size()].try_emplace(condition);
+    if (is_new) entry->second = may_hold_along_a_line(builder_, condition, lines, along);
+    return entry->second;
   }
 
   Graph& graph_;
   Builder builder_;
+  // By value: a map that would be a constant if the sizes were fixed, as a causal mask is.
+  std::vector<bool> follows_from_sizes_;
   int steps_ = 0;
   // By the rank of the lines, since layers often share a mask.
   std::unordered_map<size_t, std::unordered_map<Term, bool>> answers_;
@@ -188,8 +186,8 @@ class Finder {
   bool has_empty_line(const Value* scores, int64_t signed_axis) {
     if (scores->type.size() == 0) return false;
     const int rank = scores->rank(), axis = static_cast<int>(signed_axis < 0 ? signed_axis + rank : signed_axis);
-    const int64_t length = scores->shape()[axis];
-    const Shape lines = with(scores->shape(), axis, 1);
+    const Dim length = scores->shape()[axis];
+    const Dims lines = with(scores->shape(), axis, 1);
     return masks_.may_fill_a_line(read(scores, with(indices(lines), axis, index(rank, length))), Filler::Infinity,
                                   lines, {length});
   }

@@ -32,6 +32,10 @@ Node* replace_node(Graph& graph, Node* node, Value* value) {
   return value->producer;
 }
 
+Value* with_dims(Builder& builder, Value* value, const Dims& dims) {
+  return dims == value->shape() ? value : builder.map({value->dtype(), dims}, elements_of(value));
+}
+
 const Statement* as_map(const Node* node) {
   const auto* statement = node ? node->as<Statement>() : nullptr;
   return statement && !statement->reduction ? statement : nullptr;

@@ -5,6 +5,8 @@
 
 namespace heddle {
 
+class Builder;
+
 // The statement's body, with Reads that name values in place of the node's inputs.
 Term body_of(const Node& statement);
 // Adds the statement in the node's stead, and erases the node. These three return the new node, which may be a simpler
@@ -14,6 +16,9 @@ Node* replace_statement(Graph& graph, Node* node, Statement statement);
 Node* replace_body(Graph& graph, Node* node, Term body);
 // Gives a node's only output's uses and name to another value, and erases the node.
 Node* replace_node(Graph& graph, Node* node, Value* value);
+
+// The value, or a view of it whose dims are spelled as these are. They must be equal to its own wherever it is run.
+Value* with_dims(Builder& builder, Value* value, const Dims& dims);
 
 // The node's statement, if it has no reduction. The node may be null, as an input's producer is.
 const Statement* as_map(const Node* node);

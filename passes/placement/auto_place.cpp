@@ -25,8 +25,9 @@ class WorkCounter {
     double work = 0;
     for (const auto& region : node.regions()) work += of(*region);
     if (node.as<Constant>()) return work;
-    for (const Value* output : node.outputs) work += static_cast<double>(output->type.size());
-    return node.as<Statement>() ? work * static_cast<double>(element_count(node.as<Statement>()->reduced)) : work;
+    for (const Value* output : node.outputs) work += static_cast<double>(output->type.size().usual());
+    return node.as<Statement>() ? work * static_cast<double>(element_count(node.as<Statement>()->reduced).usual())
+                                : work;
   }
 
  private:
@@ -81,7 +82,7 @@ Profile profile_of(const Graph& graph, const std::vector<Node*>& forward, const 
   const auto add_weight = [&](const Value* value) {
     size_t first = forward.size();
     for (const Use use : value->uses) first = std::min(first, places[use.node->id]);
-    profile.weights[first + 1] += static_cast<double>(value->type.bytes());
+    profile.weights[first + 1] += static_cast<double>(value->type.usual().bytes());
   };
   std::ranges::for_each(graph.variables(), add_weight);
   for (const Node* node : graph.nodes()) {
@@ -94,8 +95,8 @@ Profile profile_of(const Graph& graph, const std::vector<Node*>& forward, const 
       size_t last = i;
       for (const Use use : output->uses)
         last = places[use.node->id] < forward.size() ? std::max(last, places[use.node->id]) : last;
-      profile.crossing[i + 1] += static_cast<double>(output->type.bytes());
-      profile.crossing[last + 1] -= static_cast<double>(output->type.bytes());
+      profile.crossing[i + 1] += static_cast<double>(output->type.usual().bytes());
+      profile.crossing[last + 1] -= static_cast<double>(output->type.usual().bytes());
     }
   }
   for (std::vector<double>* sums : {&profile.weights, &profile.work, &profile.crossing}) {

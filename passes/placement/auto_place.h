@@ -2,6 +2,7 @@
 //
 // Each stage is a run of the forward nodes, in order. The cuts make the largest share of the weights or of the work
 // that any stage has as small as it can be, and then move to where few bytes cross, if that costs little balance.
+// Work and bytes are counted at the usual sizes.
 #pragma once
 
 #include "compiler/ir/graph.h"

@@ -7,7 +7,6 @@
 #include "compiler/ops/builtin/statements.h"
 #include "passes/placement/pieces.h"
 #include "passes/placement/routes.h"
-#include "runtime/support/arithmetic.h"
 
 namespace heddle::placement {
 namespace {
@@ -16,20 +15,20 @@ namespace {
 DType summable(DType dtype) { return size_of(dtype) < size_of(DType::I32) ? DType::I32 : dtype; }
 
 // Whether blocks of this shape, one after another, are the bytes of the tensor that they tile along an axis.
-bool is_stacked(const Shape& whole, const Shape& block, int64_t count, int axis) {
+bool is_stacked(const Dims& whole, const Dims& block, int64_t count, int axis) {
   return element_count(part(whole, 0, axis)) == 1 && whole == with(block, axis, block[axis] * count);
 }
 
 // Cuts a value along an axis into blocks, padded to their shape, and puts them one after another.
-Value* stack_blocks(Builder& builder, Value* value, const Shape& block, int64_t count, int axis, DType dtype) {
+Value* stack_blocks(Builder& builder, Value* value, const Dims& block, int64_t count, int axis, DType dtype) {
   if (dtype == value->dtype() && is_stacked(value->shape(), block, count, axis)) return value;
   return builder.map({dtype, joined({count}, block)}, [&](const Terms& i) {
     return read_or_zero(value, with(from(i, 1), axis, i[0] * block[axis] + i[axis + 1]));
   });
 }
 
-Value* unstack_blocks(Builder& builder, const Value* blocks, const Shape& shape, int axis) {
-  const int64_t length = blocks->shape()[axis + 1];
+Value* unstack_blocks(Builder& builder, const Value* blocks, const Dims& shape, int axis) {
+  const Dim length = blocks->shape()[axis + 1];
   return builder.map({blocks->dtype(), shape}, [&](const Terms& i) {
     return read(blocks, joined({floor_div(i[axis], length)}, with(i, axis, floor_mod(i[axis], length))));
   });
@@ -52,7 +51,7 @@ Value* assemble(Builder& builder, std::vector<Piece> pieces) {
   return pieces[0].value;
 }
 
-Box relative_to(Box box, const Box& outer) {
+ValueBox relative_to(ValueBox box, const ValueBox& outer) {
   for (size_t axis = 0; axis < box.start.size(); ++axis) box.start[axis] -= outer.start[axis];
   return box;
 }
@@ -63,10 +62,10 @@ Box relative_to(Box box, const Box& outer) {
 struct Devices::Line {
   std::vector<int32_t> devices;
   int32_t device;
-  int from, to;    // The axis's entries in the two layouts.
-  Shape shared;    // What the line holds between its devices.
-  Box had, wants;  // Within that.
-  DType dtype;     // Of the result.
+  int from, to;         // The axis's entries in the two layouts.
+  Dims shared;          // What the line holds between its devices.
+  ValueBox had, wants;  // Within that.
+  DType dtype;          // Of the result.
 };
 
 DeviceGraph& Devices::part(int32_t device) { return *sites_[device].part; }
@@ -78,11 +77,11 @@ Builder& Devices::on(int32_t device) {
 }
 
 Value* Devices::add_transfer(int32_t device, const Transfer& transfer, Value* sent,
-                             const std::optional<TensorType>& received) {
+                             const std::optional<ValueType>& received) {
   Site& site = sites_[device];
   Values inputs = {sent, site.chain};
   std::erase(inputs, nullptr);
-  std::vector<TensorType> types;
+  std::vector<ValueType> types;
   if (received) types.push_back(*received);
   types.push_back({DType::Bool, {0}});
   const Node* node =
@@ -105,8 +104,10 @@ Value* Devices::send(Value* value, int32_t from, int32_t to) {
 Value* Devices::change_piece(const Line& line, Value* piece) {
   using enum Transfer::Kind;
   Builder& builder = on(line.device);
-  const auto finish = [&](Value* value) { return window(builder, value, Box::whole(line.wants.shape), line.dtype); };
-  if (element_count(line.shared) == 0) return builder.constant(Tensor({line.dtype, line.wants.shape}));
+  const auto finish = [&](Value* value) {
+    return window(builder, value, ValueBox::whole(line.wants.shape), line.dtype);
+  };
+  if (element_count(line.shared) == 0) return empty(builder, {line.dtype, line.wants.shape});
   if (line.from == kReplicate && line.to == kPartial && line.device != line.devices[0]) {
     return finish(builder.constant(Tensor({line.dtype, {0}})));
   }
@@ -116,15 +117,15 @@ Value* Devices::change_piece(const Line& line, Value* piece) {
 
   // Every device sends blocks of one size, so the short ones are padded.
   const int64_t count = std::ssize(line.devices);
-  Shape block = line.shared;
+  Dims block = line.shared;
   for (const int axis : {line.from, line.to}) {
     if (axis >= 0) block[axis] = ceil_div(block[axis], count);
   }
   const DType dtype = line.from == kPartial ? summable(piece->dtype()) : piece->dtype();
   Value* sent = line.to >= 0 ? stack_blocks(builder, piece, block, count, line.to, dtype)
-                             : window(builder, piece, Box::whole(block), dtype);
-  const auto exchange = [&](Transfer::Kind kind, const Shape& shape) {
-    return add_transfer(line.device, {kind, line.devices, dtype}, sent, TensorType{dtype, shape});
+                             : window(builder, piece, ValueBox::whole(block), dtype);
+  const auto exchange = [&](Transfer::Kind kind, const Dims& shape) {
+    return add_transfer(line.device, {kind, line.devices, dtype}, sent, ValueType{dtype, shape});
   };
   if (line.from == kPartial) return finish(exchange(line.to >= 0 ? ReduceScatter : AllReduce, block));
   const Transfer::Kind kind = line.to >= 0 ? AllToAll : AllGather;
@@ -132,7 +133,7 @@ Value* Devices::change_piece(const Line& line, Value* piece) {
   return finish(unstack_blocks(builder, exchange(kind, joined({count}, block)), line.wants.shape, line.from));
 }
 
-Spread Devices::change_layout(const TensorType& type, Spread spread, const Layout& to) {
+Spread Devices::change_layout(const ValueType& type, Spread spread, const Layout& to) {
   const Mesh& mesh = *spread.distribution.mesh;
   for (const Layout& layout : layouts_between(spread.distribution.layout, to)) {
     const Distribution before = std::exchange(spread.distribution, {&mesh, layout});
@@ -140,7 +141,7 @@ Spread Devices::change_layout(const TensorType& type, Spread spread, const Layou
     Distribution together = before;
     together.layout[axis] = kReplicate;
     for (int position = 0; position < mesh.size(); ++position) {
-      const Box shared = together.box(type.shape, position);
+      const ValueBox shared = together.box(type.shape, position);
       Line line{.device = mesh.devices[position],
                 .from = before.layout[axis],
                 .to = layout[axis],
@@ -155,7 +156,7 @@ Spread Devices::change_layout(const TensorType& type, Spread spread, const Layou
   return spread;
 }
 
-Spread Devices::change_mesh(const TensorType& type, const Spread& spread, const Distribution& to) {
+Spread Devices::change_mesh(const ValueType& type, const Spread& spread, const Distribution& to) {
   const Distribution& source = spread.distribution;
   std::vector<std::vector<Piece>> received(to.mesh->size());
   for (const auto& [sender, receiver, box] : deliveries(type.shape, source, to)) {
@@ -167,14 +168,13 @@ Spread Devices::change_mesh(const TensorType& type, const Spread& spread, const 
   Spread moved{to};
   for (int position = 0; position < to.mesh->size(); ++position) {
     Builder& builder = on(to.mesh->devices[position]);
-    moved.pieces.push_back(received[position].empty()
-                               ? builder.constant(Tensor({type.dtype, to.box(type.shape, position).shape}))
-                               : assemble(builder, received[position]));
+    moved.pieces.push_back(received[position].empty() ? empty(builder, {type.dtype, to.box(type.shape, position).shape})
+                                                      : assemble(builder, received[position]));
   }
   return moved;
 }
 
-Spread Devices::move(const TensorType& type, Spread spread, const Distribution& to) {
+Spread Devices::move(const ValueType& type, Spread spread, const Distribution& to) {
   if (spread.distribution.mesh != to.mesh) {
     const Layout summed = spread.distribution.summed().layout;
     spread = change_mesh(type, change_layout(type, std::move(spread), summed), to.summed());
@@ -182,11 +182,12 @@ Spread Devices::move(const TensorType& type, Spread spread, const Distribution& 
   return change_layout(type, std::move(spread), to.layout);
 }
 
-std::vector<std::shared_ptr<DeviceGraph>> Devices::finish() && {
+std::vector<std::shared_ptr<DeviceGraph>> Devices::finish(const std::vector<Requirement>& requirements) && {
   std::vector<std::shared_ptr<DeviceGraph>> parts;
   for (auto& [device, site] : sites_) {
     site.part->part.device = device;
     site.part->graph.add_output("transfers", site.chain ? site.chain : on(device).constant(Tensor({DType::Bool, {0}})));
+    for (const Requirement& requirement : requirements) site.part->graph.require(requirement);
     remove_dead_nodes(site.part->graph);
     parts.push_back(site.part);
   }

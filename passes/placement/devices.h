@@ -28,10 +28,10 @@ class Devices {
 
   Value* send(Value* value, int32_t from, int32_t to);
   // The type is the whole tensor's.
-  Spread move(const TensorType& type, Spread spread, const Distribution& to);
+  Spread move(const ValueType& type, Spread spread, const Distribution& to);
 
-  // Ends each chain of transfers. The graphs have no targets yet.
-  std::vector<std::shared_ptr<DeviceGraph>> finish() &&;
+  // Ends each chain of transfers, and gives each graph the requirements. The graphs have no targets yet.
+  std::vector<std::shared_ptr<DeviceGraph>> finish(const std::vector<Requirement>& requirements) &&;
 
  private:
   struct Site {
@@ -41,10 +41,10 @@ class Devices {
   };
   struct Line;
 
-  Value* add_transfer(int32_t device, const Transfer& transfer, Value* sent, const std::optional<TensorType>& received);
-  Spread change_layout(const TensorType& type, Spread spread, const Layout& to);
+  Value* add_transfer(int32_t device, const Transfer& transfer, Value* sent, const std::optional<ValueType>& received);
+  Spread change_layout(const ValueType& type, Spread spread, const Layout& to);
   Value* change_piece(const Line& line, Value* piece);
-  Spread change_mesh(const TensorType& type, const Spread& spread, const Distribution& to);
+  Spread change_mesh(const ValueType& type, const Spread& spread, const Distribution& to);
 
   std::map<int32_t, Site> sites_;
 };

@@ -16,15 +16,15 @@ std::vector<int> Mesh::line(int position, int axis) const {
   return positions;
 }
 
-Box Distribution::box(const Shape& shape, int position) const {
-  Box box = Box::whole(shape);
+ValueBox Distribution::box(const Dims& shape, int position) const {
+  ValueBox box = ValueBox::whole(shape);
   for (int axis = 0; axis < mesh->rank(); ++axis) {
     if (layout[axis] < 0) continue;
-    int64_t& length = box.shape[layout[axis]];
+    const int64_t length = box.shape[layout[axis]].fixed();
     const int64_t full = ceil_div(length, mesh->shape[axis]);
     const int64_t skipped = std::min(length, full * mesh->coordinate(position, axis));
     box.start[layout[axis]] += skipped;
-    length = std::min(full, length - skipped);
+    box.shape[layout[axis]] = std::min(full, length - skipped);
   }
   return box;
 }

@@ -6,7 +6,7 @@
 
 #include "compiler/ir/graph.h"
 #include "compiler/ir/scopes.h"
-#include "runtime/tensor/box.h"
+#include "passes/placement/value_box.h"
 
 namespace heddle::placement {
 
@@ -33,8 +33,8 @@ struct Distribution {
   Layout layout;
 
   // A position's piece. Each axis of the mesh in turn cuts what the earlier ones left into pieces of ceildiv(length,
-  // devices), so the last may be short or empty.
-  Box box(const Shape& shape, int position) const;
+  // devices), so the last may be short or empty. The axes that are cut must be fixed.
+  ValueBox box(const Dims& shape, int position) const;
   bool is_partial() const;
   Distribution summed() const;  // With kReplicate for each kPartial.
   bool operator==(const Distribution&) const = default;

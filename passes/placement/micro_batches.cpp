@@ -7,6 +7,7 @@
 
 #include "compiler/builder/idioms.h"
 #include "compiler/ops/builtin/statements.h"
+#include "compiler/terms/sizes.h"
 #include "passes/common/statements.h"
 #include "passes/placement/pieces.h"
 #include "runtime/support/text.h"
@@ -62,11 +63,14 @@ class Unroller {
     if (entries.empty()) return false;
     const auto value_of = [](Use use) { return use.node->inputs[use.position]; };
     const Use first = std::ranges::min(entries, {}, [&](Use use) { return sources[value_of(use)->id]; });
-    batch_ = value_of(first)->shape()[0];
-    if (batch_ < count_) {
-      refuse(*first.node, "its batch, from the input {}, has only {}",
-             quote(graph_.arguments()[sources[value_of(first)->id]]->name), plural(batch_, "row"));
+    const Dim rows = value_of(first)->shape()[0];
+    const std::string input = quote(graph_.arguments()[sources[value_of(first)->id]]->name);
+    if (!rows.is_fixed()) {
+      refuse(*first.node, "its batch, from the input {}, must be fixed, and is {}{}", input, rows,
+             how_to_fix(sizes_in(rows)));
     }
+    batch_ = rows.fixed();
+    if (batch_ < count_) refuse(*first.node, "its batch, from the input {}, has only {}", input, plural(batch_, "row"));
     for (const Use entry : entries) {
       const Value* value = value_of(entry);
       if (sources[value->id] == sources[value_of(first)->id] && value->shape()[0] == batch_) axes_[value->id] = 0;
@@ -75,14 +79,17 @@ class Unroller {
   }
 
   // An axis may hold the batch merged with another, if the slices still begin at whole positions.
-  bool can_slice(int64_t extent) const {
-    return std::ranges::all_of(std::views::iota(0, count_),
-                               [&](int m) { return __int128{extent} * row(m) % batch_ == 0; });
+  bool can_slice(Dim extent) const {
+    return extent.is_fixed() && std::ranges::all_of(std::views::iota(0, count_), [&](int m) {
+             return __int128{extent.fixed()} * row(m) % batch_ == 0;
+           });
   }
   int64_t row(int m) const { return batch_ * m / count_; }
-  Box slice(const Shape& shape, int axis, int m) const {
-    const auto position = [&](int64_t row) { return static_cast<int64_t>(__int128{shape[axis]} * row / batch_); };
-    Box box = Box::whole(shape);
+  ValueBox slice(const Dims& shape, int axis, int m) const {
+    const auto position = [&](int64_t row) {
+      return static_cast<int64_t>(__int128{shape[axis].fixed()} * row / batch_);
+    };
+    ValueBox box = ValueBox::whole(shape);
     box.start[axis] = position(row(m));
     box.shape[axis] = position(row(m + 1)) - box.start[axis];
     return box;
@@ -91,14 +98,14 @@ class Unroller {
   // Whether each slice of a node, along one of its indices, reads only the same slice of an operand.
   bool stays_in_slice(const Node& node, int index, size_t operand, int axis) const {
     if (node.as<Shard>()) return index == axis;
-    const Shape& shape = node.inputs[operand]->shape();
+    const Dims& shape = node.inputs[operand]->shape();
     return std::ranges::all_of(std::views::iota(0, count_), [&](int m) {
       return slice(shape, axis, m).contains(boxes_read(node, slice(domain_of(node), index, m))[operand]);
     });
   }
 
   int index_along_batch(const Node& node) const {
-    const Shape domain = node.as<Shard>() ? node.outputs[0]->shape() : domain_of(node);
+    const Dims domain = node.as<Shard>() ? node.outputs[0]->shape() : domain_of(node);
     for (int index = 0; index < std::ssize(domain); ++index) {
       const auto fits = [&](size_t i) {
         const int axis = axes_[node.inputs[i]->id];
@@ -108,6 +115,16 @@ class Unroller {
         return index;
     }
     return kWhole;
+  }
+
+  [[noreturn]] void refuse_to_slice(const Node& node) const {
+    for (const Dim dim : node.outputs[0]->shape()) {
+      const auto has_it = [&](const Value* input) { return std::ranges::count(input->shape(), dim) > 0; };
+      if (dim.is_fixed() || !is_multiple(dim, batch_) || std::ranges::any_of(node.inputs, has_it)) continue;
+      refuse(node, "it merges the batch into an axis that must then be fixed, and is {}{}", dim,
+             how_to_fix(sizes_in(dim)));
+    }
+    refuse(node, "it mixes rows of the batch");
   }
 
   void follow_batch() {
@@ -128,7 +145,7 @@ class Unroller {
         // What only came in with the batch may be read in any way.
         if (index == kWhole && std::ranges::none_of(node->inputs, [&](const Value* input) { return is_sliced(input); }))
           continue;
-        if (index == kWhole) refuse(*node, "it mixes rows of the batch");
+        if (index == kWhole) refuse_to_slice(*node);
         if (total) refuse(*node, "each row needs what {} reduces over the whole batch", total->origin.label);
         const Value* result = node->outputs[0];
         const auto is_label_or_shared = [&](const Value* input) { return is_label(input) || !has_batch(input); };

@@ -2,7 +2,7 @@
 //
 // The batch is axis 0 of what enters those scopes from the first input that reaches them, and is followed from there
 // through subscripts. Sums over it accumulate. A statement that needs other slices than its own is an InputError; any
-// other primitive runs once, on the slices joined.
+// other primitive runs once, on the slices joined. The axis that is sliced must be fixed, and the others may be ranged.
 #pragma once
 
 #include <vector>

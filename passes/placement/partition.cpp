@@ -4,6 +4,7 @@
 #include <ranges>
 #include <set>
 
+#include "compiler/builder/idioms.h"
 #include "passes/common/copies.h"
 #include "passes/common/statements.h"
 #include "passes/placement/devices.h"
@@ -70,7 +71,7 @@ class Partitioner {
     }
     for (int32_t i = 0; i < std::ssize(graph_.results()); ++i) add_output(i);
     for (const Value* variable : graph_.variables()) add_update(variable);
-    return std::move(devices_).finish();
+    return std::move(devices_).finish(graph_.requirements());
   }
 
  private:
@@ -136,8 +137,8 @@ class Partitioner {
     Spread made{distribution};
     for (int position = 0; position < distribution.mesh->size(); ++position) {
       const int32_t device = distribution.mesh->devices[position];
-      const Box box = distribution.box(value->shape(), position);
-      made.pieces.push_back(box.is_empty() ? devices_.on(device).constant(Tensor({value->dtype(), box.shape}))
+      const ValueBox box = distribution.box(value->shape(), position);
+      made.pieces.push_back(box.is_empty() ? empty(devices_.on(device), {value->dtype(), box.shape})
                                            : make(device, box));
     }
     return made;
@@ -146,7 +147,7 @@ class Partitioner {
   void add_input(const Value* input) {
     std::map<std::pair<int32_t, std::string>, Value*> added;
     for (const Demand& demand : demands_[input->id]) {
-      made_[input->id].push_back({spread(input, demand.distribution.summed(), [&](int32_t device, const Box& box) {
+      made_[input->id].push_back({spread(input, demand.distribution.summed(), [&](int32_t device, const ValueBox& box) {
         const std::string name = fmt::format("{} {}", input->name, to_string(box));
         Value*& piece = added[{device, name}];
         if (piece) return piece;
@@ -158,18 +159,20 @@ class Partitioner {
 
   void add_variable(const Value* variable) {
     const auto index = static_cast<int32_t>(variable->position - graph_.arguments().size());
-    made_[variable->id].push_back({spread(variable, plan_.homes[variable->id], [&](int32_t device, const Box& box) {
-      devices_.part(device).part.variables.push_back({index, box.start});
-      return devices_.part(device).graph.add_variable(variable->name, crop(graph_.initial_values()[index], box));
-    })});
+    made_[variable->id].push_back(
+        {spread(variable, plan_.homes[variable->id], [&](int32_t device, const ValueBox& box) {
+          devices_.part(device).part.variables.push_back({index, box.start});
+          return devices_.part(device).graph.add_variable(variable->name,
+                                                          crop(graph_.initial_values()[index], box.capacity()));
+        })});
   }
 
   // In a phase, the host keeps it and sends it in each step.
   void add_constant(const Value* value, const Distribution& distribution, int visit) {
-    const bool is_hosted = visit != kNoVisit && value->type.bytes() > kLargestResidentWeight;
-    Spread made = spread(value, distribution, [&](int32_t device, const Box& box) {
+    const bool is_hosted = visit != kNoVisit && value->type.capacity().bytes() > kLargestResidentWeight;
+    Spread made = spread(value, distribution, [&](int32_t device, const ValueBox& box) {
       const int32_t keeper = is_hosted ? kHostDevice : device;
-      Value* piece = devices_.on(keeper).constant(crop(*constant_of(value), box));
+      Value* piece = devices_.on(keeper).constant(crop(*constant_of(value), box.capacity()));
       piece->name = value->name;
       return devices_.send(piece, keeper, device);
     });
@@ -233,7 +236,7 @@ class Partitioner {
     if (node.as<Shard>()) return {operands[0].value};
     if (node.as<Statement>()) {
       const DType dtype = node.outputs[0]->dtype();
-      const Box domain = Distribution{mesh, strategy.indices}.box(domain_of(node), position);
+      const ValueBox domain = Distribution{mesh, strategy.indices}.box(domain_of(node), position);
       return {add_piece(builder, node, domain, operands, strategy.result.is_partial() ? widened(dtype) : dtype)};
     }
     Values inputs;
@@ -260,7 +263,7 @@ class Partitioner {
     const auto [distribution, pieces] = fetch(value, distribution_of_result(value), kNoVisit);
     std::set<Shape> starts;
     for (int position = 0; position < distribution.mesh->size(); ++position) {
-      const Box box = distribution.box(value->shape(), position);
+      const ValueBox box = distribution.box(value->shape(), position);
       if (box.is_empty() || !starts.insert(box.start).second) continue;
       DeviceGraph& device = devices_.part(distribution.mesh->devices[position]);
       device.part.outputs.push_back({index, box.start});

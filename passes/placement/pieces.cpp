@@ -9,38 +9,29 @@
 namespace heddle::placement {
 namespace {
 
-Terms subscripts_in(const Box& box) {
+Terms subscripts_in(const ValueBox& box) {
   Terms at = indices(box.shape);
   for (size_t id = 0; id < at.size(); ++id) at[id] = at[id] + box.start[id];
   return at;
 }
 
-// A select avoids whatever lies outside the tensor.
-Box box_read(Term read, const Shape& shape) {
-  Box box;
+// A select avoids whatever lies outside the tensor. A ranged axis counts as read whole.
+ValueBox box_read(Term read, const Dims& shape) {
+  ValueBox box = ValueBox::whole(shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (!shape[axis].is_fixed()) continue;
     const auto [low, high] = read.operand(axis).range();
-    box.start.push_back(std::clamp<int64_t>(low, 0, shape[axis]));
-    box.shape.push_back(std::clamp<int64_t>(high, -1, shape[axis] - 1) + 1 - box.start.back());
+    box.start[axis] = std::clamp<int64_t>(low, 0, shape[axis].fixed());
+    box.shape[axis] = std::clamp<int64_t>(high, -1, shape[axis].fixed() - 1) + 1 - box.start[axis];
   }
   return box;
 }
 
-Box hull(const Box& a, const Box& b) {
-  if (a.is_empty() || b.is_empty()) return a.is_empty() ? b : a;
-  Box both = a;
-  for (size_t axis = 0; axis < a.shape.size(); ++axis) {
-    both.start[axis] = std::min(a.start[axis], b.start[axis]);
-    both.shape[axis] = std::max(a.start[axis] + a.shape[axis], b.start[axis] + b.shape[axis]) - both.start[axis];
-  }
-  return both;
-}
-
 }  // namespace
 
-std::vector<Box> boxes_read(const Node& statement, const Box& domain) {
-  std::vector<Box> boxes;
-  for (const Value* input : statement.inputs) boxes.push_back(Box::whole(Shape(input->rank())));
+std::vector<ValueBox> boxes_read(const Node& statement, const ValueBox& domain) {
+  std::vector<ValueBox> boxes;
+  for (const Value* input : statement.inputs) boxes.push_back(ValueBox::whole(Dims(input->rank())));
   if (domain.is_empty()) return boxes;
   for (const Term read : reads_of(substitute(statement.as<Statement>()->body, subscripts_in(domain)))) {
     boxes[read.id()] = hull(boxes[read.id()], box_read(read, statement.inputs[read.id()]->shape()));
@@ -67,7 +58,7 @@ bool is_linear(const Node& statement) {
   return is_known(whole.body);
 }
 
-Value* add_piece(Builder& builder, const Node& statement, const Box& domain, std::span<const Piece> operands,
+Value* add_piece(Builder& builder, const Node& statement, const ValueBox& domain, std::span<const Piece> operands,
                  DType dtype) {
   Statement piece = *statement.as<Statement>();
   const int rank = statement.outputs[0]->rank();
@@ -87,14 +78,15 @@ Value* add_piece(Builder& builder, const Node& statement, const Box& domain, std
 
 std::vector<int> axes_along(const Node& sweep, int axis) {
   const Sweep& lines = *sweep.as<Sweep>();
-  const Shape& shape = sweep.outputs[0]->shape();
-  const Shape head = part(shape, 0, axis + 1), tail = from(shape, axis);
-  const bool is_outer = lines.outer % element_count(head) == 0;
-  if (shape[axis] == 1 || (!is_outer && lines.inner % element_count(tail) != 0)) return {};
+  const Dims& shape = sweep.outputs[0]->shape();
+  const Dims head = part(shape, 0, axis + 1), tail = from(shape, axis);
+  const bool is_outer = is_multiple(lines.outer, element_count(head));
+  if (shape[axis] == 1 || !shape[axis].is_fixed()) return {};
+  if (!is_outer && !is_multiple(lines.inner, element_count(tail))) return {};
   std::vector<int> axes;
   for (const Value* input : sweep.inputs) {
     const bool is_positions = lines.kind == Sweep::Kind::Scatter && axes.size() == 1;
-    if (!is_outer && is_positions && input->type.size() == lines.outer * lines.length) {
+    if (!is_outer && is_positions && same(input->type.size(), lines.outer * lines.length)) {
       axes.push_back(-1);
       continue;
     }
@@ -106,17 +98,17 @@ std::vector<int> axes_along(const Node& sweep, int axis) {
   return axes;
 }
 
-Value* add_lines(Builder& builder, const Node& sweep, const Shape& shape, const Values& operands) {
+Value* add_lines(Builder& builder, const Node& sweep, const Dims& shape, const Values& operands) {
   const Value* whole = sweep.outputs[0];
-  const TensorType type{whole->dtype(), shape};
-  if (type.size() == 0) return builder.constant(Tensor(type));
+  const ValueType type{whole->dtype(), shape};
+  if (type.size() == 0) return empty(builder, type);
   const Sweep& all = *sweep.as<Sweep>();
   Sweep lines = all;
   for (int axis = 0; axis < whole->rank(); ++axis) {
     if (shape[axis] == whole->shape()[axis]) continue;
-    const bool is_outer = all.outer % element_count(part(whole->shape(), 0, axis + 1)) == 0;
-    int64_t& count = is_outer ? lines.outer : lines.inner;
-    count = count / whole->shape()[axis] * shape[axis];
+    const bool is_outer = is_multiple(all.outer, element_count(part(whole->shape(), 0, axis + 1)));
+    Dim& count = is_outer ? lines.outer : lines.inner;
+    count = floor_div(count, whole->shape()[axis]) * shape[axis];
   }
   Value* result = builder.graph().add_node(lines, operands, {type}, builder.origin)->outputs[0];
   result->name = whole->name;
@@ -130,8 +122,8 @@ Term read_or_zero(const Value* value, const Terms& subscripts) {
   return select(inside(subscripts, value->shape()), read(value, subscripts), zero);
 }
 
-Value* window(Builder& builder, Value* value, const Box& box, DType dtype) {
-  if (box == Box::whole(value->shape()) && dtype == value->dtype()) return value;
+Value* window(Builder& builder, Value* value, const ValueBox& box, DType dtype) {
+  if (box == ValueBox::whole(value->shape()) && dtype == value->dtype()) return value;
   return builder.map({dtype, box.shape}, [&](const Terms&) { return read_or_zero(value, subscripts_in(box)); });
 }
 

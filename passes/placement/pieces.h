@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "compiler/builder/builder.h"
-#include "runtime/tensor/box.h"
+#include "passes/placement/value_box.h"
 
 namespace heddle::placement {
 
 // For each input, a box that holds all that is read of it.
-std::vector<Box> boxes_read(const Node& statement, const Box& domain);
+std::vector<ValueBox> boxes_read(const Node& statement, const ValueBox& domain);
 
 // Whether running it on terms of its operands gives terms of its result.
 bool is_linear(const Node& statement);
@@ -23,18 +23,18 @@ struct Piece {
 };
 
 // Each operand holds the box that is read of it.
-Value* add_piece(Builder& builder, const Node& statement, const Box& domain, std::span<const Piece> operands,
+Value* add_piece(Builder& builder, const Node& statement, const ValueBox& domain, std::span<const Piece> operands,
                  DType dtype);
 
 // The axis of a sweep's operand that is cut along with this one of its result, so that whole lines stay together. It
 // is negative for an operand that all pieces share. There are none if the axis can't be cut.
 std::vector<int> axes_along(const Node& sweep, int axis);
 // The sweep of the lines that give a piece of this shape.
-Value* add_lines(Builder& builder, const Node& sweep, const Shape& shape, const Values& operands);
+Value* add_lines(Builder& builder, const Node& sweep, const Dims& shape, const Values& operands);
 
 // An element, or a zero that no sum would notice if the subscripts are out of range.
 Term read_or_zero(const Value* value, const Terms& subscripts);
 // A box of a value, which may reach beyond it.
-Value* window(Builder& builder, Value* value, const Box& box, DType dtype);
+Value* window(Builder& builder, Value* value, const ValueBox& box, DType dtype);
 
 }  // namespace heddle::placement

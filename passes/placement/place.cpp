@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "compiler/terms/sizes.h"
 #include "passes/common/copies.h"
 #include "passes/placement/micro_batches.h"
 #include "passes/placement/partition.h"
@@ -26,6 +27,16 @@ void drop_shards(Graph& graph) {
   }
 }
 
+// Only the device that measured a size would know it, and every device needs it to agree on its transfers.
+void refuse_measured_sizes(const Graph& graph) {
+  for (const Node* node : nested_nodes(graph)) {
+    if (node->defined_sizes.empty()) continue;
+    fail_input(node->origin.location,
+               "{}: a graph on several devices can't have a length that depends on data, and {} does",
+               node->origin.label, size_name(node->defined_sizes[0]));
+  }
+}
+
 }  // namespace
 
 Target target_of(const Origin& origin, const Target& target, const Scopes& scopes) {
@@ -38,6 +49,7 @@ void place(Graph& graph, const Target& target, const Scopes& settings, bool has_
   const auto has_slices = [](const ScopeSettings& scope) { return scope.micro_batches > 1; };
   const auto all = std::views::values(settings.declared);
   const bool needs_parts = has_ranks || (target.is_gpu() && std::ranges::any_of(all, leaves_first_device));
+  if (needs_parts) refuse_measured_sizes(graph);
   if (needs_parts || std::ranges::any_of(all, has_slices)) {
     ScopeTable scopes(settings);
     const Timetable timetable = make_timetable(graph, unroll_micro_batches(graph, scopes), scopes);

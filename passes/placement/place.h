@@ -19,7 +19,8 @@ Target target_of(const Origin& origin, const Target& target, const Scopes& scope
 
 // Unrolls micro-batches and orders the nodes. If the graph needs more than its first device, it also gets its `parts`,
 // which have only primitives, as it has. No Shard is left in what runs. With `has_ranks` each device is a
-// process, so the graph gets parts even for a CPU.
+// process, so the graph gets parts even for a CPU. Dims may be ranged on the axes that are not split or sliced. It is
+// an InputError if one of those is, or if a graph that needs parts has a length that depends on data.
 void place(Graph& graph, const Target& target, const Scopes& settings, bool has_ranks);
 
 }  // namespace heddle

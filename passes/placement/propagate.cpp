@@ -80,7 +80,7 @@ class Propagation {
     if (!is_variable(value)) return;
     Use& first = first_reads_[value->id];
     if (!first.node || (use.node->as<Shard>() && !first.node->as<Shard>())) first = use;
-    if (scopes_.settings(*use.node).phase && value->type.bytes() > kLargestResidentWeight) {
+    if (scopes_.settings(*use.node).phase && value->type.capacity().bytes() > kLargestResidentWeight) {
       plan_.is_hosted[value->id] = true;
       plan_.homes[value->id] = {scopes_.only(kHostDevice), {kReplicate}};
     }
@@ -142,10 +142,10 @@ class Propagation {
     if (mesh.shape[axis] == 1) return {};
     const auto* statement = node.as<Statement>();
     const bool sums = statement && statement->reduction == ReduceOp::Sum && statement->body.dtype() != DType::Bool;
-    const Shape extents = sums ? domain_of(node) : node.outputs[0]->shape();
+    const Dims extents = sums ? domain_of(node) : node.outputs[0]->shape();
     std::vector<int> entries = {kReplicate};
     for (int id = 0; id < std::ssize(extents); ++id) {
-      if (extents[id] > 1) entries.push_back(id);
+      if (extents[id].as_int() > 1) entries.push_back(id);
     }
     const auto is_term = [&](const Value* input) {
       return home_of(input).mesh == &mesh && home_of(input).layout[axis] == kPartial;

@@ -1,18 +1,19 @@
 #include "passes/placement/routes.h"
 
 #include <algorithm>
+#include <map>
 #include <tuple>
 
 namespace heddle::placement {
 namespace {
 
 // What a ring sends when one axis of the mesh changes.
-Cost cost_of_change(const TensorType& type, const Mesh& mesh, const Layout& from, const Layout& to) {
+Cost cost_of_change(const ValueType& type, const Mesh& mesh, const Layout& from, const Layout& to) {
   const auto axis = std::ranges::mismatch(from, to).in1 - from.begin();
   if (from[axis] == kReplicate || to[axis] == kPartial) return {.waste = 1};
   const auto devices = static_cast<double>(mesh.shape[axis]);
   const DType dtype = std::ranges::count(from, kPartial) > 0 ? widened(type.dtype) : type.dtype;
-  double bytes = static_cast<double>(type.size()) * size_of(dtype) * (devices - 1);
+  double bytes = static_cast<double>(type.size().usual()) * size_of(dtype) * (devices - 1);
   for (int other = 0; other < mesh.rank(); ++other) {
     if (other != axis && from[other] < 0) bytes *= static_cast<double>(mesh.shape[other]);
   }
@@ -20,7 +21,7 @@ Cost cost_of_change(const TensorType& type, const Mesh& mesh, const Layout& from
   return {to[axis] == kReplicate ? bytes : bytes / devices};
 }
 
-Cost cost_on_mesh(const TensorType& type, const Distribution& from, const Layout& to) {
+Cost cost_on_mesh(const ValueType& type, const Distribution& from, const Layout& to) {
   Cost cost;
   Layout last = from.layout;
   for (Layout& next : layouts_between(from.layout, to)) {
@@ -61,22 +62,22 @@ std::vector<Layout> layouts_between(Layout from, const Layout& to) {
   return layouts;
 }
 
-std::vector<Delivery> deliveries(const Shape& shape, const Distribution& from, const Distribution& to) {
+std::vector<Delivery> deliveries(const Dims& shape, const Distribution& from, const Distribution& to) {
   struct Source {
-    Box box;
+    ValueBox box;
     std::vector<int> holders;
   };
   std::map<Shape, Source> sources;  // By start.
   for (int position = 0; position < from.mesh->size(); ++position) {
-    const Box box = from.box(shape, position);
+    const ValueBox box = from.box(shape, position);
     if (!box.is_empty()) sources.try_emplace(box.start, Source{box}).first->second.holders.push_back(position);
   }
   std::vector<Delivery> all;
   for (int receiver = 0; receiver < to.mesh->size(); ++receiver) {
-    const Box wanted = to.box(shape, receiver);
+    const ValueBox wanted = to.box(shape, receiver);
     const auto is_itself = [&](int holder) { return from.mesh->devices[holder] == to.mesh->devices[receiver]; };
     for (const auto& [start, source] : sources) {
-      const Box box = intersection(wanted, source.box);
+      const ValueBox box = intersection(wanted, source.box);
       if (box.is_empty()) continue;
       const auto own = std::ranges::find_if(source.holders, is_itself);
       all.push_back(
@@ -86,17 +87,17 @@ std::vector<Delivery> deliveries(const Shape& shape, const Distribution& from, c
   return all;
 }
 
-Cost cost_of_move(const TensorType& type, const Distribution& from, const Distribution& to) {
+Cost cost_of_move(const ValueType& type, const Distribution& from, const Distribution& to) {
   if (from.mesh == to.mesh) return cost_on_mesh(type, from, to.layout);
   Cost cost = cost_on_mesh(type, from, from.summed().layout);
   for (const auto& [sender, receiver, box] : deliveries(type.shape, from.summed(), to.summed())) {
     if (from.mesh->devices[sender] == to.mesh->devices[receiver]) continue;
-    cost.bytes += static_cast<double>(element_count(box.shape)) * size_of(type.dtype);
+    cost.bytes += static_cast<double>(element_count(box.shape).usual()) * size_of(type.dtype);
   }
   return cost;
 }
 
-size_t cheapest_source(const TensorType& type, std::span<const Distribution> sources, const Distribution& to) {
+size_t cheapest_source(const ValueType& type, std::span<const Distribution> sources, const Distribution& to) {
   const auto cost = [&](const Distribution& from) { return cost_of_move(type, from, to); };
   return std::ranges::min_element(sources, {}, cost) - sources.begin();
 }

@@ -4,12 +4,13 @@
 
 #include "passes/common/statements.h"
 #include "passes/placement/pieces.h"
+#include "runtime/support/messages.h"
 
 namespace heddle::placement {
 namespace {
 
 // `reads` has the box that each position reads.
-Layout layout_for(const Shape& shape, const std::vector<Box>& reads, const Distribution& work) {
+Layout layout_for(const Dims& shape, const std::vector<ValueBox>& reads, const Distribution& work) {
   Distribution found{work.mesh, work.mesh->replicated()};
   const auto serves_all = [&] {
     for (int position = 0; position < work.mesh->size(); ++position) {
@@ -20,7 +21,7 @@ Layout layout_for(const Shape& shape, const std::vector<Box>& reads, const Distr
   for (int axis = 0; axis < work.mesh->rank(); ++axis) {
     int& entry = found.layout[axis];
     entry = std::min(work.layout[axis], 0);
-    while (entry >= 0 && (entry == std::ssize(shape) || !serves_all())) {
+    while (entry >= 0 && (entry == std::ssize(shape) || !shape[entry].is_fixed() || !serves_all())) {
       entry = entry == std::ssize(shape) ? kReplicate : entry + 1;
     }
   }
@@ -28,10 +29,11 @@ Layout layout_for(const Shape& shape, const std::vector<Box>& reads, const Distr
 }
 
 std::vector<Layout> operand_layouts(const Node& node, const Distribution& work) {
-  const Shape domain = domain_of(node);
-  std::vector<std::vector<Box>> reads(node.inputs.size());
+  const Dims domain = domain_of(node);
+  std::vector<std::vector<ValueBox>> reads(node.inputs.size());
   for (int position = 0; position < work.mesh->size(); ++position) {
-    for (size_t i = 0; Box& box : boxes_read(node, work.box(domain, position))) reads[i++].push_back(std::move(box));
+    for (size_t i = 0; ValueBox& box : boxes_read(node, work.box(domain, position)))
+      reads[i++].push_back(std::move(box));
   }
   std::vector<Layout> layouts;
   for (size_t i = 0; i < reads.size(); ++i) layouts.push_back(layout_for(node.inputs[i]->shape(), reads[i], work));
@@ -45,17 +47,27 @@ Shape key_of(const Node& node, const Distribution& work) {
     key.push_back(std::ssize(numbers));
     key.insert(key.end(), numbers.begin(), numbers.end());
   };
+  // The body's indices have the ranged extents that matter.
+  const auto add_dims = [&](const Dims& dims) {
+    key.push_back(std::ssize(dims));
+    for (const Dim dim : dims) key.push_back(dim.as_int().value_or(-1));
+  };
   add(work.mesh->shape);
   add(work.layout);
-  add(domain_of(node));
-  for (const Value* input : node.inputs) add(input->shape());
+  add_dims(domain_of(node));
+  for (const Value* input : node.inputs) add_dims(input->shape());
   return key;
 }
 
-Layout layout_of(const Shard& shard, const Mesh& mesh) {
+Layout layout_of(const Node& shard, const Mesh& mesh) {
   Layout layout = mesh.replicated();
   for (int axis = 0; axis < mesh.rank(); ++axis) {
-    if (mesh.shape[axis] > 1) layout[axis] = shard.layout[axis];
+    if (mesh.shape[axis] > 1) layout[axis] = shard.as<Shard>()->layout[axis];
+    if (layout[axis] < 0) continue;
+    blamed_on(shard.origin.location, shard.origin.label + ": ", [&] {
+      require_fixed(shard.inputs[0]->shape()[layout[axis]],
+                    fmt::format("devices split axis {}, so its length", layout[axis]));
+    });
   }
   return layout;
 }
@@ -76,7 +88,7 @@ Strategy Strategies::get(const Node& node, const Mesh* mesh, const Layout& indic
   if (node.as<Sweep>()) return share_lines(node, mesh, indices);
   const auto* statement = node.as<Statement>();
   if (!statement || indices == mesh->replicated()) {
-    const Layout layout = node.as<Shard>() ? layout_of(*node.as<Shard>(), *mesh) : mesh->replicated();
+    const Layout layout = node.as<Shard>() ? layout_of(node, *mesh) : mesh->replicated();
     return {mesh->replicated(), {mesh, layout}, std::vector(node.inputs.size(), layout)};
   }
   const Distribution work{mesh, indices};

@@ -23,7 +23,8 @@ struct Strategy {
 class Strategies {
  public:
   // An operand is split where every device reads only its own piece, and else replicated. Statements and the lines
-  // of sweeps can be shared: any other node runs whole, and a Shard does as it says.
+  // of sweeps can be shared: any other node runs whole, and a Shard does as it says. One that splits a ranged axis is
+  // an InputError.
   Strategy get(const Node& node, const Mesh* mesh, const Layout& indices);
 
  private:

@@ -16,6 +16,15 @@ int64_t Depths::deepest_input(const Node* node) {
   return depth;
 }
 
+void Depths::add_inputs_of_definers(const Node& node, Values& values) const {
+  for (const Term size : node.sizes) {
+    const Node* definer = graph_.definer_of(size);
+    if (!definer) continue;
+    values.insert(values.end(), definer->inputs.begin(), definer->inputs.end());
+    add_inputs_of_definers(*definer, values);
+  }
+}
+
 Values Depths::reached(const Values& sources, const Values& targets) {
   if (depths_.empty()) {
     constexpr int64_t kGap = 1 << 20;
@@ -24,6 +33,8 @@ Values Depths::reached(const Values& sources, const Values& targets) {
   }
   int64_t shallowest = std::numeric_limits<int64_t>::max();
   for (const Value* target : targets) shallowest = std::min(shallowest, entry_of(depths_, target->producer->id));
+  // Depths know nothing of the nodes that wait for a measured size.
+  if (!graph_.defined_sizes().empty()) shallowest = std::numeric_limits<int64_t>::min();
 
   ++search_;
   Values found;
@@ -36,6 +47,7 @@ Values Depths::reached(const Values& sources, const Values& targets) {
       found.push_back(value);
     } else if (std::exchange(entry_of(visits_, node->id), search_) != search_) {
       pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+      add_inputs_of_definers(*node, pending);
     }
   }
   return found;

@@ -19,6 +19,7 @@ class Depths {
 
  private:
   int64_t deepest_input(const Node* node);
+  void add_inputs_of_definers(const Node& node, Values& values) const;
 
   const Graph& graph_;
   std::vector<int64_t> depths_;  // Empty until the first question.

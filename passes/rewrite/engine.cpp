@@ -125,7 +125,7 @@ class Engine final : Listener {
   Builder builder_{graph_};
   Consumers consumers_;
   Depths depths_{graph_};
-  Judge judge_{builder_, rules_.scopes, depths_};
+  Judge judge_{builder_, rules_.registry, rules_.scopes, depths_};
   Matcher matcher_{builder_, consumers_, judge_};
   Agenda agenda_{graph_, rules_.enabled};
   Progress progress_{rules_.enabled, graph_.node_limit()};

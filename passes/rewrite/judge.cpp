@@ -2,7 +2,11 @@
 
 #include <algorithm>
 
+#include "compiler/terms/sizes.h"
+#include "passes/common/requirements.h"
+#include "passes/rewrite/rehearsal.h"
 #include "passes/rewrite/spelling.h"
+#include "runtime/support/text.h"
 
 namespace heddle::rewrite {
 namespace {
@@ -12,19 +16,34 @@ constexpr int kSpelling = 10;
 constexpr int kConditions = kSpelling + kMaxPatternNodes;
 constexpr int kLast = 1 << 30;
 
+bool holds(const Expression& condition, const Environment& environment, const Graph& graph) {
+  return is_implied(graph, evaluate_truth(condition, environment));
+}
+
+// ", where tokens is 1..512"
+std::string ranges_in(Term condition) {
+  return ", where " + join(sizes_in(condition), " and ", [](Term size) {
+           return fmt::format("{} is {}..{}", size_name(size), size.range().low, size.range().high);
+         });
+}
+
 // "the condition 'size(c) == 1' is false: it is 3 == 1".
-std::string explain_false(const Expression& whole, const Environment& environment) {
+std::string explain_false(const Expression& whole, const Environment& environment, const Graph& graph) {
   const auto is = [](const Expression& part, auto test) {
     return part.kind == Expression::Kind::Operation && test(part.op);
   };
   const Expression* part = &whole;
   while (is(*part, [](Operator op) { return op == Operator::And; })) {
-    part = &part->operands[evaluate_condition(part->operands[0], environment) ? 1 : 0];
+    part = &part->operands[holds(part->operands[0], environment, graph) ? 1 : 0];
   }
-  std::string text = fmt::format("the condition \"{}\" is false", to_string(*part));
-  if (!is(*part, [](Operator op) { return is_comparison(op); })) return text;
-  return fmt::format("{}: it is {} {} {}", text, to_string(evaluate(part->operands[0], environment)), name_of(part->op),
-                     to_string(evaluate(part->operands[1], environment)));
+  const Term truth = evaluate_truth(*part, environment);
+  std::string text = fmt::format("the condition \"{}\" {}", to_string(*part),
+                                 truth.as_int() ? "is false" : "is not sure to hold over the whole range");
+  if (is(*part, [](Operator op) { return is_comparison(op); })) {
+    text += fmt::format(": it is {} {} {}", to_string(evaluate(part->operands[0], environment)), name_of(part->op),
+                        to_string(evaluate(part->operands[1], environment)));
+  }
+  return truth.as_int() ? text : text + ranges_in(truth);
 }
 
 bool keeps_side_effects(const Match& match, Trace& trace) {
@@ -65,7 +84,7 @@ bool Judge::may_accept(const Match& match, Trace& trace) {
 
 bool Judge::accepts(const Match& match, Trace& trace) {
   return may_accept(match, trace) && keeps_side_effects(match, trace) && is_sealed(match, trace) &&
-         is_acyclic(match, trace);
+         is_acyclic(match, trace) && suits_every_size(match, trace);
 }
 
 bool Judge::is_spelled_right(const Match& match, Trace& trace) {
@@ -88,8 +107,8 @@ bool Judge::meets_conditions(const Match& match, Trace& trace) {
     const Expression& condition = *conditions[i].expression;
     const auto refuse = [&](auto reason) { return trace.refuse(match, kConditions + i, nullptr, reason); };
     try {
-      if (!evaluate_condition(condition, environment))
-        return refuse([&] { return explain_false(condition, environment); });
+      if (!holds(condition, environment, builder_.graph()))
+        return refuse([&] { return explain_false(condition, environment, builder_.graph()); });
     } catch (const InputError& error) {
       return refuse([&] {
         return fmt::format("the condition \"{}\" can't be evaluated: {}", to_string(condition), error.message);
@@ -114,6 +133,11 @@ bool Judge::is_allowed_by_scopes(const Match& match, Trace& trace) {
     });
   }
   return true;
+}
+
+bool Judge::suits_every_size(const Match& match, Trace& trace) {
+  const std::optional<std::string> objection = rehearse(match, builder_, registry_);
+  return !objection || trace.refuse(match, kLast, nullptr, [&] { return *objection; });
 }
 
 bool Judge::is_acyclic(const Match& match, Trace& trace) {

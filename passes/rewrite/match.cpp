@@ -17,6 +17,22 @@ Values Match::values(int variable) const {
   return values;
 }
 
+Values Match::operands() const {
+  Values operands;
+  for (const Node* node : nodes) {
+    for (Value* input : node->inputs) {
+      if (!contains(input->producer) && std::ranges::count(operands, input) == 0) operands.push_back(input);
+    }
+  }
+  return operands;
+}
+
+Terms Match::defined_sizes() const {
+  Terms sizes;
+  for (const Node* node : nodes) sizes.insert(sizes.end(), node->defined_sizes.begin(), node->defined_sizes.end());
+  return sizes;
+}
+
 Environment environment_of(const Match& match, Builder& builder) {
   Environment environment;
   // The builder would also give the contents of an input that the caller supplied.

@@ -20,6 +20,9 @@ struct Match {
   bool contains(const Node* node) const;
   // The values that a variable is bound to: none, one, or a list's.
   Values values(int variable) const;
+  // The values that come in from outside, and the sizes that its nodes measure.
+  Values operands() const;
+  Terms defined_sizes() const;
   // The node that the replacement takes its origin from: the one that defines the first result.
   const Node& root() const { return *nodes[rule->variables[rule->results[0].variable].producer]; }
 };

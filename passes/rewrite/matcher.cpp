@@ -28,6 +28,14 @@ std::string show(const Datum& datum) {
   return datum.is_absent() ? "absent" : label_of(*datum.as<Value*>());
 }
 
+// What a value comes from, for messages.
+std::string kind_of(const Node* producer) {
+  if (!producer) return "an input";
+  if (const Op* op = op_of(producer)) return op->name;
+  if (!producer->as<Statement>()) return "a constant";
+  return producer->inputs.empty() ? "arithmetic on sizes" : "a view that respells its dims";
+}
+
 }  // namespace
 
 std::optional<Match> Matcher::find(const Rule& rule, size_t position, Node* seed, Trace& trace) {
@@ -104,8 +112,7 @@ void Matcher::step_to_producer(const Step& step) {
   trace_->refuse(match_, kNoNode, *std::ranges::find_if(match_.nodes, reads_it), [&] {
     if (op_of(producer) == op)
       return fmt::format("{} would have to be two of the pattern's nodes", label_of(*producer));
-    const std::string source = op_of(producer) ? op_of(producer)->name : producer ? "a constant" : "an input";
-    return fmt::format("{} comes from {}, where the pattern has {}", label_of(step.value), source, op->name);
+    return fmt::format("{} comes from {}, where the pattern has {}", label_of(step.value), kind_of(producer), op->name);
   });
 }
 

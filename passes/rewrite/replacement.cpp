@@ -4,6 +4,8 @@
 
 #include "compiler/builder/random.h"
 #include "compiler/document/instantiate.h"
+#include "passes/common/requirements.h"
+#include "passes/common/statements.h"
 #include "runtime/support/text.h"
 
 namespace heddle::rewrite {
@@ -72,31 +74,34 @@ const Location& definition_of(const std::string& name, std::span<const NodeSpec>
   return std::ranges::find_if(nodes, defines)->location;
 }
 
-Replacement instantiate_match(const Match& match, Builder& builder, const Registry& registry) {
-  const Rule& rule = *match.rule;
-  const Speller speller(match);
-  const auto varies = [](const Variable& name) { return name.is_result && name.arity != Arity::One; };
-  const bool is_plain = std::ranges::none_of(rule.variables, varies);
-  const std::vector<NodeSpec> spelled = is_plain ? std::vector<NodeSpec>() : speller.nodes();
-  const std::span<const NodeSpec> nodes = is_plain ? rule.spec->replace : spelled;
+// Where the old type has a size that the match measures, the replacement may measure that length in its own way.
+bool can_replace(const ValueType& before, const ValueType& after, const Match& match, const Graph& graph) {
+  return before.dtype == after.dtype && std::ranges::equal(before.shape, after.shape, [&](Dim old, Dim made) {
+           return are_equal(graph, old, made) ||
+                  (!old.is_fixed() && std::ranges::count(match.defined_sizes(), Term(old)) > 0);
+         });
+}
 
-  const int first = builder.graph().node_limit();
-  const Definitions defined = instantiate(builder, registry, nodes, environment_of(match, builder));
-  Replacement replacement;
-  for (int id = first; id < builder.graph().node_limit(); ++id) replacement.nodes.push_back(builder.graph().node(id));
-  for (const Result& result : rule.results) {
-    const Values values = match.values(result.variable);
-    const std::vector<std::string> names = names_in(speller.spelled(rule.variables[result.variable].name));
-    for (size_t i = 0; i < values.size(); ++i) {
-      const Datum& made = defined.at(names[i]);
-      if (!made.as<Value*>() || (*made.as<Value*>())->type != values[i]->type) {
-        fail_input(definition_of(names[i], nodes), "rule {} changes the type of {}: expected {}, found {}",
-                   quote(rule.name()), quote(names[i]), to_string(values[i]->type), to_string(made));
-      }
-      replacement.results.emplace_back(values[i], *made.as<Value*>());
-    }
+// The name under which the user bounded a size that the node defines, or "".
+std::string bound_name(const Node& definer, Term size) {
+  if (const auto* call = definer.as<Call>()) return bound_name(*call->definition->definer_of(size), size);
+  return definer.as<Measure>() ? definer.as<Measure>()->bound : definer.as<Control>()->bound;
+}
+
+// Gives the results exactly the old types, so that nothing after them changes.
+void respell(const Match& match, Replacement& replacement, Builder& builder) {
+  Graph& graph = builder.graph();
+  const int first = graph.node_limit();
+  for (const auto& [size, dim] : remeasured_sizes(match, replacement)) {
+    Value* length = builder.map({DType::I64}, [&](const Terms&) { return Term(dim); });
+    graph.add_node(Measure{size, bound_name(*graph.definer_of(size), size)}, {length}, {}, builder.origin);
   }
-  return replacement;
+  for (auto& [before, after] : replacement.results) {
+    if (after->type == before->type) continue;
+    after = with_dims(builder, after, before->shape());
+    after->name = before->name;
+  }
+  for (int id = first; id < graph.node_limit(); ++id) replacement.nodes.push_back(graph.node(id));
 }
 
 // Results keep the graph's names, and nodes are known by them.
@@ -118,12 +123,61 @@ void rename(const Replacement& replacement, const Node& root) {
 
 }  // namespace
 
+Replacement instantiate_match(const Match& match, Builder& builder, const Registry& registry, const Graph& original) {
+  const Rule& rule = *match.rule;
+  const Speller speller(match);
+  const auto varies = [](const Variable& name) { return name.is_result && name.arity != Arity::One; };
+  const bool is_plain = std::ranges::none_of(rule.variables, varies);
+  const std::vector<NodeSpec> spelled = is_plain ? std::vector<NodeSpec>() : speller.nodes();
+  const std::span<const NodeSpec> nodes = is_plain ? rule.spec->replace : spelled;
+
+  // What the replacement measures stands for what the match did, so it needs no bound of its own.
+  int64_t longest = 1;
+  for (const Term size : match.defined_sizes()) longest = std::max(longest, size.range().high);
+  builder.bound_of = [longest](const std::string&) { return longest; };
+  const int first = builder.graph().node_limit();
+  const Definitions defined = instantiate(builder, registry, nodes, environment_of(match, builder));
+  Replacement replacement;
+  for (int id = first; id < builder.graph().node_limit(); ++id) replacement.nodes.push_back(builder.graph().node(id));
+  for (const Result& result : rule.results) {
+    const Values values = match.values(result.variable);
+    const std::vector<std::string> names = names_in(speller.spelled(rule.variables[result.variable].name));
+    for (size_t i = 0; i < values.size(); ++i) {
+      const Datum& made = defined.at(names[i]);
+      if (!made.as<Value*>() || !can_replace(values[i]->type, (*made.as<Value*>())->type, match, original)) {
+        fail_input(definition_of(names[i], nodes), "rule {} changes the type of {}: expected {}, found {}",
+                   quote(rule.name()), quote(names[i]), to_string(values[i]->type), to_string(made));
+      }
+      replacement.results.emplace_back(values[i], *made.as<Value*>());
+    }
+  }
+  return replacement;
+}
+
+std::vector<std::pair<Term, Dim>> remeasured_sizes(const Match& match, const Replacement& replacement) {
+  std::vector<std::pair<Term, Dim>> sizes;
+  for (const Term size : match.defined_sizes()) {
+    for (const auto& [before, after] : replacement.results) {
+      const auto axis = std::ranges::find(before->shape(), Dim(size)) - before->shape().begin();
+      if (axis == before->rank() || same(after->shape()[axis], Dim(size))) continue;
+      sizes.emplace_back(size, after->shape()[axis]);
+      break;
+    }
+  }
+  return sizes;
+}
+
 Replacement build_replacement(const Match& match, Builder& builder, const Registry& registry) {
   const Node& root = match.root();
   builder.origin = root.origin;
   try {
-    Replacement replacement = instantiate_match(match, builder, registry);
+    Replacement replacement = instantiate_match(match, builder, registry, builder.graph());
+    const auto measures = [](const Node* node) { return !node->defined_sizes.empty(); };
+    if (std::ranges::any_of(replacement.nodes, measures) && std::ranges::none_of(match.nodes, measures)) {
+      fail_input(match.rule->spec->location, "rule {} adds a length that depends on data", quote(match.rule->name()));
+    }
     rename(replacement, root);
+    respell(match, replacement, builder);
     return replacement;
   } catch (InputError& error) {
     error.notes.push_back(

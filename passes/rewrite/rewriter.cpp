@@ -1,7 +1,10 @@
 #include "passes/rewrite/rewriter.h"
 
 #include <algorithm>
+#include <optional>
 
+#include "compiler/builder/builder.h"
+#include "compiler/builder/idioms.h"
 #include "passes/rewrite/fold.h"
 
 namespace heddle::rewrite {
@@ -37,7 +40,7 @@ void Rewriter::settle() {
     is_pending_[node->id] = false;
     if (node->erased) continue;
     spread_constness(node);
-    if ((cleanups_.fold && fold(node)) || (cleanups_.merge && merge(node))) continue;
+    if ((cleanups_.fold && (fold(node) || detach(node))) || (cleanups_.merge && merge(node))) continue;
     if (listener_) listener_->changed(node);
   }
 }
@@ -46,19 +49,22 @@ void Rewriter::remove_dead() {
   while (!maybe_dead_.empty()) {
     Node* node = maybe_dead_.back();
     maybe_dead_.pop_back();
-    if (node->erased || node->has_side_effect() || std::ranges::any_of(node->outputs, &Value::is_used)) continue;
+    if (node->erased || graph_.is_needed(*node)) continue;
     graph_.erase(node);
     ++erased_count_;
     for (Value* input : node->inputs) {
       if (input->producer) maybe_dead_.push_back(input->producer);
       if (listener_) listener_->lost_use(input);
     }
+    for (const Term size : node->sizes) {
+      if (Node* definer = graph_.definer_of(size)) maybe_dead_.push_back(definer);
+    }
   }
 }
 
 // A rewrite may make a constant of what wasn't one.
 void Rewriter::spread_constness(Node* node) {
-  if (!node->is_pure() || !std::ranges::all_of(node->inputs, &Value::is_const)) return;
+  if (!node->is_pure() || !node->sizes.empty() || !std::ranges::all_of(node->inputs, &Value::is_const)) return;
   for (Value* output : node->outputs) {
     if (std::exchange(output->is_const, true)) continue;
     for (const Use& use : output->uses) enqueue(use.node);
@@ -75,6 +81,21 @@ bool Rewriter::fold(Node* node) {
     constant->outputs[0]->name = output->name;
     replace(output, constant->outputs[0]);
     if (cleanups_.merge) merge(constant);
+  }
+  return true;
+}
+
+bool Rewriter::detach(Node* node) {
+  if (!needs_only_sizes(*node)) return false;
+  Builder builder(graph_, node->origin);
+  for (Value* output : node->outputs) {
+    if (!output->is_used()) continue;
+    // The builder spells out the elements in place of reading them.
+    Value* spelled = builder.map(output->type, elements_of(output));
+    HEDDLE_ASSERT(spelled->producer->inputs.empty());
+    spelled->name = output->name;
+    replace(output, spelled);
+    if (cleanups_.merge) merge(spelled->producer);
   }
   return true;
 }

@@ -51,6 +51,7 @@ class Rewriter {
   void remove_dead();
   void spread_constness(Node* node);
   bool fold(Node* node);
+  bool detach(Node* node);
   bool merge(Node* node);
 
   Graph& graph_;

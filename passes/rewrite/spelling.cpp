@@ -117,7 +117,7 @@ class Comparison {
       mismatch([&] { return show(*literal); });
       return *literal;
     }
-    if (value->shape() == literal->shape) return value;
+    if (value->shape() == dims_of(literal->shape)) return value;
     const auto words = [&] {
       return fmt::format("its operand {} is {}, which gives the result another shape than {} would", quote(parameter),
                          to_string(value->type), show(*literal));
@@ -128,7 +128,7 @@ class Comparison {
   }
 
   bool has_values(Value* value, const Literal& literal) {
-    if (!same_but_for_leading_ones(value->shape(), literal.shape)) return false;
+    if (!same_but_for_leading_ones(fixed(value->shape()), literal.shape)) return false;
     const Tensor tensor = builder_.contents(value);
     for (size_t i = 0; i < literal.values.size(); ++i) {
       if (!rounds_to(literal.values[i], tensor.at(i))) return false;

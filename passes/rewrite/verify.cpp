@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 #include <set>
 
-#include "compiler/eval/evaluator.h"
+#include "compiler/eval/sizes.h"
+#include "passes/rewrite/sample_sizes.h"
 #include "runtime/support/text.h"
 #include "runtime/tensor/random.h"
 
@@ -35,11 +37,12 @@ constexpr int kNoiseRuns = 12;
 
 using Tensors = std::map<int, Tensor>;  // By the id of a value.
 
-Tensor draw(const Value* value, const Trial& trial, uint64_t seed) {
+Tensor draw(const Value* value, const LiveSizes& sizes, const Trial& trial, uint64_t seed) {
+  const TensorType type{value->dtype(), live_shape(value->shape(), sizes)};
   const std::string key = fmt::format("{}/{}", trial.name, value->id);
-  if (value->dtype() == DType::Bool) return random_tensor(value->type, seed, key);
-  const Tensor uniform = random_tensor({DType::F64, value->shape()}, seed, key);
-  Tensor tensor(value->type);
+  if (value->dtype() == DType::Bool) return random_tensor(type, seed, key);
+  const Tensor uniform = random_tensor({DType::F64, type.shape}, seed, key);
+  Tensor tensor(type);
   for (int64_t i = 0; i < tensor.size(); ++i) {
     const double real = trial.low + (uniform.at(i).as_float() + 1) / 2 * (trial.high - trial.low);
     tensor.set(i, is_float(value->dtype()) ? Scalar::from_float(trial.is_whole ? std::floor(real) : real)
@@ -69,7 +72,7 @@ bool may_round(const Node& node) {
     return std::ranges::any_of(call->definition->nodes(), [](const Node* part) { return may_round(*part); });
   }
   const auto* statement = node.as<Statement>();
-  if (!statement) return !node.as<Constant>();
+  if (!statement) return !node.as<Constant>() && !node.as<Measure>();
   using enum ScalarOp;
   constexpr std::array kExact = {Min, Max, Neg, Abs, Select, Floor, Ceil, Round};
   const auto rounds = [&](Term term) {
@@ -87,77 +90,80 @@ bool has_infinity(const Tensor& tensor) {
          std::ranges::any_of(tensor.floats(), [](double value) { return std::isinf(value); });
 }
 
-// Computes what `wanted` needs from the values that are `known`, and adds it to them. A seed adds rounding noise.
-void compute(Value* wanted, Tensors& known, std::optional<uint64_t> noise = {}) {
-  for (Values pending = {wanted}; !pending.empty();) {
-    Value* value = pending.back();
-    if (known.contains(value->id)) {
-      pending.pop_back();
-      continue;
-    }
-    const Node& node = *value->producer;
-    std::ranges::copy_if(node.inputs, std::back_inserter(pending),
-                         [&](Value* input) { return !known.contains(input->id); });
-    if (pending.back() != value) continue;
-    std::vector<Tensor> inputs;
-    for (const Value* input : node.inputs) inputs.push_back(known.at(input->id));
-    const std::vector<Tensor> results = evaluate(node, inputs);
-    for (const Value* output : node.outputs) {
-      const Tensor& result = results[output->position];
-      known[output->id] = noise && may_round(node) ? jittered(result, *noise, output->id) : result;
-    }
-  }
-}
-
 std::string subscripts_of(int64_t offset, const Shape& shape) {
   Shape subscripts(shape.size());
   for (size_t axis = shape.size(); axis-- > 0; offset /= shape[axis]) subscripts[axis] = offset % shape[axis];
   return to_string(subscripts);
 }
 
-// One match, on one set of operands.
+// A match, and the replacement that has been built for it in the graph.
+struct Subject {
+  const Graph& graph;
+  const Match& match;
+  const Replacement& replacement;
+  Values operands = match.operands();
+};
+
+// One match, on one set of operands. The sizes are those that the match doesn't measure.
 class Experiment {
  public:
-  Experiment(const Replacement& replacement, const Values& operands, Tensors tensors)
-      : replacement_(replacement), operands_(operands), given_(tensors), tensors_(std::move(tensors)) {}
+  Experiment(const Subject& subject, Tensors tensors, LiveSizes sizes)
+      : subject_(subject), given_{std::move(tensors), without_own(std::move(sizes))} {}
 
   // False if the matched nodes themselves overflow on these operands, and a RunError if they refuse them.
   bool run_original(bool may_overflow) {
-    for (const auto& [before, after] : replacement_.results) compute(before, tensors_);
+    exact_.definers = subject_.match.nodes;
+    for (const auto& [before, after] : subject_.replacement.results) exact_.compute(subject_.graph, before);
     const auto overflows = [&](const auto& entry) {
-      return !given_.contains(entry.first) && has_infinity(entry.second);
+      return !given_.tensors.contains(entry.first) && has_infinity(entry.second);
     };
-    return !may_overflow || std::ranges::none_of(tensors_, overflows);
+    return !may_overflow || std::ranges::none_of(exact_.tensors, overflows);
   }
 
   std::optional<std::string> find_counterexample() {
-    for (const auto& [before, after] : replacement_.results) {
+    // The replacement measures for itself what it has taken over.
+    exact_.definers = {};
+    exact_.sizes = without_own(std::move(exact_.sizes));
+    for (const auto& [before, after] : subject_.replacement.results) {
       try {
-        compute(after, tensors_);
+        exact_.compute(subject_.graph, after);
       } catch (const RunError& error) {
         return fmt::format("the replacement fails: {}{}", error.message, show_operands(nullptr, 0));
       }
+      const Tensor &expected = exact_.tensors.at(before->id), &found = exact_.tensors.at(after->id);
+      if (found.shape() != expected.shape()) {
+        return fmt::format("{} was {} and becomes {}{}", label_of(before), to_string(expected.type()),
+                           to_string(found.type()), show_operands(nullptr, 0));
+      }
       if (const std::optional<int64_t> offset = first_wrong(before, after)) {
-        return fmt::format("{}{} was {} and becomes {}{}", label_of(before), subscripts_of(*offset, before->shape()),
-                           to_string(tensors_.at(before->id).at(*offset)),
-                           to_string(tensors_.at(after->id).at(*offset)), show_operands(before, *offset));
+        return fmt::format("{}{} was {} and becomes {}{}", label_of(before), subscripts_of(*offset, expected.shape()),
+                           to_string(expected.at(*offset)), to_string(found.at(*offset)),
+                           show_operands(before, *offset));
       }
     }
     return {};
   }
 
  private:
+  // Without the sizes that the replacement defines.
+  LiveSizes without_own(LiveSizes sizes) const {
+    for (const Node* node : subject_.replacement.nodes) {
+      for (const Term size : node->defined_sizes) sizes.erase(size);
+    }
+    return sizes;
+  }
+
   // For the rounding inside a node, which the noise doesn't see.
   std::vector<double> tolerances(const Tensor& expected) const {
     std::vector<double> bounds(expected.size());
     if (!is_float(expected.dtype())) return bounds;
     double epsilon = epsilon_of(DType::F32), magnitude = 1, squares = 0;
-    for (const auto& [id, tensor] : tensors_) {
+    for (const auto& [id, tensor] : exact_.tensors) {
       if (is_half(tensor.dtype())) epsilon = std::max(epsilon, epsilon_of(tensor.dtype()) / 32);
     }
-    for (const Value* operand : operands_) {
+    for (const Value* operand : subject_.operands) {
       if (operand->is_const || !is_float(operand->dtype())) continue;
-      for (const double value : given_.at(operand->id).floats()) {
+      for (const double value : given_.tensors.at(operand->id).floats()) {
         if (std::isfinite(value)) magnitude = std::max(magnitude, std::fabs(value));
       }
     }
@@ -178,23 +184,27 @@ class Experiment {
     return std::isnan(x - y) ? INFINITY : std::fabs(x - y);
   }
 
-  void add_noise(Value* value, std::vector<double>& bounds) const {
+  void add_noise(const Value* value, std::span<Node* const> definers, std::vector<double>& bounds) const {
     std::vector<double> noise(bounds.size());
     for (int run = 0; run < kNoiseRuns; ++run) {
-      Tensors tensors = given_;
+      const auto disturb = [run](const Value* made, const Tensor& tensor) {
+        return may_round(*made->producer) ? jittered(tensor, run, made->id) : tensor;
+      };
+      Evaluation noisy{given_.tensors, given_.sizes, definers, disturb};
       try {
-        compute(value, tensors, run);
+        noisy.compute(subject_.graph, value);
       } catch (const RunError&) {
         continue;  // The noise moved a computed subscript out of range.
       }
-      const Tensor &moved = tensors.at(value->id), &exact = tensors_.at(value->id);
+      const Tensor &moved = noisy.tensors.at(value->id), &exact = exact_.tensors.at(value->id);
+      if (moved.shape() != exact.shape()) continue;
       for (size_t i = 0; i < noise.size(); ++i) noise[i] = std::max(noise[i], distance(moved.at(i), exact.at(i)));
     }
     for (size_t i = 0; i < noise.size(); ++i) bounds[i] += 4 * noise[i];
   }
 
   std::optional<int64_t> first_wrong(Value* before, Value* after) const {
-    const Tensor &expected = tensors_.at(before->id), &found = tensors_.at(after->id);
+    const Tensor &expected = exact_.tensors.at(before->id), &found = exact_.tensors.at(after->id);
     std::vector<double> bounds = tolerances(expected);
     const auto search = [&]() -> std::optional<int64_t> {
       for (int64_t i = 0; i < expected.size(); ++i) {
@@ -203,8 +213,8 @@ class Experiment {
       return {};
     };
     if (!search()) return {};
-    add_noise(before, bounds);
-    add_noise(after, bounds);
+    add_noise(before, subject_.match.nodes, bounds);
+    add_noise(after, {}, bounds);
     return search();
   }
 
@@ -212,9 +222,9 @@ class Experiment {
   std::string show_operands(const Value* result, int64_t offset) const {
     constexpr int64_t kShown = 16;
     std::string text;
-    for (const Value* operand : operands_) {
+    for (const Value* operand : subject_.operands) {
       if (operand->is_const) continue;
-      const Tensor& tensor = given_.at(operand->id);
+      const Tensor& tensor = given_.tensors.at(operand->id);
       text += fmt::format("\n  {}", label_of(operand));
       if (result && tensor.size() > kShown && operand->shape() == result->shape()) {
         text += fmt::format("{} = {}", subscripts_of(offset, tensor.shape()), to_string(tensor.at(offset)));
@@ -228,30 +238,25 @@ class Experiment {
     return text;
   }
 
-  const Replacement& replacement_;
-  const Values& operands_;
-  const Tensors given_;
-  Tensors tensors_;
+  const Subject& subject_;
+  const Evaluation given_;
+  Evaluation exact_ = given_;
 };
 
-// The values that come into the match from outside.
-Values operands_of(const Match& match) {
-  Values operands;
-  for (const Node* node : match.nodes) {
-    for (Value* input : node->inputs) {
-      if (!match.contains(input->producer) && std::ranges::count(operands, input) == 0) operands.push_back(input);
-    }
-  }
-  return operands;
-}
-
 // Whether a definition looked into the value, for a shape or an axis, so that no other will do.
-bool is_fixed(const Value* value) {
+bool is_pinned(const Value* value) {
   const auto is_unread = [](const Use& use) {
     const auto* call = use.node->as<Call>();
     return call && !call->definition->inputs()[use.position]->is_used();
   };
   return value->is_const || (value->known && std::ranges::any_of(value->uses, is_unread));
+}
+
+// " where batch is 3 and tokens is 5", or "" for a match with no sizes.
+std::string show_sizes(const Match& match, const LiveSizes& sizes) {
+  const Terms given = sizes_given_to(match);
+  const auto show = [&](Term size) { return fmt::format("{} is {}", size_name(size), sizes.at(size)); };
+  return given.empty() ? "" : " where " + join(given, " and ", show);
 }
 
 Verdict differs(std::string_view values, const std::string& counterexample) {
@@ -263,8 +268,9 @@ Verdict differs(std::string_view values, const std::string& counterexample) {
 class Sample {
  public:
   // With a `bound`, the integers that are drawn are subscripts of an axis of that length.
-  Sample(const Values& operands, Builder& builder, const Trial& trial, uint64_t seed, std::optional<int64_t> bound)
-      : operands_(operands), builder_(builder), trial_(trial), seed_(seed), bound_(bound) {}
+  Sample(const Values& operands, Builder& builder, LiveSizes sizes, const Trial& trial, uint64_t seed,
+         std::optional<int64_t> bound)
+      : operands_(operands), builder_(builder), sizes_(std::move(sizes)), trial_(trial), seed_(seed), bound_(bound) {}
 
   Tensors take() {
     Tensors tensors;
@@ -277,7 +283,9 @@ class Sample {
   const Tensor& tensor_of(Value* value, int depth, int floats) {
     constexpr int kMaxDepth = 64;
     if (const auto found = known_.find(value->id); found != known_.end()) return found->second;
-    if (is_fixed(value)) return known_[value->id] = builder_.contents(value);
+    if (is_pinned(value)) return known_[value->id] = builder_.contents(value);
+    if (!value->elements.empty() && std::ranges::count(value->elements, Term()) == 0)
+      return known_[value->id] = from_sizes(value);
     const bool is_followed = !is_float(value->dtype()) || (floats > 0 && std::ranges::count(operands_, value) == 0);
     // A loop might never end on drawn values.
     const Node* node = value->producer;
@@ -285,7 +293,13 @@ class Sample {
       if (auto computed = evaluate_producer(value, depth, floats)) return known_[value->id] = std::move(*computed);
     }
     return known_[value->id] =
-               bound_ && is_integer(value->dtype()) ? draw_subscripts(value) : draw(value, trial_, seed_);
+               bound_ && is_integer(value->dtype()) ? draw_subscripts(value) : draw(value, sizes_, trial_, seed_);
+  }
+
+  Tensor from_sizes(const Value* value) const {
+    Tensor tensor(value->type.fixed());
+    for (int64_t i = 0; const Term element : value->elements) tensor.set(i++, at_sizes(element, sizes_).value());
+    return tensor;
   }
 
   // Nothing if the evaluator can't run it, as with an op that has only PTX.
@@ -298,7 +312,7 @@ class Sample {
     for (Value* input : node.inputs)
       inputs.push_back(tensor_of(input, depth + 1, converts ? kFloatsBehindCast : floats - 1));
     try {
-      return evaluate(node, inputs)[value->position];
+      return evaluate_at(node, inputs, sizes_)[value->position];
     } catch (const InputError&) {
       return {};
     }
@@ -306,13 +320,14 @@ class Sample {
 
   // The last place is always among them, so a bound that is too large is refused every time.
   Tensor draw_subscripts(const Value* value) const {
-    Tensor tensor = draw(value, {trial_.name, 0, static_cast<double>(*bound_), 1}, seed_);
+    Tensor tensor = draw(value, sizes_, {trial_.name, 0, static_cast<double>(*bound_), 1}, seed_);
     if (tensor.size() > 1) tensor.set(1, Scalar::from_int(*bound_ - 1));
     return tensor;
   }
 
   const Values& operands_;
   Builder& builder_;
+  LiveSizes sizes_;
   const Trial& trial_;
   uint64_t seed_;
   std::optional<int64_t> bound_;
@@ -320,23 +335,26 @@ class Sample {
 };
 
 // The lengths that a subscript may be limited to, longest last. The first is 1, whose only subscript is zero.
-std::vector<int64_t> possible_bounds(const Values& operands) {
+std::vector<int64_t> possible_bounds(const Values& operands, const LiveSizes& sizes) {
   std::set<int64_t> lengths = {1};
-  for (const Value* operand : operands) lengths.insert(operand->shape().begin(), operand->shape().end());
+  for (const Value* operand : operands) {
+    for (const int64_t length : live_shape(operand->shape(), sizes)) lengths.insert(length);
+  }
   return {lengths.find(1), lengths.end()};
 }
 
-Verdict check_on_trials(const Replacement& replacement, const Values& operands, Builder& builder, uint64_t seed) {
+Verdict check_on_trials(const Subject& subject, const LiveSizes& sizes, Builder& builder, uint64_t seed) {
   bool has_run = false;
   std::string failure;
   for (const Trial& trial : kTrials) {
-    std::vector<int64_t> bounds = possible_bounds(operands);
+    std::vector<int64_t> bounds = possible_bounds(subject.operands, sizes);
     // Integers may be subscripts. Where the match refuses the trial's, they range over the longest axis that it takes.
     for (std::optional<int64_t> bound;; bound = bounds.back()) {
       try {
-        Experiment experiment(replacement, operands, Sample(operands, builder, trial, seed, bound).take());
+        Experiment experiment(subject, Sample(subject.operands, builder, sizes, trial, seed, bound).take(), sizes);
         if (!experiment.run_original(trial.may_overflow)) break;
-        if (const auto counterexample = experiment.find_counterexample()) return differs(trial.name, *counterexample);
+        if (const auto counterexample = experiment.find_counterexample())
+          return differs(std::string(trial.name) + show_sizes(subject.match, sizes), *counterexample);
         has_run = true;
         break;
       } catch (const RunError& error) {
@@ -349,13 +367,24 @@ Verdict check_on_trials(const Replacement& replacement, const Values& operands, 
   return has_run ? Verdict() : Verdict{Verdict::Kind::Unknown, failure};
 }
 
-Verdict check_on_actual(const Replacement& replacement, const Values& operands, Tensors& actual) {
-  Tensors tensors;
-  for (Value* operand : operands) {
-    compute(operand, actual);
-    tensors[operand->id] = actual.at(operand->id);
+// It is enough that some of the sizes can be tried, since an op may refuse an empty operand.
+Verdict check_on_samples(const Subject& subject, Builder& builder, uint64_t seed) {
+  Verdict overall{Verdict::Kind::Unknown, "no sizes were found that meet the graph's requirements"};
+  for (const LiveSizes& sizes : sample_sizes(subject.graph, subject.match)) {
+    Verdict verdict = check_on_trials(subject, sizes, builder, seed);
+    if (verdict.kind == Verdict::Kind::Differs) return verdict;
+    if (overall.kind == Verdict::Kind::Unknown) overall = std::move(verdict);
   }
-  Experiment experiment(replacement, operands, std::move(tensors));
+  return overall;
+}
+
+Verdict check_on_actual(const Subject& subject, Evaluation& actual) {
+  Tensors tensors;
+  for (const Value* operand : subject.operands) tensors[operand->id] = actual.compute(subject.graph, operand);
+  for (const Term size : sizes_given_to(subject.match)) actual.compute(subject.graph, size);
+  LiveSizes sizes = actual.sizes;
+  for (const Term size : subject.match.defined_sizes()) sizes.erase(size);
+  Experiment experiment(subject, std::move(tensors), std::move(sizes));
   experiment.run_original(false);
   const std::optional<std::string> counterexample = experiment.find_counterexample();
   return counterexample ? differs("the given inputs", *counterexample) : Verdict();
@@ -364,24 +393,24 @@ Verdict check_on_actual(const Replacement& replacement, const Values& operands, 
 }  // namespace
 
 Verifier::Verifier(Builder& builder, const RuleOptions& options) : builder_(builder), seed_(options.seed) {
-  for (const Value* input : builder.graph().inputs()) {
+  const Graph& graph = builder.graph();
+  std::vector<Tensor> inputs;
+  for (const Value* input : graph.inputs()) {
     const auto given = std::ranges::find(options.inputs, input->name, &NamedTensor::name);
-    if (given == options.inputs.end()) {
-      actual_.clear();
-      return;
-    }
-    actual_[input->id] = given->tensor;
+    if (given == options.inputs.end()) return;
+    inputs.push_back(given->tensor);
   }
+  actual_.sizes = bind_sizes(graph, inputs);
+  for (const Value* input : graph.inputs()) actual_.tensors[input->id] = inputs[input->position];
 }
 
 Verdict Verifier::check(const Match& match, const Replacement& replacement) {
   if (std::ranges::any_of(match.nodes, &Node::is_random) || std::ranges::any_of(replacement.nodes, &Node::is_random)) {
     return {Verdict::Kind::Unknown, "it has a random op"};
   }
-  const Values operands = operands_of(match);
+  const Subject subject{builder_.graph(), match, replacement};
   try {
-    return actual_.empty() ? check_on_trials(replacement, operands, builder_, seed_)
-                           : check_on_actual(replacement, operands, actual_);
+    return actual_.tensors.empty() ? check_on_samples(subject, builder_, seed_) : check_on_actual(subject, actual_);
   } catch (const InputError& error) {
     return {Verdict::Kind::Unknown, error.message};
   } catch (const RunError& error) {

@@ -33,6 +33,8 @@ std::string graph_file_of(const std::vector<std::string>& lines) {
     const auto is = [&](const char* pattern) { return std::regex_match(line, m, std::regex(pattern)); };
     if (is(R"(input (\w+) (\S+))")) {
       items["inputs"].push_back(fmt::format(R"("{}": "{}")", m.str(1), m.str(2)));
+    } else if (is(R"(dim (\w+) (\S+))")) {
+      items["dims"].push_back(fmt::format(R"("{}": "{}")", m.str(1), m.str(2)));
     } else if (is(R"((constant|variable) (\w+) (\S+) = (.+?)(?: then (\w+))?)")) {
       const std::string update = m[5].matched ? fmt::format(R"(, "update": "{}")", m.str(5)) : "";
       items[m.str(1) + "s"].push_back(

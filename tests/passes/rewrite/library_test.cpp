@@ -14,7 +14,7 @@ namespace {
 template <class Rewrite>
 std::string checked_listing(Module module, Rewrite rewrite) {
   std::vector<Tensor> inputs;
-  for (const Value* input : module.graph.inputs()) inputs.push_back(random_tensor(input->type, 1, input->name));
+  for (const Value* input : module.graph.inputs()) inputs.push_back(random_tensor(input->type.fixed(), 1, input->name));
   const Tensor expected = evaluate(module.graph, inputs)[0];
   rewrite(module);
   CHECK(find_difference(evaluate(module.graph, inputs)[0], expected, {1e-5, 1e-6}).value_or("") == "");
