@@ -31,31 +31,36 @@ Session::~Session() = default;
 
 const Program& Session::program() const { return state_->program; }
 
-void Session::set_input(std::string_view name, const Tensor& tensor) {
-  const size_t index = match_input(program(), name, tensor.type());
-  state_->set_input(index, tensor);
-  state_->inputs_set[index] = true;
-}
+const SizeValues& Session::sizes() const { return state_->sizes; }
 
-void Session::start_step() {
-  const Marks marks = std::exchange(state_->next_marks, Marks::None);
-  for (size_t i = 0; i < state_->inputs_set.size(); ++i) {
-    if (!state_->inputs_set[i]) fail_input("the input {} has no value", quote(program().inputs[i].name));
-  }
-  state_->start_step(marks);
-}
+SizeValues& Session::step_sizes() { return state_->sizes; }
+
+void Session::store_input(size_t index, const Tensor& tensor) { state_->set_input(index, tensor); }
+
+void Session::carry_outputs(std::span<const Carry> carries) { state_->carry(carries); }
+
+void Session::start_step() { state_->start_step(marks_); }
 
 void Session::finish_steps() { state_->finish_steps(); }
 
+void Session::step_with(Marks marks) {
+  marks_ = marks;
+  try {
+    step();
+  } catch (...) {
+    marks_ = Marks::None;
+    throw;
+  }
+  marks_ = Marks::None;
+}
+
 std::vector<Span> Session::profile_step() {
-  state_->next_marks = Marks::Instructions;
-  step();
+  step_with(Marks::Instructions);
   return state_->spans();
 }
 
 double Session::time_step() {
-  state_->next_marks = Marks::Ends;
-  step();
+  step_with(Marks::Ends);
   double longest = 0;
   for (const Span& span : state_->spans()) longest = std::max(longest, span.duration_ms);
   return longest;

@@ -4,7 +4,6 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string_view>
 #include <vector>
 
 #include "runtime/device/device.h"
@@ -22,7 +21,8 @@ class Session final : public Stepper {
   ~Session() override;
 
   const Program& program() const override;
-  void set_input(std::string_view name, const Tensor& tensor) override;
+  // Those of the last step.
+  const SizeValues& sizes() const;
   // A step that times each instruction of Program::step.
   std::vector<Span> profile_step();
   // An ordinary step, and its milliseconds by the device's own clock.
@@ -33,6 +33,11 @@ class Session final : public Stepper {
   double kernel_load_ms() const;
 
  private:
+  void step_with(Marks marks);
+
+  SizeValues& step_sizes() override;
+  void store_input(size_t index, const Tensor& tensor) override;
+  void carry_outputs(std::span<const Carry> carries) override;
   void start_step() override;
   void finish_steps() override;
   void copy_output(size_t index, std::span<std::byte> buffer) const override;
@@ -40,6 +45,7 @@ class Session final : public Stepper {
   void store_variable(size_t index, const Tensor& tensor) override;
 
   std::unique_ptr<LoadedProgram> state_;
+  Marks marks_ = Marks::None;  // For the step that is starting.
 };
 
 }  // namespace heddle

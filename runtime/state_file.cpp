@@ -8,7 +8,9 @@
 namespace heddle {
 namespace {
 
-constexpr uint64_t kStateVersion = 1;
+// A state without carried values is written as version 1, which more releases can read.
+constexpr uint64_t kStateVersion = 2;
+constexpr std::string_view kCarriedPrefix = "heddle.carried.";
 constexpr uint64_t kMostSteps = uint64_t{1} << 62;  // So that the count can't overflow.
 
 uint64_t number_at(const Metadata& metadata, const std::string& key, uint64_t most = UINT64_MAX) {
@@ -21,19 +23,29 @@ uint64_t number_at(const Metadata& metadata, const std::string& key, uint64_t mo
 
 Snapshot parse_state(const Bytes& bytes) {
   const Safetensors file = parse_safetensors(bytes);
-  if (const uint64_t version = number_at(file.metadata, "heddle_state"); version > kStateVersion) {
-    fail_input("the state has format version {}, and this Heddle reads version {}", version, kStateVersion);
+  const uint64_t version = number_at(file.metadata, "heddle_state");
+  if (version > kStateVersion)
+    fail_input("the state has format version {}, and this Heddle reads 1 to {}", version, kStateVersion);
+  Snapshot snapshot{.steps = static_cast<int64_t>(number_at(file.metadata, "steps", kMostSteps)),
+                    .seed = number_at(file.metadata, "seed")};
+  for (const auto& [name, tensor] : file.all()) {
+    if (version >= 2 && name.starts_with(kCarriedPrefix)) {
+      snapshot.carried.push_back({name.substr(kCarriedPrefix.size()), tensor});
+    } else {
+      snapshot.variables.push_back({name, tensor});
+    }
   }
-  return {file.all(), static_cast<int64_t>(number_at(file.metadata, "steps", kMostSteps)),
-          number_at(file.metadata, "seed")};
+  return snapshot;
 }
 
 }  // namespace
 
 void save_state(const Snapshot& snapshot, const std::string& path) {
+  std::vector<NamedTensor> tensors = snapshot.variables;
+  for (const auto& [name, tensor] : snapshot.carried) tensors.push_back({std::string(kCarriedPrefix) + name, tensor});
   StagedFiles files(Durability::OnDisk);
-  stage_safetensors(files, path, snapshot.variables,
-                    {{"heddle_state", std::to_string(kStateVersion)},
+  stage_safetensors(files, path, tensors,
+                    {{"heddle_state", std::to_string(snapshot.carried.empty() ? 1 : kStateVersion)},
                      {"steps", std::to_string(snapshot.steps)},
                      {"seed", std::to_string(snapshot.seed)}});
   files.commit();

@@ -1,4 +1,5 @@
-// A state file is safetensors: each variable by name, with the count of steps and the seed in the metadata.
+// A state file is safetensors: each variable by name, with the count of steps and the seed in the metadata. From
+// version 2 on it may also hold carried values, each under its input's name after "heddle.carried.".
 #pragma once
 
 #include <string>

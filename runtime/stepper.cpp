@@ -1,7 +1,11 @@
 #include "runtime/stepper.h"
 
+#include <algorithm>
 #include <map>
+#include <utility>
 
+#include "runtime/execution/step_error.h"
+#include "runtime/program/inspect.h"
 #include "runtime/support/error.h"
 #include "runtime/support/text.h"
 
@@ -10,6 +14,12 @@ namespace {
 
 std::span<std::byte> buffer_of(Tensor& tensor) {
   return {tensor.mutable_data(), static_cast<size_t>(tensor.type().bytes())};
+}
+
+Tensor copy_of(const Tensor& tensor) {
+  Tensor copy(tensor.type());
+  std::ranges::copy(tensor.bytes().span, copy.mutable_data());
+  return copy;
 }
 
 // The saved value of each of the program's variables. The clock has none.
@@ -31,7 +41,105 @@ std::vector<const Tensor*> match_variables(const Program& program, const std::ve
   return values;
 }
 
+// The output and the input must be alike in all that no step can change.
+void check_carry(const Port& output, const Port& input) {
+  bool may_fit = output.type.dtype == input.type.dtype && output.type.rank() == input.type.rank();
+  for (int axis = 0; may_fit && axis < input.type.rank(); ++axis)
+    may_fit = output.low(axis) <= input.type.shape[axis] && input.low(axis) <= output.type.shape[axis];
+  if (may_fit) return;
+  fail_input("the output {} can't be carried to the input {}: expected {}, found {}", quote(output.name),
+             quote(input.name), type_text(input), type_text(output));
+}
+
 }  // namespace
+
+void Stepper::know_ports() {
+  if (binder_) return;
+  binder_.emplace(program());
+  input_types_.resize(program().inputs.size());
+  given_.resize(program().inputs.size());
+  output_types_.resize(program().outputs.size());
+}
+
+void Stepper::set_input(std::string_view name, const Tensor& tensor) {
+  know_ports();
+  give(match_input(program(), name, tensor.type()), tensor);
+}
+
+void Stepper::give(size_t input, const Tensor& tensor) {
+  store_input(input, tensor);
+  given_[input] = tensor;
+  set_type(input, tensor.type());
+  std::erase_if(due_, [&](Carry carry) { return carry.input == input; });
+}
+
+void Stepper::set_type(size_t input, const TensorType& type) {
+  if (input_types_[input] == type) return;
+  input_types_[input] = type;
+  needs_binding_ = true;
+}
+
+bool Stepper::is_carried(size_t input) const { return std::ranges::count(carries_, input, &Carry::input) > 0; }
+
+void Stepper::carry(std::string_view output, std::string_view input) {
+  know_ports();
+  const Carry added{find_port(program().outputs, output, "output"), find_port(program().inputs, input, "input")};
+  check_carry(program().outputs[added.output], program().inputs[added.input]);
+  const auto earlier = std::ranges::find(carries_, added.input, &Carry::input);
+  if (earlier == carries_.end()) return carries_.push_back(added);
+  if (*earlier == added) return;
+  fail_input("the input {} is carried from both {} and {}", quote(input),
+             quote(program().outputs[earlier->output].name), quote(output));
+}
+
+void Stepper::check_carried_ranges() {
+  for (const auto [output, input] : due_) {
+    const Flaw flaw = find_misfit(program().inputs[input], output_types_[output]);
+    if (!flaw) continue;
+    try {
+      wait();
+    } catch (StepError& earlier) {
+      ++earlier.later_steps;
+      throw;
+    }
+    throw StepError(
+        RunError(fmt::format("the output {} can't be carried to the input {}: {}",
+                             quote(program().outputs[output].name), quote(program().inputs[input].name), *flaw)),
+        0);
+  }
+}
+
+// Nothing changes unless all checks pass.
+void Stepper::bind_inputs() {
+  check_carried_ranges();
+  std::vector<size_t> absent;
+  for (size_t i = 0; i < input_types_.size(); ++i) {
+    if (input_types_[i]) continue;
+    if (!is_carried(i)) fail_input("the input {} has no value", quote(program().inputs[i].name));
+    absent.push_back(i);
+  }
+  binder_->bind(input_types_);
+  if (absent.empty()) return;
+  InputTypes types = input_types_;
+  for (const size_t i : absent) types[i] = binder_->least_type(i);
+  binder_->bind(types);
+  for (const size_t i : absent) give(i, Tensor(*types[i]));
+}
+
+void Stepper::begin_step() {
+  if (!due_.empty()) carry_outputs(due_);
+  SizeValues& sizes = step_sizes();
+  if (std::exchange(needs_binding_, false)) sizes.take(binder_->sizes());
+  start_step();
+  if (std::exchange(output_types_version_, sizes.version()) != sizes.version()) {
+    for (size_t i = 0; i < output_types_.size(); ++i) sizes.find_type(program().outputs[i], output_types_[i]);
+  }
+  due_ = carries_;
+  for (const auto [output, input] : due_) {
+    given_[input].reset();
+    set_type(input, output_types_[output]);
+  }
+}
 
 void Stepper::advance(void (Stepper::*part)()) {
   try {
@@ -40,18 +148,24 @@ void Stepper::advance(void (Stepper::*part)()) {
     throw;
   } catch (...) {
     phase_ = Phase::Failed;
+    // The sizes that the step had measured are forgotten.
+    needs_binding_ = true;
+    output_types_version_ = 0;
     throw;
   }
 }
 
 void Stepper::refuse_if_spoilt() const {
-  if (phase_ != Phase::Failed || program().variables.empty()) return;
-  fail_run("a step failed part of the way through, so the variables are spoilt; load a state");
+  if (phase_ != Phase::Failed || (program().variables.empty() && due_.empty())) return;
+  fail_run("a step failed part of the way through, so the {} are spoilt; load a state",
+           program().variables.empty() ? "carried values" : "variables");
 }
 
 void Stepper::queue_step() {
+  know_ports();
   refuse_if_spoilt();
-  advance(&Stepper::start_step);
+  if (needs_binding_) bind_inputs();
+  advance(&Stepper::begin_step);
   phase_ = Phase::Running;
   ++steps_;
 }
@@ -74,14 +188,19 @@ std::vector<NamedTensor> Stepper::outputs() const {
 }
 
 Tensor Stepper::output(size_t index) const {
-  Tensor tensor(program().outputs[index].type);
-  read_output(index, buffer_of(tensor));
+  Tensor tensor(output_type(index));
+  copy_output(index, buffer_of(tensor));
   return tensor;
 }
 
-void Stepper::read_output(size_t index, std::span<std::byte> buffer) const {
-  HEDDLE_ASSERT(index < program().outputs.size() && buffer.size() == program().outputs[index].type.bytes());
+const TensorType& Stepper::output_type(size_t index) const {
+  HEDDLE_ASSERT(index < program().outputs.size());
   if (phase_ != Phase::Finished) fail_input("there are no outputs until a step has succeeded");
+  return output_types_[index];
+}
+
+void Stepper::read_output(size_t index, std::span<std::byte> buffer) const {
+  HEDDLE_ASSERT(buffer.size() == output_type(index).bytes());
   copy_output(index, buffer);
 }
 
@@ -109,10 +228,30 @@ void Stepper::set_clock() {
   }
 }
 
+std::vector<NamedTensor> Stepper::carried_values() const {
+  std::vector<NamedTensor> values;
+  for (const Carry carry : carries_) {
+    const std::string& name = program().inputs[carry.input].name;
+    if (std::ranges::count(due_, carry) > 0) {
+      values.push_back({name, output(carry.output)});
+    } else if (const std::optional<Tensor>& given = given_[carry.input]) {
+      values.push_back({name, copy_of(*given)});
+    }
+  }
+  return values;
+}
+
+void Stepper::restore_carried(const std::vector<NamedTensor>& carried) {
+  for (const Carry carry : std::exchange(due_, {})) input_types_[carry.input].reset();
+  needs_binding_ = true;
+  // The snapshot may be a file that is about to be replaced.
+  for (const auto& [name, tensor] : carried) set_input(name, copy_of(tensor));
+}
+
 Snapshot Stepper::snapshot() {
   wait();
   refuse_if_spoilt();
-  Snapshot snapshot{.steps = steps_, .seed = seed_};
+  Snapshot snapshot{.steps = steps_, .seed = seed_, .carried = carried_values()};
   for (size_t i = 0; i < program().variables.size(); ++i) {
     const StateVariable& variable = program().variables[i];
     if (variable.name == kClockName) continue;
@@ -124,11 +263,16 @@ Snapshot Stepper::snapshot() {
 
 void Stepper::restore(const Snapshot& snapshot) {
   const std::vector<const Tensor*> values = match_variables(program(), snapshot.variables);
+  for (const auto& [name, tensor] : snapshot.carried) {
+    if (is_carried(match_input(program(), name, tensor.type()))) continue;
+    fail_input("the state has a carried value for the input {}, to which nothing is carried", quote(name));
+  }
   wait();
   phase_ = Phase::Failed;
   for (size_t i = 0; i < values.size(); ++i) {
     if (values[i]) store_variable(i, *values[i]);
   }
+  restore_carried(snapshot.carried);
   steps_ = snapshot.steps;
   set_seed(snapshot.seed);
   phase_ = Phase::Fresh;

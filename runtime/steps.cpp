@@ -65,7 +65,9 @@ class StepQueue {
   // A GPU's driver reports a fault in a kernel from whichever call comes next.
   std::string whereabouts(const RunError& error) const {
     const auto* known = dynamic_cast<const StepError*>(&error);
-    if (!known && find_architecture(stepper_.program().target) && finished_ + 1 < begun_)
+    // The host finds that a bound is passed, in the step that it is queuing.
+    const bool is_placed = known || dynamic_cast<const BoundError*>(&error);
+    if (!is_placed && find_architecture(stepper_.program().target) && finished_ + 1 < begun_)
       return fmt::format("in one of steps {} to {}, which the GPU had queued together", finished_ + 1, begun_);
     return fmt::format("in step {}", begun_ - (known ? known->later_steps : 0));
   }
@@ -78,8 +80,9 @@ class StepQueue {
 std::optional<size_t> find_condition(const Program& program, const std::string& name) {
   if (name.empty()) return std::nullopt;
   const size_t index = find_port(program.outputs, name, "output");
-  if (const TensorType& type = program.outputs[index].type; type.dtype != DType::Bool || type.size() != 1) {
-    fail_input("the output {} can't end a run: expected one bool, found {}", quote(name), to_string(type));
+  if (const Port& port = program.outputs[index];
+      port.type.dtype != DType::Bool || port.type.size() != 1 || !port.is_fixed()) {
+    fail_input("the output {} can't end a run: expected one bool, found {}", quote(name), type_text(port));
   }
   return index;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <utility>
 
 #include "runtime/execution/executor.h"
@@ -21,6 +22,16 @@ constexpr int64_t kRounds = 7;
 // A launch that fills a batch by itself, and is this many times as slow as the fastest, is not timed again.
 constexpr double kHopeless = 4;
 
+bool is_launch(const Instruction& instruction) { return std::holds_alternative<Launch>(instruction.action); }
+
+// If no variant's condition holds, any of them does nothing.
+const Instruction& chosen_launch(const Program& program, const SizeValues& sizes) {
+  const auto found = std::ranges::find_if(program.step, [&](const Instruction& each) {
+    return is_launch(each) && sizes.holds(std::get<Launch>(each.action).condition);
+  });
+  return found == program.step.end() ? program.step.back() : *found;
+}
+
 double middle_of(std::vector<double> times) {
   const auto middle = times.begin() + std::ssize(times) / 2;
   std::ranges::nth_element(times, middle);
@@ -32,11 +43,11 @@ double middle_of(std::vector<double> times) {
 // One program's launch, many times over. On a GPU it is a CUDA graph, as a step would be.
 class Workbench::Batch {
  public:
-  Batch(const Program& program, int64_t launches, Backend& backend, const ProgramMemory& memory)
-      : copies_(program.step.begin(), program.step.end() - 1),
-        launches_(launches, program.step.back()),
-        reset_(copies_, backend, memory),
-        launch_(launches_, backend, memory) {
+  Batch(const Program& program, int64_t launches, Backend& backend, const ProgramMemory& memory, DeviceSizes& sizes)
+      : copies_(program.step.begin(), std::ranges::find_if(program.step, is_launch)),
+        launches_(launches, chosen_launch(program, sizes.values())),
+        reset_(copies_, backend, memory, sizes),
+        launch_(launches_, backend, memory, sizes) {
     // The second run is the one that records.
     for (int run = 0; launches > 1 && run < 2; ++run) launch_.run();
   }
@@ -56,15 +67,21 @@ Workbench::Workbench(std::vector<Program> programs, const Device& device)
   if (programs_.empty()) return;
   Program all{.target = programs_.front().target, .cpu_features = programs_.front().cpu_features};
   for (Program& program : programs_) {
-    HEDDLE_ASSERT(program.kernels.size() == 1 && program.prepare.empty() && program.constants.empty());
-    std::get<Launch>(program.step.back().action).kernel = static_cast<int32_t>(all.kernels.size());
-    all.kernels.push_back(std::move(program.kernels.front()));
+    HEDDLE_ASSERT(!program.kernels.empty() && program.prepare.empty() && program.constants.empty());
+    for (Instruction& instruction : program.step) {
+      if (is_launch(instruction))
+        std::get<Launch>(instruction.action).kernel += static_cast<int32_t>(all.kernels.size());
+    }
+    std::ranges::move(program.kernels, std::back_inserter(all.kernels));
   }
   backend_->load_kernels(all);
 }
 
-void Workbench::set_inputs(size_t program, std::span<const Tensor> inputs) {
+void Workbench::set_inputs(size_t program, std::span<const Tensor> inputs,
+                           const std::map<std::string, int64_t>& sizes) {
   backend_->synchronize();
+  sizes_.clear();
+  size_values_ = sizes;
   poison_ = {};
   memory_.emplace(programs_[program], *backend_);
   for (int32_t i = 0; i < std::ssize(inputs); ++i) memory_->set_input(i, inputs[i]);
@@ -77,6 +94,14 @@ void Workbench::set_inputs(size_t program, std::span<const Tensor> inputs) {
   backend_->upload(poison_.address, std::vector(bytes, std::byte{0xFF}));
 }
 
+DeviceSizes& Workbench::sizes_for(size_t program) {
+  Sizes& sizes = sizes_.try_emplace(program, programs_[program], *backend_).first->second;
+  for (size_t i = 0; const NamedSize& size : programs_[program].sizes)
+    sizes.values.set(i++, size_values_.contains(size.name) ? size_values_.at(size.name) : size.usual);
+  sizes.values.update();
+  return sizes.on_device;
+}
+
 DeviceAddress Workbench::output_address(size_t index) const {
   return memory_->address_of({Storage::Output, static_cast<int32_t>(index)});
 }
@@ -84,10 +109,13 @@ DeviceAddress Workbench::output_address(size_t index) const {
 std::vector<Tensor> Workbench::run(size_t program) {
   const std::vector<Port>& ports = programs_[program].outputs;
   for (size_t i = 0; i < ports.size(); ++i) backend_->copy(output_address(i), poison_.address, ports[i].type.bytes());
-  Executor(programs_[program].step, *backend_, *memory_).run();
+  DeviceSizes& sizes = sizes_for(program);
+  Executor(programs_[program].step, *backend_, *memory_, sizes).run();
   std::vector<Tensor> outputs;
   for (size_t i = 0; i < ports.size(); ++i) {
-    Tensor& output = outputs.emplace_back(ports[i].type);
+    TensorType type;
+    sizes.values().find_type(ports[i], type);
+    Tensor& output = outputs.emplace_back(type);
     backend_->download({output.mutable_data(), output.bytes().span.size()}, output_address(i));
   }
   return outputs;
@@ -114,7 +142,7 @@ std::vector<double> Workbench::time_round(std::span<const std::unique_ptr<Batch>
 std::vector<double> Workbench::time(std::span<const size_t> programs, std::optional<int64_t> launches) {
   std::vector<std::unique_ptr<Batch>> batches;
   const auto add_batch = [&](size_t program, int64_t size) {
-    batches.push_back(std::make_unique<Batch>(programs_[program], size, *backend_, *memory_));
+    batches.push_back(std::make_unique<Batch>(programs_[program], size, *backend_, *memory_, sizes_for(program)));
   };
   for (const size_t program : programs) add_batch(program, 1);
   std::vector<double> times = time_round(batches);

@@ -17,13 +17,6 @@
 namespace heddle::cli {
 namespace {
 
-// The sizes of its buffers, which is the traffic if it touches each element once.
-int64_t bytes_of(const Instruction& instruction) {
-  int64_t bytes = 0;
-  for (const SliceUse& use : slices_of(instruction)) bytes += use.slice.bytes;
-  return bytes;
-}
-
 std::string some_nodes(const std::vector<std::string>& nodes) {
   constexpr size_t kWidth = 60;
   std::string text;
@@ -93,9 +86,14 @@ std::string stats_json(const Session& session) {
   for (const Program* program : device_programs(session.program()))
     arena_bytes = std::max(arena_bytes, program->arena_bytes);
   std::set<std::pair<std::string_view, std::string_view>> kernels;
-  for (const auto& [program, instruction, device] : timed_instructions(session.program())) {
-    if (const auto* launch = std::get_if<Launch>(&instruction.action))
-      kernels.emplace(program.kernels[launch->kernel].entry, program.kernels[launch->kernel].code);
+  for (const Program* program : device_programs(session.program())) {
+    SizeValues sizes(*program);
+    sizes.take(session.sizes());
+    for (const Instruction& instruction : program->step) {
+      const auto* launch = std::get_if<Launch>(&instruction.action);
+      if (launch && sizes.holds(launch->condition))
+        kernels.emplace(program->kernels[launch->kernel].entry, program->kernels[launch->kernel].code);
+    }
   }
   JsonReport report = {{"launches", session.tally().launches},
                        {"kernels", kernels.size()},
@@ -117,17 +115,23 @@ Profile make_profile(const Program& program, const std::vector<std::vector<Span>
   for (size_t i = 0; i < timed.size(); ++i) {
     const Instruction& instruction = timed[i].instruction;
     std::vector<double> times;
-    for (const std::vector<Span>& step : steps) times.push_back(step[i].duration_ms);
+    const Span* last = nullptr;
+    for (const std::vector<Span>& step : steps) {
+      if (!step[i].ran) continue;
+      last = &step[i];
+      times.push_back(last->duration_ms);
+    }
+    if (!last) continue;
     const std::string name = name_of(timed[i].program, instruction);
     ProfileRow& row = rows.try_emplace(name, ProfileRow{name}).first->second;
     ++row.launches;
     row.milliseconds += median(std::move(times));
-    row.bytes += bytes_of(instruction);
-    row.flops += instruction.flops;
+    row.bytes += last->bytes;
+    row.flops += last->flops;
     for (const std::string& node : instruction.nodes) {
       if (listed.emplace(name, node).second) row.nodes.push_back(node);
     }
-    if (const auto& counts = steps.back()[i].counts) row.counts = row.counts.value_or(MemoryCounts()) += *counts;
+    if (const auto& counts = last->counts) row.counts = row.counts.value_or(MemoryCounts()) += *counts;
   }
   for (const KernelChoice& choice : choices) {
     if (const auto row = rows.find(choice.kernel); row != rows.end()) row->second.choice = choice;
@@ -178,11 +182,12 @@ std::string trace_json(const Program& program, std::span<const Span> step) {
   }
   const std::vector<Timed> timed = timed_instructions(program);
   for (size_t i = 0; i < step.size(); ++i) {
+    if (!step[i].ran) continue;
     const auto& [own, instruction, device] = timed[i];
     JsonReport event = {{"name", name_of(own, instruction)}, {"ph", "X"}, {"pid", device + 1}, {"tid", 1}};
     event["ts"] = rounded_time(step[i].start_ms * 1000);
     event["dur"] = rounded_time(step[i].duration_ms * 1000);
-    event["args"] = {{"bytes", bytes_of(instruction)}, {"flops", instruction.flops}, {"nodes", instruction.nodes}};
+    event["args"] = {{"bytes", step[i].bytes}, {"flops", step[i].flops}, {"nodes", instruction.nodes}};
     events.push_back(std::move(event));
   }
   return json_line({{"traceEvents", events}});

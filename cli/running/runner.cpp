@@ -86,7 +86,7 @@ void Runner::adopt(Setup setup, Program program) {
   if (device_.kind == DeviceKind::Reference) fail_input("ref evaluates graphs, and this is a compiled program");
 
   std::vector<InputSpec> declared;
-  for (const auto& [name, type] : program.inputs)
+  for (const auto& [name, type, dims] : program.inputs)
     declared.push_back({name, {type.dtype, {type.shape.begin(), type.shape.end()}}});
   feed_ = read_feed(setup.inputs, declared);
   complete_inputs(program.inputs, setup.inputs.random);
@@ -100,7 +100,7 @@ void Runner::complete_inputs(const std::vector<Port>& ports, std::optional<int64
       fail_input("the input {} is given twice", quote(stream.name));
   }
   std::vector<NamedTensor> all;
-  for (const auto& [name, type] : ports) {
+  for (const auto& [name, type, dims] : ports) {
     if (find_tensor(feed_.streams, name)) continue;
     const Tensor* given = find_tensor(feed_.inputs, name);
     if (!given && !random) fail_missing(name);

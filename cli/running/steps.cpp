@@ -56,7 +56,8 @@ std::string scalars_text(const Stepper& stepper) {
   constexpr size_t kMostShown = 4;
   std::vector<std::string> parts;
   for (size_t i = 0; i < stepper.program().outputs.size() && parts.size() < kMostShown; ++i) {
-    const auto& [name, type] = stepper.program().outputs[i];
+    const std::string& name = stepper.program().outputs[i].name;
+    const TensorType& type = stepper.output_type(i);
     if (type.size() != 1) continue;
     const Scalar value = stepper.output(i).at(0);
     parts.push_back(printable(name) + " " +

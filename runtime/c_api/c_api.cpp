@@ -5,6 +5,7 @@
 
 #include "runtime/include/heddle/heddle.h"
 #include "runtime/plugin/plugins.h"
+#include "runtime/program/binding.h"
 #include "runtime/program/file.h"
 #include "runtime/program/inspect.h"
 #include "runtime/session.h"
@@ -49,14 +50,24 @@ T* given(T* pointer, const char* parameter) {
   return pointer;
 }
 
-std::vector<heddle_port> describe(const std::vector<Port>& ports) {
-  std::vector<heddle_port> described;
-  for (const auto& [name, type] : ports) {
-    described.push_back({name.c_str(), static_cast<heddle_dtype>(type.dtype), type.shape.size(), type.shape.data(),
-                         static_cast<size_t>(type.bytes())});
+// Ports as C sees them. They point into the originals.
+struct Described {
+  explicit Described(const std::vector<Port>& originals) {
+    for (const Port& port : originals) {
+      const Shape& shape = port.type.shape;
+      std::vector<heddle_dim>& own = dims.emplace_back();
+      for (size_t axis = 0; axis < shape.size(); ++axis)
+        own.push_back({port.is_fixed(axis) ? nullptr : port.dims[axis].text.c_str(), port.low(axis), shape[axis]});
+      ports.push_back({port.name.c_str(), static_cast<heddle_dtype>(port.type.dtype), shape.size(), shape.data(),
+                       static_cast<size_t>(port.type.bytes()), own.data()});
+    }
   }
-  return described;
-}
+
+  const heddle_port* at(size_t index) const { return index < ports.size() ? &ports[index] : nullptr; }
+
+  std::vector<heddle_port> ports;
+  std::vector<std::vector<heddle_dim>> dims;
+};
 
 // The clock is Heddle's own.
 std::vector<Port> variables_of(const Program& program) {
@@ -69,16 +80,12 @@ std::vector<Port> variables_of(const Program& program) {
 
 Bytes borrowed(const void* data, size_t bytes) { return {nullptr, {static_cast<const std::byte*>(data), bytes}}; }
 
-// The position of the named port, whose size the caller's buffer must have.
-size_t match_port(const std::vector<Port>& ports, std::string_view noun, const char* name, const void* data,
-                  size_t bytes) {
-  const size_t index = find_port(ports, given(name, "name"), noun);
-  if (const TensorType& type = ports[index].type; bytes != type.bytes()) {
+void check_buffer(const TensorType& type, std::string_view noun, const char* name, const void* data, size_t bytes) {
+  if (bytes != type.bytes()) {
     fail_input("the {} {}: expected {} for {}, found {}", noun, quote(name), plural(type.bytes(), "byte"),
                to_string(type), bytes);
   }
   if (bytes > 0) given(data, "data");
-  return index;
 }
 
 }  // namespace
@@ -89,16 +96,67 @@ using namespace heddle;
 struct heddle_session {
   heddle_session(Program program, const Device& device)
       : session(std::move(program), device),
-        inputs(describe(session.program().inputs)),
-        outputs(describe(session.program().outputs)),
+        inputs(session.program().inputs),
+        outputs(session.program().outputs),
         variable_ports(variables_of(session.program())),
-        variables(describe(variable_ports)) {}
+        variables(variable_ports) {}
 
   // Its position in the program.
   size_t match_variable(const char* name, const void* data, size_t bytes) const {
-    match_port(variable_ports, "variable", name, data, bytes);
+    const Port& port = variable_ports[find_port(variable_ports, given(name, "name"), "variable")];
+    check_buffer(port.type, "variable", name, data, bytes);
     const std::vector<StateVariable>& all = session.program().variables;
     return std::ranges::find(all, name, &StateVariable::name) - all.begin();
+  }
+
+  size_t find_output(const char* name) const {
+    return find_port(session.program().outputs, given(name, "name"), "output");
+  }
+
+  // At its capacity.
+  const TensorType& input_type(const char* name) const {
+    const std::vector<Port>& ports = session.program().inputs;
+    return ports[find_port(ports, given(name, "name"), "input")].type;
+  }
+
+  TensorType input_type(const char* name, size_t rank, const int64_t* shape) const {
+    const TensorType& most = input_type(name);
+    if (rank != most.shape.size())
+      fail_input("the input {}: expected rank {}, found {}", quote(name), most.rank(), rank);
+    if (rank > 0) given(shape, "shape");
+    TensorType type{most.dtype, {shape, shape + rank}};
+    match_input(session.program(), name, type);
+    return type;
+  }
+
+  void bind(const char* name, const TensorType& type, const void* data, size_t bytes) {
+    check_buffer(type, "input", name, data, bytes);
+    session.set_input(name, Tensor(type, borrowed(data, bytes)));
+    end_stream(name);
+  }
+
+  void stream(const char* name, TensorType type, const void* data, size_t bytes) {
+    const size_t each = type.bytes(), count = each == 0 ? 1 : bytes / each;
+    if (count == 0 || count * each != bytes) {
+      fail_input("the input {}: expected one or more values of {} for {}, found {}", quote(name), plural(each, "byte"),
+                 to_string(type), plural(bytes, "byte"));
+    }
+    if (bytes > 0) given(data, "data");
+    type.shape.insert(type.shape.begin(), static_cast<int64_t>(count));
+    check_shape(type.shape);
+    end_stream(name);
+    streams.push_back({name, Tensor(type, borrowed(data, bytes))});
+  }
+
+  // Writes the last step's output at the start of the room that is left, and takes that much of it.
+  void collect(size_t index, std::span<std::byte>& room) const {
+    const size_t bytes = session.output_type(index).bytes();
+    if (bytes > room.size()) {
+      fail_run("the output {} of step {} has {}, and there is room left to collect {}",
+               quote(outputs.ports[index].name), session.steps_taken(), plural(bytes, "byte"), room.size());
+    }
+    session.read_output(index, room.first(bytes));
+    room = room.subspan(bytes);
   }
 
   void end_stream(std::string_view name) {
@@ -106,9 +164,9 @@ struct heddle_session {
   }
 
   Session session;
-  std::vector<heddle_port> inputs, outputs;
+  Described inputs, outputs;
   std::vector<Port> variable_ports;
-  std::vector<heddle_port> variables;
+  Described variables;
   std::vector<NamedTensor> streams;
   std::map<size_t, std::span<std::byte>> collected;  // By output, for the next run.
 };
@@ -134,51 +192,57 @@ heddle_status heddle_load(const char* path, const char* device, int threads, hed
 void heddle_free(heddle_session* session) { delete session; }
 
 const heddle_port* heddle_input(const heddle_session* session, size_t index) {
-  return session && index < session->inputs.size() ? &session->inputs[index] : nullptr;
+  return session ? session->inputs.at(index) : nullptr;
 }
 
 const heddle_port* heddle_output(const heddle_session* session, size_t index) {
-  return session && index < session->outputs.size() ? &session->outputs[index] : nullptr;
+  return session ? session->outputs.at(index) : nullptr;
 }
 
 heddle_status heddle_bind_input(heddle_session* session, const char* name, const void* data, size_t bytes) {
-  return guard([&] {
-    const std::vector<Port>& ports = given(session, "session")->session.program().inputs;
-    const TensorType& type = ports[match_port(ports, "input", name, data, bytes)].type;
-    session->session.set_input(name, Tensor(type, borrowed(data, bytes)));
-    session->end_stream(name);
-  });
+  return guard([&] { given(session, "session")->bind(name, session->input_type(name), data, bytes); });
+}
+
+heddle_status heddle_bind_shaped_input(heddle_session* session, const char* name, size_t rank, const int64_t* shape,
+                                       const void* data, size_t bytes) {
+  return guard([&] { given(session, "session")->bind(name, session->input_type(name, rank, shape), data, bytes); });
+}
+
+heddle_status heddle_carry(heddle_session* session, const char* output, const char* input) {
+  return guard([&] { given(session, "session")->session.carry(given(output, "output"), given(input, "input")); });
 }
 
 heddle_status heddle_step(heddle_session* session) { return heddle_run(session, 1, nullptr); }
 
+heddle_status heddle_output_shape(const heddle_session* session, const char* name, int64_t* shape, size_t* bytes) {
+  return guard([&] {
+    const TensorType& type = given(session, "session")->session.output_type(session->find_output(name));
+    if (shape) std::ranges::copy(type.shape, shape);
+    if (bytes) *bytes = type.bytes();
+  });
+}
+
 heddle_status heddle_read_output(const heddle_session* session, const char* name, void* data, size_t bytes) {
   return guard([&] {
-    const size_t index = match_port(given(session, "session")->session.program().outputs, "output", name, data, bytes);
+    const size_t index = given(session, "session")->find_output(name);
+    const Port& port = session->session.program().outputs[index];
+    check_buffer(port.is_fixed() ? port.type : session->session.output_type(index), "output", name, data, bytes);
     session->session.read_output(index, {static_cast<std::byte*>(data), bytes});
   });
 }
 
 heddle_status heddle_stream_input(heddle_session* session, const char* name, const void* data, size_t bytes) {
-  return guard([&] {
-    const std::vector<Port>& ports = given(session, "session")->session.program().inputs;
-    TensorType type = ports[find_port(ports, given(name, "name"), "input")].type;
-    const size_t each = type.bytes(), count = each == 0 ? 1 : bytes / each;
-    if (count == 0 || count * each != bytes) {
-      fail_input("the input {}: expected one or more values of {} for {}, found {}", quote(name), plural(each, "byte"),
-                 to_string(type), plural(bytes, "byte"));
-    }
-    if (bytes > 0) given(data, "data");
-    type.shape.insert(type.shape.begin(), static_cast<int64_t>(count));
-    check_shape(type.shape);
-    session->end_stream(name);
-    session->streams.push_back({name, Tensor(type, borrowed(data, bytes))});
-  });
+  return guard([&] { given(session, "session")->stream(name, session->input_type(name), data, bytes); });
+}
+
+heddle_status heddle_stream_shaped_input(heddle_session* session, const char* name, size_t rank, const int64_t* shape,
+                                         const void* data, size_t bytes) {
+  return guard([&] { given(session, "session")->stream(name, session->input_type(name, rank, shape), data, bytes); });
 }
 
 heddle_status heddle_collect_output(heddle_session* session, const char* name, void* data, size_t bytes) {
   return guard([&] {
-    const size_t index = find_port(given(session, "session")->session.program().outputs, given(name, "name"), "output");
+    const size_t index = given(session, "session")->find_output(name);
     if (bytes > 0) given(data, "data");
     session->collected[index] = {static_cast<std::byte*>(data), bytes};
   });
@@ -186,21 +250,18 @@ heddle_status heddle_collect_output(heddle_session* session, const char* name, v
 
 heddle_status heddle_run(heddle_session* session, int64_t steps, const char* until) {
   return guard([&] {
-    const auto collected = std::exchange(given(session, "session")->collected, {});
+    auto collected = std::exchange(given(session, "session")->collected, {});
     if (steps < 1) fail_input("expected one or more steps, found {}", steps);
     for (const auto& [index, buffer] : collected) {
-      const heddle_port& port = session->outputs[index];
-      if (buffer.size() / steps >= port.bytes) continue;
+      const heddle_port& port = session->outputs.ports[index];
+      if (!session->session.program().outputs[index].is_fixed() || buffer.size() / steps >= port.bytes) continue;
       fail_input("the output {}: expected room for {} of {}, found {}", quote(port.name), plural(steps, "value"),
                  plural(port.bytes, "byte"), plural(buffer.size(), "byte"));
     }
     StepPlan plan{.steps = steps, .until = until ? until : "", .streams = session->streams};
     if (!collected.empty()) {
-      plan.after_each = [&](int64_t done) {
-        for (const auto& [index, buffer] : collected) {
-          const size_t bytes = session->outputs[index].bytes;
-          session->session.read_output(index, buffer.subspan((done - 1) * bytes, bytes));
-        }
+      plan.after_each = [&](int64_t) {
+        for (auto& [index, room] : collected) session->collect(index, room);
       };
     }
     run_steps(session->session, plan);
@@ -214,7 +275,7 @@ heddle_status heddle_set_seed(heddle_session* session, uint64_t seed) {
 }
 
 const heddle_port* heddle_variable(const heddle_session* session, size_t index) {
-  return session && index < session->variables.size() ? &session->variables[index] : nullptr;
+  return session ? session->variables.at(index) : nullptr;
 }
 
 heddle_status heddle_read_variable(heddle_session* session, const char* name, void* data, size_t bytes) {

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 #include <set>
+#include <utility>
 
 #include "runtime/cluster/crew.h"
 #include "runtime/cluster/gpu_link.h"
@@ -22,7 +24,7 @@ class HostLink final : public Link {
       : device_(device), fabric_(fabric), feeds_gpus_(feeds_gpus) {}
 
   void start(const Transfer& transfer, DeviceAddress from, DeviceAddress to) override {
-    if (transfer.is_constant && feeds_gpus_ && !sent_.insert(&transfer).second) return;
+    if (is_empty(transfer) || (transfer.is_constant && feeds_gpus_ && !sent_.insert(&transfer).second)) return;
     fabric_.run(transfer, device_, std::bit_cast<const std::byte*>(from), std::bit_cast<std::byte*>(to));
   }
   void await(int32_t /*transfer*/) override {}
@@ -55,8 +57,33 @@ Device device_for(const DevicePart& part, Device device) {
   return device;
 }
 
-Box box_of(const DevicePart& part, Storage storage, size_t index) {
-  return {pieces_of(part, storage)[index].start, type_of(part.program, storage, index).shape};
+// Where a piece lies in a whole of this live shape.
+Box box_of(const DevicePart& part, Storage storage, size_t index, const Shape& whole) {
+  Box box{pieces_of(part, storage)[index].start, type_of(part.program, storage, index).shape};
+  const Port* port = port_of(part.program, storage, index);
+  for (size_t axis = 0; port && axis < whole.size(); ++axis) {
+    if (!port->is_fixed(axis)) box.shape[axis] = whole[axis];
+  }
+  return box;
+}
+
+// A piece in terms that no step changes: its length is -1 along each axis that it has all of.
+Box cut_of(const Program& program, const DevicePart& part, Storage storage, size_t index) {
+  const Shape& whole = type_of(program, storage, pieces_of(part, storage)[index].whole).shape;
+  Box box = box_of(part, storage, index, whole);
+  for (size_t axis = 0; axis < whole.size(); ++axis) {
+    if (box.shape[axis] == whole[axis]) box.shape[axis] = -1;
+  }
+  return box;
+}
+
+// The part's piece of the whole program's output that is cut as this input of the part is, if it has one.
+std::optional<size_t> source_of_piece(const Program& program, const DevicePart& part, size_t input, size_t output) {
+  const Box wanted = cut_of(program, part, Storage::Input, input);
+  for (size_t i = 0; i < part.outputs.size(); ++i) {
+    if (part.outputs[i].whole == output && cut_of(program, part, Storage::Output, i) == wanted) return i;
+  }
+  return std::nullopt;
 }
 
 class Cluster final : public LoadedProgram {
@@ -85,8 +112,23 @@ class Cluster final : public LoadedProgram {
     scatter(Storage::Variable, index, tensor, &LoadedProgram::store_variable);
   }
 
+  // A value that the devices hold in other pieces than they need goes through the host.
+  void carry(std::span<const Carry> carries) override {
+    if (!std::ranges::equal(carries, carries_)) plan_carries(carries);
+    std::vector<Tensor> values;
+    for (const Carry each : carries_by_host_) {
+      Tensor& value = values.emplace_back(live_type(Storage::Output, each.output));
+      read(Storage::Output, each.output, {value.mutable_data(), value.bytes().span.size()});
+    }
+    for (const Member& member : members_) member.state->carry(member.carries);
+    for (size_t i = 0; i < values.size(); ++i) set_input(carries_by_host_[i].input, values[i]);
+  }
+
   void start_step(Marks marks) override {
     if (is_abandoned_) connect();
+    if (std::exchange(parts_version_, sizes.version()) != sizes.version()) {
+      for (const Member& member : members_) member.state->sizes.take(sizes);
+    }
     run([&](Member& member) { member.state->start_step(marks); });
   }
 
@@ -111,14 +153,14 @@ class Cluster final : public LoadedProgram {
   void read(Storage storage, size_t index, std::span<std::byte> buffer) const override {
     // No rank takes a step for done that has failed on another.
     if (device_.uses_mpi) wait_for_ranks();
-    const TensorType& type = type_of(program, storage, index);
+    const TensorType type = live_type(storage, index);
     std::set<Shape> starts;
     for (const DevicePart& part : program.parts) {
       const auto member = std::ranges::find(members_, &part, &Member::part);
       for (size_t i = 0; i < pieces_of(part, storage).size(); ++i) {
         const auto& [whole, start] = pieces_of(part, storage)[i];
         if (whole != index || !starts.insert(start).second) continue;
-        Tensor piece(type_of(part.program, storage, i));
+        Tensor piece({type.dtype, box_of(part, storage, i, type.shape).shape});
         const std::span bytes(piece.mutable_data(), piece.type().bytes());
         if (member != members_.end()) member->state->read(storage, i, bytes);
         if (device_.uses_mpi) broadcast(bytes, rank_of(part.device));
@@ -132,18 +174,53 @@ class Cluster final : public LoadedProgram {
     const DevicePart* part;
     std::unique_ptr<LoadedProgram> state;
     Backend* backend = nullptr;
+    std::vector<Carry> carries;  // Between its own ports.
     std::unique_ptr<Link> link;
     GpuLink* gpu_link = nullptr;
     std::exception_ptr failure;
     bool was_abandoned = false;
   };
 
+  TensorType live_type(Storage storage, size_t index) const {
+    TensorType type = type_of(program, storage, index);
+    if (const Port* port = port_of(program, storage, index)) sizes.find_type(*port, type);
+    return type;
+  }
+
+  // It looks at every part, so that all ranks decide alike.
+  bool stays_on_devices(Carry carry) const {
+    for (const DevicePart& part : program.parts) {
+      for (size_t i = 0; i < part.inputs.size(); ++i) {
+        if (part.inputs[i].whole == carry.input && !source_of_piece(program, part, i, carry.output)) return false;
+      }
+    }
+    return true;
+  }
+
+  void plan_carries(std::span<const Carry> carries) {
+    carries_.assign(carries.begin(), carries.end());
+    carries_by_host_.clear();
+    for (Member& member : members_) member.carries.clear();
+    for (const Carry carry : carries) {
+      if (!stays_on_devices(carry)) {
+        carries_by_host_.push_back(carry);
+        continue;
+      }
+      for (Member& member : members_) {
+        for (size_t i = 0; i < member.part->inputs.size(); ++i) {
+          if (member.part->inputs[i].whole == carry.input)
+            member.carries.push_back({*source_of_piece(program, *member.part, i, carry.output), i});
+        }
+      }
+    }
+  }
+
   void scatter(Storage storage, size_t index, const Tensor& tensor,
                void (LoadedProgram::*store)(size_t, const Tensor&)) {
     for (Member& member : members_) {
       for (size_t i = 0; i < pieces_of(*member.part, storage).size(); ++i) {
         if (pieces_of(*member.part, storage)[i].whole != index) continue;
-        (*member.state.*store)(i, crop(tensor, box_of(*member.part, storage, i)));
+        (*member.state.*store)(i, crop(tensor, box_of(*member.part, storage, i, tensor.shape())));
       }
     }
   }
@@ -189,7 +266,8 @@ class Cluster final : public LoadedProgram {
 
   // Also after a failure, which leaves the links at different points of the step.
   void connect() {
-    for (Member& member : members_) member = {member.part, std::move(member.state), member.backend};
+    for (Member& member : members_)
+      member = {member.part, std::move(member.state), member.backend, std::move(member.carries)};
     const std::vector<std::vector<int32_t>> groups = groups_of(program);
     const nccl::Library* nccl = nccl_for(groups);
     fabric_ = device_.uses_mpi ? make_rank_fabric(groups) : make_thread_fabric();
@@ -229,6 +307,9 @@ class Cluster final : public LoadedProgram {
   std::unique_ptr<Fabric> fabric_;
   std::vector<Member> members_;            // The parts that this process runs.
   std::atomic<bool> is_abandoned_ = true;  // Until they are connected.
+  uint64_t parts_version_ = 0;             // Of the sizes that the parts were given.
+  // The carries that were planned last, and those of them that go through the host.
+  std::vector<Carry> carries_, carries_by_host_;
   std::optional<Crew> crew_;
 };
 

@@ -76,7 +76,8 @@ void GpuLink::start(const Transfer& transfer, DeviceAddress from, DeviceAddress 
   Slot& slot = slots_[std::exchange(next_, (next_ + 1) % slots_.size())];
   context_.require("recording an event", &Driver::event_record, ready_.get(), kernels_);
   context_.require("waiting for an event", &Driver::stream_wait_event, stream_.get(), ready_.get(), 0);
-  uses_nccl(transfer) ? run_on_nccl(transfer, from, to) : run_on_fabric(transfer, from, to, slot);
+  if (!is_empty(transfer))
+    uses_nccl(transfer) ? run_on_nccl(transfer, from, to) : run_on_fabric(transfer, from, to, slot);
   context_.require("recording an event", &Driver::event_record, slot.done.get(), stream_.get());
 }
 

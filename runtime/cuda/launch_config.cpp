@@ -2,9 +2,9 @@
 
 namespace heddle {
 
-LaunchConfig::LaunchConfig(const Launch& launch, int64_t blocks, bool starts_early, CUstream stream) {
-  const auto& [grid, block, shared_bytes] = launch.size;
-  config_.gridDimX = blocks;
+LaunchConfig::LaunchConfig(const Launch& launch, const LaunchSize& size, bool starts_early, CUstream stream) {
+  const auto& [grid, block, shared_bytes] = size;
+  config_.gridDimX = grid[0];
   config_.gridDimY = grid[1];
   config_.gridDimZ = grid[2];
   config_.blockDimX = block[0];

@@ -10,8 +10,8 @@ namespace heddle {
 
 class LaunchConfig {
  public:
-  // `blocks` replaces grid[0]. The sizes must be within a GPU's limits.
-  LaunchConfig(const Launch& launch, int64_t blocks, bool starts_early, CUstream stream);
+  // `size` replaces the launch's own. It must be within a GPU's limits.
+  LaunchConfig(const Launch& launch, const LaunchSize& size, bool starts_early, CUstream stream);
   LaunchConfig(const LaunchConfig&) = delete;
   LaunchConfig& operator=(const LaunchConfig&) = delete;
 

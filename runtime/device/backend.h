@@ -22,8 +22,9 @@ struct DeviceBuffer {
   DeviceAddress address = 0;
 };
 
-// A launch's arguments with their addresses filled in.
+// A launch's live size, and its arguments with their addresses filled in.
 struct Parameters {
+  LaunchSize size;
   std::vector<uint64_t> words;  // One argument after another, each padded to whole words.
   std::vector<void*> starts;    // Where each begins.
 };
@@ -47,7 +48,7 @@ class Backend {
 
   // Refuses a program that is for another device.
   virtual void load_kernels(const Program& program) = 0;
-  // Called before a launch is first queued, to check it and set aside what it needs.
+  // Called before a launch is first queued, to check it and set aside what it needs at its capacity.
   virtual void admit(const Launch& launch) = 0;
   // Writes the TensorMap::kBytes by which a kernel knows the buffer at this address.
   virtual void encode(const TensorMap& /*map*/, DeviceAddress /*buffer*/, std::byte* /*to*/) {
@@ -57,6 +58,9 @@ class Backend {
   virtual int64_t available_bytes() = 0;
   // Aligned to kBufferAlignment, and not null even if it is empty. Nothing if it doesn't fit.
   virtual std::optional<DeviceBuffer> allocate(int64_t bytes) = 0;
+  // The same, for a buffer that a step may use little of. The host's is zeros, takes memory only where it is touched,
+  // and may be larger than all there is. It is `is_clustered` if what a step touches lies in a few long runs.
+  virtual std::optional<DeviceBuffer> reserve(int64_t bytes, bool /*is_clustered*/) { return allocate(bytes); }
   // Whether kernels can read a tensor where it lies, if its elements are aligned.
   virtual bool reads_host_memory() const = 0;
 
@@ -69,6 +73,7 @@ class Backend {
   virtual void launch(const Launch& launch, Parameters& parameters) = 0;
   virtual void copy(DeviceAddress to, DeviceAddress from, int64_t bytes) = 0;
 
+  virtual bool can_record() const { return false; }
   // Takes a function that only launches and copies, and gives one that queues the same work more cheaply. It queues
   // nothing itself. Where that can't be done, it gives the function back. The result must not outlive the back end.
   virtual std::function<void()> record(const std::function<void()>& queue_work) { return queue_work; }

@@ -18,6 +18,9 @@
 namespace heddle {
 namespace {
 
+// A matrix product strides through more small pages than the TLB holds.
+constexpr int64_t kHugePage = 2 << 20;
+
 std::byte* pointer_to(DeviceAddress address) {
   return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
@@ -39,6 +42,7 @@ class CpuBackend final : public Backend {
       fail_run("the program needs CPU features that this CPU lacks: {}; compile it again here",
                join(missing, ", ", quote));
     }
+    is_ranged_ = !program.sizes.empty();
     for (const KernelImage& image : program.kernels) kernels_.push_back(load_cpu_kernel(image));
   }
 
@@ -46,7 +50,8 @@ class CpuBackend final : public Backend {
     const int64_t bytes = round_up(launch.size.shared_bytes, kBufferAlignment);
     if (bytes <= scratch_stride_) return;
     std::optional<DeviceBuffer> block;
-    if (bytes <= INT64_MAX / 2 / pool_.size()) block = allocate(bytes * pool_.size());
+    if (bytes <= INT64_MAX / 2 / pool_.size())
+      block = is_ranged_ ? reserve(bytes * pool_.size(), true) : allocate(bytes * pool_.size());
     if (!block) fail_run("out of memory: each thread needs {} of scratch", format_size(static_cast<double>(bytes)));
     scratch_ = std::move(*block);
     scratch_stride_ = bytes;
@@ -55,14 +60,23 @@ class CpuBackend final : public Backend {
   int64_t available_bytes() override { return host_memory_bytes(); }
 
   std::optional<DeviceBuffer> allocate(int64_t bytes) override {
-    // A matrix product strides through more small pages than the TLB holds.
-    constexpr int64_t kHugePage = 2 << 20;
     const bool huge = bytes >= kHugePage / 2;
     const int64_t size = huge ? round_up(bytes, kHugePage) : std::max<int64_t>(bytes, 1);
     void* block = nullptr;
     if (posix_memalign(&block, huge ? kHugePage : kBufferAlignment, size) != 0) return std::nullopt;
     if (huge) madvise(block, size, MADV_HUGEPAGE);
     return DeviceBuffer{std::shared_ptr<void>(block, std::free), reinterpret_cast<DeviceAddress>(block)};
+  }
+
+  std::optional<DeviceBuffer> reserve(int64_t bytes, bool is_clustered) override {
+    const bool huge = is_clustered && bytes >= kHugePage / 2;
+    const int64_t size = huge ? round_up(bytes, kHugePage) + kHugePage : std::max<int64_t>(bytes, 1);
+    void* block = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (block == MAP_FAILED) return std::nullopt;
+    madvise(block, size, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+    const int64_t start = round_up(reinterpret_cast<intptr_t>(block), huge ? kHugePage : 1);
+    return DeviceBuffer{std::shared_ptr<void>(block, [size](void* pages) { munmap(pages, size); }),
+                        static_cast<DeviceAddress>(start)};
   }
 
   bool reads_host_memory() const override { return true; }
@@ -76,7 +90,7 @@ class CpuBackend final : public Backend {
   void launch(const Launch& launch, Parameters& parameters) override {
     // Enough calls for threads to even out their loads, and few enough that a call's set-up doesn't show.
     constexpr int64_t kCallsPerThread = 32;
-    const int64_t tasks = launch.size.grid[0];
+    const int64_t tasks = parameters.size.grid[0];
     const int64_t grain = pool_.size() == 1 ? tasks : ceil_div(tasks, pool_.size() * kCallsPerThread);
     const auto body = [&](int64_t begin, int64_t end, int thread) {
       run_tasks(kernels_[launch.kernel], parameters, begin, end,
@@ -105,6 +119,7 @@ class CpuBackend final : public Backend {
  private:
   ThreadPool pool_;
   std::vector<CpuKernel> kernels_;
+  bool is_ranged_ = false;  // Then a step may use little of the scratch.
   DeviceBuffer scratch_;
   int64_t scratch_stride_ = 0;
   std::vector<std::chrono::steady_clock::time_point> marks_;

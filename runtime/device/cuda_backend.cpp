@@ -92,8 +92,9 @@ class CudaBackend final : public Backend {
 
   void launch(const Launch& launch, Parameters& parameters) override {
     const LoadedKernel& kernel = kernels_[launch.kernel];
-    const int64_t blocks = std::min(launch.size.grid[0], launch.is_persistent ? kernel.resident_blocks : INT64_MAX);
-    const LaunchConfig config(launch, blocks, launch.starts_early && may_start_early(), stream_.get());
+    LaunchSize size = parameters.size;
+    if (launch.is_persistent) size.grid[0] = std::min(size.grid[0], kernel.resident_blocks);
+    const LaunchConfig config(launch, size, launch.starts_early && may_start_early(), stream_.get());
     context_.require("the launch", &Driver::launch_kernel, config.get(), kernel.function, parameters.starts.data(),
                      nullptr);
     last_queued_ = Queued::Kernel;
@@ -103,6 +104,8 @@ class CudaBackend final : public Backend {
     context_.require("the copy", &Driver::memcpy_dtod_async, to, from, bytes, stream_.get());
     last_queued_ = Queued::Other;
   }
+
+  bool can_record() const override { return true; }
 
   // A CUDA graph costs the host one call for all its launches, and leaves shorter gaps between them.
   std::function<void()> record(const std::function<void()>& queue_work) override {
@@ -151,7 +154,7 @@ class CudaBackend final : public Backend {
     const LoadedKernel& kernel = kernels_[launch.kernel];
     int clusters = 0;
     context_.require("asking how many clusters fit", &Driver::max_active_clusters, &clusters, kernel.function,
-                     LaunchConfig(launch, launch.size.grid[0], false, stream_.get()).get());
+                     LaunchConfig(launch, launch.size, false, stream_.get()).get());
     clusters = std::min(clusters, gpu_.multiprocessors / size);
     if (clusters < 1) {
       fail_run("the GPU has no room for a cluster of {} blocks of the kernel {}", size, quote(kernel.name));

@@ -402,9 +402,13 @@ const Driver& Emulator::driver() { return emulator::kDriver; }
 
 MemoryCounts Emulator::take_counts() { return gpu_->take_counts(); }
 
-CUdeviceptr Emulator::view(CUdeviceptr address, size_t bytes, Permission permission) {
-  return gpu_->memory.view(address, bytes, permission);
+CUdeviceptr Emulator::view(CUdeviceptr address, size_t bytes, Permission permission, int64_t tag) {
+  return gpu_->memory.view(address, bytes, permission, tag);
 }
+
+void Emulator::resize_view(CUdeviceptr view, size_t bytes) { gpu_->memory.resize_view(view, bytes); }
+
+void Emulator::forget(CUdeviceptr address, size_t bytes) { gpu_->memory.forget(address, bytes); }
 
 std::optional<size_t> Emulator::find_unwritten(CUdeviceptr address, size_t bytes) const {
   return gpu_->memory.find_unwritten(address, bytes);

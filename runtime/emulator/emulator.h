@@ -46,7 +46,12 @@ class Emulator {
   // What kernels have done since the last call.
   MemoryCounts take_counts();
   // Another address for part of an allocation, through which a kernel reaches nothing else. It lasts as that does.
-  CUdeviceptr view(CUdeviceptr address, size_t bytes, Permission permission);
+  // Equal arguments give the same view, and `tag` serves only to tell views apart.
+  CUdeviceptr view(CUdeviceptr address, size_t bytes, Permission permission, int64_t tag = 0);
+  // Changes how far a view reaches, up to the bytes that it was made with. Launches that were recorded see that too.
+  void resize_view(CUdeviceptr view, size_t bytes);
+  // From now on these bytes count as never written.
+  void forget(CUdeviceptr address, size_t bytes);
   // The offset of the first of these bytes that nothing has written.
   std::optional<size_t> find_unwritten(CUdeviceptr address, size_t bytes) const;
 

@@ -1,86 +1,79 @@
 #include "runtime/execution/executor.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
-#include "runtime/emulator/emulator.h"
+#include "runtime/execution/step_error.h"
 #include "runtime/program/inspect.h"
-#include "runtime/support/arithmetic.h"
+#include "runtime/program/parts.h"
 #include "runtime/support/error.h"
 #include "runtime/support/messages.h"
-#include "runtime/support/overloaded.h"
 
 namespace heddle {
 namespace {
-
-bool is_empty(const Launch& launch) { return std::ranges::count(launch.size.grid, 0) > 0; }
 
 bool needs_no_host(const Instruction& instruction) {
   return std::holds_alternative<Launch>(instruction.action) || std::holds_alternative<Copy>(instruction.action);
 }
 
-int64_t words_in(const Argument& argument) { return ceil_div(std::ssize(argument.bytes), sizeof(uint64_t)); }
-
-Parameters lay_out(const std::vector<Argument>& arguments) {
-  int64_t words = 0;
-  for (const Argument& argument : arguments) words += words_in(argument);
-  Parameters parameters{.words = std::vector<uint64_t>(words)};
-  uint64_t* next = parameters.words.data();
-  for (const Argument& argument : arguments) {
-    std::memcpy(next, argument.bytes.data(), argument.bytes.size());
-    parameters.starts.push_back(next);
-    next += words_in(argument);
-  }
-  return parameters;
+bool reads_input(const Instruction& instruction) {
+  return std::ranges::any_of(slices_of(instruction),
+                             [](const SliceUse& use) { return use.slice.storage == Storage::Input; });
 }
 
-Permission permission_for(const Slice& slice, const Instruction& instruction) {
-  bool is_read = false, is_written = false;
-  for_each_address(std::get<Launch>(instruction.action), [&](const Argument::Address& each) {
-    if (overlap(each.slice, slice)) (each.written ? is_written : is_read) = true;
-  });
-  const bool is_fresh = std::ranges::any_of(instruction.fresh, [&](const Slice& each) { return overlap(each, slice); });
-  return !is_written ? Permission::Read : is_fresh && !is_read ? Permission::Fill : Permission::Update;
+std::string blame_for(const Instruction& instruction) {
+  constexpr int kNodesShown = 6;
+  return instruction.nodes.empty() ? "" : first_few(instruction.nodes, kNodesShown) + ": ";
 }
+
+int64_t capacity_of(const Copy& copy) { return std::min(copy.from.bytes, copy.to.bytes); }
 
 }  // namespace
 
-template <class Visitor>
-void Executor::visit(size_t index, Visitor visitor) {
-  const Instruction& instruction = instructions_[index];
+// An error about a size names only its own node, as the evaluator's does, and not the blocks around it.
+template <class Work>
+void Executor::blaming(size_t index, Work work) {
   try {
-    std::visit([&](const auto& action) { visitor(action, parameters_[index]); }, instruction.action);
+    work();
   } catch (RunError& error) {
-    constexpr int kNodesShown = 6;
-    if (!instruction.nodes.empty()) error.message.insert(0, first_few(instruction.nodes, kNodesShown) + ": ");
+    if (!is_about_size(error)) error.message.insert(0, blame_for(instructions_[index]));
     throw;
   }
 }
 
-Executor::Executor(const std::vector<Instruction>& instructions, Backend& backend, const ProgramMemory& memory)
+Executor::Executor(const std::vector<Instruction>& instructions, Backend& backend, const ProgramMemory& memory,
+                   DeviceSizes& sizes)
     : instructions_(instructions),
       backend_(backend),
       memory_(memory),
-      parameters_(instructions.size()),
-      is_worth_recording_(instructions.size() > 1 && std::ranges::all_of(instructions, needs_no_host)) {
-  rebind();
+      sizes_(sizes),
+      states_(instructions.size()),
+      is_worth_recording_(backend.can_record() && instructions.size() > 1 &&
+                          std::ranges::all_of(instructions, needs_no_host)) {
+  for (size_t i = 0; i < instructions_.size(); ++i) blaming(i, [&] { set_up(i); });
 }
 
-void Executor::rebind() {
-  has_run_ = false;
-  replay_ = {};
-  for (size_t i = 0; i < instructions_.size(); ++i) {
-    visit(i,
-          Overloaded{[&](const Launch& launch, Parameters& parameters) { bind(launch, instructions_[i], parameters); },
-                     [&](const auto& action, Parameters& parameters) { bind(action, parameters); }});
+void Executor::set_up(size_t index) {
+  const Instruction& instruction = instructions_[index];
+  State& state = states_[index];
+  if (std::holds_alternative<Launch>(instruction.action)) {
+    state.emplace<Launcher>(instruction, backend_, memory_, sizes_);
+    if (reads_input(instruction)) input_readers_.push_back(index);
   }
+  if (const auto* call = std::get_if<HostCall>(&instruction.action))
+    state.emplace<HostRunner>(*call, backend_, memory_);
+  if (const auto* transfer = std::get_if<Transfer>(&instruction.action)) state.emplace<Transfer>(*transfer);
+  if (std::holds_alternative<Copy>(instruction.action)) state.emplace<CopyLength>(CopyLength{0, 0});
+}
+
+void Executor::rebind_inputs() {
+  recordings_.clear();
+  recording_version_ = 0;
+  for (const size_t i : input_readers_) blaming(i, [&] { std::get<Launcher>(states_[i]).bind(); });
 }
 
 size_t Executor::run_at(size_t index) {
-  visit(index, Overloaded{[&](const Branch& branch, Parameters&) { run_block(branch, index + 1); },
-                          [&](const Loop& loop, Parameters&) { run_block(loop, index + 1); },
-                          [&](const auto& action, Parameters& parameters) { run(action, parameters); }});
+  blaming(index, [&] { std::visit([&](const auto& action) { run(action, index); }, instructions_[index].action); });
   return index + 1 + block_length(instructions_[index]);
 }
 
@@ -88,21 +81,54 @@ void Executor::run_range(size_t first, size_t count) {
   for (size_t i = first; i < first + count;) i = run_at(i);
 }
 
+void Executor::run_all() {
+  is_replaying_ = false;
+  tally_.launches = 0;
+  run_range(0, instructions_.size());
+}
+
 void Executor::run() {
-  const auto run_all = [this] {
-    is_replaying_ = false;
-    tally_.launches = 0;
-    run_range(0, instructions_.size());
-  };
-  if (!std::exchange(has_run_, true) || !is_worth_recording_) return run_all();
-  if (!replay_) replay_ = backend_.record(run_all);
-  // A back end that can't record gives run_all back.
+  sizes_.sync();
+  if (!is_worth_recording_) return run_all();
+  if (recording_version_ != sizes_.values().version()) find_recording();
+  if (!std::exchange(recording_->has_run, true)) return run_all();
+  if (!recording_->replay) record();
+  tally_.launches = recording_->launches;
+  // A back end that fails to record gives run_all back.
   is_replaying_ = true;
-  replay_();
+  recording_->replay();
+  is_worth_recording_ = is_replaying_;
   if (is_replaying_) ++tally_.replayed_steps;
 }
 
+void Executor::find_recording() {
+  recording_version_ = 0;
+  needs_.exact.clear();
+  needs_.amounts.clear();
+  for (size_t i = 0; i < instructions_.size(); ++i) {
+    blaming(i, [&] {
+      const auto* copy = std::get_if<Copy>(&instructions_[i].action);
+      if (!copy) return std::get<Launcher>(states_[i]).add_needs(needs_);
+      if (copy->from.live) needs_.amounts.push_back({&live_bytes(*copy, i), capacity_of(*copy)});
+    });
+  }
+  recording_ = &recordings_.find(needs_);
+  recording_version_ = sizes_.values().version();
+}
+
+// The instructions hold the recording's amounts meanwhile.
+void Executor::record() {
+  const auto swap_amounts = [&] {
+    for (size_t i = 0; i < needs_.amounts.size(); ++i) std::swap(*needs_.amounts[i].live, recording_->amounts[i]);
+  };
+  swap_amounts();
+  recording_->replay = backend_.record([this] { run_all(); });
+  recording_->launches = tally_.launches;
+  swap_amounts();
+}
+
 void Executor::run_releasing_constants() {
+  sizes_.sync();
   for (size_t i = 0; i < instructions_.size();) {
     for (const size_t next = run_at(i); i < next; ++i) memory_.release_constants(instructions_[i]);
   }
@@ -110,6 +136,7 @@ void Executor::run_releasing_constants() {
 
 std::vector<std::optional<MemoryCounts>> Executor::run_with_marks() {
   std::vector<std::optional<MemoryCounts>> counts;
+  sizes_.sync();
   tally_.launches = 0;
   backend_.reserve_marks(instructions_.size() + 1);
   backend_.mark(0);
@@ -129,71 +156,84 @@ T Executor::read(const Slice& slice) {
   return value;
 }
 
-void Executor::run_block(const Branch& branch, size_t first) {
-  if (read<uint8_t>(branch.condition) != 0) return run_range(first, branch.then_length);
-  run_range(first + branch.then_length, branch.else_length);
+void Executor::run(const Branch& branch, size_t index) {
+  if (read<uint8_t>(branch.condition) != 0) return run_range(index + 1, branch.then_length);
+  run_range(index + 1 + branch.then_length, branch.else_length);
 }
 
-void Executor::run_block(const Loop& loop, size_t first) {
+void Executor::run(const Loop& loop, size_t index) {
   const auto limit = read<int64_t>(loop.limit);
-  for (int64_t i = 0; i < limit; ++i) {
-    if ((i == 0 || loop.may_end_early) && read<uint8_t>(loop.condition) == 0) return;
+  int64_t i = 0;
+  for (; i < limit; ++i) {
+    if ((i == 0 || loop.may_end_early) && read<uint8_t>(loop.condition) == 0) break;
+    if (loop.count >= 0) check_size(index, loop.count, i + 1, loop.bound);
     if (loop.iteration.bytes > 0) backend_.upload(memory_.address_of(loop.iteration), std::as_bytes(std::span(&i, 1)));
-    run_range(first, loop.length);
+    run_range(index + 1, loop.length);
     for (const auto& [from, to] : loop.stacks) {
-      if (from.bytes == 0) continue;
-      if (i >= to.bytes / from.bytes) fail_run("it runs more often than its outputs have room for");
-      backend_.copy(memory_.address_of(to) + i * from.bytes, memory_.address_of(from), from.bytes);
+      const int64_t bytes = sizes_.values().bytes_of(from);
+      if (bytes == 0) continue;
+      if (i >= to.bytes / bytes) fail_run("it runs more often than its outputs have room for");
+      backend_.copy(memory_.address_of(to) + i * bytes, memory_.address_of(from), bytes);
     }
   }
+  if (loop.count >= 0) sizes_.define(loop.count, i);
 }
 
-void Executor::bind(const Launch& launch, const Instruction& instruction, Parameters& parameters) {
-  if (is_empty(launch)) return;
-  if (parameters.starts.empty()) {
-    backend_.admit(launch);
-    parameters = lay_out(launch.arguments);
-  }
-  for (size_t i = 0; i < launch.arguments.size(); ++i) {
-    write_addresses(launch.arguments[i], instruction, parameters.starts[i]);
-  }
-  for (const auto& [place, contents] : launch.tables) {
-    std::string bytes = contents.bytes;
-    write_addresses(contents, instruction, bytes.data());
-    backend_.upload(memory_.address_of(place), std::as_bytes(std::span(bytes)));
-  }
+void Executor::check_size(size_t index, int32_t size, int64_t value, const std::string& bound) const {
+  const int64_t high = sizes_.values().program().sizes[size].high;
+  if (value >= 0 && value <= high) return;
+  const std::string length = fmt::format("{}a length of {}", blame_for(instructions_[index]), value);
+  if (value < 0 || bound.empty()) throw SizeError(RunError(fmt::format("{} is not from 0 to {}", length, high)));
+  throw BoundError(fmt::format("{} passes its bound of {}; raise it with --bound {}=N", length, high, bound), bound,
+                   value);
 }
 
-// On the emulator each slice has an address of its own, so a kernel can't stray from one into its neighbour.
-void Executor::write_addresses(const Argument& argument, const Instruction& instruction, void* bytes) const {
-  for (const auto& [position, slice, written, map] : argument.addresses) {
-    DeviceAddress address = memory_.address_of(slice);
-    if (Emulator* emulator = backend_.emulator(); emulator != nullptr && address != 0) {
-      address = emulator->view(address, slice.bytes, permission_for(slice, instruction));
-    }
-    std::byte* place = static_cast<std::byte*>(bytes) + position;
-    if (map) {
-      backend_.encode(*map, address, place);
-    } else {
-      std::memcpy(place, &address, sizeof address);
-    }
-  }
+void Executor::run(const ReadSize& read_size, size_t index) {
+  const auto value = read<int64_t>(read_size.from);
+  check_size(index, read_size.size, value, read_size.bound);
+  sizes_.define(read_size.size, value);
 }
 
-void Executor::run(const Launch& launch, Parameters& parameters) {
-  if (is_empty(launch)) return;
-  backend_.launch(launch, parameters);
-  ++tally_.launches;
+void Executor::run(const SetSize& set, size_t index) {
+  const int64_t value = sizes_.values()[set.value];
+  check_size(index, set.size, value, "");
+  sizes_.define(set.size, value);
 }
 
-void Executor::run(const Copy& copy, Parameters& /*parameters*/) {
-  if (copy.to.bytes > 0) backend_.copy(memory_.address_of(copy.to), memory_.address_of(copy.from), copy.to.bytes);
+void Executor::run(const SizeRequirement& requirement, size_t /*index*/) {
+  const SizeValues& sizes = sizes_.values();
+  if (sizes.holds(requirement.condition)) return;
+  throw SizeError(RunError(requirement.message + sizes.where_clause(requirement.condition), requirement.location));
 }
 
-void Executor::run(const Transfer& transfer, Parameters& /*parameters*/) {
-  backend_.link->start(transfer, memory_.address_of(transfer.from), memory_.address_of(transfer.to));
+void Executor::run(const Launch& /*launch*/, size_t index) {
+  if (std::get<Launcher>(states_[index]).run()) ++tally_.launches;
 }
 
-void Executor::run(const Await& await, Parameters& /*parameters*/) { backend_.link->await(await.transfer); }
+void Executor::run(const HostCall& /*call*/, size_t index) {
+  std::get<HostRunner>(states_[index]).run(sizes_.values());
+}
+
+int64_t& Executor::live_bytes(const Copy& copy, size_t index) {
+  auto& length = std::get<CopyLength>(states_[index]);
+  const SizeValues& sizes = sizes_.values();
+  if (length.version != sizes.version()) length = {sizes.within(copy.from.live, capacity_of(copy)), sizes.version()};
+  return length.bytes;
+}
+
+void Executor::run(const Copy& copy, size_t index) {
+  const int64_t bytes = live_bytes(copy, index);
+  if (bytes > 0) backend_.copy(memory_.address_of(copy.to), memory_.address_of(copy.from), bytes);
+}
+
+void Executor::run(const Transfer& transfer, size_t index) {
+  auto& live = std::get<Transfer>(states_[index]);
+  live.from.bytes = sizes_.values().bytes_of(transfer.from);
+  live.to.bytes = sizes_.values().bytes_of(transfer.to);
+  if (!is_empty(live) && !sizes_fit(live)) fail_run("the program is invalid: the two sides of a transfer don't match");
+  backend_.link->start(live, memory_.address_of(transfer.from), memory_.address_of(transfer.to));
+}
+
+void Executor::run(const Await& await, size_t /*index*/) { backend_.link->await(await.transfer); }
 
 }  // namespace heddle

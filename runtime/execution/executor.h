@@ -1,24 +1,31 @@
 #pragma once
 
-#include <map>
+#include <optional>
+#include <string>
+#include <variant>
 #include <vector>
 
 #include "runtime/device/backend.h"
+#include "runtime/execution/device_sizes.h"
 #include "runtime/execution/host_runner.h"
+#include "runtime/execution/launcher.h"
 #include "runtime/execution/measures.h"
 #include "runtime/execution/memory.h"
+#include "runtime/execution/recordings.h"
 
 namespace heddle {
 
 // A list of instructions, ready to be queued on a device without allocating. Errors name the nodes that the
-// instruction came from. A new kind of instruction is one more overload of `bind` and of `run`.
+// instruction came from. A new kind of instruction is one more overload of `run`.
 class Executor {
  public:
-  Executor(const std::vector<Instruction>& instructions, Backend& backend, const ProgramMemory& memory);
+  Executor(const std::vector<Instruction>& instructions, Backend& backend, const ProgramMemory& memory,
+           DeviceSizes& sizes);
 
-  // Call this when a buffer has moved.
-  void rebind();
-  // From the second run with the same buffers on, it replays a recording, if the host has no part in the work.
+  // Call this when an input has moved.
+  void rebind_inputs();
+  // From the second run with the same buffers and similar sizes on, it replays a recording, if the host has no part in
+  // the work.
   void run();
   // For `prepare`. A weight that it has packed must not stay in memory twice, so it lets go of each that it reads.
   void run_releasing_constants();
@@ -29,36 +36,53 @@ class Executor {
   const Tally& tally() const { return tally_; }
 
  private:
-  void bind(const Launch& launch, const Instruction& instruction, Parameters& parameters);
-  void bind(const auto& /*without_parameters*/, Parameters& /*parameters*/) {}
-  void bind(const HostCall& call, Parameters& /*parameters*/) { hosts_.try_emplace(&call, call, backend_, memory_); }
-  void write_addresses(const Argument& argument, const Instruction& instruction, void* bytes) const;
-  void run(const HostCall& call, Parameters& /*parameters*/) { hosts_.at(&call).run(); }
-  void run(const Launch& launch, Parameters& parameters);
-  void run(const Copy& copy, Parameters& parameters);
-  void run(const Transfer& transfer, Parameters& parameters);
-  void run(const Await& await, Parameters& parameters);
-  // These two take the position of their block. They wait for the device whenever they read or write it.
-  void run_block(const Branch& branch, size_t first);
-  void run_block(const Loop& loop, size_t first);
+  struct CopyLength {
+    int64_t bytes;
+    uint64_t version;  // Of the sizes that it is for.
+  };
+  // What an instruction keeps from one run to the next. A Transfer has its live bytes here.
+  using State = std::variant<std::monostate, Launcher, HostRunner, CopyLength, Transfer>;
+
+  void set_up(size_t index);
+  void run_all();
+  void find_recording();
+  void record();
+  int64_t& live_bytes(const Copy& copy, size_t index);
+
+  // These take the instruction's position. Those that read memory wait for the device.
+  void run(const Launch& launch, size_t index);
+  void run(const HostCall& call, size_t index);
+  void run(const Copy& copy, size_t index);
+  void run(const Transfer& transfer, size_t index);
+  void run(const Await& await, size_t index);
+  void run(const Branch& branch, size_t index);
+  void run(const Loop& loop, size_t index);
+  void run(const ReadSize& read_size, size_t index);
+  void run(const SetSize& set, size_t index);
+  void run(const SizeRequirement& requirement, size_t index);
   // Runs one instruction with its block, and returns the position after them.
   size_t run_at(size_t index);
   void run_range(size_t first, size_t count);
+  void check_size(size_t index, int32_t size, int64_t value, const std::string& bound) const;
   template <class T>
   T read(const Slice& slice);
-  template <class Visitor>
-  void visit(size_t index, Visitor visitor);
+  template <class Work>
+  void blaming(size_t index, Work work);
 
   const std::vector<Instruction>& instructions_;
   Backend& backend_;
   const ProgramMemory& memory_;
-  std::vector<Parameters> parameters_;  // For each instruction.
-  std::map<const HostCall*, HostRunner> hosts_;
-  bool is_worth_recording_;
-  bool has_run_ = false;
-  std::function<void()> replay_;
-  bool is_replaying_ = false;  // Until the host queues the instructions itself.
+  DeviceSizes& sizes_;
+  std::vector<State> states_;          // For each instruction.
+  std::vector<size_t> input_readers_;  // The launches that have an input's address.
   Tally tally_;
+
+  bool is_worth_recording_;
+  Recordings recordings_;
+  StepNeeds needs_;
+  Recording* recording_ = nullptr;  // The one that meets those needs, which are for this version of the sizes.
+  uint64_t recording_version_ = 0;
+  bool is_replaying_ = false;  // Until the host queues the instructions itself.
 };
 
 }  // namespace heddle

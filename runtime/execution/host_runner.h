@@ -5,6 +5,7 @@
 #include "runtime/device/backend.h"
 #include "runtime/execution/memory.h"
 #include "runtime/plugin/call.h"
+#include "runtime/program/size_values.h"
 
 namespace heddle {
 
@@ -12,10 +13,13 @@ namespace heddle {
 class HostRunner {
  public:
   HostRunner(const HostCall& call, Backend& backend, const ProgramMemory& memory);
-  void run();
+  void run(const SizeValues& sizes);
 
  private:
+  int64_t resize(size_t tensor, const SizeValues& sizes);
+
   const HostCall& call_;
+  HostCall live_;  // The same with the live types, to which the view points.
   Backend& backend_;
   const ProgramMemory& memory_;
   const heddle_op& op_;

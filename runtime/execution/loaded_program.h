@@ -2,22 +2,23 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "runtime/device/backend.h"
 #include "runtime/execution/measures.h"
+#include "runtime/program/binding.h"
 
 namespace heddle {
-
-// Where a step notes the device's time.
-enum class Marks : uint8_t { None, Ends, Instructions };
 
 struct LoadedProgram {
   explicit LoadedProgram(Program compiled) : program(std::move(compiled)) {}
   virtual ~LoadedProgram() = default;
 
   virtual void set_input(size_t index, const Tensor& tensor) = 0;
+  // Makes the last step's outputs these inputs, all at once. `sizes` must still be that step's.
+  virtual void carry(std::span<const Carry> carries) = 0;
   virtual void store_variable(size_t index, const Tensor& tensor) = 0;
-  // An output or a variable.
+  // An output at its live size, or a variable.
   virtual void read(Storage storage, size_t index, std::span<std::byte> buffer) const = 0;
 
   virtual void start_step(Marks marks) = 0;
@@ -26,12 +27,10 @@ struct LoadedProgram {
   virtual std::vector<Span> spans() const = 0;
 
   const Program program;
+  SizeValues sizes{program};           // The caller sets those that inputs bind, before a step.
   std::optional<MemoryCounts> counts;  // Of the last step.
   Tally tally;
   double kernel_load_ms = 0;
-  // The session's own.
-  std::vector<bool> inputs_set = std::vector<bool>(program.inputs.size());
-  Marks next_marks = Marks::None;
 };
 
 std::unique_ptr<Backend> make_backend(const Device& device);

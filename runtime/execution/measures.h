@@ -1,11 +1,15 @@
 // What is measured of a step.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
 #include "runtime/emulator/machine/counts.h"
 
 namespace heddle {
+
+// Where a step notes the device's time.
+enum class Marks : uint8_t { None, Ends, Instructions };
 
 // What the host has queued.
 struct Tally {
@@ -16,6 +20,10 @@ struct Tally {
 struct Span {
   double start_ms = 0, duration_ms = 0;
   std::optional<MemoryCounts> counts;  // On the emulator.
+  // For an instruction, at the step's sizes: whether it was wanted, as only one variant of a kernel is; the sizes of
+  // its buffers, which is the traffic if it touches each element once; and its arithmetic.
+  bool ran = true;
+  int64_t bytes = 0, flops = 0;
 };
 
 }  // namespace heddle

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/program/parts.h"
 #include "runtime/support/error.h"
 #include "runtime/support/limits.h"
 
@@ -13,14 +14,32 @@ bool calls_host(const std::vector<Instruction>& list) {
                              [](const Instruction& each) { return std::holds_alternative<HostCall>(each.action); });
 }
 
+Slice largest_that_may_be_empty(const Program& program) {
+  Slice largest{Storage::Input};
+  for (int32_t i = 0; i < std::ssize(program.inputs); ++i) {
+    const Port& port = program.inputs[i];
+    const bool may_be_empty =
+        std::ranges::any_of(port.dims, [](const PortDim& dim) { return dim.value && dim.low == 0; });
+    if (may_be_empty && port.type.bytes() > largest.bytes) largest = {Storage::Input, i, 0, port.type.bytes()};
+  }
+  return largest;
+}
+
 }  // namespace
 
 ProgramMemory::ProgramMemory(const Program& program, Backend& backend)
     : program_(program), backend_(backend), available_bytes_(backend.available_bytes()) {
   const std::vector<Slice> needed = plan();
   // A GPU refuses what it doesn't have. The host grants it, and kills the process when it is used.
-  if (backend.reads_host_memory() && total_bytes() > static_cast<double>(available_bytes_)) fail_to_fit();
-  for (const Slice& whole : needed) buffers(whole.storage)[whole.index] = allocate(whole.bytes);
+  is_overcommitted_ = backend.reads_host_memory() && capacity_.total() > static_cast<double>(available_bytes_);
+  if (is_overcommitted_) {
+    if (program.sizes.empty()) fail_to_fit(capacity_);
+    list_temporaries();
+    check_fit(SizeValues(program));
+  }
+  for (const Slice& whole : needed) buffers(whole.storage)[whole.index] = allocate(whole);
+  if (const Slice largest = largest_that_may_be_empty(program); backend.reads_host_memory() && largest.bytes > 0)
+    zeros_ = allocate(largest);
   for (const Slice& whole : needed) {
     if (whole.storage != Storage::Constant && whole.storage != Storage::Variable) continue;
     const int32_t constant = whole.storage == Storage::Constant ? whole.index : program.variables[whole.index].initial;
@@ -51,13 +70,13 @@ std::vector<Slice> ProgramMemory::plan() {
       total += static_cast<double>(*bytes);
     }
   };
-  add_all(Storage::Input, port_bytes_);
-  add_all(Storage::Output, port_bytes_);
-  add_all(Storage::Constant, weight_bytes_);
-  add_all(Storage::Variable, weight_bytes_);
-  add_all(Storage::Prepared, weight_bytes_);
-  add_all(Storage::Arena, temporary_bytes_);
-  add_all(Storage::Status, temporary_bytes_);
+  add_all(Storage::Input, capacity_.ports);
+  add_all(Storage::Output, capacity_.ports);
+  add_all(Storage::Constant, capacity_.weights);
+  add_all(Storage::Variable, capacity_.weights);
+  add_all(Storage::Prepared, capacity_.weights);
+  add_all(Storage::Arena, capacity_.temporaries);
+  add_all(Storage::Status, capacity_.temporaries);
   return needed;
 }
 
@@ -67,31 +86,87 @@ std::optional<DeviceBuffer> ProgramMemory::borrow(const Tensor& tensor, bool mus
   return DeviceBuffer{tensor.bytes().owner, address};
 }
 
-DeviceBuffer ProgramMemory::allocate(int64_t bytes) {
-  std::optional<DeviceBuffer> buffer = backend_.allocate(bytes);
-  if (!buffer) fail_to_fit();
+DeviceBuffer ProgramMemory::allocate(const Slice& whole) {
+  const bool is_port = whole.storage == Storage::Input || whole.storage == Storage::Output;
+  const bool is_ranged = is_port ? !port_of(program_, whole.storage, whole.index)->is_fixed()
+                                 : whole.storage == Storage::Arena && !program_.sizes.empty();
+  std::optional<DeviceBuffer> buffer =
+      is_ranged ? backend_.reserve(whole.bytes, !is_port) : backend_.allocate(whole.bytes);
+  if (!buffer) fail_to_fit(capacity_, program_.sizes.empty() ? "" : " at the top of its ranges");
   return std::move(*buffer);
 }
 
-void ProgramMemory::fail_to_fit() const {
-  const double total = total_bytes();
-  const auto available = static_cast<double>(available_bytes_);
-  fail_run("out of memory: the program needs {} ({} of weights, {} of inputs and outputs, {} of temporaries), and {}",
-           format_size(total), format_size(weight_bytes_), format_size(port_bytes_), format_size(temporary_bytes_),
-           total > available ? "the device has " + format_size(available) : "an allocation failed");
+void ProgramMemory::list_temporaries() {
+  for (const auto* list : {&program_.prepare, &program_.step}) {
+    for (const Instruction& instruction : *list) {
+      for (const SliceUse& use : slices_of(instruction)) {
+        if (use.slice.storage == Storage::Arena) temporaries_.push_back(use.slice);
+      }
+    }
+  }
+  std::ranges::sort(temporaries_, {}, &Slice::offset);
 }
 
-bool ProgramMemory::set_input(int32_t index, const Tensor& tensor) {
-  DeviceBuffer& buffer = buffers(Storage::Input)[index];
-  const DeviceAddress old = buffer.address;
-  if (std::optional<DeviceBuffer> borrowed = borrow(tensor)) {
-    buffer = std::move(*borrowed);
-  } else {
-    if (!input_copies_[index].owner) input_copies_[index] = allocate(tensor.type().bytes());
-    buffer = input_copies_[index];
-    backend_.upload(buffer.address, tensor.bytes().span);
+ProgramMemory::Usage ProgramMemory::usage_at(const SizeValues& sizes) const {
+  Usage usage{.weights = capacity_.weights};
+  for (const Port& port : program_.outputs) {
+    double bytes = size_of(port.type.dtype);
+    for (int axis = 0; axis < port.type.rank(); ++axis) {
+      const int64_t most = port.type.shape[axis];
+      bytes *=
+          static_cast<double>(port.is_fixed(axis) ? most : std::clamp<int64_t>(sizes[port.dims[axis].value], 0, most));
+    }
+    usage.ports += bytes;
   }
-  return buffer.address != old;
+  int64_t counted = 0;  // The arena up to here.
+  for (const Slice& slice : temporaries_) {
+    const int64_t end = std::max(slice.offset + sizes.clamped_bytes_of(slice), counted);
+    usage.temporaries += static_cast<double>(end - std::max(slice.offset, std::exchange(counted, end)));
+  }
+  return usage;
+}
+
+void ProgramMemory::check_fit(const SizeValues& sizes) const {
+  if (!is_overcommitted_) return;
+  const Usage usage = usage_at(sizes);
+  if (usage.total() > static_cast<double>(available_bytes_)) fail_to_fit(usage, " at these sizes");
+}
+
+void ProgramMemory::fail_to_fit(const Usage& usage, std::string_view when) const {
+  const auto available = static_cast<double>(available_bytes_);
+  fail_run("out of memory: the program needs {}{} ({} of weights, {} of inputs and outputs, {} of temporaries), and {}",
+           format_size(usage.total()), when, format_size(usage.weights), format_size(usage.ports),
+           format_size(usage.temporaries),
+           usage.total() > available ? "the device has " + format_size(available) : "an allocation failed");
+}
+
+void ProgramMemory::place_input(int32_t index, const DeviceBuffer& buffer) {
+  DeviceBuffer& place = buffers(Storage::Input)[index];
+  has_moved_ |= place.address != buffer.address;
+  place = buffer;
+}
+
+DeviceAddress ProgramMemory::make_room_for_input(int32_t index, int64_t bytes) {
+  const int64_t capacity = program_.inputs[index].type.bytes();
+  HEDDLE_ASSERT(bytes <= capacity);
+  if (bytes == 0 && zeros_.owner) {
+    place_input(index, zeros_);
+    return zeros_.address;
+  }
+  DeviceBuffer& own = input_copies_[index];
+  if (!own.owner) own = allocate({Storage::Input, index, 0, capacity});
+  place_input(index, own);
+  // The emulator would report the read that stands in for a failed one, in place of the check's own message.
+  if (bytes == 0 && backend_.emulator() != nullptr && !program_.checks.empty())
+    backend_.upload(own.address, std::vector<std::byte>(capacity));
+  return own.address;
+}
+
+void ProgramMemory::set_input(int32_t index, const Tensor& tensor) {
+  const int64_t bytes = tensor.type().bytes();
+  const std::optional<DeviceBuffer> borrowed = bytes == 0 && zeros_.owner ? std::nullopt : borrow(tensor);
+  if (borrowed) return place_input(index, *borrowed);
+  backend_.upload(make_room_for_input(index, bytes), tensor.bytes().span);
 }
 
 void ProgramMemory::release_constants(const Instruction& instruction) const {

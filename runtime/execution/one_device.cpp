@@ -1,16 +1,29 @@
 // A program on one device.
+#include <cmath>
 #include <utility>
 
-#include "runtime/emulator/emulator.h"
 #include "runtime/execution/executor.h"
 #include "runtime/execution/loaded_program.h"
+#include "runtime/execution/ports.h"
 #include "runtime/execution/status_log.h"
+#include "runtime/execution/step_error.h"
+#include "runtime/program/inspect.h"
 #include "runtime/support/error.h"
 #include "runtime/support/stopwatch.h"
-#include "runtime/support/text.h"
 
 namespace heddle {
 namespace {
+
+void add_work(Span& span, const Instruction& instruction, const SizeValues& sizes) {
+  const auto* launch = std::get_if<Launch>(&instruction.action);
+  span.ran = !launch || sizes.holds(launch->condition);
+  if (!span.ran) return;
+  for (const SliceUse& use : slices_of(instruction)) span.bytes += sizes.clamped_bytes_of(use.slice);
+  span.flops = instruction.flops;
+  if (!instruction.work || instruction.usual_work <= 0) return;
+  const double share = static_cast<double>(sizes[instruction.work]) / static_cast<double>(instruction.usual_work);
+  span.flops = std::llround(static_cast<double>(instruction.flops) * share);
+}
 
 class DeviceState final : public LoadedProgram {
  public:
@@ -18,47 +31,35 @@ class DeviceState final : public LoadedProgram {
       : LoadedProgram(std::move(compiled)),
         backend_(with_kernels(std::move(backend))),
         memory_(program, *backend_),
-        step_(program.step, *backend_, memory_),
+        device_sizes_(sizes, *backend_, [this] { memory_.check_fit(sizes); }),
+        ports_(sizes, *backend_, memory_),
+        step_(program.step, *backend_, memory_, device_sizes_),
         status_(program.checks, *backend_, address_of(Storage::Status)) {
-    Executor(program.prepare, *backend_, memory_).run_releasing_constants();
+    preferring_checks([&] { Executor(program.prepare, *backend_, memory_, device_sizes_).run_releasing_constants(); });
     status_.wait();
     memory_.finish_preparing();
   }
 
-  void set_input(size_t index, const Tensor& tensor) override {
-    inputs_moved_ |= memory_.set_input(static_cast<int32_t>(index), tensor);
-  }
+  void set_input(size_t index, const Tensor& tensor) override { ports_.set_input(index, tensor); }
+  void carry(std::span<const Carry> carries) override { ports_.carry(carries); }
 
   void store_variable(size_t index, const Tensor& tensor) override {
     backend_->upload(address_of(Storage::Variable, index), tensor.bytes().span);
   }
 
   void read(Storage storage, size_t index, std::span<std::byte> buffer) const override {
-    const DeviceAddress address = address_of(storage, index);
-    backend_->download(buffer, address);
-    const Emulator* emulator = storage == Storage::Output ? backend_->emulator() : nullptr;
-    if (const auto offset = emulator ? emulator->find_unwritten(address, buffer.size()) : std::nullopt) {
-      const Port& port = program.outputs[index];
-      fail_run("nothing wrote element {} of the output {}", *offset / size_of(port.type.dtype), quote(port.name));
-    }
+    if (storage == Storage::Output) return ports_.read_output(index, buffer);
+    backend_->download(buffer, address_of(storage, index));
   }
 
   void start_step(Marks marks) override {
     status_.begin_step();
-    if (std::exchange(inputs_moved_, false)) step_.rebind();
+    ports_.begin_step();
+    if (memory_.take_moves()) step_.rebind_inputs();
     backend_->take_counts();
     instruction_counts_.clear();
     marks_ = marks;
-    switch (marks) {
-      case Marks::None: step_.run(); break;
-      case Marks::Ends:
-        backend_->reserve_marks(2);
-        backend_->mark(0);
-        step_.run();
-        backend_->mark(1);
-        break;
-      case Marks::Instructions: instruction_counts_ = step_.run_with_marks(); break;
-    }
+    preferring_checks([&] { run_step(); });
   }
 
   void finish_steps() override {
@@ -74,13 +75,38 @@ class DeviceState final : public LoadedProgram {
     if (marks_ == Marks::Ends) return {{.duration_ms = backend_->milliseconds_between(0, 1)}};
     std::vector<Span> all;
     for (size_t i = 0; i < program.step.size(); ++i) {
-      all.push_back(
-          {backend_->milliseconds_between(0, i), backend_->milliseconds_between(i, i + 1), instruction_counts_[i]});
+      Span& span = all.emplace_back(backend_->milliseconds_between(0, i), backend_->milliseconds_between(i, i + 1),
+                                    instruction_counts_[i]);
+      add_work(span, program.step[i], sizes);
     }
     return all;
   }
 
  private:
+  void run_step() {
+    switch (marks_) {
+      case Marks::None: step_.run(); break;
+      case Marks::Ends:
+        backend_->reserve_marks(2);
+        backend_->mark(0);
+        step_.run();
+        backend_->mark(1);
+        break;
+      case Marks::Instructions: instruction_counts_ = step_.run_with_marks(); break;
+    }
+  }
+
+  // A subscript that was out of range is the likely cause of a length that is wrong afterwards.
+  template <class Work>
+  void preferring_checks(Work work) {
+    try {
+      work();
+    } catch (const RunError& error) {
+      if (is_about_size(error)) status_.wait();
+      throw;
+    }
+  }
+
   std::unique_ptr<Backend> with_kernels(std::unique_ptr<Backend> backend) {
     const Stopwatch watch;
     backend->load_kernels(program);
@@ -94,9 +120,10 @@ class DeviceState final : public LoadedProgram {
 
   std::unique_ptr<Backend> backend_;
   ProgramMemory memory_;
+  DeviceSizes device_sizes_;
+  DevicePorts ports_;
   Executor step_;
   StatusLog status_;
-  bool inputs_moved_ = false;
   Marks marks_ = Marks::None;                                    // Of the last step.
   std::vector<std::optional<MemoryCounts>> instruction_counts_;  // If those were at each instruction.
 };

@@ -11,4 +11,14 @@ class StepError : public RunError {
   int64_t later_steps;  // How many were asked for after the one that failed.
 };
 
+// A size that a step measures is out of range, or fails a requirement. Its message already names the node.
+class SizeError : public StepError {
+ public:
+  explicit SizeError(const RunError& error) : StepError(error, 0) {}
+};
+
+inline bool is_about_size(const RunError& error) {
+  return dynamic_cast<const SizeError*>(&error) != nullptr || dynamic_cast<const BoundError*>(&error) != nullptr;
+}
+
 }  // namespace heddle

@@ -17,6 +17,8 @@ class PluginCall {
   const heddle_call* get() const { return &view_; }
   // By position in HostCall::tensors.
   void set_data(size_t tensor, void* data) { tensors_[tensor].data = data; }
+  // Call this when the dims of the tensor's type have been changed in place.
+  void set_size(size_t tensor, int64_t size) { tensors_[tensor].size = static_cast<size_t>(size); }
   // A failure is a RunError with the plugin's message.
   void run(const heddle_op& op) const;
 

@@ -23,63 +23,90 @@ struct Header {
 
 constexpr int64_t kHeaderBytes = kMagic.size() + sizeof(Header);
 
+template <class Record, class T>
+concept Is = std::is_same_v<std::remove_const_t<Record>, T>;
+
 // Each structure's fields, in the file's order, for both writing and reading. A change here needs a new version,
 // and a new field is transferred only from that `archive.version` on.
-template <class Archive, class Record>
-void transfer_fields(Archive& archive, Record& it) {
-  using T = std::remove_const_t<Record>;
-  if constexpr (std::is_same_v<T, TensorType>) {
-    archive(it.dtype, it.shape);
-  } else if constexpr (std::is_same_v<T, Port>) {
-    archive(it.name, it.type);
-  } else if constexpr (std::is_same_v<T, StateVariable>) {
-    archive(it.name, it.initial);
-  } else if constexpr (std::is_same_v<T, KernelImage>) {
-    archive(it.entry, it.code);
-    if (archive.version >= 3) archive(it.cubin);
-  } else if constexpr (std::is_same_v<T, Slice>) {
-    archive(it.storage, it.index, it.offset, it.bytes);
-  } else if constexpr (std::is_same_v<T, Argument::Address>) {
-    archive(it.position, it.slice, it.written, it.map);
-  } else if constexpr (std::is_same_v<T, TensorMap>) {
-    archive(it.dtype, it.offset, it.axes, it.swizzle_bytes, it.rounds_to_tf32);
-  } else if constexpr (std::is_same_v<T, TensorMap::Axis>) {
-    archive(it.extent, it.stride, it.box, it.step);
-  } else if constexpr (std::is_same_v<T, Argument>) {
-    archive(it.bytes, it.addresses);
-  } else if constexpr (std::is_same_v<T, Launch>) {
-    archive(it.kernel, it.size.grid, it.size.block, it.size.shared_bytes, it.arguments, it.tables, it.is_persistent);
-    if (archive.version >= 3) archive(it.starts_early, it.cluster[0]);
-    if (archive.version >= 4) archive(it.cluster[1], it.cluster[2], it.is_cooperative);
-  } else if constexpr (std::is_same_v<T, Launch::Table>) {
-    archive(it.place, it.contents);
-  } else if constexpr (std::is_same_v<T, HostCall::Operand>) {
-    archive(it.type, it.slice, it.is_output);
-  } else if constexpr (std::is_same_v<T, HostCall::Attribute>) {
-    archive(it.ints, it.floats, it.strings);
-  } else if constexpr (std::is_same_v<T, HostCall>) {
-    archive(it.op, it.definition, it.input_counts, it.output_counts, it.tensors, it.attributes);
-  } else if constexpr (std::is_same_v<T, Copy>) {
-    archive(it.from, it.to);
-  } else if constexpr (std::is_same_v<T, Branch>) {
-    archive(it.condition, it.then_length, it.else_length);
-  } else if constexpr (std::is_same_v<T, Loop>) {
-    archive(it.limit, it.condition, it.iteration, it.may_end_early, it.length, it.stacks);
-  } else if constexpr (std::is_same_v<T, Transfer>) {
-    archive(it.kind, it.devices, it.dtype, it.from, it.to, it.is_constant);
-  } else if constexpr (std::is_same_v<T, Await>) {
-    archive(it.transfer);
-  } else if constexpr (std::is_same_v<T, Instruction>) {
-    archive(it.action, it.nodes, it.flops, it.fresh);
-  } else if constexpr (std::is_same_v<T, DevicePart::Piece>) {
-    archive(it.whole, it.start);
-  } else if constexpr (std::is_same_v<T, DevicePart>) {
-    archive(it.device, it.program, it.inputs, it.outputs, it.variables);
-  } else {
-    static_assert(std::is_same_v<T, Program>);
-    archive(it.target, it.cpu_features, it.inputs, it.outputs, it.kernels, it.prepared_bytes, it.arena_bytes, it.checks,
-            it.prepare, it.step, it.variables, it.live_bytes);
-  }
+void transfer_fields(auto& archive, Is<TensorType> auto& it) { archive(it.dtype, it.shape); }
+void transfer_fields(auto& archive, Is<Live> auto& it) { archive(it.formula); }
+void transfer_fields(auto& archive, Is<NamedSize> auto& it) {
+  archive(it.name, it.low, it.high, it.usual, it.is_measured);
+}
+void transfer_fields(auto& archive, Is<SizeFormula> auto& it) {
+  archive(it.op);
+  if (it.arity() == 0) archive(it.value);
+  for (int i = 0; i < it.arity(); ++i) archive(it.operands[i]);
+}
+void transfer_fields(auto& archive, Is<PortDim> auto& it) { archive(it.value, it.low, it.text); }
+void transfer_fields(auto& archive, Is<Port> auto& it) {
+  archive(it.name, it.type);
+  if (archive.version >= 5) archive(it.dims);
+}
+void transfer_fields(auto& archive, Is<Growth> auto& it) { archive(it.input, it.output, it.axis, it.capacity); }
+void transfer_fields(auto& archive, Is<StateVariable> auto& it) { archive(it.name, it.initial); }
+void transfer_fields(auto& archive, Is<KernelImage> auto& it) {
+  archive(it.entry, it.code);
+  if (archive.version >= 3) archive(it.cubin);
+}
+void transfer_fields(auto& archive, Is<Slice> auto& it) {
+  archive(it.storage, it.index, it.offset, it.bytes);
+  if (archive.version >= 5) archive(it.live);
+}
+void transfer_fields(auto& archive, Is<TensorMap::Axis> auto& it) { archive(it.extent, it.stride, it.box, it.step); }
+void transfer_fields(auto& archive, Is<TensorMap> auto& it) {
+  archive(it.dtype, it.offset, it.axes, it.swizzle_bytes, it.rounds_to_tf32);
+}
+void transfer_fields(auto& archive, Is<Argument::Address> auto& it) {
+  archive(it.position, it.slice, it.written, it.map);
+  if (archive.version >= 5 && it.map) archive(it.live_map.extents, it.live_map.strides, it.live_map.offset);
+}
+void transfer_fields(auto& archive, Is<Argument::Number> auto& it) { archive(it.position, it.dtype, it.value); }
+void transfer_fields(auto& archive, Is<Argument> auto& it) {
+  archive(it.bytes, it.addresses);
+  if (archive.version >= 5) archive(it.numbers);
+}
+void transfer_fields(auto& archive, Is<Launch::Table> auto& it) { archive(it.place, it.contents); }
+void transfer_fields(auto& archive, Is<Launch> auto& it) {
+  archive(it.kernel, it.size.grid, it.size.block, it.size.shared_bytes, it.arguments, it.tables, it.is_persistent);
+  if (archive.version >= 3) archive(it.starts_early, it.cluster[0]);
+  if (archive.version >= 4) archive(it.cluster[1], it.cluster[2], it.is_cooperative);
+  if (archive.version >= 5)
+    archive(it.condition, it.live.grid, it.live.block, it.live.shared_bytes, it.takes_larger_grid);
+}
+void transfer_fields(auto& archive, Is<HostCall::Operand> auto& it) {
+  archive(it.type, it.slice, it.is_output);
+  if (archive.version >= 5) archive(it.dims);
+}
+void transfer_fields(auto& archive, Is<HostCall::Attribute> auto& it) { archive(it.ints, it.floats, it.strings); }
+void transfer_fields(auto& archive, Is<HostCall> auto& it) {
+  archive(it.op, it.definition, it.input_counts, it.output_counts, it.tensors, it.attributes);
+}
+void transfer_fields(auto& archive, Is<Copy> auto& it) { archive(it.from, it.to); }
+void transfer_fields(auto& archive, Is<Branch> auto& it) { archive(it.condition, it.then_length, it.else_length); }
+void transfer_fields(auto& archive, Is<Loop> auto& it) {
+  archive(it.limit, it.condition, it.iteration, it.may_end_early, it.length, it.stacks);
+  if (archive.version >= 5) archive(it.count, it.bound);
+}
+void transfer_fields(auto& archive, Is<Transfer> auto& it) {
+  archive(it.kind, it.devices, it.dtype, it.from, it.to, it.is_constant);
+}
+void transfer_fields(auto& archive, Is<Await> auto& it) { archive(it.transfer); }
+void transfer_fields(auto& archive, Is<ReadSize> auto& it) { archive(it.size, it.from, it.bound); }
+void transfer_fields(auto& archive, Is<SetSize> auto& it) { archive(it.size, it.value); }
+void transfer_fields(auto& archive, Is<SizeRequirement> auto& it) { archive(it.condition, it.message, it.location); }
+void transfer_fields(auto& archive, Is<Instruction> auto& it) {
+  archive(it.action, it.nodes, it.flops, it.fresh);
+  if (archive.version >= 5) archive(it.work, it.usual_work);
+}
+void transfer_fields(auto& archive, Is<DevicePart::Piece> auto& it) { archive(it.whole, it.start); }
+void transfer_fields(auto& archive, Is<DevicePart> auto& it) {
+  archive(it.device, it.program, it.inputs, it.outputs, it.variables);
+}
+void transfer_fields(auto& archive, Is<Program> auto& it) {
+  archive(it.target, it.cpu_features, it.inputs, it.outputs, it.kernels, it.prepared_bytes, it.arena_bytes, it.checks,
+          it.prepare, it.step, it.variables, it.live_bytes);
+  if (archive.version >= 5) archive(it.sizes, it.formulas, it.requirements, it.size_block, it.growths);
 }
 
 // A part has no parts. The constants' types end the description, and their bytes follow.
@@ -90,7 +117,7 @@ void transfer_program(Archive& archive, AnyProgram& program) {
 }
 
 template <class T>
-constexpr bool kIsPlain = std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_same_v<T, std::array<int64_t, 3>>;
+constexpr bool kIsPlain = std::is_arithmetic_v<T> || std::is_enum_v<T>;
 
 // Gathers the file's pieces, so that weights go from where they lie to the disk.
 class Writer {
@@ -133,6 +160,11 @@ class Writer {
     write(uint64_t{items.size()});
     for (const T& item : items) write(item);
   }
+  template <class T, size_t kCount>
+  void write(const std::array<T, kCount>& items) {
+    for (const T& item : items) write(item);
+  }
+  void write(const Location& location) { write(location ? to_string(location) : std::string()); }
   template <class T>
   void write(const std::optional<T>& item) {
     write(item.has_value());
@@ -199,6 +231,13 @@ class Reader {
   void read(Transfer::Kind& kind) {
     kind = static_cast<Transfer::Kind>(read_below(kTransferKinds, "kind of transfer"));
   }
+  void read(SizeFormula::Op& op) { op = static_cast<SizeFormula::Op>(read_below(kFormulaOps, "kind of formula")); }
+  // The line and the column come back as part of the path.
+  void read(Location& location) {
+    std::string place;
+    read(place);
+    if (!place.empty()) location = in_file(std::move(place));
+  }
   void read(std::string& text) { text = reader_.take(reader_.read<uint64_t>()).text(); }
   void read(TensorType& type) {
     transfer_fields(*this, type);
@@ -208,6 +247,10 @@ class Reader {
   template <class T>
   void read(std::vector<T>& items) {
     for (auto count = reader_.read<uint64_t>(); count > 0; --count) read(items.emplace_back());
+  }
+  template <class T, size_t kCount>
+  void read(std::array<T, kCount>& items) {
+    for (T& item : items) read(item);
   }
   template <class T>
   void read(std::optional<T>& item) {

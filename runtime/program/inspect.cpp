@@ -4,6 +4,7 @@
 #include <set>
 
 #include "runtime/program/parts.h"
+#include "runtime/program/size_flaws.h"
 #include "runtime/program/tensor_map.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/text.h"
@@ -18,7 +19,8 @@ constexpr int64_t kAddressBytes = 8;
 bool is_size(int64_t value) { return value >= 0 && value <= kMaxSize; }
 
 std::string buffer_name(const Slice& slice) {
-  constexpr std::array kNames = {"input", "output", "constant", "prepared block", "arena", "status block", "variable"};
+  constexpr std::array kNames = {"input", "output",       "constant", "prepared block",
+                                 "arena", "status block", "variable", "block of sizes"};
   return fmt::format("{} {}", kNames.at(static_cast<size_t>(slice.storage)), slice.index);
 }
 
@@ -30,9 +32,9 @@ Flaw find_flaw(const Program& program, const SliceUse& use, bool preparing) {
     return fmt::format("it uses {} bytes at offset {} of {}, which has {}", slice.bytes, slice.offset,
                        buffer_name(slice), *size);
   }
-  if (use.written && (slice.storage == Storage::Input || slice.storage == Storage::Constant)) {
-    return fmt::format("it writes {}", buffer_name(slice));
-  }
+  const bool is_read_only =
+      slice.storage == Storage::Input || slice.storage == Storage::Constant || slice.storage == Storage::Sizes;
+  if (use.written && is_read_only) return fmt::format("it writes {}", buffer_name(slice));
   if (preparing && (slice.storage == Storage::Input || slice.storage == Storage::Variable))
     return fmt::format("it reads {}", buffer_name(slice));
   return std::nullopt;
@@ -45,7 +47,14 @@ Flaw find_flaw(const Argument& argument) {
       return fmt::format("it puts {} at byte {} of an argument of {}", address.map ? "a tensor map" : "an address",
                          address.position, size);
     }
-    if (Flaw flaw = address.map ? find_flaw(*address.map, address.slice.bytes) : Flaw()) return flaw;
+    // A ranged map needn't fit with every number at its capacity.
+    const bool has_fixed_map = address.map && address.live_map.extents.empty();
+    if (Flaw flaw = has_fixed_map ? find_flaw(*address.map, address.slice.bytes) : Flaw()) return flaw;
+  }
+  for (const auto& [position, dtype, value] : argument.numbers) {
+    if (dtype != DType::I32 && dtype != DType::I64) return fmt::format("it passes a size as {}", name_of(dtype));
+    if (position >= 0 && position <= size - size_of(dtype)) continue;
+    return fmt::format("it puts a number at byte {} of an argument of {}", position, size);
   }
   return std::nullopt;
 }
@@ -81,15 +90,26 @@ Flaw find_flaw(const Program& /*program*/, const HostCall& call) {
   for (const auto* counts : {&call.input_counts, &call.output_counts}) {
     for (const int32_t count : *counts) unclaimed = count < 0 ? -1 : unclaimed - count;
   }
-  const auto fits = [](const HostCall::Operand& tensor) { return tensor.type.bytes() == tensor.slice.bytes; };
+  const auto fits = [](const HostCall::Operand& tensor) {
+    return !tensor.dims.empty() || tensor.type.bytes() == tensor.slice.bytes;
+  };
   if (unclaimed == 0 && std::ranges::all_of(call.tensors, fits)) return std::nullopt;
   return "its tensors don't match their counts or their slices";
 }
 
 Flaw find_flaw(const Program& /*program*/, const Copy& copy) {
-  if (copy.from.bytes == copy.to.bytes) return std::nullopt;
-  return fmt::format("it copies {} bytes into {}", copy.from.bytes, copy.to.bytes);
+  const auto& [from, to] = copy;
+  if (from.live || from.bytes == to.bytes || (to.live && from.bytes < to.bytes)) return std::nullopt;
+  return fmt::format("it copies {} bytes into {}", from.bytes, to.bytes);
 }
+
+Flaw find_flaw(const Program& /*program*/, const ReadSize& read) {
+  return read.from.bytes == sizeof(int64_t) ? Flaw() : "the size that it reads is not an i64";
+}
+
+// These are all formulas: see find_flaw_in_formulas.
+Flaw find_flaw(const Program& /*program*/, const SetSize& /*set*/) { return std::nullopt; }
+Flaw find_flaw(const Program& /*program*/, const SizeRequirement& /*requirement*/) { return std::nullopt; }
 
 Flaw find_flaw(const Program& /*program*/, const Branch& branch) {
   return branch.condition.bytes == 1 ? Flaw() : "its condition is not one byte";
@@ -121,6 +141,7 @@ Flaw find_flaw(const Program& program, const std::vector<Instruction>& list, boo
   std::vector<int64_t> ends = {std::ssize(list)};
   for (size_t i = 0; i < list.size(); ++i) {
     Flaw flaw = std::visit([&](const auto& action) { return find_flaw(program, action); }, list[i].action);
+    if (!flaw) flaw = find_flaw_in_formulas(program, list[i]);
     if (!flaw) flaw = open_blocks(list[i], i, ends);
     for (const SliceUse& use : slices_of(list[i])) {
       if (!flaw) flaw = find_flaw(program, use, preparing);
@@ -132,6 +153,7 @@ Flaw find_flaw(const Program& program, const std::vector<Instruction>& list, boo
 
 Flaw find_flaw_on_device(const Program& program) {
   if (!is_size(program.prepared_bytes) || !is_size(program.arena_bytes)) return "a block's size is out of range";
+  if (Flaw flaw = find_flaw_in_sizes(program)) return flaw;
   std::set<std::string_view> names;
   for (const Port& input : program.inputs) {
     if (!names.insert(input.name).second) return fmt::format("two inputs are named {}", quote(input.name));
@@ -153,6 +175,10 @@ bool overlap(const Slice& a, const Slice& b) {
          std::max(a.offset, b.offset) < std::min(a.offset + a.bytes, b.offset + b.bytes);
 }
 
+bool is_same_place(const Slice& a, const Slice& b) {
+  return a.storage == b.storage && a.index == b.index && a.offset == b.offset && (a.bytes == 0) == (b.bytes == 0);
+}
+
 std::vector<SliceUse> slices_of(const Instruction& instruction) {
   std::vector<SliceUse> uses;
   for_each_slice(instruction, [&](const Slice& slice, bool written) { uses.push_back({slice, written}); });
@@ -171,11 +197,13 @@ std::vector<bool> constants_used(const Program& program, const std::vector<Instr
 
 std::string name_of(const Program& program, const Instruction& instruction) {
   return std::visit(
-      Overloaded{[&](const Launch& launch) { return program.kernels[launch.kernel].entry; },
-                 [](const Branch&) { return std::string("branch"); }, [](const Loop&) { return std::string("loop"); },
-                 [](const Transfer& transfer) { return std::string(name_of(transfer.kind)); },
-                 [](const Await&) { return std::string("await"); }, [](const Copy&) { return std::string("copy"); },
-                 [](const HostCall& call) { return call.op; }},
+      Overloaded{
+          [&](const Launch& launch) { return program.kernels[launch.kernel].entry; },
+          [](const Branch&) { return std::string("branch"); }, [](const Loop&) { return std::string("loop"); },
+          [](const Transfer& transfer) { return std::string(name_of(transfer.kind)); },
+          [](const Await&) { return std::string("await"); }, [](const Copy&) { return std::string("copy"); },
+          [](const ReadSize&) { return std::string("measure"); }, [](const SetSize&) { return std::string("size"); },
+          [](const SizeRequirement&) { return std::string("require"); }, [](const HostCall& call) { return call.op; }},
       instruction.action);
 }
 
@@ -185,11 +213,22 @@ int64_t block_length(const Instruction& instruction) {
   return branch ? int64_t{branch->then_length} + branch->else_length : 0;
 }
 
+const Growth* growth_of(const Program& program, Storage storage, size_t index) {
+  const auto found = std::ranges::find(program.growths, static_cast<int32_t>(index),
+                                       storage == Storage::Input ? &Growth::input : &Growth::output);
+  return found == program.growths.end() ? nullptr : &*found;
+}
+
 std::optional<int64_t> buffer_bytes(const Program& program, Storage storage, int32_t index) {
   const auto below = [&](size_t count) { return index >= 0 && static_cast<size_t>(index) < count; };
   const auto block = [&](int64_t bytes) { return below(1) ? std::optional(bytes) : std::nullopt; };
-  const auto port = [&](const std::vector<Port>& ports) {
-    return below(ports.size()) ? std::optional(ports[index].type.bytes()) : std::nullopt;
+  const auto port = [&](const std::vector<Port>& ports) -> std::optional<int64_t> {
+    if (!below(ports.size())) return std::nullopt;
+    const Growth* growth = growth_of(program, storage, index);
+    if (!growth) return ports[index].type.bytes();
+    TensorType padded = ports[index].type;
+    padded.shape[growth->axis] = growth->capacity;
+    return storage == Storage::Input ? 0 : padded.bytes();
   };
   switch (storage) {
     case Storage::Input: return port(program.inputs);
@@ -199,6 +238,7 @@ std::optional<int64_t> buffer_bytes(const Program& program, Storage storage, int
     case Storage::Prepared: return block(program.prepared_bytes);
     case Storage::Arena: return block(program.arena_bytes);
     case Storage::Status: return block(std::ssize(program.checks) * int64_t{sizeof(uint32_t)});
+    case Storage::Sizes: return block(std::ssize(program.size_block) * int64_t{sizeof(int64_t)});
     case Storage::Variable:
       if (!below(program.variables.size())) return std::nullopt;
       return buffer_bytes(program, Storage::Constant, program.variables[index].initial);
@@ -211,14 +251,6 @@ size_t find_port(const std::vector<Port>& ports, std::string_view name, std::str
   std::vector<std::string> names;
   for (const Port& port : ports) names.push_back(port.name);
   fail_input("the program has no {} {}{}", noun, quote(name), suggestion(name, names));
-}
-
-size_t match_input(const Program& program, std::string_view name, const TensorType& type) {
-  const size_t index = find_port(program.inputs, name, "input");
-  if (const TensorType& expected = program.inputs[index].type; type != expected) {
-    fail_input("the input {}: expected {}, found {}", quote(name), to_string(expected), to_string(type));
-  }
-  return index;
 }
 
 Flaw find_flaw(const Program& program) {

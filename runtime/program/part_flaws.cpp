@@ -17,6 +17,21 @@ bool lies_in(const TensorType& piece, const Shape& start, const TensorType& whol
   return true;
 }
 
+// The piece must lie in the whole.
+bool has_all_of_ranged_axes(const Port& piece, const Port& whole) {
+  for (int axis = 0; axis < whole.type.rank(); ++axis) {
+    if (piece.is_fixed(axis) != whole.is_fixed(axis)) return false;
+    if (!whole.is_fixed(axis) && piece.type.shape[axis] != whole.type.shape[axis]) return false;
+  }
+  return true;
+}
+
+bool has_sizes_of_whole(const Program& whole, const Program& part) {
+  return std::ranges::all_of(part.sizes, [&](const NamedSize& size) {
+    return !size.is_measured && std::ranges::count(whole.sizes, size.name, &NamedSize::name) == 1;
+  });
+}
+
 bool pieces_fit(const Program& whole, const DevicePart& part) {
   const Program& own = part.program;
   if (part.inputs.size() != own.inputs.size() || part.outputs.size() + 1 != own.outputs.size() ||
@@ -26,25 +41,12 @@ bool pieces_fit(const Program& whole, const DevicePart& part) {
   for (const Storage storage : {Storage::Input, Storage::Output, Storage::Variable}) {
     for (size_t i = 0; const auto& [index, start] : pieces_of(part, storage)) {
       if (!buffer_bytes(whole, storage, index)) return false;
-      if (!lies_in(type_of(own, storage, i++), start, type_of(whole, storage, index))) return false;
+      if (!lies_in(type_of(own, storage, i), start, type_of(whole, storage, index))) return false;
+      const Port* piece = port_of(own, storage, i++);
+      if (piece && !has_all_of_ranged_axes(*piece, *port_of(whole, storage, index))) return false;
     }
   }
   return true;
-}
-
-bool sizes_fit(const Transfer& transfer) {
-  using enum Transfer::Kind;
-  const int64_t from = transfer.from.bytes, to = transfer.to.bytes, count = std::ssize(transfer.devices);
-  const bool sums = size_of(transfer.dtype) >= sizeof(uint32_t) && to > 0 && to % size_of(transfer.dtype) == 0;
-  switch (transfer.kind) {
-    case Send: return count == 2 && from > 0 && to == 0;
-    case Receive: return count == 2 && from == 0 && to > 0;
-    case AllReduce: return sums && from == to;
-    case ReduceScatter: return sums && from % count == 0 && from / count == to;
-    case AllGather: return to > 0 && to % count == 0 && to / count == from;
-    case AllToAll: return to > 0 && to % count == 0 && from == to;
-  }
-  HEDDLE_UNREACHABLE();
 }
 
 bool is_sound(const Transfer& transfer, int32_t device) {
@@ -66,6 +68,7 @@ Flaw find_flaw(const Program& whole, const DevicePart& part) {
   const std::span<const Instruction> step = part.program.step;
   if (part.program.target != (part.device == kHostDevice ? kCpuTarget : whole.target)) return "it has another target";
   if (!pieces_fit(whole, part)) return "its pieces don't fit the whole";
+  if (!has_sizes_of_whole(whole, part.program)) return "its sizes are not the whole's";
   if (has_transfers(part.program.prepare)) return "it has a transfer in prepare";
   int32_t started = 0;
   for (size_t i = 0; i < step.size(); i += 1 + block_length(step[i])) {

@@ -28,6 +28,21 @@ bool is_match(const Transfer& a, const Transfer& b) {
   return b.kind <= Transfer::Kind::Receive && a.from.bytes == b.to.bytes && a.to.bytes == b.from.bytes;
 }
 
+bool sizes_fit(const Transfer& transfer) {
+  using enum Transfer::Kind;
+  const int64_t from = transfer.from.bytes, to = transfer.to.bytes, count = std::ssize(transfer.devices);
+  const bool sums = size_of(transfer.dtype) >= sizeof(uint32_t) && to > 0 && to % size_of(transfer.dtype) == 0;
+  switch (transfer.kind) {
+    case Send: return count == 2 && from > 0 && to == 0;
+    case Receive: return count == 2 && from == 0 && to > 0;
+    case AllReduce: return sums && from == to;
+    case ReduceScatter: return sums && from % count == 0 && from / count == to;
+    case AllGather: return to > 0 && to % count == 0 && to / count == from;
+    case AllToAll: return to > 0 && to % count == 0 && from == to;
+  }
+  HEDDLE_UNREACHABLE();
+}
+
 int64_t bytes_sent(const Transfer& transfer) {
   using enum Transfer::Kind;
   const int64_t bytes = transfer.from.bytes, count = std::ssize(transfer.devices);
@@ -92,9 +107,14 @@ const std::vector<DevicePart::Piece>& pieces_of(const DevicePart& part, Storage 
   return storage == Storage::Input ? part.inputs : storage == Storage::Output ? part.outputs : part.variables;
 }
 
+const Port* port_of(const Program& program, Storage storage, size_t index) {
+  if (storage == Storage::Variable) return nullptr;
+  return &(storage == Storage::Input ? program.inputs : program.outputs)[index];
+}
+
 const TensorType& type_of(const Program& program, Storage storage, size_t index) {
-  if (storage == Storage::Variable) return program.type_of(program.variables[index]);
-  return (storage == Storage::Input ? program.inputs : program.outputs)[index].type;
+  const Port* port = port_of(program, storage, index);
+  return port ? port->type : program.type_of(program.variables[index]);
 }
 
 }  // namespace heddle

@@ -21,6 +21,10 @@ std::string to_string(const Transfer& transfer);  // "all_reduce<f32, gpu:0 gpu:
 
 // Whether they are two devices' sides of one transfer.
 bool is_match(const Transfer& a, const Transfer& b);
+// Whether its two slices have the sizes that its kind asks for, and something to move.
+bool sizes_fit(const Transfer& transfer);
+// At some sizes a transfer has nothing to move, on any of its devices.
+inline bool is_empty(const Transfer& transfer) { return transfer.from.bytes == 0 && transfer.to.bytes == 0; }
 // What leaves the device, if a collective goes round a ring.
 int64_t bytes_sent(const Transfer& transfer);
 
@@ -37,6 +41,7 @@ int64_t weight_bytes(const Program& program);
 
 // These take Input, Output or Variable.
 const std::vector<DevicePart::Piece>& pieces_of(const DevicePart& part, Storage storage);
+const Port* port_of(const Program& program, Storage storage, size_t index);  // Null for a variable.
 const TensorType& type_of(const Program& program, Storage storage, size_t index);
 
 // The first piece or transfer that is out of place, or that a device would wait for in vain. It takes the rest of each

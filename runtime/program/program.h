@@ -1,5 +1,5 @@
 // A compiled program: plain data that says which kernels run on which bytes. All memory is planned, so a step
-// allocates nothing.
+// allocates nothing. Where a number depends on sizes, it is the capacity, and a Live goes with it: see formula.h.
 #pragma once
 
 #include <array>
@@ -10,6 +10,8 @@
 #include <variant>
 #include <vector>
 
+#include "runtime/program/formula.h"
+#include "runtime/support/error.h"
 #include "runtime/tensor/tensor.h"
 
 namespace heddle {
@@ -26,6 +28,7 @@ enum class Storage : uint8_t {
   Arena,     // One block of temporaries, reused by lifetime.
   Status,    // One block of 32-bit words that start as zero; see Program::checks.
   Variable,  // Program::variables[index]. A step reads it, and leaves the next step's value there.
+  Sizes,     // One block with the i64 values of Program::size_block. Only kernels read it, and none writes it.
 };
 
 struct Slice {
@@ -33,6 +36,7 @@ struct Slice {
   int32_t index = 0;
   int64_t offset = 0;
   int64_t bytes = 0;
+  Live live;  // How many of the bytes, from the first on, a step uses.
   bool operator==(const Slice&) const = default;
 };
 
@@ -66,6 +70,13 @@ struct TensorMap {
   bool operator==(const TensorMap&) const = default;
 };
 
+// What depends on sizes in a TensorMap. The lists run parallel to its axes, and are empty if all of it is fixed. In a
+// step where an extent is 0 there is no map, and its bytes hold only the buffer's address.
+struct LiveMap {
+  std::vector<Live> extents, strides;
+  Live offset;
+};
+
 // One kernel parameter: bytes, with the addresses of slices written into them when the program is loaded.
 struct Argument {
   struct Address {
@@ -73,13 +84,21 @@ struct Argument {
     Slice slice;
     bool written = false;
     std::optional<TensorMap> map;  // With one, the slice's encoded map goes there in place of its address.
+    LiveMap live_map;
+  };
+  // An integer that depends on sizes. A step fails if it doesn't fit the dtype, which is I32 or I64.
+  struct Number {
+    int32_t position = 0;
+    DType dtype = DType::I64;
+    Live value;
   };
   std::string bytes;
   std::vector<Address> addresses;
+  std::vector<Number> numbers;
 
   static Argument pointer(Slice slice, bool written) { return {std::string(8, '\0'), {{0, slice, written}}}; }
-  static Argument tensor_map(Slice slice, bool written, const TensorMap& map) {
-    return {std::string(TensorMap::kBytes, '\0'), {{0, slice, written, map}}};
+  static Argument tensor_map(Slice slice, bool written, const TensorMap& map, const LiveMap& live = {}) {
+    return {std::string(TensorMap::kBytes, '\0'), {{0, slice, written, map, live}}};
   }
 };
 
@@ -89,8 +108,14 @@ struct LaunchSize {
   int64_t shared_bytes = 0;               // Dynamic shared memory; on the CPU, each thread's scratch.
 };
 
+struct LiveLaunchSize {
+  std::array<Live, 3> grid, block;
+  Live shared_bytes;
+};
+
 struct Launch {
-  // An array of addresses that an argument points to. It is written to its place whenever one of them changes.
+  // An array of addresses that an argument points to. It is written to its place whenever one of them changes. It has
+  // no numbers or maps that depend on sizes.
   struct Table {
     Slice place;
     Argument contents;
@@ -108,6 +133,12 @@ struct Launch {
   std::array<int32_t, 3> cluster{1, 1, 1};
   // All its blocks run at once, so they may wait for each other.
   bool is_cooperative = false;
+  // It is skipped in a step where this is 0. The variants of one kernel are consecutive launches, of which at most one
+  // runs.
+  Live condition;
+  LiveLaunchSize live;
+  // Blocks past the live grid do nothing, up to the capacity. So steps of similar sizes can share a CUDA graph.
+  bool takes_larger_grid = false;
 };
 
 // Visits every address in a launch, const or not.
@@ -121,6 +152,7 @@ void for_each_address(AnyLaunch& launch, Visit visit) {
   }
 }
 
+// It moves the live bytes of `from`. If those depend on sizes, a GPU may move more, up to the smaller capacity.
 struct Copy {
   Slice from, to;
 };
@@ -131,6 +163,7 @@ struct HostCall {
     TensorType type;
     Slice slice;  // An in-place output has its input's.
     bool is_output = false;
+    std::vector<Live> dims;  // One for each axis, or none if the type is fixed.
   };
   // It fills one of these, or none if it is not set.
   struct Attribute {
@@ -161,6 +194,29 @@ struct Loop {
   bool may_end_early = true;  // Else the condition is read only once.
   int32_t length = 0;
   std::vector<Copy> stacks;  // After iteration i, each `from` is copied to the i-th piece of its `to`.
+  // Unless it is -1: the size that takes the number of iterations. To pass the top of its range is an error.
+  int32_t count = -1;
+  std::string bound;  // As in a ReadSize.
+};
+
+// Defines a size as an i64 in memory, for which the host waits. A value outside the size's range is an error.
+struct ReadSize {
+  int32_t size = 0;
+  Slice from;
+  std::string bound;  // The name that --bound takes, if the top of that range came from the user.
+};
+
+// Defines a size from others, as each side of a branch does for outputs whose dims differ between the two.
+struct SetSize {
+  int32_t size = 0;
+  Live value;
+};
+
+// What must be true of the sizes. As an instruction it is a RunError where it is not.
+struct SizeRequirement {
+  Live condition;
+  std::string message;  // What is wrong then, without the sizes' values.
+  Location location;    // A file keeps only its text.
 };
 
 // Among devices, a GPU is its number and the host is this.
@@ -190,17 +246,45 @@ struct Await {
 };
 
 struct Instruction {
-  std::variant<Launch, Copy, HostCall, Branch, Loop, Transfer, Await> action;
+  std::variant<Launch, Copy, HostCall, Branch, Loop, Transfer, Await, ReadSize, SetSize, SizeRequirement> action;
   // For errors and profiles.
   std::vector<std::string> nodes;  // The graph's nodes that it came from: "MatMul 'h'".
   int64_t flops = 0;
   // Temporaries whose lives begin here. The emulator forgets what they held, so that it sees a read of stale bytes.
   std::vector<Slice> fresh;
+  // `flops` is for the usual sizes. It grows in proportion to this formula, which has the value `usual_work` there.
+  Live work;
+  int64_t usual_work = 0;
 };
 
+// An axis of a port that has a ranged dim. The top of its range is in the port's type.
+struct PortDim {
+  Live value;  // None if this axis is fixed.
+  int64_t low = 0;
+  std::string text;  // "past+tokens"
+};
+
+// To the caller its elements are dense, at its live dims.
 struct Port {
   std::string name;
   TensorType type;
+  std::vector<PortDim> dims;  // One for each axis, or none if the type is fixed.
+
+  bool is_fixed() const { return dims.empty(); }
+  bool is_fixed(size_t axis) const { return dims.empty() || !dims[axis].value; }
+  int64_t low(size_t axis) const { return is_fixed(axis) ? type.shape[axis] : dims[axis].low; }
+};
+
+// An input and an output that are one buffer, so that a value grows in place. The two differ only along one axis, and
+// the output begins with the input there. The buffer is dense at their live dims, except that this axis always has
+// the length `capacity`:
+//
+//   past [b,h,P,64]  and  present [b,h,P+T,64]  lie in  [b,h,capacity,64]
+//
+// Instructions name it as the output, and write only what they append. The input has no bytes of its own.
+struct Growth {
+  int32_t input = 0, output = 0, axis = 0;
+  int64_t capacity = 0;
 };
 
 struct StateVariable {
@@ -236,6 +320,12 @@ struct Program {
   std::vector<Instruction> step;
   std::vector<StateVariable> variables;
 
+  std::vector<NamedSize> sizes;
+  std::vector<SizeFormula> formulas;
+  std::vector<SizeRequirement> requirements;  // On the sizes that inputs bind. One that fails is an InputError.
+  std::vector<Live> size_block;               // The lists of sizes that kernels are given, end to end.
+  std::vector<Growth> growths;
+
   // A program for several devices has ports and variables, all whole, and leaves the work to these, in ascending order.
   std::vector<DevicePart> parts;
 
@@ -244,9 +334,9 @@ struct Program {
   bool is_for_cpu() const { return target == kCpuTarget; }
 };
 
-// What one device does.
+// What one device does. Its sizes take the values of the whole program's, by name, and none is measured.
 struct DevicePart {
-  // Where an input, an output or a variable lies in one of the whole program's.
+  // Where an input, an output or a variable lies in one of the whole program's. It has all of each ranged axis.
   struct Piece {
     int32_t whole = 0;
     Shape start;

@@ -23,7 +23,8 @@ std::vector<NamedTensor> after_steps(Stepper& stepper, const Trial& trial) {
   Snapshot start = stepper.snapshot();
   for (auto& [name, tensor] : start.variables) tensor = random_tensor(tensor.type(), 2, name);
   stepper.restore(start);
-  for (const auto& [name, type] : stepper.program().inputs) stepper.set_input(name, random_tensor(type, 1, name));
+  for (const Port& port : stepper.program().inputs)
+    stepper.set_input(port.name, random_tensor(port.type, 1, port.name));
   for (const auto& [name, tensor] : trial.inputs) stepper.set_input(name, tensor);
   for (int step = 0; step < kSteps; ++step) stepper.queue_step();
   stepper.wait();

@@ -1,6 +1,9 @@
 // When the host waits for steps, and what it replays.
 #include "runtime/steps.h"
 
+#include <utility>
+#include <vector>
+
 #include <doctest/doctest.h>
 
 #include "runtime/device/backend.h"
@@ -11,12 +14,15 @@ namespace {
 // Its one output is always false.
 class CountingStepper final : public Stepper {
  public:
+  explicit CountingStepper(std::vector<Port> inputs) { program_.inputs = std::move(inputs); }
   const Program& program() const override { return program_; }
-  void set_input(std::string_view /*name*/, const Tensor& /*tensor*/) override {}
 
   int64_t waits = 0;
 
  private:
+  SizeValues& step_sizes() override { return sizes_; }
+  void store_input(size_t /*index*/, const Tensor& /*tensor*/) override {}
+  void carry_outputs(std::span<const Carry> /*carries*/) override {}
   void start_step() override {}
   void finish_steps() override { ++waits; }
   void copy_output(size_t /*index*/, std::span<std::byte> buffer) const override { buffer[0] = {}; }
@@ -24,12 +30,13 @@ class CountingStepper final : public Stepper {
   void store_variable(size_t /*index*/, const Tensor& /*tensor*/) override {}
 
   Program program_{.outputs = {{"done", {DType::Bool}}}};
+  SizeValues sizes_{program_};
 };
 
 TEST_CASE("a run waits for each step only if it has to look at each") {
   constexpr int64_t kSteps = 10'000;
   const auto waits = [&](StepPlan plan) {
-    CountingStepper stepper;
+    CountingStepper stepper(std::vector<Port>(plan.streams.size(), {"x", {DType::I64}}));
     plan.steps = kSteps;
     CHECK(run_steps(stepper, plan) == kSteps);
     return stepper.waits;

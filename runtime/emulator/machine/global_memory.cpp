@@ -81,9 +81,9 @@ uint64_t GlobalMemory::allocate(uint64_t size, std::string_view name) {
   return address;
 }
 
-uint64_t GlobalMemory::view(uint64_t address, uint64_t size, Permission permission) {
+uint64_t GlobalMemory::view(uint64_t address, uint64_t size, Permission permission, int64_t tag) {
   const Allocation& whole = holder(address, size, Action::Read);
-  uint64_t& viewed = views_[{address, size, permission}];
+  uint64_t& viewed = views_[{address, size, permission, tag}];
   if (viewed == 0) {
     viewed = add({{.size = size, .position = whole.position_of(address), .is_view = true}, whole.storage, permission});
   }
@@ -96,7 +96,7 @@ void GlobalMemory::free(uint64_t address) {
     fail(CUDA_ERROR_INVALID_VALUE, "0x{:x} is not the start of a live allocation", address);
   }
   used_ -= allocation->region.size;
-  auto view = views_.lower_bound({address, 0, {}});
+  auto view = views_.lower_bound({address, 0, {}, INT64_MIN});
   for (; view != views_.end() && slot_at(std::get<0>(view->first)) == slot_at(address); view = views_.erase(view)) {
     if (view->second != 0) allocations_[slot_at(view->second)] = {};
   }
@@ -153,6 +153,11 @@ void GlobalMemory::copy(uint64_t to, uint64_t from, uint64_t size) const {
   for (uint64_t done = 0; const auto gap = find_unwritten(from + done, size - done); done += *gap + 1) {
     destination.storage->set_written(position + done + *gap, 1, false);
   }
+}
+
+void GlobalMemory::forget(uint64_t address, uint64_t size) const {
+  const Allocation& allocation = holder(address, size, Action::Write);
+  allocation.storage->set_written(allocation.position_of(address), size, false);
 }
 
 std::optional<uint64_t> GlobalMemory::find_unwritten(uint64_t address, uint64_t size) const {

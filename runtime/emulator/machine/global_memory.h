@@ -64,7 +64,10 @@ class GlobalMemory {
 
   uint64_t allocate(uint64_t size, std::string_view name = {});
   // Another address for these bytes, aligned like theirs, with nothing mapped on either side. It lasts as they do.
-  uint64_t view(uint64_t address, uint64_t size, Permission permission);
+  // Equal arguments give the same view, and `tag` serves only to tell views apart.
+  uint64_t view(uint64_t address, uint64_t size, Permission permission, int64_t tag = 0);
+  // The size must be at most the one that the view was made with.
+  void resize_view(uint64_t view, uint64_t size) { allocations_[slot_at(view)].region.size = size; }
   void free(uint64_t address);
   void free_all();
   uint64_t capacity() const { return capacity_; }
@@ -80,6 +83,8 @@ class GlobalMemory {
   std::byte* write(uint64_t address, uint64_t size) const;
   // What nothing wrote stays so in the copy.
   void copy(uint64_t to, uint64_t from, uint64_t size) const;
+  // From now on the bytes count as never written.
+  void forget(uint64_t address, uint64_t size) const;
   // The offset of the first of these bytes that nothing has written.
   std::optional<uint64_t> find_unwritten(uint64_t address, uint64_t size) const;
 
@@ -95,7 +100,7 @@ class GlobalMemory {
 
   std::vector<Allocation> allocations_;
   uint64_t first_address_;
-  std::map<std::tuple<uint64_t, uint64_t, Permission>, uint64_t> views_;
+  std::map<std::tuple<uint64_t, uint64_t, Permission, int64_t>, uint64_t> views_;
   uint64_t capacity_;
   uint64_t used_ = 0;
   uint32_t next_claimant_ = 1;

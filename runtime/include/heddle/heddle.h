@@ -36,14 +36,21 @@ typedef enum heddle_dtype {
   HEDDLE_F64
 } heddle_dtype;
 
+/* The lengths that an axis may have, both ends included. */
+typedef struct heddle_dim {
+  const char* name; /* "batch" or "past+tokens". NULL if the axis is fixed. */
+  int64_t low, high;
+} heddle_dim;
+
 /* An input, an output or a variable: a dense, row-major tensor. It and what it points to live as long as the session.
- */
+ * Where a dim has a range, `shape` and `bytes` are the most that they can be. */
 typedef struct heddle_port {
   const char* name;
   heddle_dtype dtype;
   size_t rank;
   const int64_t* shape;
   size_t bytes;
+  const heddle_dim* dims; /* One for each axis. */
 } heddle_port;
 
 typedef struct heddle_session heddle_session;
@@ -73,18 +80,38 @@ HEDDLE_API const heddle_port* heddle_output(const heddle_session* session, size_
  * during those steps, so keep it alive, and bind it again after changing it. */
 HEDDLE_API heddle_status heddle_bind_input(heddle_session* session, const char* name, const void* data, size_t bytes);
 
+/* The same, for a value of this shape, which must be within the port's ranges. `bytes` must be its size. Whether the
+ * inputs agree with each other is checked by the next step. */
+HEDDLE_API heddle_status heddle_bind_shaped_input(heddle_session* session, const char* name, size_t rank,
+                                                  const int64_t* shape, const void* data, size_t bytes);
+
+/* After each later step, the output becomes the input without leaving the device, unless the input is bound again
+ * first. An input that was never bound starts as zeros, with each dim that no other input binds at its lowest. Carried
+ * values are part of a state, so call this before heddle_load_state. */
+HEDDLE_API heddle_status heddle_carry(heddle_session* session, const char* output, const char* input);
+
 /* Runs one step, and returns when it has finished. */
 HEDDLE_API heddle_status heddle_step(heddle_session* session);
 
-/* Copies an output of the last step. `bytes` must be the port's. */
+/* The shape that an output had in the last step, and its size. `shape` has room for the port's rank. Either pointer may
+ * be NULL. */
+HEDDLE_API heddle_status heddle_output_shape(const heddle_session* session, const char* name, int64_t* shape,
+                                             size_t* bytes);
+
+/* Copies an output of the last step. `bytes` must be its size in that step, which is the port's if that is fixed. */
 HEDDLE_API heddle_status heddle_read_output(const heddle_session* session, const char* name, void* data, size_t bytes);
 
 /* Like heddle_bind_input, but `data` holds one or more values of the input, end to end. Step s, as heddle_step_count
  * counts, reads value s % their number. It lasts until the input is bound or streamed again. */
 HEDDLE_API heddle_status heddle_stream_input(heddle_session* session, const char* name, const void* data, size_t bytes);
 
+/* The same, for values that all have this shape. */
+HEDDLE_API heddle_status heddle_stream_shaped_input(heddle_session* session, const char* name, size_t rank,
+                                                    const int64_t* shape, const void* data, size_t bytes);
+
 /* Has the next heddle_run or heddle_step write this output of each of its steps to `data`, end to end. That call is
- * refused unless `bytes` has room for all of its `steps`. */
+ * refused unless `bytes` has room for all of its `steps`. An output with a ranged dim takes its size in each step, and
+ * the run fails if the room runs out. */
 HEDDLE_API heddle_status heddle_collect_output(heddle_session* session, const char* name, void* data, size_t bytes);
 
 /* Runs up to `steps` steps, and returns when they have finished. `until` is NULL, or names an output, one bool, that
@@ -106,7 +133,7 @@ HEDDLE_API heddle_status heddle_write_variable(heddle_session* session, const ch
                                                size_t bytes);
 
 /* The files of --save-state and --load-state. One that doesn't fit changes nothing. After a step has failed, a program
- * that has variables or random ops can't step or save until it has loaded a state. */
+ * that has variables, carried values or random ops can't step or save until it has loaded a state. */
 HEDDLE_API heddle_status heddle_save_state(heddle_session* session, const char* path);
 HEDDLE_API heddle_status heddle_load_state(heddle_session* session, const char* path);
 
