@@ -113,6 +113,11 @@ Builder::Builder(Graph& graph, Builder& outer, Values arguments)
 
 Builder::~Builder() = default;
 
+const Value* Builder::argument_of(const Value* input) {
+  is_particular_ = true;
+  return arguments_[input->position];
+}
+
 Node* Builder::call(Request request) {
   Resolved resolved = resolve_operands(std::move(request));
   const bool is_random = resolved.request.call.definition->inputs().size() > resolved.arguments.size();
@@ -282,7 +287,7 @@ void Expansion::finish() {
     const auto* call = node->as<Call>();
     for (size_t i = 0; call && i < node->outputs.size(); ++i) {
       const Tensor* tensor = constant_of(call->definition->outputs()[i].value);
-      if (tensor) graph().replace_uses(node->outputs[i], constant(*tensor));
+      if (tensor && node->outputs[i]->type.is_fixed()) graph().replace_uses(node->outputs[i], constant(*tensor));
     }
   }
   remove_dead_nodes(graph());

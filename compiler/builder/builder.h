@@ -33,6 +33,9 @@ class Builder {
   std::function<Value*()> random_source;
 
   Graph& graph() { return graph_; }
+  // In an op's definition: the value of the graph around it that an input stands for, so that a proof can look at how
+  // that was made. The definition then suits no other node.
+  const Value* argument_of(const Value* input);
 
   // The node's outputs are the requested ones that are present, in order. On an error the graph is unchanged.
   Node* call(Request request);

@@ -44,7 +44,11 @@ bool fits(const Ratio& ratio, DType dtype) {
   return std::max(-range.low, range.high) <= limit;
 }
 
-Term truth_of(const Ratio& ratio) { return ne(ratio.numerator, 0); }
+Term truth_of(const Ratio& ratio) {
+  const Term number = ratio.numerator;
+  return number.kind() == TermKind::Cast && number.operand(0).dtype() == DType::Bool ? number.operand(0)
+                                                                                     : ne(number, 0);
+}
 
 std::optional<Ratio> convert(const Ratio& x, DType dtype) {
   if (dtype == DType::Bool) return Ratio{cast(truth_of(x), DType::I64)};

@@ -13,8 +13,8 @@ namespace {
 // [batch, heads, sequence, size], from that or from [batch, sequence, heads * size].
 Value* split_heads(Expansion& e, Value* x, std::string_view heads_attribute) {
   if (x->rank() == 4) return x;
-  const Shape& in = x->shape();
-  const int64_t heads = count(e, heads_attribute), size = divide_evenly("the hidden size", in[2], heads);
+  const Dims& in = x->shape();
+  const Dim heads = count(e, heads_attribute), size = divide_evenly(e, "the hidden size", in[2], heads);
   return e.map({x->dtype(), {in[0], heads, in[1], size}},
                [&](const Terms& i) { return read(x, {i[0], i[2], i[1] * size + i[3]}); });
 }
@@ -22,7 +22,7 @@ Value* split_heads(Expansion& e, Value* x, std::string_view heads_attribute) {
 // The inverse, if the first operand came with its heads merged.
 Value* like_first_operand(Expansion& e, Value* x) {
   if (e.input(0)->rank() == 4) return x;
-  const Shape& in = x->shape();
+  const Dims& in = x->shape();
   return e.map({x->dtype(), {in[0], in[2], in[1] * in[3]}},
                [&](const Terms& i) { return read(x, {i[0], floor_div(i[2], in[3]), i[1], floor_mod(i[2], in[3])}); });
 }
@@ -37,14 +37,22 @@ Value* with_past(Expansion& e, Input input, Input past_input) {
 }
 
 // A mask's last axis may stop short of the keys; the rest are masked out.
-void check_mask(const Expansion& e, const Shape& scores) {
-  const Value* mask = of_rank_at_least(e, kMask, 1);
-  if (mask != nullptr) broadcasting_to(e, kMask, with(scores, 3, std::min(scores[3], mask->shape().back())));
+void check_mask(Expansion& e, const Dims& scores) {
+  if (const Value* mask = of_rank_at_least(e, kMask, 1)) {
+    const Dim keys = scores[3], covered = mask->shape().back();
+    broadcasting_to(e, kMask, with(scores, 3, minimum(keys, covered)));
+    // A last axis of 1 would stand for every key, but a ranged dim never stretches.
+    if (!covered.is_fixed() && !same(covered, keys)) {
+      e.require(ne(covered, 1) | le(keys, 1), [&] {
+        return fmt::format("the mask's last dim is {}, which doesn't stretch to {} keys", covered, keys);
+      });
+    }
+  }
   of_shape(e, kLengths, {scores[0]});
 }
 
 // A query's position among the keys. The queries follow the past, or else are the last of the keys that aren't padding.
-Term query_position(const Expansion& e, const Terms& i, int64_t queries) {
+Term query_position(const Expansion& e, const Terms& i, Dim queries) {
   if (const Value* past = e.input(kPastKey)) return i[2] + past->shape()[2];
   if (const Value* lengths = e.input(kLengths)) return i[2] + clamp(read(lengths, {i[0]}), 0, kMaxElements) - queries;
   return i[2];
@@ -90,10 +98,11 @@ Value* probabilities(Builder& b, const Value* scores, DType dtype) {
 }
 
 // The scores after each stage that `qk_matmul_output_mode` can name: scaled, capped, masked, and as probabilities.
-Values score_stages(Expansion& e, const Value* products, int64_t head_size) {
-  const double scale = e.has("scale") ? e.get<double>("scale") : 1 / std::sqrt(static_cast<double>(head_size));
+Values score_stages(Expansion& e, const Value* products, Dim head_size) {
+  const Term scale = e.has("scale") ? real(e.get<double>("scale"), DType::F64)
+                                    : 1 / apply(ScalarOp::Sqrt, cast(head_size, DType::F64));
   Value* scaled =
-      e.map(products->type, [&](const Terms& i) { return read(products, i) * real(scale, products->dtype()); });
+      e.map(products->type, [&](const Terms& i) { return read(products, i) * cast(scale, products->dtype()); });
   Value* capped = scaled;
   if (e.get<double>("softcap") > 0) {
     capped = e.map(products->type, [&](const Terms& i) {
@@ -109,21 +118,24 @@ void attention(Expansion& e) {
   in_range("the rank of 'Q'", e.input(kQuery)->rank(), 3, 4);
   Value* q = split_heads(e, e.input(kQuery), "q_num_heads");
   Value *k = with_past(e, kKey, kPastKey), *v = with_past(e, kValue, kPastValue);
-  const Shape& in = q->shape();
-  if (k->shape()[0] != in[0] || k->shape()[3] != in[3] || part(k->shape(), 0, 3) != part(v->shape(), 0, 3)) {
-    fail_input("as [batch,heads,sequence,size], the queries {}, keys {} and values {} don't agree", to_string(in),
-               to_string(k->shape()), to_string(v->shape()));
-  }
-  const int64_t sharing =
-      divide_evenly("the number of query heads", in[1], in_range("the number of heads", k->shape()[1], 1));
-  const int64_t keys = k->shape()[2];
-  const Shape scores = with(in, 3, keys);
+  const Dims& in = q->shape();
+  const auto mismatch = [&] {
+    return fmt::format("as [batch,heads,sequence,size], the queries {}, keys {} and values {} don't agree",
+                       to_string(in), to_string(k->shape()), to_string(v->shape()));
+  };
+  e.agree(in[0], k->shape()[0], mismatch);
+  const Dim head_size = e.agree(in[3], k->shape()[3], mismatch);
+  const Dims cached = agree(e, part(k->shape(), 0, 3), part(v->shape(), 0, 3), mismatch);
+  const Dim sharing =
+      divide_evenly(e, "the number of query heads", in[1], in_range(e, "the number of heads", cached[1], 1));
+  const Dim keys = cached[2];
+  const Dims scores = with(in, 3, keys);
   check_mask(e, scores);
   const Value* products =
-      e.reduce({widened(q->dtype()), scores}, ReduceOp::Sum, {in[3]}, [&](const Terms& i, const Terms& d) {
+      e.reduce({widened(q->dtype()), scores}, ReduceOp::Sum, {head_size}, [&](const Terms& i, const Terms& d) {
         return read(q, with(i, 3, d[0])) * read(k, {i[0], floor_div(i[1], sharing), i[3], d[0]});
       });
-  const Values stages = score_stages(e, products, in[3]);
+  const Values stages = score_stages(e, products, head_size);
   Value* y =
       e.reduce({q->dtype(), with(in, 3, v->shape()[3])}, ReduceOp::Sum, {keys}, [&](const Terms& i, const Terms& s) {
         const Term weight = read(stages.back(), with(i, 3, s[0]));
@@ -139,18 +151,19 @@ void attention(Expansion& e) {
 void rotary_embedding(Expansion& e) {
   in_range("the rank of 'X'", e.input(0)->rank(), 3, 4);
   const Value* x = split_heads(e, e.input(0), "num_heads");
-  const Shape& in = x->shape();
-  const int64_t asked = in_range("'rotary_embedding_dim'", integer(e, "rotary_embedding_dim"), 0, in[3]);
-  const int64_t half = divide_evenly("the rotated size", asked != 0 ? asked : in[3], 2);
+  const Dims& in = x->shape();
+  const Dim asked = in_range(e, "'rotary_embedding_dim'", integer(e, "rotary_embedding_dim"), 0, in[3]);
+  const Dim half = divide_evenly(e, "the rotated size", asked != 0 ? asked : in[3], 2);
   const Value* positions = of_rank(e, 3, 2) != nullptr ? broadcasting_to(e, 3, {in[0], in[2]}) : nullptr;
   const Value* cos = positions != nullptr ? of_shape(e, 1, {of_rank(e, 1, 2)->shape()[0], half})
                                           : broadcasting_to(e, 1, {in[0], in[2], half});
   const Value* sin = of_shape(e, 2, cos->shape());
+  if (positions != nullptr) check_indexable(e, cos->shape()[0], in);
   const bool interleaved = flag(e, "interleaved");
   Value* y = e.map(x->type, [&](const Terms& i) {
     const Term pair = interleaved ? floor_div(i[3], 2) : floor_mod(i[3], half);
     const Term is_first = interleaved ? eq(floor_mod(i[3], 2), 0) : lt(i[3], half);
-    const int64_t gap = interleaved ? 1 : half;
+    const Dim gap = interleaved ? 1 : half;
     Terms angle = {i[0], i[2], pair};
     if (positions != nullptr) angle = {user_index(read_broadcast(positions, {i[0], i[2]}), cos->shape()[0]), pair};
     const Term partner = select(is_first, -read(x, with(i, 3, i[3] + gap)), read(x, with(i, 3, i[3] - gap)));

@@ -13,7 +13,7 @@ void needs_graphs(Expansion&) { fail_input("it needs its graph attributes"); }
 void upgrade_scan(Request& request) {
   if (request.opset >= 9) return;
   if (!request.operands.empty() && !std::holds_alternative<std::monostate>(request.operands[0])) {
-    fail_input("sequence_lens is not supported: every shape must be known when compiling");
+    fail_input("sequence_lens is not supported");
   }
   add_attribute(request, "scan_input_directions", take_attribute(request, "directions", AttributeType::I64s));
 }

@@ -64,14 +64,15 @@ Term normal(const RandomKey& key, Term n) {
 
 DType chosen_dtype(const Expansion& e) { return e.has("dtype") ? e.get<DType>("dtype") : e.input(0)->dtype(); }
 
-TensorType drawn_type(const Expansion& e) {
-  const TensorType type{chosen_dtype(e), e.op().inputs.empty() ? e.get<Integers>("shape") : e.input(0)->shape()};
+ValueType drawn_type(const Expansion& e) {
+  const ValueType type{chosen_dtype(e),
+                       e.op().inputs.empty() ? dims_of(e.get<Integers>("shape")) : e.input(0)->shape()};
   if (!is_float(type.dtype)) fail_input("expected 'dtype' to be a float, found {}", name_of(type.dtype));
   return type;
 }
 
 void random_uniform(Expansion& e) {
-  const TensorType type = drawn_type(e);
+  const ValueType type = drawn_type(e);
   e.set_output(0, e.map(type, [&](const Terms& i) {
     const Term u = uniform(random_word(key_with_seed(e), flatten(i, type.shape)), type.dtype);
     return number(e, "low", u) + (number(e, "high", u) - number(e, "low", u)) * u;
@@ -79,7 +80,7 @@ void random_uniform(Expansion& e) {
 }
 
 void random_normal(Expansion& e) {
-  const TensorType type = drawn_type(e);
+  const ValueType type = drawn_type(e);
   e.set_output(0, e.map(type, [&](const Terms& i) {
     const Term z = cast(normal(key_with_seed(e), flatten(i, type.shape)), widened(type.dtype));
     return number(e, "mean", z) + number(e, "scale", z) * z;
@@ -116,26 +117,30 @@ Term exponential(Term x) {
 // That noise would cost samples times classes. Here the classes' weights are laid end to end once, and a binary search
 // finds the class on which each uniform number falls.
 Value* draw_classes(Expansion& e, const Value* logits, int64_t samples) {
-  const int64_t last = logits->shape()[1] - 1;
+  const Dim last = logits->shape()[1] - 1;
   const Value* max = reduce_axes(e, ReduceOp::Max, logits->type, {1}, [&](const Terms& i) { return read(logits, i); });
   // As whole numbers the weights have the same sums in any order, so every device draws the same classes.
-  const double unit = std::ldexp(1, 62 - static_cast<int>(std::bit_width<uint64_t>(last)));
+  Term unit = real(0x1p62, DType::F64);
+  for (int bit = 0; last.high() >> bit > 0; ++bit) {
+    unit = select(ge(last, int64_t{1} << bit), real(std::ldexp(1, 61 - bit), DType::F64), unit);
+  }
   Value* weights = e.map({DType::I64, logits->shape()}, [&](const Terms& i) {
     const Term logit = cast(read(logits, i), DType::F64), top = cast(read_broadcast(max, i), DType::F64);
     const Term gap = select(eq(logit, top), real(0, DType::F64), logit - top);
-    return zero_unless(ge(gap, -64), exponential(gap) * real(unit, DType::F64));
+    return zero_unless(ge(gap, -64), exponential(gap) * unit);
   });
   const Value* ends = swept(e, {.kind = Sweep::Kind::Scan, .op = ReduceOp::Sum}, {weights}, 1, 2, weights->type);
-  const Shape shape = {logits->shape()[0], samples};
+  const Dims shape = {logits->shape()[0], samples};
   const Value* points = e.map({DType::F64, shape}, [&](const Terms& i) {
     return uniform(random_word(key_with_seed(e), flatten(i, shape)), DType::F64) *
            cast(read(ends, {i[0], last}), DType::F64);
   });
   Value* classes = filled(e, shape, Scalar::from_int(0));
-  for (auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(last)); step > 0; step /= 2) {
+  for (auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(last.high())); step > 0; step /= 2) {
     classes = e.map(classes->type, [&](const Terms& i) {
       const Term next = clamp(read(classes, i) + step, 1, last);
-      return select(le(cast(read(ends, {i[0], next - 1}), DType::F64), read(points, i)), next, read(classes, i));
+      const Term is_passed = le(cast(read(ends, {i[0], next - 1}), DType::F64), read(points, i));
+      return select(eq(last, 0), 0, select(is_passed, next, read(classes, i)));
     });
   }
   return classes;
@@ -147,7 +152,7 @@ void multinomial(Expansion& e) {
   if (dtype != DType::I32 && dtype != DType::I64)
     fail_input("expected 'dtype' to be i32 or i64, found {}", name_of(dtype));
   const int64_t samples = count(e, "sample_size");
-  in_range("the number of classes", logits->shape()[1], 1);
+  in_range(e, "the number of classes", logits->shape()[1], 1);
   e.set_output(0, converted(e, samples == 1 ? draw_one_class(e, logits) : draw_classes(e, logits, samples), dtype));
 }
 

@@ -12,7 +12,7 @@ void call_host(Expansion& e, const Values& operands) {
                 .input_counts = {static_cast<int32_t>(operands.size())},
                 .attributes = {{.strings = {e.has("message") ? e.get<std::string>("message") : ""}}}};
   for (const Value* operand : operands) {
-    call.tensors.push_back({operand->type, {.index = static_cast<int32_t>(call.tensors.size())}});
+    call.tensors.push_back({operand->type.capacity(), {.index = static_cast<int32_t>(call.tensors.size())}});
   }
   const External external{.op = e.op().name, .host = std::move(call), .side_effect = true};
   e.graph().add_node(ExternalCall{std::make_shared<External>(external)}, operands, {}, {});

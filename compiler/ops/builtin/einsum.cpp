@@ -14,7 +14,7 @@ namespace {
 // A letter, or for an axis under the ellipsis a negative number that counts from its end.
 using Label = int;
 using Labels = std::vector<Label>;
-using Extents = std::map<Label, int64_t>;
+using Extents = std::map<Label, Dim>;
 
 struct Factor {
   Value* value;
@@ -55,20 +55,33 @@ std::vector<Factor> parse_factors(std::string_view text, const Values& operands)
   return factors;
 }
 
-Extents extents_of(const std::vector<Factor>& factors) {
+Extents extents_of(Builder& b, const std::vector<Factor>& factors) {
   Extents extents;
   for (const Factor& factor : factors) {
     for (size_t axis = 0; const Label label : factor.labels) {
-      const int64_t dim = factor.value->shape()[axis++];
-      int64_t& extent = extents.try_emplace(label, dim).first->second;
-      if (extent != dim && extent != 1 && dim != 1) {
-        fail_input("expected the axes of {} to agree, found {} and {}",
-                   quote(label < 0 ? std::string(kEllipsis) : std::string(1, static_cast<char>(label))), extent, dim);
-      }
-      if (extent == 1) extent = dim;
+      const Dim dim = factor.value->shape()[axis++];
+      Dim& extent = extents.try_emplace(label, dim).first->second;
+      const auto mismatch = [&] {
+        return fmt::format("expected the axes of {} to agree, found {} and {}",
+                           quote(label < 0 ? std::string(kEllipsis) : std::string(1, static_cast<char>(label))), extent,
+                           dim);
+      };
+      if (dim != 1) extent = extent == 1 ? dim : b.agree(extent, dim, mismatch);
     }
   }
   return extents;
+}
+
+// Spells each label's extent alike in all factors, so that any order of contractions gives the same dims.
+void settle_axes(Builder& b, std::vector<Factor>& factors) {
+  const Extents extents = extents_of(b, factors);
+  for (Factor& factor : factors) {
+    Dims shape = factor.value->shape();
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] != 1) shape[axis] = extents.at(factor.labels[axis]);
+    }
+    factor.value = respelled(b, factor.value, shape);
+  }
 }
 
 int64_t occurrences(std::span<const Factor> factors, Label label) {
@@ -96,12 +109,12 @@ Labels result_labels(std::optional<std::string_view> text, const std::vector<Fac
 
 // The product of one or two factors, summed over the labels that are not kept. One that they lack has extent 1.
 Factor contract(Builder& b, const std::vector<Factor>& factors, const Labels& kept, DType dtype) {
-  const Extents extents = extents_of(factors);
+  const Extents extents = extents_of(b, factors);
   Labels all = kept;
   for (const auto& [label, extent] : extents) {
     if (std::ranges::count(kept, label) == 0) all.push_back(label);
   }
-  Shape dims;
+  Dims dims;
   for (const Label label : all) dims.push_back(extents.contains(label) ? extents.at(label) : 1);
   const auto product = [&](const Terms& i, const Terms& k) {
     const Terms subscripts = joined(i, k);
@@ -119,13 +132,13 @@ Factor contract(Builder& b, const std::vector<Factor>& factors, const Labels& ke
 // Each label along which some factor varies gets a bit. An axis of size 1 is only broadcast, and costs nothing.
 struct LabelBits {
   Labels labels;
-  Shape extents;
+  Shape extents;  // The usual ones, by which the order is chosen.
 
   explicit LabelBits(const Extents& all) {
     for (const auto& [label, extent] : all) {
       if (extent == 1) continue;
       labels.push_back(label);
-      extents.push_back(extent);
+      extents.push_back(extent.usual());
     }
   }
 
@@ -135,7 +148,13 @@ struct LabelBits {
     return set;
   }
 
-  AxisSet set_of(const Factor& factor) const { return set_of(LabelBits(extents_of({factor})).labels); }
+  AxisSet set_of(const Factor& factor) const {
+    Labels varying;
+    for (size_t axis = 0; axis < factor.labels.size(); ++axis) {
+      if (factor.value->shape()[axis] != 1) varying.push_back(factor.labels[axis]);
+    }
+    return set_of(varying);
+  }
 
   Labels labels_of(const AxisSet& set) const {
     Labels chosen;
@@ -153,9 +172,10 @@ void einsum(Expansion& e) {
   const size_t arrow = text.find("->");
   std::vector<Factor> factors = parse_factors(text.substr(0, arrow), e.list(0));
   const Labels result = result_labels(arrow == std::string::npos ? std::nullopt : std::optional(text.substr(arrow + 2)),
-                                      factors, extents_of(factors));
+                                      factors, extents_of(e, factors));
+  settle_axes(e, factors);
   const DType dtype = factors[0].value->dtype();
-  const LabelBits bits(extents_of(factors));
+  const LabelBits bits(extents_of(e, factors));
   std::vector<AxisSet> operands;
   for (const Factor& factor : factors) operands.push_back(bits.set_of(factor));
   const std::vector<Contraction> order = contraction_order(operands, bits.set_of(result), bits.extents);
@@ -171,7 +191,8 @@ void einsum(Expansion& e) {
 
 constexpr Definition kOps[] = {
     {"Einsum", "Inputs*:number -> Output; equation!:string",
-     "A sum of products, in Einstein's notation. The operands are multiplied in the order that takes the least work.",
+     "A sum of products, in Einstein's notation. The operands are multiplied in the order that takes the least work at "
+     "the usual sizes.",
      einsum},
 };
 

@@ -15,7 +15,7 @@ using enum ScalarOp;
 
 // One element of each operand, and the node's attributes.
 struct Point {
-  const Expansion& e;
+  Expansion& e;
   Terms operands;
 
   Term operator[](int position) const { return operands[position]; }
@@ -33,11 +33,11 @@ DType result_dtype(const Values& operands, Term formula) {
 
 void define_pointwise(Expansion& e, Formula formula) {
   Values operands;
-  Shape shape;
+  Dims shape;
   for (size_t parameter = 0; parameter < e.op().inputs.size(); ++parameter) {
     for (Value* operand : e.list(parameter)) {
       operands.push_back(operand);
-      shape = common_shape(shape, operand->shape());
+      shape = e.broadcast(shape, operand->shape());
     }
   }
   if (operands.empty()) fail_input("expected at least one operand");
@@ -105,7 +105,7 @@ Term shrink(const Point& x) {
 // Before opset 7 the second operand could line up with any axis of the first, not only the last ones.
 void upgrade_broadcast(Request& request) {
   if (request.opset >= 7) return;
-  const std::optional<TensorType> a = operand_type(request, 0), b = operand_type(request, 1);
+  const std::optional<ValueType> a = operand_type(request, 0), b = operand_type(request, 1);
   if (!a || !b) return;
   const bool broadcasts = take_integer(request, "broadcast", 0) != 0;
   const int64_t axis = take_integer(request, "axis", a->rank() - b->rank());
@@ -117,7 +117,7 @@ void upgrade_broadcast(Request& request) {
 
 // Before opset 7 a list of slopes went with the channels.
 void upgrade_prelu(Request& request) {
-  const std::optional<TensorType> x = operand_type(request, 0), slope = operand_type(request, 1);
+  const std::optional<ValueType> x = operand_type(request, 0), slope = operand_type(request, 1);
   if (request.opset >= 7 || !x || !slope || x->rank() <= 2 || slope->rank() != 1) return;
   add_attribute(request, "op", request.op->name);
   add_attribute(request, "axis", int64_t{1});
@@ -127,7 +127,7 @@ void upgrade_prelu(Request& request) {
 void along_axis(Expansion& e) {
   Value *a = e.input(0), *b = e.input(1);
   const int64_t trailing = in_range("the number of axes after B's", a->rank() - axis_of(e) - b->rank(), 0);
-  Value* aligned = reshaped(e, b, joined(b->shape(), Shape(trailing, 1)));
+  Value* aligned = reshaped(e, b, joined(b->shape(), Dims(trailing, 1)));
   const Node* node = e.call({.op = Registry::builtins().get(e.get<std::string>("op")),
                              .operands = {a, aligned},
                              .outputs = {std::string("C")}});

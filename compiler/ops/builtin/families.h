@@ -14,6 +14,8 @@ void add_slices(Registry& registry);
 void add_gathers(Registry& registry);
 void add_reductions(Registry& registry);
 void add_orderings(Registry& registry);
+void add_selections(Registry& registry);
+void add_suppression(Registry& registry);
 void add_products(Registry& registry);
 void add_normalizations(Registry& registry);
 void add_einsum(Registry& registry);
@@ -34,7 +36,6 @@ void add_effects(Registry& registry);
 void add_control(Registry& registry);
 void add_gradients(Registry& registry);
 void add_placement(Registry& registry);
-void add_refused(Registry& registry);
 
 struct Family {
   std::string_view title;
@@ -49,6 +50,8 @@ inline constexpr Family kFamilies[] = {
     {"Gathers and scatters", add_gathers},
     {"Reductions", add_reductions},
     {"Running totals and sorting", add_orderings},
+    {"Selections, whose lengths depend on data", add_selections},
+    {"Suppressing boxes", add_suppression},
     {"Matrix products", add_products},
     {"Normalisation", add_normalizations},
     {"Einsum", add_einsum},
@@ -69,7 +72,6 @@ inline constexpr Family kFamilies[] = {
     {"Control flow", add_control},
     {"Gradients", add_gradients},
     {"Placement", add_placement},
-    {"Refused", add_refused},
 };
 
 }  // namespace heddle::builtin

@@ -13,8 +13,8 @@ constexpr int64_t kLongestTransform = int64_t{1} << 24;
 constexpr int64_t kUsualRadix = 5, kLargestRadix = 127;
 
 // Factors of the length, one for each pass. A prime factor above kLargestRadix stays in the last.
-Shape radices_of(int64_t length) {
-  Shape radices;
+Integers radices_of(int64_t length) {
+  Integers radices;
   const auto take = [&](int64_t radix) {
     for (; length % radix == 0; length /= radix) radices.push_back(radix);
   };
@@ -46,8 +46,9 @@ Term complex_product(const Element& x, const Terms& i, const Value* factors, Ter
 // Stockham's form, which needs no reordering. Between passes the tensor is [2, done, rest, signals]: for each r < rest,
 // the transform of the `done` samples r, r + rest, r + 2 * rest and so on. A pass merges `radix` such transforms.
 Value* by_passes(Builder& b, Value* x, bool inverse) {
-  const Shape shape = x->shape();
-  const int64_t length = shape[1], signals = shape[2];
+  const Dims shape = x->shape();
+  const int64_t length = shape[1].fixed();
+  const Dim signals = shape[2];
   const Value* roots = unit_points(b, length, length, inverse, std::identity());
   for (int64_t done = 1; const int64_t radix : radices_of(length)) {
     const int64_t rest = length / done / radix;
@@ -66,9 +67,9 @@ Value* by_passes(Builder& b, Value* x, bool inverse) {
 // samples with the opposite chirp. A convolution may be padded to a power of two, and done by transforms of that
 // length.
 Value* by_convolution(Builder& b, const Value* x, bool inverse) {
-  const int64_t length = x->shape()[1];
+  const int64_t length = x->shape()[1].fixed();
   const auto padded = static_cast<int64_t>(std::bit_ceil<uint64_t>(2 * length - 1));
-  const TensorType wide{DType::F64, with(x->shape(), 1, padded)};
+  const ValueType wide{DType::F64, with(x->shape(), 1, padded)};
   const Value* chirp =
       unit_points(b, length, 2 * length, inverse, [&](Term n) { return floor_mod(n * n, 2 * length); });
   Value* chirped = b.map(wide, [&](const Terms& i) {
@@ -86,8 +87,8 @@ Value* by_convolution(Builder& b, const Value* x, bool inverse) {
 
 }  // namespace
 
-Value* fourier_transform(Builder& b, int64_t length, int64_t signals, bool inverse, const Element& samples) {
-  const Shape radices = radices_of(in_range("the transform's length", length, 1, kLongestTransform));
+Value* fourier_transform(Builder& b, int64_t length, Dim signals, bool inverse, const Element& samples) {
+  const Integers radices = radices_of(in_range("the transform's length", length, 1, kLongestTransform));
   Value* x = b.map({DType::F64, {2, length, signals}}, samples);
   return radices.empty() || radices.back() <= kLargestRadix ? by_passes(b, x, inverse) : by_convolution(b, x, inverse);
 }

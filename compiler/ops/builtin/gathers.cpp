@@ -2,6 +2,7 @@
 
 #include "compiler/ops/builtin/definition.h"
 #include "compiler/ops/builtin/families.h"
+#include "compiler/ops/builtin/shape_operands.h"
 #include "compiler/ops/builtin/statements.h"
 #include "compiler/ops/builtin/window.h"
 
@@ -11,7 +12,8 @@ namespace {
 void gather(Expansion& e) {
   const Value *x = e.input(0), *indices = e.input(1);
   const int axis = axis_of(e), after = axis + indices->rank();
-  const Shape shape = joined(joined(part(x->shape(), 0, axis), indices->shape()), from(x->shape(), axis + 1));
+  const Dims shape = joined(joined(part(x->shape(), 0, axis), indices->shape()), from(x->shape(), axis + 1));
+  check_indexable(e, x->shape()[axis], shape);
   e.set_output(0, e.map({x->dtype(), shape}, [&](const Terms& i) {
     const Term chosen = user_index(read(indices, part(i, axis, after)), x->shape()[axis]);
     return read(x, joined(joined(part(i, 0, axis), {chosen}), from(i, after)));
@@ -19,13 +21,16 @@ void gather(Expansion& e) {
 }
 
 // The indices of GatherElements and ScatterElements cover at most the data, but for the axis.
-const Value* element_indices(const Expansion& e, int axis) {
+const Value* element_indices(Expansion& e, int axis) {
   const Value *x = e.input(0), *indices = of_rank(e, 1, x->rank());
   for (int other = 0; other < x->rank(); ++other) {
-    if (other == axis || indices->shape()[other] <= x->shape()[other]) continue;
-    fail_input("expected axis {} of 'indices' to have size at most {}, found {}", other, x->shape()[other],
-               indices->shape()[other]);
+    if (other == axis) continue;
+    e.require(le(indices->shape()[other], x->shape()[other]), [&] {
+      return fmt::format("expected axis {} of 'indices' to have size at most {}, found {}", other, x->shape()[other],
+                         indices->shape()[other]);
+    });
   }
+  check_indexable(e, x->shape()[axis], indices->shape());
   return indices;
 }
 
@@ -40,22 +45,28 @@ void gather_elements(Expansion& e) {
 // The addressing of GatherND and ScatterND: the last axis of the indices holds the subscripts of a slice of the data.
 struct Slices {
   const Value *data, *indices;
-  int batch;
+  int batch, width;
 
-  Slices(const Expansion& e, int64_t batch_dims) : data(of_rank_at_least(e, 0, 1)), indices(of_rank_at_least(e, 1, 1)) {
+  Slices(Expansion& e, int64_t batch_dims) : data(of_rank_at_least(e, 0, 1)), indices(of_rank_at_least(e, 1, 1)) {
     batch = in_range("'batch_dims'", batch_dims, 0, std::min(data->rank(), indices->rank()) - 1);
-    in_range("the last dim of 'indices'", indices->shape().back(), 0, data->rank() - batch);
+    constexpr std::string_view kWidth = "the last dim of 'indices'";
+    width = in_range(kWidth, require_fixed(indices->shape().back(), kWidth), 0, data->rank() - batch);
     of_shape(e, 1, joined(part(data->shape(), 0, batch), from(indices->shape(), batch)));
   }
 
-  Shape shape() const {
-    return joined(part(indices->shape(), 0, indices->rank() - 1), from(data->shape(), batch + indices->shape().back()));
+  Dims shape() const {
+    return joined(part(indices->shape(), 0, indices->rank() - 1), from(data->shape(), batch + width));
+  }
+
+  // For a map of the given shape that calls `subscripts`.
+  void check_axes(Builder& b, const Dims& result) const {
+    for (int n = 0; n < width; ++n) check_indexable(b, data->shape()[batch + n], result);
   }
 
   Terms subscripts(const Terms& i) const {
     const Terms slice = part(i, 0, indices->rank() - 1);
     Terms at = part(i, 0, batch);
-    for (int n = 0; n < indices->shape().back(); ++n) {
+    for (int n = 0; n < width; ++n) {
       at.push_back(user_index(read(indices, joined(slice, {n})), data->shape()[batch + n]));
     }
     return joined(at, from(i, slice.size()));
@@ -64,6 +75,7 @@ struct Slices {
 
 void gather_nd(Expansion& e) {
   const Slices slices(e, integer(e, "batch_dims"));
+  slices.check_axes(e, slices.shape());
   e.set_output(0, e.map({slices.data->dtype(), slices.shape()},
                         [&](const Terms& i) { return read(slices.data, slices.subscripts(i)); }));
 }
@@ -122,10 +134,11 @@ void scatter_elements(Expansion& e, Reduction reduction) {
   const int axis = axis_of(e);
   Value* x = e.input(0);
   const Value* indices = element_indices(e, axis);
-  Value* updates = of_shape(e, 2, indices->shape());
   // Where the indices cover only part of another axis, their lines aren't the data's, and all is one line.
-  const bool lines_up = with(indices->shape(), axis, x->shape()[axis]) == x->shape();
-  Value* positions = e.map({DType::I64, indices->shape()}, [&](const Terms& i) {
+  const bool lines_up = same(with(indices->shape(), axis, x->shape()[axis]), x->shape());
+  const Dims shape = lines_up ? with(x->shape(), axis, indices->shape()[axis]) : indices->shape();
+  Value* updates = respelled(e, of_shape(e, 2, indices->shape()), shape);
+  Value* positions = e.map({DType::I64, shape}, [&](const Terms& i) {
     const Term position = user_index(read(indices, i), x->shape()[axis]);
     return lines_up ? position : flatten(with(i, axis, position), x->shape());
   });
@@ -135,9 +148,10 @@ void scatter_elements(Expansion& e, Reduction reduction) {
 
 void scatter_nd(Expansion& e) {
   const Slices slices(e, 0);
-  Value* updates = of_shape(e, 2, slices.shape());
+  Value* updates = respelled(e, of_shape(e, 2, slices.shape()), slices.shape());
   const int list_rank = slices.indices->rank() - 1;
-  const Shape addressed = part(slices.data->shape(), 0, slices.indices->shape().back());
+  const Dims addressed = part(slices.data->shape(), 0, slices.width);
+  slices.check_axes(e, part(updates->shape(), 0, list_rank));
   Value* positions = e.map({DType::I64, part(updates->shape(), 0, list_rank)},
                            [&](const Terms& i) { return flatten(slices.subscripts(i), addressed); });
   e.set_output(0, scattered_by(e, reduction_of(e), {e.input(0), positions, updates}, 0, list_rank));
@@ -146,16 +160,18 @@ void scatter_nd(Expansion& e) {
 void max_unpool(Expansion& e) {
   Value* x = of_rank_at_least(e, 0, 3);
   const Value* indices = of_shape(e, 1, x->shape());
-  Shape shape = part(x->shape(), 0, 2);
-  const Window window(e, from(x->shape(), 2), e.get<Integers>("kernel_shape"));
+  Dims shape = part(x->shape(), 0, 2);
+  const Window window(e, from(x->shape(), 2), dims_of(e.get<Integers>("kernel_shape")));
   for (const WindowAxis& axis : window.axes) {
-    shape.push_back(multiply(axis.image - 1, axis.stride) + axis.kernel - axis.before - axis.after);
+    const Dim length = multiply(axis.image - 1, axis.stride) + axis.kernel - axis.before - axis.after;
+    if (e.input(2) == nullptr) shape.push_back(to_length(e, "the output's size", length));
   }
-  if (e.input(2) != nullptr) shape = known_integers(e, 2);
+  if (e.input(2) != nullptr) shape = shape_operand(e, 2);
   check_length("'output_shape'", shape.size(), x->rank());
   Value* zeros = filled(e, shape, Scalar::from_int(0, x->dtype()));
+  check_indexable(e, zeros->type.size(), x->shape());
   Value* positions =
-      e.map(indices->type, [&](const Terms& i) { return user_index(read(indices, i), zeros->type.size()); });
+      e.map({DType::I64, x->shape()}, [&](const Terms& i) { return user_index(read(indices, i), zeros->type.size()); });
   e.set_output(0, scattered(e, {zeros, positions, x}, 0, x->rank(), std::nullopt));
 }
 
@@ -171,17 +187,18 @@ void reverse_sequence(Expansion& e) {
 }
 
 void tensor_scatter(Expansion& e) {
-  Value *cache = of_rank_at_least(e, 0, 2), *update = of_rank(e, 1, cache->rank());
+  Value* cache = of_rank_at_least(e, 0, 2);
+  const Dims& given = of_rank(e, 1, cache->rank())->shape();
   const int axis = in_range("'axis'", axis_of(e), 1);
-  const int64_t capacity = cache->shape()[axis];
-  const int64_t length = in_range("the length of 'update'", update->shape()[axis], 0, capacity);
-  of_shape(e, 1, with(cache->shape(), axis, length));
+  const Dim capacity = cache->shape()[axis], length = in_range(e, "the length of 'update'", given[axis], 0, capacity);
+  const Dims shape = with(cache->shape(), axis, length);
+  Value* update = respelled(e, of_shape(e, 1, shape), shape);
   const Value* starts = of_shape(e, 2, {cache->shape()[0]});
   const bool circular = option(e, "mode", {"linear", "circular"}) == 1;
   Value* positions = e.map({DType::I64, part(update->shape(), 0, axis + 1)}, [&](const Terms& i) {
     const Term start = starts != nullptr ? read(starts, {i[0]}) : Term(0);
     return circular ? floor_mod(floor_mod(start, capacity) + i[axis], capacity)
-                    : checked(start, capacity - length + 1) + i[axis];
+                    : checked(start, maximum(capacity - length, 0) + 1) + i[axis];
   });
   e.set_output(0, scattered(e, {cache, positions, update}, axis, axis + 1, std::nullopt));
 }

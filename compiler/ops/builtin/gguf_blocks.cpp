@@ -32,7 +32,7 @@ class Block {
 
  private:
   Term stored_float(int64_t at, DType dtype, DType same_size) const {
-    const Shape blocks = {bytes_->shape()[0]};
+    const Dims blocks = {bytes_->shape()[0]};
     Value* bits = builder_.map({same_size, blocks}, [&](const Terms& i) {
       Term sum = 0;
       for (int64_t n = size_of(dtype); n-- > 0;) sum = sum * 256 + Block(builder_, bytes_, i[0]).byte(at + n);

@@ -6,8 +6,8 @@ namespace heddle::builtin {
 namespace {
 
 // Bounded, so that arithmetic on it can't wrap, and takes 32 bits where the extent allows.
-Term pixel(Term whole, int64_t extent) {
-  const int64_t bound = 2 * extent + 4;
+Term pixel(Term whole, Dim extent) {
+  const int64_t bound = 2 * extent.high() + 4;
   return clamp(cast(cast(whole, std::in_range<int32_t>(bound) ? DType::I32 : DType::I64), DType::I64), -bound, bound);
 }
 
@@ -19,29 +19,29 @@ Term cubic_weight(Term distance, double a) {
   return select(ge(x, 2), constant_like(x, 0), select(le(x, 1), near, far));
 }
 
-Taps nearest_tap(Term coordinate, int64_t extent) {
+Taps nearest_tap(Term coordinate, Dim extent) {
   return {{pixel(apply(ScalarOp::Round, coordinate), extent), constant_like(coordinate, 1)}};
 }
 
-Taps linear_taps(Term coordinate, int64_t extent) {
+Taps linear_taps(Term coordinate, Dim extent) {
   const Term whole = apply(ScalarOp::Floor, coordinate), fraction = coordinate - whole;
   return {{pixel(whole, extent), 1 - fraction}, {pixel(whole, extent) + 1, fraction}};
 }
 
-Taps cubic_taps(Term coordinate, int64_t extent) {
+Taps cubic_taps(Term coordinate, Dim extent) {
   const Term whole = apply(ScalarOp::Floor, coordinate);
   Taps taps;
   for (int n = -1; n <= 2; ++n) taps.push_back({pixel(whole, extent) + n, cubic_weight(coordinate - whole - n, -0.75)});
   return taps;
 }
 
-Taps zero_outside(Taps taps, int64_t extent) {
+Taps zero_outside(Taps taps, Dim extent) {
   for (Tap& tap : taps) tap.present = inside(tap.position, extent);
   // An absent tap then reads some pixel too, which is quicker than a masked read.
   return clamp_to_edge(taps, extent);
 }
 
-Taps clamp_to_edge(Taps taps, int64_t extent) {
+Taps clamp_to_edge(Taps taps, Dim extent) {
   for (Tap& tap : taps) tap.position = clamp(tap.position, 0, extent - 1);
   return taps;
 }

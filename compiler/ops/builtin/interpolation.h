@@ -20,11 +20,11 @@ Term cubic_weight(Term distance, double a);
 
 // The taps about a float coordinate. Their positions may lie outside [0, extent), and far outside it they are only on
 // the right side.
-Taps nearest_tap(Term coordinate, int64_t extent);
-Taps linear_taps(Term coordinate, int64_t extent);
-Taps cubic_taps(Term coordinate, int64_t extent);
-Taps zero_outside(Taps taps, int64_t extent);
-Taps clamp_to_edge(Taps taps, int64_t extent);
+Taps nearest_tap(Term coordinate, Dim extent);
+Taps linear_taps(Term coordinate, Dim extent);
+Taps cubic_taps(Term coordinate, Dim extent);
+Taps zero_outside(Taps taps, Dim extent);
+Taps clamp_to_edge(Taps taps, Dim extent);
 
 // The weighted sum of image[prefix..., position...] over a tap of each axis, in the weights' dtype.
 Term interpolate(const Value* image, const Terms& prefix, std::span<const Taps> axes);

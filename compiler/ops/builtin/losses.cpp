@@ -8,8 +8,9 @@ namespace heddle::builtin {
 namespace {
 
 Value* negative_log_likelihood(Expansion& e, const Value* log_probabilities) {
-  const Shape& in = log_probabilities->shape();
+  const Dims& in = log_probabilities->shape();
   const Value *targets = of_shape(e, 1, joined({in[0]}, from(in, 2))), *weights = of_shape(e, 2, {in[1]});
+  check_indexable(e, in[1], targets->shape());
   const DType dtype = e.input(0)->dtype();
   const auto if_counted = [&](const Terms& i, Term value) {
     if (!e.has("ignore_index")) return value;
@@ -21,7 +22,7 @@ Value* negative_log_likelihood(Expansion& e, const Value* log_probabilities) {
     return if_counted(i, -read(log_probabilities, joined({i[0], label(i)}, from(i, 1))) * weight(i));
   };
   const auto total = [&](const Element& element) {
-    const TensorType type{widened(dtype), targets->shape()};
+    const ValueType type{widened(dtype), targets->shape()};
     return reduce_axes(e, ReduceOp::Sum, type, axis_range(0, type.rank()), element, false);
   };
   const int reduction = option(e, "reduction", {"none", "sum", "mean"});

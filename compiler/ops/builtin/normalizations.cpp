@@ -38,7 +38,7 @@ constexpr Definition kSoftmaxGradient = {"Softmax.grad", "input output output.gr
 
 // Before opset 13 these worked on all the axes from `axis` on, which was 1 by default.
 void upgrade_softmax(Request& request) {
-  const std::optional<TensorType> type = operand_type(request, 0);
+  const std::optional<ValueType> type = operand_type(request, 0);
   if (request.opset >= 13 || !type) return;
   const int axis = resolve_axis(take_integer(request, "axis", 1), type->rank());
   add_attribute(request, "axis", int64_t{axis});
@@ -58,7 +58,8 @@ void from_axis(Expansion& e) {
 
 Value* average(Builder& b, const Value* x, const Axes& axes, const Element& element) {
   const Value* sum = reduce_axes(b, ReduceOp::Sum, {widened(x->dtype()), x->shape()}, axes, element);
-  return b.map(sum->type, [&](const Terms& i) { return read(sum, i) / reduced_count(x->shape(), axes); });
+  return b.map(sum->type,
+               [&](const Terms& i) { return read(sum, i) / cast(reduced_count(x->shape(), axes), sum->dtype()); });
 }
 
 Value* inverse_deviation(Expansion& e, const Value* variance) {
@@ -118,9 +119,9 @@ void instance_norm(Expansion& e) {
 // Before opset 21 the scale and the bias had one element a group. Their length tells which is meant.
 void group_norm(Expansion& e) {
   Value* x = of_rank_at_least(e, 0, 2);
-  const int64_t channels = x->shape()[1], groups = count(e, "num_groups");
-  const int64_t members = divide_evenly("the number of channels", channels, groups);
-  const bool per_group = e.input(1)->shape() == Shape{groups};
+  const Dim channels = x->shape()[1], groups = count(e, "num_groups");
+  const Dim members = divide_evenly(e, "the number of channels", channels, groups);
+  const bool per_group = e.input(1)->shape() == Dims{groups};
   const Value *scale = of_shape(e, 1, {per_group ? groups : channels}), *bias = of_shape(e, 2, scale->shape());
   const Value* grouped = reshaped(e, x, joined({x->shape()[0], groups, members}, from(x->shape(), 2)));
   const Moments moments(e, grouped, axis_range(2, grouped->rank()));

@@ -1,8 +1,11 @@
 // Reading a node's operands and attributes, with the checks that go with them. Each throws an InputError that says what
-// was expected and what was found. Operands are named by their position in the signature.
+// was expected and what was found. A check that takes a Builder, and that the ranges of dims don't decide, is left to
+// the run as a requirement with the same message. Operands are named by their position in the signature.
 #pragma once
 
+#include <functional>
 #include <initializer_list>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -35,23 +38,41 @@ Axes axis_range(int first, int last);               // Without the last.
 // The attribute `axis`, resolved against the first operand.
 int axis_of(const Expansion& e);
 
-// The contents of an operand that the output's shape depends on: a list, and a single element.
+// Exporters write an absent operand as an empty one too.
+inline bool is_given(const Value* operand) { return operand != nullptr && operand->type.size() != 0; }
+std::string input_name(const Expansion& e, size_t input);  // In quotes.
+
+// The contents of an operand that must be known when compiling, such as a list of axes: a list, and a single element.
+// For those that may follow from sizes or data, see shape_operands.h.
 Integers known_integers(Expansion& e, size_t input);
 Scalar known_scalar(Expansion& e, size_t input);
 // A run-time read of an operand that has one element.
-Term read_scalar(const Expansion& e, size_t input);
+Term read_scalar(Expansion& e, size_t input);
 
-// These return the operand. An absent one passes.
+// These return the operand, whose dims may be spelled otherwise than the ones asked for. An absent one passes.
 Value* of_rank(const Expansion& e, size_t input, int rank);
 Value* of_rank_at_least(const Expansion& e, size_t input, int rank);
-Value* of_shape(const Expansion& e, size_t input, const Shape& shape);
-Value* broadcasting_to(const Expansion& e, size_t input, const Shape& shape);
+Value* of_shape(Expansion& e, size_t input, const Dims& shape);
+Value* broadcasting_to(Expansion& e, size_t input, const Dims& shape);
+// The same for one that must be there.
+Value* of_list(const Expansion& e, size_t input);
+Value* of_one_element(Expansion& e, size_t input);
+
+using Message = std::function<std::string()>;
+
+// Builder::agree for each axis. The ranks must be equal too.
+Dims agree(Builder& b, const Dims& first, const Dims& second, const Message& message);
+// Builder::at_least, except that a dim which is never negative keeps its spelling. A convolution that keeps its input's
+// length then gives the very same dim, which later ops need not require to be equal.
+Dim not_below(Builder& b, Dim dim, int64_t least, const Message& message);
 
 int64_t in_range(std::string_view what, int64_t value, int64_t least, int64_t most = kMaxElements);
+Dim in_range(Builder& b, std::string_view what, Dim value, int64_t least, Dim most = kMaxElements);
 void check_length(std::string_view what, size_t found, size_t expected);
 // For dims. The product is refused past kMaxElements, so that a few may be added without overflow.
 int64_t multiply(int64_t a, int64_t b);
+Dim multiply(Dim a, Dim b);
 int64_t divide_evenly(std::string_view what, int64_t dim, int64_t parts);
-Shape common_shape(const Shape& a, const Shape& b);
+Dim divide_evenly(Builder& b, std::string_view what, Dim dim, Dim parts);
 
 }  // namespace heddle::builtin

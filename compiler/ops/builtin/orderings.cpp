@@ -3,6 +3,7 @@
 
 #include "compiler/ops/builtin/definition.h"
 #include "compiler/ops/builtin/families.h"
+#include "compiler/ops/builtin/shape_operands.h"
 #include "compiler/ops/builtin/statements.h"
 
 namespace heddle::builtin {
@@ -33,10 +34,10 @@ Term log_add_exp(Term a, Term b) {
 // No one shift suits every prefix, so this can't be a running sum of exponentials. Neighbours are combined in pairs,
 // and the pairs' running results are those of the odd positions. Each even position then takes one more step.
 Value* running_log_sum(Builder& b, Value* x, int axis) {
-  const int64_t length = x->shape()[axis];
-  if (length <= 1) return x;
+  const Dim length = x->shape()[axis];
+  if (length.high() <= 1) return x;
   const DType dtype = widened(x->dtype());
-  Value* pairs = b.map({dtype, with(x->shape(), axis, length / 2)}, [&](const Terms& i) {
+  Value* pairs = b.map({dtype, with(x->shape(), axis, floor_div(length, 2))}, [&](const Terms& i) {
     return log_add_exp(read(x, with(i, axis, 2 * i[axis])), read(x, with(i, axis, 2 * i[axis] + 1)));
   });
   const Value* odd = running_log_sum(b, pairs, axis);
@@ -53,8 +54,8 @@ void log_cum_sum_exp(Expansion& e) {
 void top_k(Expansion& e) {
   Value* x = e.input(0);
   const int axis = axis_of(e);
-  const int64_t length = x->shape()[axis];
-  const Shape shape = with(x->shape(), axis, in_range("'K'", known_scalar(e, 1).as_int(), 0, length));
+  const Dim length = x->shape()[axis];
+  const Dims shape = with(x->shape(), axis, length_in_range(e, "'K'", only_element(e, 1), 0, length));
   const Sweep sort{.kind = Sweep::Kind::Sort, .op = flag(e, "largest") ? ReduceOp::Max : ReduceOp::Min};
   Value* positions = swept(e, sort, {x}, axis, axis + 1, {DType::I64, shape});
   e.set_output(0, e.map({x->dtype(), shape}, [&](const Terms& i) {

@@ -4,6 +4,7 @@
 #include "compiler/ops/builtin/definition.h"
 #include "compiler/ops/builtin/families.h"
 #include "compiler/ops/builtin/gguf_blocks.h"
+#include "compiler/ops/builtin/shape_operands.h"
 #include "compiler/ops/builtin/statements.h"
 #include "runtime/support/arithmetic.h"
 
@@ -33,8 +34,8 @@ struct Layout {
     group_bits = std::bit_width<uint64_t>(powers.back() - 1);
   }
 
-  int64_t groups(int64_t codes) const { return ceil_div(codes, digits); }
-  int64_t words(int64_t codes) const { return ceil_div(groups(codes) * group_bits, word_bits); }
+  Dim groups(Dim codes) const { return ceil_div(codes, digits); }
+  Dim words(Dim codes) const { return ceil_div(groups(codes) * group_bits, word_bits); }
 };
 
 // Piece n of a stream of bits that is cut every `width` bits, read from a tensor that has it cut every `stored` bits.
@@ -57,7 +58,7 @@ void pack(Expansion& e) {
     fail_input("expected 'output_type' to be u8 or u32, found {}", name_of(word));
   const Layout layout(e, word);
   const int axis = axis_of(e);
-  const int64_t codes = x->shape()[axis];
+  const Dim codes = x->shape()[axis];
   const Value* groups = e.map({DType::I64, with(x->shape(), axis, layout.groups(codes))}, [&](const Terms& i) {
     Term sum = 0;
     for (int64_t digit = 0; digit < layout.digits; ++digit) {
@@ -75,7 +76,8 @@ void unpack(Expansion& e) {
   const Value* x = e.input(0);
   const Layout layout(e, x->dtype());
   const int axis = axis_of(e);
-  const int64_t codes = in_range("'count'", known_scalar(e, 1).as_int(), 0);
+  const Dim most = floor_div(x->shape()[axis] * layout.word_bits, layout.group_bits) * layout.digits;
+  const Dim codes = in_range(e, "'count'", to_length(e, "'count'", only_element(e, 1), most), 0);
   of_shape(e, 0, with(x->shape(), axis, layout.words(codes)));
   const Value* powers = e.constant(Tensor::of_ints(layout.powers));
   e.set_output(0, e.map({DType::U8, with(x->shape(), axis, codes)}, [&](const Terms& i) {
@@ -87,7 +89,7 @@ void unpack(Expansion& e) {
 
 void dequantize_packed(Expansion& e) {
   const BlockFormat& format = block_format(e.get<std::string>("format"));
-  const Shape& shape = e.get<Integers>("shape");
+  const Integers& shape = e.get<Integers>("shape");
   const DType dtype = e.get<DType>("output_dtype");
   if (!is_float(dtype)) fail_input("expected 'output_dtype' to be a float, found {}", name_of(dtype));
   in_range("the length of 'shape'", std::ssize(shape), 1);
@@ -95,7 +97,7 @@ void dequantize_packed(Expansion& e) {
   divide_evenly("the last dim of 'shape'", shape.back(), format.elements);
   const int64_t blocks = element_count(shape) / format.elements;
   Value* bytes = reshaped(e, of_shape(e, 0, {multiply(blocks, format.bytes)}), {blocks, format.bytes});
-  e.set_output(0, converted(e, reshaped(e, decoded_blocks(e, bytes, format), shape), dtype));
+  e.set_output(0, converted(e, reshaped(e, decoded_blocks(e, bytes, format), dims_of(shape)), dtype));
 }
 
 constexpr Definition kOps[] = {

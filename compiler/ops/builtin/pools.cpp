@@ -12,19 +12,20 @@ namespace {
 using enum ScalarOp;
 
 // The global pools have no attributes: their window is the image.
-Window pool_window(const Expansion& e, bool global) {
-  const Shape image = from(of_rank_at_least(e, 0, 3)->shape(), 2);
-  if (!global) return Window(e, image, e.get<Integers>("kernel_shape")).slide(flag(e, "ceil_mode"));
+Window pool_window(Expansion& e, bool global) {
+  const Dims image = from(of_rank_at_least(e, 0, 3)->shape(), 2);
+  if (!global) return Window(e, image, dims_of(e.get<Integers>("kernel_shape"))).slide(e, flag(e, "ceil_mode"));
   return Window(image);
 }
 
 // Reduces `share(whole subscripts, result's subscripts)` over the part of each window that is in the image.
 Value* pool(Expansion& e, const Window& window, ReduceOp op, DType dtype,
             const std::function<Term(const Terms&, const Terms&)>& share) {
-  const Shape shape = joined(part(e.input(0)->shape(), 0, 2), window.each(&WindowAxis::places));
+  const Dims shape = joined(part(e.input(0)->shape(), 0, 2), window.each(&WindowAxis::places));
   // Along an axis where the window has more taps than the image has pixels, the loop is over the pixels.
-  Shape steps;
-  for (const WindowAxis& axis : window.axes) steps.push_back(std::min(axis.kernel, axis.image));
+  Dims steps;
+  for (const WindowAxis& axis : window.axes)
+    steps.push_back(axis.image.high() < axis.kernel.low() ? axis.image : axis.kernel);
   return e.reduce({dtype, shape}, op, steps, [&](const Terms& i, const Terms& k) {
     Terms positions = window.positions(from(i, 2), k);
     Term is_tap = always();
@@ -43,23 +44,23 @@ Value* pool(Expansion& e, const Window& window, ReduceOp op, DType dtype,
 // The offset in the whole tensor of each window's first maximum.
 Value* max_offsets(Expansion& e, const Window& window, const Value* max) {
   const Value* x = e.input(0);
-  const int64_t last = x->type.size() - 1;
+  const Dim last = x->type.size() - 1;
   Value* offsets = pool(e, window, ReduceOp::Min, DType::I64, [&](const Terms& at, const Terms& i) {
     return select(eq(read(x, at), read(max, i)) | is_nan(read(x, at)), flatten(at, x->shape()), last);
   });
-  if (!flag(e, "storage_order") || last < 0) return offsets;
+  if (!flag(e, "storage_order") || last == -1) return offsets;
   return e.map(offsets->type, [&](const Terms& i) {
-    Shape shape = x->shape();
+    Dims shape = x->shape();
     Terms at = unflatten(clamp(read(offsets, i), 0, last), shape);
     std::reverse(shape.begin() + 2, shape.end());
     std::reverse(at.begin() + 2, at.end());
-    return flatten(at, shape);
+    return select(lt(last, 0), read(offsets, i), flatten(at, shape));
   });
 }
 
 // The first maximum takes the whole gradient, as in a window that slides. In a plain reduction, ties would share it.
 void global_max_gradient(Expansion& e) {
-  const Shape &shape = e.input(0)->shape(), image = from(shape, 2);
+  const Dims &shape = e.input(0)->shape(), image = from(shape, 2);
   const Value* lines = reshaped(e, e.input(0), {shape[0], shape[1], element_count(image)});
   const Value* first = extreme_position(e, ReduceOp::Max, lines, 2, false, false);
   e.set_output(0, e.map(e.input(0)->type, [&](const Terms& i) {
@@ -72,7 +73,7 @@ constexpr Definition kGlobalMaxGradient = {"GlobalMaxPool.grad", "X Y Y.grad -> 
 // A window with only one place is a global pool of its taps, and has that op's gradient.
 Value* max_of_only_window(Expansion& e, const Window& window) {
   const Value* x = e.input(0);
-  const Shape shape = joined(part(x->shape(), 0, 2), window.each(&WindowAxis::kernel));
+  const Dims shape = joined(part(x->shape(), 0, 2), window.each(&WindowAxis::kernel));
   Value* taps = e.map({x->dtype(), shape}, [&](const Terms& i) {
     const Terms positions = window.positions(Terms(window.axes.size(), 0), from(i, 2));
     return select(window.in_image(positions), read(x, joined(part(i, 0, 2), positions)), Scalar::lowest(x->dtype()));
@@ -92,8 +93,8 @@ void max_pool(Expansion& e) {
 }
 
 // How many of a window's taps lie in [low, high).
-Term taps_within(const WindowAxis& axis, Term place, int64_t low, int64_t high) {
-  const auto taps_below = [&](int64_t bound) {
+Term taps_within(const WindowAxis& axis, Term place, Dim low, Dim high) {
+  const auto taps_below = [&](Dim bound) {
     return clamp(floor_div(bound - axis.position(place, 0) + (axis.dilation - 1), axis.dilation), 0, axis.kernel);
   };
   return taps_below(high) - taps_below(low);

@@ -9,8 +9,9 @@
 namespace heddle::builtin {
 namespace {
 
-void check_inner_dims(int64_t columns, int64_t rows) {
-  if (columns != rows) fail_input("expected the inner dims to agree, found {} and {}", columns, rows);
+Dim inner_dim(Builder& b, Dim columns, Dim rows) {
+  return b.agree(columns, rows,
+                 [&] { return fmt::format("expected the inner dims to agree, found {} and {}", columns, rows); });
 }
 
 void matmul(Expansion& e) { e.set_output(0, matrix_product(e, e.input(0), e.input(1), e.input(0)->dtype())); }
@@ -22,13 +23,13 @@ void gemm(Expansion& e) {
     if (flag(e, "transA") && last > 0) std::swap(items[last - 1], items[last]);
     return items;
   };
-  check_inner_dims(flipped_like_a(a->shape())[last], b->shape()[flip_b]);
-  const Shape shape = with(flipped_like_a(a->shape()), last, b->shape()[1 - flip_b]);
+  const Dim inner = inner_dim(e, flipped_like_a(a->shape())[last], b->shape()[flip_b]);
+  const Dims shape = with(flipped_like_a(a->shape()), last, b->shape()[1 - flip_b]);
   const double alpha = e.get<double>("alpha"), beta = e.get<double>("beta");
   const Value* c = broadcasting_to(e, 2, shape);
   const bool adds = c != nullptr && beta != 0, is_plain = alpha == 1 && !adds;
   Value* product =
-      e.reduce({is_plain ? a->dtype() : widened(a->dtype()), shape}, ReduceOp::Sum, {b->shape()[flip_b]},
+      e.reduce({is_plain ? a->dtype() : widened(a->dtype()), shape}, ReduceOp::Sum, {inner},
                [&](const Terms& i, const Terms& k) {
                  return read(a, flipped_like_a(with(i, last, k[0]))) * read(b, with(Terms(2, i[last]), flip_b, k[0]));
                });
@@ -46,18 +47,19 @@ void gemm(Expansion& e) {
 void grouped_matmul(Expansion& e) {
   const Value *x = of_rank(e, 0, 2), *weights = of_rank(e, 1, 3);
   const bool flips = flag(e, "transB");
-  const int64_t rows = x->shape()[0], groups = weights->shape()[0], columns = weights->shape()[flips ? 1 : 2];
-  check_inner_dims(x->shape()[1], weights->shape()[flips ? 2 : 1]);
+  const Dim rows = x->shape()[0], groups = weights->shape()[0], columns = weights->shape()[flips ? 1 : 2];
+  const Dim inner = inner_dim(e, x->shape()[1], weights->shape()[flips ? 2 : 1]);
   const Value *chosen = of_shape(e, 2, with(of_rank(e, 2, 2)->shape(), 0, rows)),
               *bias = of_shape(e, 3, {groups, columns});
+  const Dims shape = joined(chosen->shape(), {columns});
+  check_indexable(e, groups, shape);
   const auto group = [&](const Terms& i) {
-    return checked(cast(read(chosen, {i[0], i[1]}), DType::I64), in_range("the number of groups", groups, 1));
+    return groups == 0 ? Term(0) : checked(cast(read(chosen, {i[0], i[1]}), DType::I64), groups);
   };
   const Value* product =
-      e.reduce({widened(x->dtype()), joined(chosen->shape(), {columns})}, ReduceOp::Sum, {x->shape()[1]},
-               [&](const Terms& i, const Terms& k) {
-                 return read(x, {i[0], k[0]}) * read(weights, {group(i), flips ? i[2] : k[0], flips ? k[0] : i[2]});
-               });
+      e.reduce({widened(x->dtype()), shape}, ReduceOp::Sum, {inner}, [&](const Terms& i, const Terms& k) {
+        return read(x, {i[0], k[0]}) * read(weights, {group(i), flips ? i[2] : k[0], flips ? k[0] : i[2]});
+      });
   e.set_output(0, e.map({x->dtype(), product->shape()}, [&](const Terms& i) {
     return bias != nullptr ? read(product, i) + read(bias, {group(i), i[2]}) : read(product, i);
   }));
@@ -67,9 +69,10 @@ void grouped_matmul(Expansion& e) {
 void determinant(Expansion& e) {
   constexpr int64_t kLargestOrder = 4096;
   const Value* matrix = of_rank_at_least(e, 0, 2);
-  const Shape batch = part(matrix->shape(), 0, matrix->rank() - 2);
+  const Dims batch = part(matrix->shape(), 0, matrix->rank() - 2);
   const int rows = static_cast<int>(batch.size());
-  const int64_t order = in_range("the matrix's order", matrix->shape()[rows], 0, kLargestOrder);
+  constexpr std::string_view kOrder = "the matrix's order";
+  const int64_t order = in_range(kOrder, require_fixed(matrix->shape()[rows], kOrder), 0, kLargestOrder);
   of_shape(e, 0, joined(batch, {order, order}));
   const DType dtype = widened(matrix->dtype());
   Value* product = filled(e, batch, Scalar::from_int(1, dtype));
@@ -108,9 +111,8 @@ Value* matrix_product(Builder& builder, const Value* a, const Value* b, DType dt
   if (a->rank() == 0 || b->rank() == 0) fail_input("expected operands of rank 1 or more, found a scalar");
   const auto batch_of = [](const Value* x) { return part(x->shape(), 0, std::max(x->rank() - 2, 0)); };
   const bool has_rows = a->rank() > 1, has_columns = b->rank() > 1;
-  const int64_t inner = a->shape().back();
-  check_inner_dims(inner, b->shape()[has_columns ? b->rank() - 2 : 0]);
-  Shape shape = common_shape(batch_of(a), batch_of(b));
+  const Dim inner = inner_dim(builder, a->shape().back(), b->shape()[has_columns ? b->rank() - 2 : 0]);
+  Dims shape = builder.broadcast(batch_of(a), batch_of(b));
   const size_t batch = shape.size();
   if (has_rows) shape.push_back(a->shape()[a->rank() - 2]);
   if (has_columns) shape.push_back(b->shape().back());

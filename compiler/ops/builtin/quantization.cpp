@@ -5,7 +5,6 @@
 #include "compiler/ops/builtin/families.h"
 #include "compiler/ops/builtin/products.h"
 #include "compiler/ops/builtin/statements.h"
-#include "runtime/support/arithmetic.h"
 
 namespace heddle::builtin {
 namespace {
@@ -14,24 +13,24 @@ using enum ScalarOp;
 
 // Reads a scale or a zero point at the subscripts of its data: it has one element, or one for each position along an
 // axis, or one for each block along it. An absent one is 0.
-Element parameter(const Expansion& e, size_t input, const Shape& data, int64_t axis, int64_t block = 0) {
+Element parameter(Expansion& e, size_t input, const Dims& data, int64_t axis, int64_t block = 0) {
   const Value* value = e.input(input);
   if (value == nullptr) return [](const Terms&) { return Term(0); };
   if (value->type.size() == 1) return [scalar = read_scalar(e, input)](const Terms&) { return scalar; };
   const int along = resolve_axis(axis, static_cast<int>(data.size()));
-  of_shape(e, input, block == 0 ? Shape{data[along]} : with(data, along, ceil_div(data[along], block)));
+  of_shape(e, input, block == 0 ? Dims{data[along]} : with(data, along, ceil_div(data[along], block)));
   return [=](const Terms& i) {
     return read(value, block == 0 ? Terms{i[along]} : with(i, along, floor_div(i[along], block)));
   };
 }
 
 // The same for the operand of a matrix product, whose parameters may instead broadcast to it.
-Element matrix_parameter(const Expansion& e, size_t input, const Shape& data, int axis) {
+Element matrix_parameter(Expansion& e, size_t input, const Dims& data, int axis) {
   if (e.input(input) == nullptr || e.input(input)->rank() <= 1) return parameter(e, input, data, axis);
   return [value = broadcasting_to(e, input, data)](const Terms& i) { return read_broadcast(value, i); };
 }
 
-Element node_parameter(const Expansion& e, size_t input) {
+Element node_parameter(Expansion& e, size_t input) {
   return parameter(e, input, e.input(0)->shape(), integer(e, "axis"), count(e, "block_size", 0));
 }
 
@@ -108,7 +107,7 @@ Value* integer_convolution(Expansion& e, const Operands& at) {
 }
 
 // The QLinear ops share the positions of their scales and of the result's zero point.
-void requantize(Expansion& e, const Shape& shape, const Element& sum, const Element& a_scale, const Element& b_scale) {
+void requantize(Expansion& e, const Dims& shape, const Element& sum, const Element& a_scale, const Element& b_scale) {
   const Term scale = read_scalar(e, 6), zero = read_scalar(e, 7);
   e.set_output(0, e.map({e.input(7)->dtype(), shape}, [&](const Terms& i) {
     return quantised(cast(sum(i), scale.dtype()) * (a_scale(i) * b_scale(i) / scale), zero);
@@ -117,7 +116,7 @@ void requantize(Expansion& e, const Shape& shape, const Element& sum, const Elem
 
 void qlinear_matmul(Expansion& e) {
   const Value* sum = integer_product(e, {0, 2, 3, 5});
-  const Shape& shape = sum->shape();
+  const Dims& shape = sum->shape();
   requantize(e, shape, elements_of(sum), matrix_parameter(e, 1, shape, -2), matrix_parameter(e, 4, shape, -1));
 }
 

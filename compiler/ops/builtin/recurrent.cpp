@@ -62,7 +62,8 @@ std::vector<Function> activations(const Expansion& e, const std::vector<std::str
 struct Step {
   const Expansion& e;
   const Iteration& iteration;
-  int64_t direction, steps;
+  int64_t direction;
+  Dim steps;
   Term time;
   std::span<const Function> functions;
   const Value* projected;  // This step's input times W: [batch, gates * hidden].
@@ -72,7 +73,7 @@ struct Step {
   const Value* input(Input which) const {
     return e.input(which) != nullptr ? iteration.capture(e.input(which)) : nullptr;
   }
-  int64_t hidden() const { return state[0]->shape()[1]; }
+  Dim hidden() const { return state[0]->shape()[1]; }
   Term column(int gate, const Terms& i) const { return i[1] + gate * hidden(); }
   Term function(int position, Term x) const {
     const Function& f = functions[position];
@@ -81,7 +82,7 @@ struct Step {
   Term activate(int position, Term x) const {
     return function(position, e.has("clip") ? clamp(x, -number(e, "clip", x), number(e, "clip", x)) : x);
   }
-  Term biased(Term x, int64_t start, int gate, const Terms& i) const {
+  Term biased(Term x, Dim start, int gate, const Terms& i) const {
     return e.input(kBias) != nullptr ? x + read(input(kBias), {direction, column(gate, i) + start}) : x;
   }
   Term from_input(int gate, const Terms& i) const {
@@ -156,7 +157,8 @@ Values lstm_cell(const Step& s) {
 }
 
 struct Sizes {
-  int64_t steps, batch, hidden, directions;
+  Dim steps, batch, hidden;
+  int64_t directions;
   bool reversed, batch_first;
 
   // The time that a direction reaches after that many steps, and the other way round.
@@ -170,11 +172,11 @@ struct Sizes {
   }
 };
 
-Sizes checked_sizes(const Expansion& e, const Cell& cell) {
+Sizes checked_sizes(Expansion& e, const Cell& cell) {
   const int direction = option(e, "direction", {"forward", "reverse", "bidirectional"});
   Sizes n{.directions = direction == 2 ? 2 : 1, .reversed = direction == 1, .batch_first = flag(e, "layout")};
-  const Shape x = n.laid_out(of_rank(e, kX, 3)->shape());
-  n.steps = in_range("the sequence's length", x[0], 1, kMaxElements);
+  const Dims x = n.laid_out(of_rank(e, kX, 3)->shape());
+  n.steps = in_range(e, "the sequence's length", x[0], 1);
   n.batch = x[1];
   n.hidden = e.has("hidden_size") ? count(e, "hidden_size") : of_rank(e, kR, 3)->shape()[2];
   of_shape(e, kW, {n.directions, cell.gates * n.hidden, x[2]});
@@ -182,7 +184,7 @@ Sizes checked_sizes(const Expansion& e, const Cell& cell) {
   of_shape(e, kBias, {n.directions, 2 * cell.gates * n.hidden});
   of_shape(e, kLengths, {n.batch});
   for (int state = 0; state < cell.states; ++state) {
-    of_shape(e, kInitialHidden + state, n.laid_out(Shape{n.directions, n.batch, n.hidden}));
+    of_shape(e, kInitialHidden + state, n.laid_out(Dims{n.directions, n.batch, n.hidden}));
   }
   if (cell.states > 1) of_shape(e, kPeepholes, {n.directions, 3 * n.hidden});
   return n;
@@ -191,8 +193,8 @@ Sizes checked_sizes(const Expansion& e, const Cell& cell) {
 // Of one direction: [time, batch, gates * hidden].
 Value* projection(Expansion& e, const Cell& cell, const Sizes& n, int64_t direction) {
   const Value* x = e.input(kX);
-  return e.reduce({widened(x->dtype()), {n.steps, n.batch, cell.gates * n.hidden}}, ReduceOp::Sum, {x->shape()[2]},
-                  [&](const Terms& i, const Terms& k) {
+  return e.reduce({widened(x->dtype()), {n.steps, n.batch, cell.gates * n.hidden}}, ReduceOp::Sum,
+                  {e.input(kW)->shape()[2]}, [&](const Terms& i, const Terms& k) {
                     return read(x, n.laid_out(with(i, 2, k[0]))) * read(e.input(kW), {direction, i[2], k[0]});
                   });
 }
@@ -229,9 +231,8 @@ Values run_direction(Expansion& e, const Cell& cell, const Sizes& n, int64_t dir
     }
     return result;
   };
-  return add_loop(e, {.limit = e.constant(Tensor::of(Scalar::from_int(n.steps))),
-                      .carried = initial_state(e, cell, n, direction),
-                      .body = body});
+  return add_loop(
+      e, {.limit = dims_as_tensor(e, {n.steps}, {}), .carried = initial_state(e, cell, n, direction), .body = body});
 }
 
 void define_layer(Expansion& e, const Cell& cell) {
@@ -247,7 +248,7 @@ void define_layer(Expansion& e, const Cell& cell) {
   };
   const DType dtype = e.input(kX)->dtype();
   for (int s = 0; s < cell.states; ++s) {
-    e.set_output(1 + s, e.map({dtype, n.laid_out(Shape{n.directions, n.batch, n.hidden})}, [&](const Terms& given) {
+    e.set_output(1 + s, e.map({dtype, n.laid_out(Dims{n.directions, n.batch, n.hidden})}, [&](const Terms& given) {
       const Terms i = n.laid_out(given);
       const Term last = either(i[0], [&](int64_t direction) { return read(runs[direction][s], {i[1], i[2]}); });
       if (e.input(kLengths) == nullptr || e.input(kInitialHidden + s) == nullptr) return last;
@@ -256,8 +257,8 @@ void define_layer(Expansion& e, const Cell& cell) {
     }));
   }
   if (e.output_count(0) == 0) return;
-  const Shape shape =
-      n.batch_first ? Shape{n.batch, n.steps, n.directions, n.hidden} : Shape{n.steps, n.directions, n.batch, n.hidden};
+  const Dims shape =
+      n.batch_first ? Dims{n.batch, n.steps, n.directions, n.hidden} : Dims{n.steps, n.directions, n.batch, n.hidden};
   e.set_output(0, e.map({dtype, shape}, [&](const Terms& given) {
     const Terms i = n.batch_first ? Terms{given[1], given[2], given[0], given[3]} : given;
     return either(i[1], [&](int64_t direction) {

@@ -39,7 +39,8 @@ void mean(Expansion& e) {
   const Value* x = e.input(0);
   const Axes axes = reduced_axes(e);
   const DType dtype = is_float(x->dtype()) || x->dtype() == DType::U64 ? widened(x->dtype()) : DType::I64;
-  finished_sum(e, axes, dtype, unchanged, [&](Term sum) { return sum / reduced_count(x->shape(), axes); });
+  finished_sum(e, axes, dtype, unchanged,
+               [&](Term sum) { return sum / dim_like(sum, reduced_count(x->shape(), axes)); });
 }
 
 // The select gives a zero vector's norm the gradient 0, and not NaN.
@@ -54,7 +55,7 @@ void function_of_sum(Expansion& e) {
 void log_sum_exp(Expansion& e) {
   const Value* x = e.input(0);
   const Axes axes = reduced_axes(e);
-  const TensorType wide{real_dtype(x->dtype()), x->shape()};
+  const ValueType wide{real_dtype(x->dtype()), x->shape()};
   const auto element = [&](const Terms& i) { return cast(read(x, i), wide.dtype); };
   const Value* max = without_gradient(e, reduce_axes(e, ReduceOp::Max, wide, axes, element));
   // Subtracting an infinite maximum would give NaN.
@@ -71,7 +72,7 @@ void log_sum_exp(Expansion& e) {
 template <ReduceOp Op>
 void position(Expansion& e) {
   const int axis = axis_of(e);
-  in_range("the size of the axis", e.input(0)->shape()[axis], 1);
+  in_range(e, "the size of the axis", e.input(0)->shape()[axis], 1);
   e.set_output(0, extreme_position(e, Op, e.input(0), axis, flag(e, "select_last_index"), flag(e, "keepdims")));
 }
 

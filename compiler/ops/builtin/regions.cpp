@@ -8,29 +8,21 @@
 #include "compiler/ops/builtin/interpolation.h"
 #include "compiler/ops/builtin/statements.h"
 #include "compiler/ops/builtin/upgrade.h"
-#include "runtime/support/arithmetic.h"
 
 namespace heddle::builtin {
 namespace {
 
 using enum ScalarOp;
 
-const Value* image_of(const Expansion& e) {
+const Value* image_of(Expansion& e) {
   const Value* x = of_rank(e, 0, 4);
-  for (const int64_t dim : from(x->shape(), 2)) in_range("the image's size", dim, 1);
+  for (const Dim dim : from(x->shape(), 2)) in_range(e, "the image's size", dim, 1);
   return x;
-}
-
-// A map that is kept in memory, and never computed again by its readers.
-Value* stored(Builder& b, const TensorType& type, const Element& element) {
-  check_shape(type.shape);
-  if (type.size() == 0) return b.map(type, element);
-  return b.statement(type, {.body = element(indices(type.shape)), .is_staged = true});
 }
 
 // Regions are pooled with the channels last, since all channels read the same places and can then go as one vector.
 Value* channels_last(Builder& b, const Value* x) {
-  const Shape& in = x->shape();
+  const Dims& in = x->shape();
   return stored(b, {x->dtype(), {in[0], in[2], in[3], in[1]}},
                 [&](const Terms& i) { return read(x, {i[0], i[3], i[1], i[2]}); });
 }
@@ -39,7 +31,7 @@ Value* channels_last(Builder& b, const Value* x) {
 struct Bins {
   Term start, size, samples;
 
-  Bins(const Expansion& e, Term region, int axis, int64_t bins, int64_t most_samples) {
+  Bins(const Expansion& e, Term region, int axis, int64_t bins, Dim most_samples) {
     const bool shifted = option(e, "coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == 0;
     const auto edge = [&](int column) {
       const Term given = read(e.input(1), {region, column});
@@ -52,12 +44,12 @@ struct Bins {
                   : checked(maximum(cast(apply(Ceil, size), DType::I64), 0), most_samples + 1);
   }
 
-  Taps taps(Term bin, Term sample, int64_t extent) const {
+  Taps taps(Term bin, Term sample, Dim extent) const {
     const auto as_real = [&](Term whole) { return cast(whole, size.dtype()); };
     const Term at =
         start + as_real(bin) * size + (as_real(sample) + constant_like(size, 0.5)) * size / as_real(samples);
-    Taps result = clamp_to_edge(linear_taps(clamp(at, 0, extent - 1), extent), extent);
-    for (Tap& tap : result) tap.present = ge(at, -1) & le(at, extent);
+    Taps result = clamp_to_edge(linear_taps(clamp(at, 0, as_real(extent - 1)), extent), extent);
+    for (Tap& tap : result) tap.present = ge(at, -1) & le(at, as_real(extent));
     return result;
   }
 };
@@ -69,8 +61,8 @@ struct BinTaps {
 
 // Two taps for each sample. A bin with fewer samples than the most repeats its last for a maximum, and else has no
 // more.
-BinTaps sample_taps(Expansion& e, int axis, int64_t bins, int64_t most_samples, ReduceOp op) {
-  const Shape shape = {e.input(1)->shape()[0], bins, multiply(most_samples, 2)};
+BinTaps sample_taps(Expansion& e, int axis, int64_t bins, Dim most_samples, ReduceOp op) {
+  const Dims shape = {e.input(1)->shape()[0], bins, multiply(most_samples, 2)};
   const auto table = [&](DType dtype, Term (*field)(const Tap&)) {
     return stored(e, {dtype, shape}, [&](const Terms& i) {
       const Bins region(e, i[0], axis, bins, most_samples);
@@ -85,9 +77,9 @@ BinTaps sample_taps(Expansion& e, int axis, int64_t bins, int64_t most_samples, 
 }
 
 // One tap for each pixel, with the sum of its weights. The samples must be at most a pixel apart.
-BinTaps merged(Builder& b, const BinTaps& taps, int64_t extent) {
-  const Shape& given = taps.positions->shape();
-  const Shape shape = with(given, 2, std::min(given[2] / 2 + 2, extent));
+BinTaps merged(Builder& b, const BinTaps& taps, Dim extent) {
+  const Dims& given = taps.positions->shape();
+  const Dims shape = with(given, 2, minimum(floor_div(given[2], 2) + 2, extent));
   const Value* first = reduce_axes(b, ReduceOp::Min, taps.positions->type, {2}, [&](const Terms& i) {
     return select(lt(read(taps.positions, i), 0), extent, read(taps.positions, i));
   });
@@ -104,16 +96,20 @@ BinTaps merged(Builder& b, const BinTaps& taps, int64_t extent) {
 // ONNX's `max` mode takes the largest of a sample's four weighted corners, not their sum.
 void roi_align(Expansion& e) {
   const Value* x = image_of(e);
-  const int64_t regions = of_rank(e, 2, 1)->shape()[0], ratio = count(e, "sampling_ratio", 0);
+  const Dim regions = of_rank(e, 2, 1)->shape()[0];
+  const int64_t ratio = count(e, "sampling_ratio", 0);
   of_shape(e, 1, {regions, 4});
-  const Shape shape = {regions, x->shape()[1], count(e, "output_height"), count(e, "output_width")};
+  const Dims shape = {regions, x->shape()[1], count(e, "output_height"), count(e, "output_width")};
+  check_indexable(e, x->shape()[0], shape);
   const bool averages = option(e, "mode", {"avg", "max"}) == 0;
   // Without a ratio the number of samples follows the region's size, so the loop needs a bound.
-  const auto most = [&](int axis) { return ratio > 0 ? ratio : ceil_div(2 * x->shape()[axis], shape[axis]); };
-  const auto bins = [&](Term region, int axis) { return Bins(e, region, axis, shape[axis + 2], most(axis + 2)); };
+  const auto most = [&](int axis) { return ratio > 0 ? Dim(ratio) : ceil_div(2 * x->shape()[axis], shape[axis]); };
+  const auto bins = [&](Term region, int axis) {
+    return Bins(e, region, axis, shape[axis + 2].fixed(), most(axis + 2));
+  };
   const ReduceOp op = averages ? ReduceOp::Sum : ReduceOp::Max;
   const auto taps_along = [&](int axis) {
-    const BinTaps taps = sample_taps(e, axis, shape[axis + 2], most(axis + 2), op);
+    const BinTaps taps = sample_taps(e, axis, shape[axis + 2].fixed(), most(axis + 2), op);
     return averages && ratio == 0 ? merged(e, taps, x->shape()[axis + 2]) : taps;
   };
   const BinTaps rows = taps_along(0), columns = taps_along(1);
@@ -157,12 +153,13 @@ Value* bin_bounds(Expansion& e, int axis, int64_t bins) {
 // A bin may be as long as the image, and a loop must be as long as its longest case. So the maxima of runs of pixels
 // are found first. With runs of the root of the image's length, that many pixels or that many runs cover any bin.
 struct Runs {
-  int64_t extent, length;
+  Dim extent;
+  int64_t length;
   const Value* bounds;
 
   Runs(Expansion& e, int axis, int64_t bins)
       : extent(e.input(0)->shape()[axis]),
-        length(static_cast<int64_t>(std::ceil(std::sqrt(static_cast<double>(extent))))),
+        length(static_cast<int64_t>(std::ceil(std::sqrt(static_cast<double>(extent.high()))))),
         bounds(bin_bounds(e, axis, bins)) {}
 
   // Adds a first axis, which chooses between the elements themselves and the maxima of the runs that start at them.
@@ -186,8 +183,9 @@ struct Runs {
 void max_roi_pool(Expansion& e) {
   const Value* x = image_of(e);
   const Value* regions = of_shape(e, 1, {of_rank(e, 1, 2)->shape()[0], 5});
-  const Shape shape = joined({regions->shape()[0], x->shape()[1]}, counts(e, "pooled_shape", 2, 1, 1));
-  const Runs rows(e, 2, shape[2]), columns(e, 3, shape[3]);
+  const Dims shape = joined({regions->shape()[0], x->shape()[1]}, dims_of(counts(e, "pooled_shape", 2, 1, 1)));
+  check_indexable(e, x->shape()[0], shape);
+  const Runs rows(e, 2, shape[2].fixed()), columns(e, 3, shape[3].fixed());
   const Value* maxima = rows.maxima(e, columns.maxima(e, channels_last(e, x), 2), 2);
   const Value* max = e.reduce(
       {x->dtype(), {shape[0], shape[2], shape[3], shape[1]}}, ReduceOp::Max, {rows.length, columns.length},

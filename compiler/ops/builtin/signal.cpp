@@ -4,6 +4,7 @@
 #include "compiler/ops/builtin/definition.h"
 #include "compiler/ops/builtin/families.h"
 #include "compiler/ops/builtin/fourier.h"
+#include "compiler/ops/builtin/shape_operands.h"
 #include "compiler/ops/builtin/statements.h"
 #include "compiler/ops/builtin/upgrade.h"
 
@@ -14,7 +15,9 @@ using enum ScalarOp;
 
 Term exact(double value) { return real(value, DType::F64); }
 Term exact(Term value) { return cast(value, DType::F64); }
-Term turn(Term numerator, int64_t denominator) { return exact(numerator) * exact(2 * std::numbers::pi) / denominator; }
+Term turn(Term numerator, Dim denominator) {
+  return exact(numerator) * exact(2 * std::numbers::pi) / exact(denominator);
+}
 
 // The real (0) or imaginary (1) part of an element of a tensor whose last axis holds either both, or only the first.
 Term part_of(const Value* x, const Terms& element, Term which) {
@@ -23,7 +26,7 @@ Term part_of(const Value* x, const Terms& element, Term which) {
 }
 
 const Value* of_complex_numbers(const Value* x) {
-  in_range("the last dim", x->shape().back(), 1, 2);
+  in_range("the last dim", require_fixed(x->shape().back(), "the last dim"), 1, 2);
   return x;
 }
 
@@ -33,17 +36,19 @@ void dft(Expansion& e) {
   const int axis = resolve_axis(e.input(2) != nullptr ? known_scalar(e, 2).as_int() : -2, x->rank());
   if (axis == last) fail_input("the last axis holds the real and imaginary parts, and can't be transformed");
   const bool inverse = flag(e, "inverse"), onesided = flag(e, "onesided"), to_real = inverse && onesided;
-  const int64_t given = x->shape()[axis];
-  const int64_t length = e.input(1) != nullptr ? known_scalar(e, 1).as_int() : to_real ? 2 * (given - 1) : given;
+  const Dim given = x->shape()[axis];
+  const int64_t length = e.input(1) != nullptr
+                             ? known_scalar(e, 1).as_int()
+                             : require_fixed(to_real ? 2 * (given - 1) : given, "the transform's length");
   const int64_t unique = length / 2 + 1;
-  const Shape others = with(part(x->shape(), 0, last), axis, 1);
+  const Dims others = with(part(x->shape(), 0, last), axis, 1);
   const Value* y = fourier_transform(e, length, element_count(others), inverse, [&](const Terms& i) {
     // A one-sided spectrum leaves out its upper bins, which are the conjugates of their mirror images.
     const Term is_mirrored = to_real ? ge(i[1], unique) : ~always(), n = select(is_mirrored, length - i[1], i[1]);
     const Term value = zero_unless(lt(n, given), part_of(x, with(unflatten(i[2], others), axis, n), i[0]));
     return select(is_mirrored & eq(i[0], 1), -value, value);
   });
-  const Shape shape = joined(with(others, axis, onesided && !inverse ? unique : length), {to_real ? 1 : 2});
+  const Dims shape = joined(with(others, axis, onesided && !inverse ? unique : length), {to_real ? 1 : 2});
   e.set_output(0, e.map({x->dtype(), shape}, [&](const Terms& i) {
     return read(y, {i[last], i[axis], flatten(with(part(i, 0, last), axis, 0), others)}) / (inverse ? length : 1);
   }));
@@ -57,13 +62,18 @@ void upgrade_dft(Request& request) {
 }
 
 void stft(Expansion& e) {
-  const Value *x = of_complex_numbers(of_rank(e, 0, 3)), *window = of_rank(e, 2, 1);
-  const int64_t step = in_range("'frame_step'", known_scalar(e, 1).as_int(), 1), samples = x->shape()[1];
-  const int64_t fallback = window != nullptr ? window->shape()[0] : samples;
-  const int64_t length =
-      in_range("the frame's length", e.input(3) != nullptr ? known_scalar(e, 3).as_int() : fallback, 1, samples);
+  // PyTorch exports a real signal without its last axis of 1.
+  Value* signal = e.input(0);
+  const Value* x =
+      signal->rank() == 2 ? reshaped(e, signal, joined(signal->shape(), {1})) : of_complex_numbers(of_rank(e, 0, 3));
+  const Value* window = of_rank(e, 2, 1);
+  const int64_t step = in_range("'frame_step'", known_scalar(e, 1).as_int(), 1);
+  constexpr std::string_view kLength = "the frame's length";
+  const Dim samples = x->shape()[1], fallback = window != nullptr ? window->shape()[0] : samples;
+  const int64_t length = e.input(3) != nullptr ? known_scalar(e, 3).as_int() : require_fixed(fallback, kLength);
+  in_range(e, kLength, length, 1, samples);
   of_shape(e, 2, {length});
-  const Shape frames = {x->shape()[0], (samples - length) / step + 1};
+  const Dims frames = {x->shape()[0], in_range(e, "the number of frames", floor_div(samples - length, step) + 1, 1)};
   const Value* y = fourier_transform(e, length, element_count(frames), false, [&](const Terms& i) {
     const Terms frame = unflatten(i[2], frames);
     const Term sample = part_of(x, {frame[0], frame[1] * step + i[1]}, i[0]);
@@ -74,7 +84,7 @@ void stft(Expansion& e) {
 }
 
 void cosine_window(Expansion& e, double a0, double a1, double a2) {
-  const int64_t size = known_scalar(e, 0).as_int();
+  const Dim size = to_length(e, "'size'", only_element(e, 0));
   e.set_output(0, e.map({e.get<DType>("output_datatype"), {size}}, [&](const Terms& i) {
     const Term angle = turn(i[0], flag(e, "periodic") ? size : size - 1);
     return exact(a0) - exact(a1) * apply(Cos, angle) + exact(a2) * apply(Cos, 2 * angle);
@@ -109,9 +119,9 @@ constexpr std::string_view kWindow = "size:index -> output; output_datatype:dtyp
 
 constexpr Definition kOps[] = {
     {"DFT", "input:float dft_length?:index axis?:i64 -> output; inverse=0 onesided=0",
-     "The discrete Fourier transform, by an FFT in f64, of any length up to 2^24.", dft, upgrade_dft},
+     "The discrete Fourier transform, by an FFT in f64, of any fixed length up to 2^24.", dft, upgrade_dft},
     {"STFT", "signal:float frame_step:index window?:=signal frame_length?:index -> output; onesided=1",
-     "The Fourier transform of each frame of a signal.", stft},
+     "The Fourier transform of each frame of a signal. A real signal may also have rank 2.", stft},
     {"HannWindow", kWindow, "A Hann window.", [](Expansion& e) { cosine_window(e, 0.5, 0.5, 0); }},
     {"HammingWindow", "size:index -> output; alpha=0.54 beta=0.46 output_datatype:dtype=f32 periodic=1",
      "A Hamming window. Before opset 29, alpha is 25/46 and beta is 21/46.",

@@ -14,10 +14,12 @@ namespace {
 
 void causal_conv_with_state(Expansion& e) {
   Value* x = of_rank(e, 0, 3);
-  const int64_t channels = x->shape()[1], length = x->shape()[2], dilation = count(e, "dilation");
-  const int64_t taps = in_range("the kernel's size", of_rank(e, 1, 3)->shape()[2], 1);
+  const Dim channels = x->shape()[1], length = x->shape()[2];
+  const int64_t dilation = count(e, "dilation");
+  constexpr std::string_view kKernel = "the kernel's size";
+  const int64_t taps = in_range(kKernel, require_fixed(of_rank(e, 1, 3)->shape()[2], kKernel), 1);
   const Value *weights = of_shape(e, 1, {channels, 1, taps}), *bias = of_shape(e, 2, {channels});
-  const Shape kept = with(x->shape(), 2, multiply(taps - 1, dilation));
+  const Dims kept = with(x->shape(), 2, multiply(taps - 1, dilation));
   Value* past = e.input(3) != nullptr ? of_shape(e, 3, kept) : filled(e, kept, Scalar::from_int(0, x->dtype()));
   const bool is_linear = option(e, "activation", {"none", "silu", "swish"}) == 0;
   const Value* samples = concatenated(e, {past, x}, 2);
@@ -31,7 +33,7 @@ void causal_conv_with_state(Expansion& e) {
     for (int64_t tap = 1; tap < taps; ++tap) total = total + product(i, tap);
     return total;
   };
-  const TensorType wide{widened(x->dtype()), x->shape()};
+  const ValueType wide{widened(x->dtype()), x->shape()};
   const Value* sum =
       taps <= kMostSpelledTaps
           ? e.map(wide, spelled_out)
@@ -67,6 +69,7 @@ class LinearAttention {
       fail_input("with 'v_num_heads', expected as many query heads as key heads, found {} and {}", query_heads_,
                  key_heads_);
     }
+    require_fixed(of_rank(e, kKey, 3)->shape()[2], "the hidden size");
     of_shape(e, kKey, {batch_, tokens_, multiply(key_heads_, key_size_)});
     of_shape(e, kValue, {batch_, tokens_, value_heads_ * value_size_});
     of_shape(e, kPast, state_.shape);
@@ -82,10 +85,10 @@ class LinearAttention {
                                    : filled(e_, state_.shape, Scalar::from_int(0, state_.dtype));
     // The last state, then each token's output and state. With no tokens, nothing reads those.
     const Values results = tokens_ == 0 ? Values{first}
-                                        : add_loop(e_, {.limit = e_.constant(Tensor::of(Scalar::from_int(tokens_))),
+                                        : add_loop(e_, {.limit = dims_as_tensor(e_, {tokens_}, {}),
                                                         .carried = {first},
                                                         .body = [&](const Iteration& token) { return step(token); }});
-    const Shape heads = {output_heads(), value_size_};
+    const Dims heads = {output_heads(), value_size_};
     const double given = e_.get<double>("scale");
     const Term scale = real(given != 0 ? given : 1 / std::sqrt(static_cast<double>(key_size_)), state_.dtype);
     e_.set_output(
@@ -104,7 +107,8 @@ class LinearAttention {
   int64_t output_heads() const { return std::max(query_heads_, value_heads_); }
 
   int64_t head_size(Input input, int64_t heads) const {
-    return in_range("a head's size", divide_evenly("the hidden size", of_rank(e_, input, 3)->shape()[2], heads), 1);
+    const int64_t hidden = require_fixed(of_rank(e_, input, 3)->shape()[2], "the hidden size");
+    return in_range("a head's size", divide_evenly("the hidden size", hidden, heads), 1);
   }
 
   // A gate has an element for each head, or else the other width.
@@ -114,8 +118,9 @@ class LinearAttention {
       fail_input("the rule {} {} {}", quote(e_.get<std::string>("update_rule")), is_needed ? "needs" : "takes no",
                  quote(e_.op().inputs[input].name));
     }
-    if (gate != nullptr)
-      of_shape(e_, input, {batch_, tokens_, gate->shape()[2] == other_width ? other_width : value_heads_});
+    if (gate == nullptr) return;
+    const int64_t width = require_fixed(gate->shape()[2], "a gate's width");
+    of_shape(e_, input, {batch_, tokens_, width == other_width ? other_width : value_heads_});
   }
 
   // One token's [batch, width] of an operand, or null. It is a plain copy, so that its gradient is a slice too.
@@ -129,7 +134,7 @@ class LinearAttention {
 
   // An element of the query or key that serves head i[1] of `heads`. Adjacent heads share one.
   Term shared(const Value* vectors, const Terms& i, int64_t heads, Term element) const {
-    const int64_t sharing = heads / (vectors->shape()[1] / key_size_);
+    const int64_t sharing = heads / (vectors->shape()[1].fixed() / key_size_);
     return read(vectors, {i[0], floor_div(i[1], sharing) * key_size_ + element});
   }
 
@@ -166,8 +171,9 @@ class LinearAttention {
   }
 
   Expansion& e_;
-  int64_t batch_, tokens_, query_heads_, key_heads_, value_heads_, key_size_, value_size_;
-  TensorType state_;
+  Dim batch_, tokens_;
+  int64_t query_heads_, key_heads_, value_heads_, key_size_, value_size_;
+  ValueType state_;
 };
 
 constexpr Definition kOps[] = {

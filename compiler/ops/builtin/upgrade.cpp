@@ -56,7 +56,7 @@ Tensor as_operand(const Attribute& value, const Request& request) {
   if (const auto* integers = std::get_if<std::vector<int64_t>>(&value)) return Tensor::of_ints(*integers);
   if (const auto* floats = std::get_if<std::vector<double>>(&value)) return Tensor::of_floats(*floats);
   if (const auto* integer = std::get_if<int64_t>(&value)) return Tensor::of_ints({*integer});
-  const DType dtype = operand_type(request, 0).value_or(TensorType{}).dtype;
+  const DType dtype = operand_type(request, 0).value_or(ValueType{}).dtype;
   return Tensor::of(Scalar::from_float(std::get<double>(value), dtype));
 }
 
@@ -105,12 +105,12 @@ bool has_attribute(const Request& request, std::string_view name) {
 
 void respell_as(Request& request, std::string_view op) { request.op = Registry::builtins().get(op); }
 
-std::optional<TensorType> operand_type(const Request& request, size_t position) {
+std::optional<ValueType> operand_type(const Request& request, size_t position) {
   if (position >= request.operands.size()) return std::nullopt;
   const Operand& operand = request.operands[position];
   if (const auto* value = std::get_if<Value*>(&operand); value != nullptr && *value != nullptr) return (*value)->type;
-  if (const auto* tensor = std::get_if<Tensor>(&operand)) return tensor->type();
-  if (const auto* literal = std::get_if<Literal>(&operand)) return TensorType{.shape = literal->shape};
+  if (const auto* tensor = std::get_if<Tensor>(&operand)) return ValueType::of(tensor->type());
+  if (const auto* literal = std::get_if<Literal>(&operand)) return ValueType{.shape = dims_of(literal->shape)};
   return std::nullopt;
 }
 

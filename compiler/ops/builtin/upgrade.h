@@ -19,6 +19,6 @@ void rename_option(Request& request, std::string_view attribute, std::string_vie
 bool has_attribute(const Request& request, std::string_view name);
 void respell_as(Request& request, std::string_view op);
 // Nothing if the operand is absent or a list, which the builder reports.
-std::optional<TensorType> operand_type(const Request& request, size_t position);
+std::optional<ValueType> operand_type(const Request& request, size_t position);
 
 }  // namespace heddle::builtin

@@ -2,11 +2,9 @@
 
 #include <algorithm>
 
-#include "runtime/support/arithmetic.h"
-
 namespace heddle::builtin {
 
-Window::Window(const Expansion& e, const Shape& image, const Shape& kernel) {
+Window::Window(Expansion& e, const Dims& image, const Dims& kernel) {
   const auto takes = [&](std::string_view name) {
     return std::ranges::count(e.op().attributes, name, &AttributeParameter::name) != 0;
   };
@@ -19,38 +17,46 @@ Window::Window(const Expansion& e, const Shape& image, const Shape& kernel) {
     fail_input("expected 'pads' or 'auto_pad', found both");
   }
   for (size_t n = 0; n < rank; ++n) {
-    axes.push_back({in_range("the image's size", image[n], 0), in_range("the kernel's size", kernel[n], 1), strides[n],
-                    dilations[n], pads[n], pads[n + rank]});
+    constexpr std::string_view kKernel = "the kernel's size";
+    axes.push_back({in_range(e, "the image's size", image[n], 0),
+                    in_range(kKernel, require_fixed(kernel[n], kKernel), 1), strides[n], dilations[n], pads[n],
+                    pads[n + rank]});
   }
 }
 
-Window::Window(const Shape& image) {
-  for (const int64_t length : image) axes.push_back({.image = length, .kernel = length, .places = 1});
+Window::Window(const Dims& image) {
+  for (const Dim length : image) axes.push_back({.image = length, .kernel = length, .places = 1});
 }
 
-void Window::pad(WindowAxis& axis, int64_t total) const {
-  total = std::max<int64_t>(total, 0);
-  axis.before = auto_pad == AutoPad::SameUpper ? total / 2 : total - total / 2;
+void Window::pad(WindowAxis& axis, Dim total) const {
+  total = maximum(total, 0);
+  axis.before = auto_pad == AutoPad::SameUpper ? floor_div(total, 2) : ceil_div(total, 2);
   axis.after = total - axis.before;
 }
 
-Window& Window::slide(bool ceil) {
+Window& Window::slide(Builder& b, bool ceil) {
   for (WindowAxis& axis : axes) {
     if (auto_pad >= AutoPad::SameUpper) {
       axis.places = ceil_div(axis.image, axis.stride);
-      pad(axis, (axis.places - 1) * axis.stride + axis.span() - axis.image);
+      pad(axis, axis.span() - 1 - floor_mod(axis.image - 1, axis.stride));
       continue;
     }
-    const int64_t padded = axis.image + axis.before + axis.after, slack = padded - axis.span();
-    axis.places = (ceil ? ceil_div(slack, axis.stride) : floor_div(slack, axis.stride)) + 1;
-    if (axis.places < 1) fail_input("a window of {} doesn't fit a padded axis of {}", axis.span(), padded);
-    if (ceil && (axis.places - 1) * axis.stride >= axis.image + axis.before) --axis.places;
+    const Dim padded = axis.image + axis.before + axis.after, slack = padded - axis.span();
+    const auto misfit = [&] {
+      return fmt::format("a window of {} doesn't fit a padded axis of {}", axis.span(), padded);
+    };
+    axis.places = not_below(b, (ceil ? ceil_div(slack, axis.stride) : floor_div(slack, axis.stride)) + 1, 1, misfit);
+    // The last place is dropped if it starts past the image, which takes a window that is short beside its stride.
+    if (ceil && !is_certain(le(axis.stride + axis.after, axis.span()))) {
+      const Dim starts = ceil_div(axis.image + axis.before, axis.stride);
+      axis.places = not_below(b, maximum(axis.places - 1, minimum(axis.places, starts)), 0, misfit);
+    }
   }
   return *this;
 }
 
-Shape Window::each(int64_t WindowAxis::* field) const {
-  Shape values;
+Dims Window::each(Dim WindowAxis::* field) const {
+  Dims values;
   for (const WindowAxis& axis : axes) values.push_back(axis.*field);
   return values;
 }

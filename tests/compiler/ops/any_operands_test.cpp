@@ -1,6 +1,9 @@
-// Every built-in op, given arbitrary operands and attributes, either refuses them or means something sound.
+// Every built-in op, given arbitrary operands and attributes, either refuses them or means something sound. With
+// ranged dims it means the same as with fixed ones.
 #include <algorithm>
+#include <cmath>
 #include <limits>
+#include <optional>
 #include <random>
 
 #include <doctest/doctest.h>
@@ -38,6 +41,8 @@ class Drawer {
     return request;
   }
 
+  int64_t usual_dim() const { return usual_dim_; }
+
  private:
   int below(size_t limit) { return static_cast<int>(random_() % limit); }
   template <class List>
@@ -56,7 +61,7 @@ class Drawer {
     for (int64_t& dim : shape) dim = below(4) == 0 ? below(5) : usual_dim_;
     Tensor tensor({dtype, shape});
     for (int64_t n = 0; n < tensor.size(); ++n) tensor.set(n, Scalar::from_int(integer()));
-    Value* value = graph.add_input("x", tensor.type());
+    Value* value = graph.add_input("x", ValueType::of(tensor.type()));
     value->known = tensor;
     return value;
   }
@@ -88,37 +93,84 @@ bool is_quick(const Node& node) {
   }
   if (node.has_side_effect()) return false;
   const auto* statement = node.as<Statement>();
-  return node.outputs[0]->type.size() * (statement ? element_count(statement->reduced) : 1) <= kMostSteps;
+  const int64_t steps = statement ? element_count(statement->reduced).high() : 1;
+  return node.outputs.empty() || node.outputs[0]->type.size().high() * steps <= kMostSteps;
 }
 
-// The message of an internal error, or nothing.
-std::string fault_of(const std::shared_ptr<const Op>& op, int seed) {
+struct Outcome {
+  std::optional<std::vector<Tensor>> results;  // Unless the op refused, or would take long.
+  std::string fault;                           // The message of an internal error.
+};
+
+// Turns the operands into data, each of whose dims is ranged if it has the length that most have. Integers that follow
+// the first operand stay known, since they may be axes.
+void make_ranged(const Graph& graph, int64_t length) {
+  const Dim size = Dim::named("n", {0, 5});
+  for (Value* input : graph.inputs()) {
+    if (input->position > 0 && !is_float(input->dtype())) continue;
+    input->known.reset();
+    std::ranges::replace(input->type.shape, Dim(length), size);
+  }
+}
+
+Outcome outcome_of(const std::shared_ptr<const Op>& op, int seed, bool is_ranged) {
   Graph graph;
   Builder builder(graph);
   builder.random_source = [&] { return builder.constant(Tensor::of_ints({seed, 0}, DType::U64)); };
-  const Request request = Drawer(seed).request(op, graph);
+  Drawer drawer(seed);
+  const Request request = drawer.request(op, graph);
+  std::vector<Tensor> inputs;
+  for (Value* input : graph.inputs()) inputs.push_back(builder.contents(input));
+  if (is_ranged) make_ranged(graph, drawer.usual_dim());
   try {
     const Node* node = builder.call(request);
     verify(*node->as<Call>()->definition);
-    std::vector<Tensor> inputs;
-    for (Value* input : node->inputs) inputs.push_back(builder.contents(input));
-    if (is_quick(*node)) evaluate(*node, inputs);
+    for (Value* output : node->outputs) graph.add_output(output->name, output);
+    if (is_quick(*node)) return {evaluate(graph, inputs)};
   } catch (const Error& error) {
-    if (dynamic_cast<const InternalError*>(&error) == nullptr) return "";
-    return fmt::format(
+    if (dynamic_cast<const InternalError*>(&error) == nullptr) return {};
+    const std::string fault = fmt::format(
         "{}({}) {}: {}", op->name, join(graph.inputs(), ", ", [](const Value* x) { return to_string(x->type); }),
         join(request.attributes, " ", [](const NamedAttribute& a) { return a.name + "=" + to_string(a.value); }),
         error.message);
+    return {.fault = fault};
   }
-  return "";
+  return {};
+}
+
+// A sum of one term is that term if its length is fixed, and else 0 plus that term, so the bits of 0 and NaN may
+// differ.
+bool are_equal(const Tensor& a, const Tensor& b) {
+  if (a.type() != b.type() || !is_float(a.type().dtype)) return a == b;
+  const auto equal = [](double x, double y) { return x == y || (std::isnan(x) && std::isnan(y)); };
+  return std::ranges::equal(a.floats(), b.floats(), equal);
 }
 
 TEST_CASE("no operands or attributes break a built-in op") {
   for (const auto& [name, op] : Registry::builtins().all()) {
     std::string fault;
-    for (int seed = 0; seed < kTrials && fault.empty(); ++seed) fault = fault_of(op, seed);
+    for (int seed = 0; seed < kTrials && fault.empty(); ++seed) fault = outcome_of(op, seed, false).fault;
     CHECK(fault == "");
   }
+}
+
+TEST_CASE("a built-in op gives the same results with ranged dims as with fixed ones") {
+  int compared = 0;
+  for (const auto& [name, op] : Registry::builtins().all()) {
+    std::string fault;
+    for (int seed = 0; seed < kTrials && fault.empty(); ++seed) {
+      const Outcome fixed = outcome_of(op, seed, false);
+      if (!fixed.results) continue;
+      const Outcome ranged = outcome_of(op, seed, true);
+      fault = ranged.fault;
+      if (!ranged.results) continue;
+      ++compared;
+      if (!std::ranges::equal(*fixed.results, *ranged.results, are_equal))
+        fault = fmt::format("{} differs with the seed {}", name, seed);
+    }
+    CHECK(fault == "");
+  }
+  CHECK(compared > kTrials);
 }
 
 }  // namespace

@@ -74,10 +74,8 @@ TEST_CASE("built-in ops say what they expected and what they found") {
        {"u8[18]"},
        R"("format": "gguf:q8_0", "shape": [32])",
        "expected 'x' to have shape [34], found [18]"},
-      {"NonZero",
-       {"f32[3]"},
-       "",
-       "the shape of its result depends on run-time data, and every shape must be known when compiling"},
+      {"Compress", {"f32[3]", "bool[1,3]"}, "", "expected 'condition' to have rank 1, found 2"},
+      {"NonMaxSuppression", {"f32[1,5,4]", "f32[1,2,6]"}, "", "expected 'boxes' to have shape [1,6,4], found [1,5,4]"},
   };
   for (const Row& row : rows) CHECK(outcome_of_node(row.op, row.operands, row.attributes) == row.message);
 }
