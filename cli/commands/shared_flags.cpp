@@ -1,17 +1,38 @@
 #include "cli/commands/shared_flags.h"
 
+#include <string_view>
+#include <utility>
+
+#include "compiler/frontend/size_range.h"
 #include "compiler/ir/printer.h"
 #include "runtime/program/parts.h"
+#include "runtime/support/messages.h"
 #include "runtime/support/text.h"
 
 namespace heddle::cli {
 namespace {
 
-void add_dim(const std::string& argument, Bindings& bindings) {
+// A name may hold '=', and what follows it can't.
+std::pair<std::string, std::string> split_argument(const std::string& argument, std::string_view flag,
+                                                   std::string_view form) {
   const size_t equals = argument.rfind('=');
-  if (equals == std::string::npos) fail_input("--dim: expected NAME=N, found {}", quote(argument));
-  const std::string name = argument.substr(0, equals);
-  bindings.dims[name] = parse_integer(argument.substr(equals + 1), "--dim " + name);
+  if (equals == std::string::npos) fail_input("{}: expected {}, found {}", flag, form, quote(argument));
+  return {argument.substr(0, equals), argument.substr(equals + 1)};
+}
+
+void add_dim(const std::string& argument, Bindings& bindings) {
+  const auto [name, range] = split_argument(argument, "--dim", "NAME=N");
+  if (range.find_first_of(".@") != std::string::npos) {
+    bindings.dims[name] = with_prefix("--dim " + name + ": ", [&] { return parse_size_range(range); });
+  } else {
+    const int64_t length = parse_integer(range, "--dim " + name);
+    bindings.dims[name] = {length, length};
+  }
+}
+
+void add_bound(const std::string& argument, Bindings& bindings) {
+  const auto [name, bound] = split_argument(argument, "--bound", "VALUE=N");
+  bindings.bounds[name] = parse_integer(bound, "--bound " + name, 1, kMaxElements);
 }
 
 void log_graph(std::string_view step, const Graph& graph) {
@@ -23,8 +44,11 @@ void log_graph(std::string_view step, const Graph& graph) {
 Flags graph_flags(Setup& setup) {
   return {{kInclude, &setup.request.includes},
           {kPlugin, &setup.request.plugins},
-          {{"--dim", "", "NAME=N", "Give a named dim its value. Repeatable."},
+          {{"--dim", "", "NAME=N",
+            "Give a named dim its value, or with NAME=LOW..HIGH[@USUAL] a range that one program serves. Repeatable."},
            [&](const std::string& text) { add_dim(text, setup.request.bindings); }},
+          {{"--bound", "", "VALUE=N", "The most that a length of VALUE may be, where it depends on data. Repeatable."},
+           [&](const std::string& text) { add_bound(text, setup.request.bindings); }},
           {{"--const", "", "NAME=FILE", "Make an input a constant, so that shapes may depend on it. Repeatable."},
            &setup.inputs.constants}};
 }

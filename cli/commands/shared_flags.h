@@ -33,7 +33,7 @@ inline constexpr FlagSpec
     kSeed{"--seed", "", "N", "The seed of random ops: by default the loaded state's, or 0."};
 // clang-format on
 
-// What the graph is: --include, --plugin, --dim and --const.
+// What the graph is: --include, --plugin, --dim, --bound and --const.
 Flags graph_flags(Setup& setup);
 // Those, and how it is compiled.
 Flags compiling_flags(Setup& setup);

@@ -30,10 +30,11 @@ void check_inputs_with_named_dims(const Document& document, const Feed& feed) {
 void refuse_compiling_flags(const Setup& setup) {
   const CompileRequest& request = setup.request;
   const std::pair<std::string_view, bool> flags[] = {
-      {"--include", !request.includes.empty()},     {"--dim", !request.bindings.dims.empty()},
-      {"--const", !setup.inputs.constants.empty()}, {"--disable-rule", !request.rules.disabled.empty()},
-      {"--schedule", !request.schedule.empty()},    {"--tuning", !request.tuning.empty()},
-      {"--auto-place", request.stages > 0},         {"-O", setup.optimization.has_value()}};
+      {"--include", !request.includes.empty()},      {"--dim", !request.bindings.dims.empty()},
+      {"--const", !setup.inputs.constants.empty()},  {"--disable-rule", !request.rules.disabled.empty()},
+      {"--schedule", !request.schedule.empty()},     {"--tuning", !request.tuning.empty()},
+      {"--bound", !request.bindings.bounds.empty()}, {"--auto-place", request.stages > 0},
+      {"-O", setup.optimization.has_value()}};
   for (const auto& [name, is_given] : flags) {
     if (is_given) fail_input("{} can't change a compiled program; give it to 'heddle compile'", name);
   }

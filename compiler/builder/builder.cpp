@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <deque>
+#include <typeinfo>
 #include <unordered_map>
 
+#include "compiler/builder/errors.h"
 #include "compiler/builder/idioms.h"
 #include "compiler/builder/random.h"
 #include "compiler/builder/signature.h"
@@ -102,6 +104,11 @@ std::optional<Dims> broadcast(const Dims& a, const Dims& b) {
 Builder::Builder(Graph& graph, Origin from)
     : origin(std::move(from)), graph_(graph), cache_(std::make_shared<Cache>()) {}
 
+Builder::Builder(Graph& graph, Builder& around) : Builder(graph, around.origin) {
+  around_ = &around;
+  bound_of = around.outermost().bound_of;
+}
+
 Builder::Builder(Graph& graph, Builder& outer, Values arguments)
     : graph_(graph), cache_(outer.cache_), outer_(&outer), arguments_(std::move(arguments)), depth_(outer.depth_ + 1) {
   for (const Value* argument : arguments_) {
@@ -168,13 +175,16 @@ Builder::Resolved Builder::resolve_operands(Request request) {
           new Value{.type = ValueType::of(tensor->type()), .is_const = true, .known = *tensor});
     resolved.arguments.push_back(tensor ? resolved.literals.back().get() : std::get<Value*>(input));
   }
-  if (!outer_) set_subject(resolved.request.output_names.empty() ? "" : resolved.request.output_names[0]);
+  set_subject(resolved.request.output_names.empty() ? "" : resolved.request.output_names[0]);
   try {
     resolved.request.call.definition = define(resolved.request.call, resolved.arguments);
   } catch (InputError& error) {
     const std::string types = join(resolved.arguments, ", ", [](const Value* value) { return to_string(value->type); });
     if (takes_blame) blame(error, origin, types.empty() ? label : fmt::format("{} ({})", label, types));
-    throw;
+    if (typeid(error) != typeid(InputError)) throw;
+    IllTypedError ill_typed(error.message, error.location);
+    ill_typed.notes = error.notes;
+    throw IllTypedError(std::move(ill_typed));
   }
   return resolved;
 }

@@ -20,6 +20,8 @@ std::optional<Dims> broadcast(const Dims& a, const Dims& b);
 class Builder {
  public:
   explicit Builder(Graph& graph, Origin from = {});
+  // For a region of a node that `around` is making. It takes that builder's origin and bounds.
+  Builder(Graph& graph, Builder& around);
   ~Builder();
 
   // Given to the nodes that are made from now on, and to their errors.
@@ -58,14 +60,16 @@ class Builder {
   std::optional<Tensor> try_contents(Value* value);
 
   // The elements of a value that a shape depends on, which must have a fixed size. Each is a constant, a term of
-  // sizes, or else a Read of the value. Compute a length from them, and give it to `length`.
+  // sizes, or else a Read of the value. Compute a length from them, and give it to `length`. A VariesError
+  // passes through, so that a loop may be unrolled instead.
   Terms elements(Value* value);
   // An integer term with no indices as a dim. If it depends on data, this adds the nodes that measure it, and a step
   // fails unless it is from 0 to the capacity of `most`. Without `most`, the limit is the user's bound.
   Dim length(Term value, std::optional<Dim> most = {});
   // A new size for a Control node to define, with the same limit.
   Dim new_size(std::optional<Dim> most = {});
-  // The name under which `bound_of` is asked: the first output of the user's node that is being made.
+  // The name under which `bound_of` is asked: the first output of the user's node that is being made. Setting
+  // it in an op's definition does nothing.
   const std::string& subject() { return outermost().subject_; }
   void set_subject(std::string name);
 
@@ -89,12 +93,14 @@ class Builder {
   struct Resolved;
   Resolved resolve_operands(Request request);
   Value* fold_elements(const ValueType& type, const Statement& statement, Terms& elements);
+  std::optional<Tensor> cheap_contents(Value* value);
   Builder& outermost();
+  Builder& root();  // The outermost, through regions too.
   std::shared_ptr<const Graph> define(const Call& call, const Values& arguments);
 
   Graph& graph_;
   std::shared_ptr<Cache> cache_;
-  Builder* outer_ = nullptr;
+  Builder *outer_ = nullptr, *around_ = nullptr;  // That of a definition, and that of a region.
   Values arguments_;
   int depth_ = 0;
   std::vector<int> seen_;       // The arguments whose contents the graph depends on.
@@ -102,7 +108,7 @@ class Builder {
   // In the outermost builder: the first output of the node that is being made, and how many sizes that has measured.
   std::string subject_;
   int measured_ = 0;
-  // Also there: the steps that `try_contents` may still take on what is not constant, and whether it is at work.
+  // In the root: the steps that `try_contents` may still take on what is not constant, and whether it is at work.
   int64_t spare_steps_ = 1 << 22;
   bool is_trying_ = false;
 };

@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "compiler/builder/builder.h"
+#include "compiler/builder/errors.h"
+#include "compiler/builder/idioms.h"
 #include "compiler/eval/evaluator.h"
 #include "compiler/terms/sizes.h"
 #include "runtime/program/program.h"
@@ -15,6 +17,11 @@ namespace {
 constexpr int64_t kMostElements = int64_t{2} * kMaxRank;
 // The evaluator's work on a node this small is not counted.
 constexpr int64_t kFreeSteps = 4096;
+
+template <class... Args>
+[[noreturn]] void fail_unknown(fmt::format_string<Args...> format, Args&&... args) {
+  throw NotStaticError(fmt::format(format, std::forward<Args>(args)...));
+}
 
 bool is_needed(const Node& node, size_t input) {
   const auto* call = node.as<Call>();
@@ -45,14 +52,6 @@ Tensor tensor_of(const ValueType& type, const Terms& constants) {
 
 bool is_constant(Term element) { return element && element.kind() == TermKind::Constant; }
 
-// elements[position], by halving.
-Term chosen(std::span<const Term> elements, Term position, int64_t first = 0) {
-  if (elements.size() == 1) return elements[0];
-  const int64_t half = std::ssize(elements) / 2;
-  return select(lt(position, first + half), chosen(elements.first(half), position, first),
-                chosen(elements.subspan(half), position, first + half));
-}
-
 // A statement's body for one element of its result, with a reduction written out.
 Term body_at(const ValueType& type, const Statement& statement, int64_t position) {
   Term total;
@@ -69,6 +68,8 @@ Term body_at(const ValueType& type, const Statement& statement, int64_t position
 
 Builder& Builder::outermost() { return outer_ ? outer_->outermost() : *this; }
 
+Builder& Builder::root() { return outer_ ? outer_->root() : around_ ? around_->root() : *this; }
+
 Tensor Builder::contents(Value* wanted) {
   for (Values pending = {wanted}; !pending.empty();) {
     Value* value = pending.back();
@@ -78,11 +79,12 @@ Tensor Builder::contents(Value* wanted) {
     } else if (!value->elements.empty() && std::ranges::all_of(value->elements, is_constant)) {
       value->known = tensor_of(value->type, value->elements);
     } else if (Terms sizes = node ? node->sizes : Terms(); add_sizes(sizes, value->shape()), !sizes.empty()) {
-      fail_input("it needs the contents of an operand when compiling, and those depend on {}{}",
-                 join(sizes, " and ", [](Term size) { return quote(size_name(size)); }), how_to_fix(sizes));
+      fail_unknown("it needs the contents of an operand when compiling, and those depend on {}{}",
+                   join(sizes, " and ", [](Term size) { return quote(size_name(size)); }), how_to_fix(sizes));
     } else if (node) {
       if (node->awaits_gradients()) {
-        fail_input("it needs the contents of {} when compiling, but that takes part in a gradient", quote(value->name));
+        fail_unknown("it needs the contents of {} when compiling, but that takes part in a gradient",
+                     quote(value->name));
       }
       std::vector<Tensor> inputs;
       for (size_t i = 0; i < node->inputs.size(); ++i) {
@@ -90,8 +92,8 @@ Tensor Builder::contents(Value* wanted) {
         if (!node->inputs[i]->known && is_needed(*node, i)) pending.push_back(node->inputs[i]);
       }
       if (pending.back() != value) continue;
-      if (Builder& top = outermost(); top.is_trying_ && !value->is_const && steps_of(*node) > kFreeSteps) {
-        if (steps_of(*node) > top.spare_steps_) fail_input("it would take long to compute {}", quote(value->name));
+      if (Builder& top = root(); top.is_trying_ && !value->is_const && steps_of(*node) > kFreeSteps) {
+        if (steps_of(*node) > top.spare_steps_) fail_unknown("it would take long to compute {}", quote(value->name));
         top.spare_steps_ -= steps_of(*node);
       }
       try {
@@ -102,33 +104,44 @@ Tensor Builder::contents(Value* wanted) {
     } else if (input_contents) {
       value->known = input_contents(value);
     } else if (outer_ ? value->position >= std::ssize(arguments_) : value->name == kClockName) {
-      fail_input("it needs the contents of a random value when compiling");
+      fail_unknown("it needs the contents of a random value when compiling");
     } else if (value->position >= std::ssize(graph_.arguments())) {
-      fail_input("it needs the contents of the variable {} when compiling, and those change from step to step",
-                 quote(value->name));
+      fail_unknown("it needs the contents of the variable {} when compiling, and those change from step to step",
+                   quote(value->name));
     } else if (outer_) {
       value->known = outer_->contents(arguments_[value->position]);
       seen_.push_back(value->position);
     } else {
-      fail_input("it needs the contents of the input {} when compiling; fix them with --const {}=FILE",
-                 quote(value->name), value->name);
+      fail_unknown("it needs the contents of the input {} when compiling; fix them with --const {}=FILE",
+                   quote(value->name), value->name);
     }
   }
   return *wanted->known;
 }
 
-std::optional<Tensor> Builder::try_contents(Value* value) {
-  bool& is_trying = outermost().is_trying_;
+// As try_contents, except that a VariesError passes through.
+std::optional<Tensor> Builder::cheap_contents(Value* value) {
+  bool& is_trying = root().is_trying_;
   const bool was_trying = std::exchange(is_trying, true);
   std::optional<Tensor> tensor;
   try {
     tensor = contents(value);
-  } catch (const InputError&) {
+  } catch (const InputError& error) {
     // Another node of these types may have operands that can be computed.
-    for (Builder* each = this; each; each = each->outer_) each->is_particular_ = true;
+    for (Builder* each = this; each; each = each->outer_ ? each->outer_ : each->around_) each->is_particular_ = true;
+    is_trying = was_trying;
+    if (dynamic_cast<const VariesError*>(&error)) throw;
   }
   is_trying = was_trying;
   return tensor;
+}
+
+std::optional<Tensor> Builder::try_contents(Value* value) {
+  try {
+    return cheap_contents(value);
+  } catch (const VariesError&) {
+    return std::nullopt;
+  }
 }
 
 Terms Builder::elements(Value* value) {
@@ -136,7 +149,7 @@ Terms Builder::elements(Value* value) {
   Terms result = value->elements;
   if (std::ssize(result) == count && std::ranges::count(result, Term()) == 0) return result;
   result.resize(count);
-  const std::optional<Tensor> tensor = try_contents(value);
+  const std::optional<Tensor> tensor = cheap_contents(value);
   for (int64_t i = 0; i < count; ++i) {
     if (!result[i]) result[i] = tensor ? Term(tensor->at(i)) : read(value, unflatten(i, value->shape()));
   }

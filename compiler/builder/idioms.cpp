@@ -1,5 +1,7 @@
 #include "compiler/builder/idioms.h"
 
+#include <algorithm>
+
 #include "compiler/builder/builder.h"
 
 namespace heddle {
@@ -30,6 +32,13 @@ Term inside(const Terms& subscripts, const Dims& shape) {
   return all;
 }
 
+Term chosen(std::span<const Term> items, Term position, int64_t first) {
+  if (items.size() == 1) return items[0];
+  const int64_t half = std::ssize(items) / 2;
+  return select(lt(position, first + half), chosen(items.first(half), position, first),
+                chosen(items.subspan(half), position, first + half));
+}
+
 Element elements_of(const Value* value) {
   return [value](const Terms& i) { return read(value, i); };
 }
@@ -42,6 +51,16 @@ Value* reshaped(Builder& b, Value* value, const Dims& shape) {
 
 Value* converted(Builder& b, Value* value, DType dtype) {
   return dtype == value->dtype() ? value : b.map({dtype, value->shape()}, elements_of(value));
+}
+
+Value* spelled_out(Builder& b, const TensorType& type, const Terms& elements) {
+  Terms items;
+  for (const Term element : elements) items.push_back(cast(element, type.dtype));
+  if (std::ranges::any_of(items, &Term::is_ranged))
+    return b.map(ValueType::of(type), [&](const Terms& i) { return chosen(items, flatten(i, dims_of(type.shape))); });
+  Tensor tensor(type);
+  for (int64_t i = 0; const Term item : items) tensor.set(i++, item.value());
+  return b.constant(std::move(tensor));
 }
 
 Value* empty(Builder& b, const ValueType& type) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "compiler/ir/graph.h"
@@ -29,6 +30,8 @@ inline Term inside(Term subscript, Dim extent) { return ge(subscript, 0) & lt(su
 Term inside(const Terms& subscripts, const Dims& shape);
 inline Term always() { return Scalar::from_bool(true); }
 inline Term zero_unless(Term condition, Term x) { return select(condition, x, constant_like(x, 0)); }
+// items[position], as selects. They have one dtype, and the first of them is at the position `first`.
+Term chosen(std::span<const Term> items, Term position, int64_t first = 0);
 // `product` is `gradient` times a derivative. This gives 0 where the gradient is 0 and the derivative is infinite or
 // NaN. It leaves every other product alone, even a zero one, so that the result can be differentiated again.
 inline Term keeping_zero(Term gradient, Term product) {
@@ -41,6 +44,8 @@ using Element = std::function<Term(const Terms&)>;
 Element elements_of(const Value* value);
 Value* reshaped(Builder& b, Value* value, const Dims& shape);
 Value* converted(Builder& b, Value* value, DType dtype);
+// A value of a fixed shape with these elements, which are constants or depend on sizes.
+Value* spelled_out(Builder& b, const TensorType& type, const Terms& elements);
 // A value of a type that has the fixed dim 0.
 Value* empty(Builder& b, const ValueType& type);
 Value* filled(Builder& b, const Dims& shape, Scalar value);

@@ -10,16 +10,17 @@
 namespace heddle {
 
 void Builder::set_subject(std::string name) {
-  outermost().subject_ = std::move(name);
-  outermost().measured_ = 0;
+  if (outer_) return;
+  subject_ = std::move(name);
+  measured_ = 0;
 }
 
 Dim Builder::new_size(std::optional<Dim> most) {
   Builder& top = outermost();
   const std::optional<int64_t> high = most ? most->high() : top.bound_of ? top.bound_of(top.subject_) : std::nullopt;
   if (!high) {
-    fail_input("a length of {} depends on data; give the most that it may be with --bound {}=N", quote(top.subject_),
-               top.subject_);
+    throw NotStaticError(fmt::format("a length of {} depends on data; give the most that it may be with --bound {}=N",
+                                     quote(top.subject_), top.subject_));
   }
   // No two nodes may share the size, even where it lies in a region or a portable graph of their definition.
   for (Builder* each = this; each; each = each->outer_) each->is_particular_ = true;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/builder/errors.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/text.h"
 
@@ -130,13 +131,13 @@ DType agree(std::span<const Slot> slots) {
       any_float |= std::ranges::any_of(values, is_float, &Scalar::dtype);
       all_bool &= !values.empty() && std::ranges::count(values, DType::Bool, &Scalar::dtype) == std::ssize(values);
     } else if (!accepts(*slot.parameter, type->dtype)) {
-      fail_input("the input {} is {}; expected {}", quote(slot.parameter->name), to_string(*type),
-                 join(slot.parameter->dtypes, ", ", [](DType dtype) { return name_of(dtype); }));
+      throw IllTypedError(fmt::format("the input {} is {}; expected {}", quote(slot.parameter->name), to_string(*type),
+                                      join(slot.parameter->dtypes, ", ", [](DType dtype) { return name_of(dtype); })));
     } else if (!first) {
       first = &slot;
     } else if (const ValueType other = *type_of(*first->operand); other.dtype != type->dtype) {
-      fail_input("the dtypes differ: {} is {} and {} is {}", quote(first->parameter->name), to_string(other),
-                 quote(slot.parameter->name), to_string(*type));
+      throw IllTypedError(fmt::format("the dtypes differ: {} is {} and {} is {}", quote(first->parameter->name),
+                                      to_string(other), quote(slot.parameter->name), to_string(*type)));
     }
   }
   if (first) return type_of(*first->operand)->dtype;

@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <optional>
 
+#include "compiler/builder/errors.h"
+#include "compiler/builder/idioms.h"
 #include "compiler/builder/signature.h"
 #include "compiler/ops/builtin/operands.h"
+#include "compiler/ops/control/branches.h"
 #include "compiler/ops/control/loops.h"
-#include "compiler/ops/control/region.h"
+#include "compiler/terms/sizes.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/text.h"
 
@@ -59,11 +63,20 @@ class ControlFlow {
     return graph;
   }
 
+  // The name for the node's sizes: that of its first named output from this position on, or else of any.
+  std::string subject(size_t first) const {
+    for (size_t i = 0; i < spec_.outputs.size(); ++i) {
+      const auto* name = std::get_if<std::string>(&spec_.outputs[(first + i) % spec_.outputs.size()]);
+      if (name && !name->empty()) return *name;
+    }
+    return spec_.op;
+  }
+
   // With a `limit`, the first argument is the number of an iteration.
   Values add_graph(Builder& builder, const Capture& capture, const GraphSpec& graph, const Values& arguments,
                    Value* limit = nullptr) const {
     Nesting nesting{.outer = nesting_, .iteration = limit ? arguments[0] : nullptr, .limit = [&] {
-                      return builder_.contents(limit).at(0).as_int();
+                      return as_dim(builder_.elements(limit)[0]);
                     }};
     const auto noted = [&](Value* outer) {
       Value* inner = capture(outer);
@@ -86,36 +99,11 @@ class ControlFlow {
       fail_input("then_branch has {}, and else_branch has {}", plural(branches[0]->outputs.size(), "output"),
                  branches[1]->outputs.size());
     }
-    Value* condition = inputs_[0];
-    check_single(condition, DType::Bool, "the condition");
-    const auto inlined = [&](bool holds) { return add_graph(builder_, std::identity(), *branches[holds ? 0 : 1], {}); };
-    if (condition->is_const) return inlined(builder_.contents(condition).at(0).as_bool());
-    Control control{Control::Kind::Branch};
-    Region regions[] = {Region(builder_), Region(builder_)};
     // Both capture whatever either reads, so they have the same inputs.
-    for (size_t i = 0; Region& region : regions) {
-      region.add_argument("condition", condition->type);
-      const auto capture = [&](Value* outer) { return region.capture(outer); };
-      control.regions.push_back(region.finish(add_graph(region.builder(), capture, *branches[i++], {})));
-    }
-    if (regions[0].captured() != regions[1].captured()) {
-      for (Region& region : regions) region.builder().random_source();
-    }
-    Values inputs = regions[0].captured();
-    inputs.insert(inputs.begin(), condition);
-    std::vector<TensorType> types;
-    for (const Output& output : control.regions[0]->outputs()) {
-      const TensorType& other = control.regions[1]->outputs()[types.size()].value->type;
-      if (output.value->type != other) return inlined(decide(condition, output.value->type, other));
-      types.push_back(other);
-    }
-    return builder_.graph().add_node(std::move(control), std::move(inputs), std::move(types), builder_.origin)->outputs;
-  }
-
-  // A type rests on the condition, so it is wanted now.
-  bool decide(Value* condition, const TensorType& then_type, const TensorType& else_type) {
-    return with_prefix(fmt::format("its branches give {} and {}, so ", to_string(then_type), to_string(else_type)),
-                       [&] { return builder_.contents(condition).at(0).as_bool(); });
+    const auto branch = [&](bool holds, Builder& builder, const Capture& capture) {
+      return add_graph(builder, capture, *branches[holds ? 0 : 1], {});
+    };
+    return add_branches(builder_, {inputs_[0], branch, subject(0)});
   }
 
   Values add_onnx_loop() {
@@ -125,6 +113,7 @@ class ControlFlow {
     if (call_.input_counts[1] > 0) loop.condition = *next++;
     loop.carried.assign(next, inputs_.end());
     const size_t count = loop.carried.size();
+    loop.subject = subject(count);
     const GraphSpec& body = graph("body", count + 2, count + 1);
     loop.body = [&](const Iteration& iteration) {
       // An iteration runs only if its condition holds.
@@ -157,10 +146,15 @@ class ControlFlow {
 
   static Value* common_extent(Builder& builder, std::span<Value* const> values, std::span<const int64_t> axes) {
     const auto extent = [&](size_t i) { return values[i]->shape()[resolve_axis(axes[i], values[i]->rank())]; };
-    for (size_t i = 0; i < values.size(); ++i) {
-      if (extent(i) != extent(0)) fail_input("the scanned axes differ in length: {} and {}", extent(0), extent(i));
+    Dim common = extent(0);
+    for (size_t i = 1; i < values.size(); ++i) {
+      const auto message = [&] {
+        return fmt::format("the scanned axes differ in length: {} and {}", common, extent(i));
+      };
+      if (eq(common, extent(i)).as_int() == 0) throw IllTypedError(message());
+      common = builder.agree(common, extent(i), [&] { return builder.origin.label + ": " + message(); });
     }
-    return builder.constant(Tensor::of(Scalar::from_int(extent(0))));
+    return spelled_out(builder, {DType::I64}, {common});
   }
 
   // `inputs` are the builder's own values, and `capture` gives it those of the node's graph.
@@ -195,8 +189,8 @@ class ControlFlow {
 
   // An empty axis has no slice, but the body of a loop that never runs is still typed.
   static Value* slice_of(Builder& builder, Value* whole, Value* at, int axis) {
-    if (whole->shape()[axis] > 0) return call_builtin(builder, "Gather", {whole, at}, {{"axis", int64_t{axis}}});
-    TensorType type = whole->type;
+    if (whole->shape()[axis] != 0) return call_builtin(builder, "Gather", {whole, at}, {{"axis", int64_t{axis}}});
+    ValueType type = whole->type;
     type.shape.erase(type.shape.begin() + axis);
     return builder.map(type, [](const Terms&) { return 0; });
   }
@@ -204,9 +198,8 @@ class ControlFlow {
   // Moves the axis that the loop stacked along to its place.
   static Value* arranged(Builder& builder, Value* value, int64_t axis, bool reversed) {
     if (reversed) {
-      const Tensor back = Tensor::of_ints({-1});
-      value = call_builtin(builder, "Slice",
-                           {value, back, Tensor::of_ints({-kMaxElements - 1}), Tensor::of_ints({0}), back});
+      const Term last = value->shape()[0] - 1;
+      value = builder.map(value->type, [&](const Terms& i) { return read(value, with(i, 0, last - i[0])); });
     }
     const int place = resolve_axis(axis, value->rank());
     if (place == 0) return value;

@@ -1,6 +1,6 @@
-// Makes ONNX's If, Loop and Scan out of Control nodes. Shapes stay static: the branches of an If give the same types, a
-// carried value keeps its type, and stacked outputs need a trip count that is known when compiling. An If on a constant
-// is inlined, and only that branch is typed. A loop whose types need the iteration is unrolled.
+// Makes ONNX's If, Loop and Scan out of Control nodes. Ranks and dtypes stay static, and a carried value keeps its
+// type. The outputs of an If may differ in length, and a loop's stacks are as long as it ran. An If on a constant is
+// inlined, and only that branch is typed. A loop whose types need the iteration is unrolled if it can be.
 #pragma once
 
 #include <functional>

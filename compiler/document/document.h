@@ -74,6 +74,13 @@ struct InputSpec {
   bool has_default = false;
 };
 
+// An entry of a graph file's "dims".
+struct DimSpec {
+  std::string name;
+  SizeRange range;
+  Location location;
+};
+
 struct ConstantSpec {
   std::string name;
   Tensor tensor;  // A view of the mapped file, if it has one.
@@ -99,6 +106,7 @@ struct Document {
   std::string name, doc;
   int opset = kDefaultOpset;
   std::vector<InputSpec> inputs;
+  std::vector<DimSpec> dims;
   // In ONNX a dim's name is only a hint, and exporters give one name to axes of different lengths.
   bool dim_names_are_hints = false;
   std::vector<ConstantSpec> constants;

@@ -7,8 +7,8 @@
 #include "compiler/builder/signature.h"
 #include "compiler/document/control_flow.h"
 #include "compiler/document/moving_slice.h"
+#include "compiler/document/ranged_operands.h"
 #include "compiler/ops/control/loops.h"
-#include "compiler/ops/control/region.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/text.h"
 
@@ -273,6 +273,7 @@ class Instantiator {
   Datum compute(const Expression& expression) const {
     Environment environment;
     environment.contents = [&](Value* value) { return builder_.contents(value); };
+    environment.builder = &builder_;
     for (const Expression* name : free_names(expression)) {
       const Datum* datum = environment.find(name->text) ? nullptr : find(name->text, false);
       if (datum) environment.bind(name->text, *datum);
@@ -280,11 +281,11 @@ class Instantiator {
     return evaluate(expression, environment);
   }
 
-  Operand operand(const OperandSpec& spec) const {
+  Operand operand(const OperandSpec& spec, const RangedOperand& ranged) const {
     const auto list = [&](const std::vector<OperandSpec>& items) {
       std::vector<Operand> operands;
       for (const OperandSpec& item : items) {
-        Operand entry = operand(item);
+        Operand entry = operand(item, ranged);
         const auto* inner = std::get_if<std::vector<Operand>>(&entry);
         const auto* literal = std::get_if<Literal>(&entry);
         if (inner) operands.insert(operands.end(), inner->begin(), inner->end());
@@ -293,9 +294,9 @@ class Instantiator {
       return Operand(std::move(operands));
     };
     return std::visit(
-        Overloaded{[&](const std::string& name) { return to_operand(*find(plain(name), true), spec.location); },
-                   [&](const Computed& computed) { return to_operand(compute(*computed), spec.location); }, list,
-                   [](const auto& same) { return Operand(same); }},
+        Overloaded{[&](const std::string& name) { return to_operand(*find(plain(name), true), spec.location, ranged); },
+                   [&](const Computed& computed) { return to_operand(compute(*computed), spec.location, ranged); },
+                   list, [](const auto& same) { return Operand(same); }},
         spec.value);
   }
 
@@ -315,8 +316,6 @@ class Instantiator {
                        .order = given_ ? inherited_.order : holder_.order.value_or(position)};
     if (!given_ && !builder_.origin.scope.empty()) builder_.origin.label += " in " + quote(builder_.origin.scope);
     Request request{.op = std::move(op), .outputs = spec.outputs, .opset = spec.opset};
-    request.operands.reserve(spec.inputs.size());
-    for (const OperandSpec& input : spec.inputs) request.operands.push_back(operand(input));
     for (const AttributeSpec& given : spec.attributes) {
       if (!graph_of(given)) {
         request.attributes.push_back(attribute(given));
@@ -324,21 +323,23 @@ class Instantiator {
         fail_input(given.location, "the attribute {} is a graph, which {} doesn't take", quote(given.name), spec.op);
       }
     }
+    set_operands(builder_, request, [&](const RangedOperand& ranged) {
+      std::vector<Operand> operands;
+      operands.reserve(spec.inputs.size());
+      for (const OperandSpec& input : spec.inputs) operands.push_back(operand(input, ranged));
+      return operands;
+    });
     if (request.op->traits.control) return add_control(spec, std::move(request), registry);
-    Node* node = holder_.nesting ? add_nested(request) : builder_.call(std::move(request));
+    Node* node = add_call(std::move(request));
     if (given_) node->origin.location = inherited_.location;
     define_outputs(spec, *node);
   }
 
-  Node* add_nested(const Request& request) {
-    try {
-      return builder_.call(request);
-    } catch (const VariesError&) {
-      Value* slice = add_moving_slice(builder_, request, *holder_.nesting);
-      if (!slice) throw;
-      slice->name = bind_signature(request).output_names[0];
-      return slice->producer;
-    }
+  Node* add_call(Request request) {
+    Value* slice = holder_.nesting ? add_moving_slice(builder_, request, *holder_.nesting) : nullptr;
+    if (!slice) return builder_.call(std::move(request));
+    slice->name = bind_signature(std::move(request)).output_names[0];
+    return slice->producer;
   }
 
   void add_control(const NodeSpec& spec, Request request, const Registry& registry) {

@@ -10,7 +10,9 @@
 #include "compiler/ops/builtin/operands.h"
 #include "compiler/ops/control/loops.h"
 #include "compiler/ops/registry.h"
-#include "runtime/support/arithmetic.h"
+#include "compiler/terms/bounds.h"
+#include "compiler/terms/linear.h"
+#include "compiler/terms/sizes.h"
 
 namespace heddle {
 namespace {
@@ -22,18 +24,20 @@ class Speller {
  public:
   explicit Speller(const Nesting& nesting) : nesting_(nesting) {}
 
-  // Nothing, unless each element of the list follows from constants and iterations alone.
+  // Nothing, unless each element of the list follows from constants, sizes and iterations alone.
   std::optional<Terms> list(const std::variant<Value*, Tensor>& operand) {
     const auto* tensor = std::get_if<Tensor>(&operand);
-    const TensorType& type = tensor ? tensor->type() : std::get<Value*>(operand)->type;
-    if (type.rank() != 1 || type.size() > kMaxRank) return std::nullopt;
+    const ValueType type = tensor ? ValueType::of(tensor->type()) : std::get<Value*>(operand)->type;
+    if (type.rank() != 1 || !type.is_fixed() || type.size().fixed() > kMaxRank) return std::nullopt;
     Terms terms;
-    for (int64_t n = 0; n < type.size(); ++n) {
+    for (int64_t n = 0; n < type.size().fixed(); ++n) {
       const Term term = tensor ? Term(tensor->at(n)) : in_region(&nesting_, 0, std::get<Value*>(operand), {n});
       terms.push_back(cast(term, DType::I64));
     }
     return has_failed_ ? std::nullopt : std::optional(terms);
   }
+
+  bool has_met_iteration() const { return has_met_iteration_; }
 
  private:
   using Input = std::function<Term(const Value*, const Terms&)>;
@@ -47,8 +51,9 @@ class Speller {
     return element(value, at, [&](const Value* input, const Terms& place) {
       if (!region) return unknown(input);
       if (input == region->iteration) {
-        const int64_t limit = region->limit();
-        return limit > 0 && limit <= kMaxElements ? index(depth, limit) : unknown(input);
+        has_met_iteration_ = true;
+        const Dim limit = region->limit().value_or(0);
+        return limit.high() > 0 && limit.high() <= kMaxElements ? index(depth, maximum(limit, 0)) : unknown(input);
       }
       const auto outer = region->captured.find(input);
       if (outer == region->captured.end()) return unknown(input);
@@ -63,7 +68,7 @@ class Speller {
     if (!node) return input(value, at);
     if (const Tensor* tensor = constant_of(value)) {
       const int64_t offset = flatten(at, value->shape()).as_int().value_or(-1);
-      return offset >= 0 && offset < value->type.size() ? Term(tensor->at(offset)) : unknown(value);
+      return offset >= 0 && offset < tensor->size() ? Term(tensor->at(offset)) : unknown(value);
     }
     if (!node->is_pure() || node->awaits_gradients()) return unknown(value);
     const auto operand = [&](int position, const Terms& place) {
@@ -82,7 +87,7 @@ class Speller {
 
   const Nesting& nesting_;
   int steps_left_ = 2000;
-  bool has_failed_ = false;
+  bool has_failed_ = false, has_met_iteration_ = false;
 };
 
 // The bounds along one axis.
@@ -91,10 +96,11 @@ struct Cut {
   Term start, end;
   int64_t step;
 
-  bool is_fixed() const { return start.as_int() && end.as_int(); }
+  bool moves() const { return start.has(TermKind::Index) || end.has(TermKind::Index); }
 };
 
-// Nothing if an operand is unknown or wrong. Slice's own definition then says what is amiss.
+// Nothing if no operand depends on an iteration, or if one is unknown or wrong. Slice's own definition then serves, or
+// says what is amiss.
 std::optional<std::vector<Cut>> cuts_of(const BoundRequest& bound, int rank, const Nesting& nesting) {
   Speller speller(nesting);
   const std::optional<Terms> starts = speller.list(bound.inputs[1]), ends = speller.list(bound.inputs[2]);
@@ -111,6 +117,7 @@ std::optional<std::vector<Cut>> cuts_of(const BoundRequest& bound, int rank, con
       (*numbers)[n] = *number;
     }
   }
+  if (!speller.has_met_iteration()) return std::nullopt;
   std::vector<Cut> cuts;
   for (size_t n = 0; const int axis : builtin::resolve_axes(axes, rank)) {
     cuts.push_back({axis, (*starts)[n], (*ends)[n], steps[n]});
@@ -120,33 +127,33 @@ std::optional<std::vector<Cut>> cuts_of(const BoundRequest& bound, int rank, con
 }
 
 // What a negative bound must have added to it, or 0. Nothing if the bound may be clamped, or may change its sign.
-std::optional<int64_t> shift_of(Term bound, int64_t dim) {
-  const Range range = bound.range();
-  if (range.within(dim + 1)) return 0;
-  return range.low >= -dim && range.high < 0 ? std::optional(dim) : std::nullopt;
+std::optional<Dim> shift_of(Term bound, Dim dim) {
+  if (is_within(bound, dim + 1)) return 0;
+  return is_bounded(bound) && is_within(bound + dim, dim) ? std::optional(dim) : std::nullopt;
 }
 
 // A map that makes the cuts which move, or null if one of them may change its length.
 Value* add_moving_cuts(Builder& builder, const BoundRequest& bound, const std::vector<Cut>& cuts,
                        const Nesting& nesting) {
   const Value* x = std::get<Value*>(bound.inputs[0]);
-  TensorType type = x->type;
+  ValueType type = x->type;
   Terms starts(x->rank(), Term(0));
   Integers steps(x->rank(), 1);
   for (int n = 0; n < std::ssize(cuts); ++n) {
     const auto& [axis, start, end, step] = cuts[n];
-    if (cuts[n].is_fixed()) continue;
-    const int64_t dim = x->shape()[axis];
-    const std::optional<int64_t> start_shift = shift_of(start, dim), end_shift = shift_of(end, dim);
-    if (!start_shift || !end_shift || step < 1 || step > dim) return nullptr;
-    const int64_t span = ((end + *end_shift) - (start + *start_shift)).as_int().value_or(0);
-    if (span < 1) return nullptr;
+    if (!cuts[n].moves()) continue;
+    const Dim dim = x->shape()[axis];
+    const std::optional<Dim> start_shift = shift_of(start, dim), end_shift = shift_of(end, dim);
+    if (!start_shift || !end_shift || step < 1 || step > dim.high()) return nullptr;
+    const Dim span = as_dim((end + *end_shift) - (start + *start_shift)).value_or(0);
+    if (span.low() < 0 || span.high() < 1) return nullptr;
     // A start that is written in the loop's own iteration lets its gradient stack the slices (autodiff/slices.h).
     const bool is_own = nesting.iteration && std::ranges::none_of(subterms(start), [](Term part) {
                           return part.kind() == TermKind::Index && part.id() != 0;
                         });
-    const Term found = is_own || start.as_int() ? substitute(start, {is_own ? read(nesting.iteration, {}) : Term()})
-                                                : cast(read(std::get<Value*>(bound.inputs[1]), {n}), DType::I64);
+    const Term found = is_own || !start.has(TermKind::Index)
+                           ? substitute(start, {is_own ? read(nesting.iteration, {}) : Term()})
+                           : cast(read(std::get<Value*>(bound.inputs[1]), {n}), DType::I64);
     starts[axis] = clamp(found + *start_shift, 0, dim - span);
     steps[axis] = step;
     type.shape[axis] = ceil_div(span, step);
@@ -158,18 +165,18 @@ Value* add_moving_cuts(Builder& builder, const BoundRequest& bound, const std::v
 }
 
 Value* add_fixed_cuts(Builder& builder, Value* x, const std::vector<Cut>& cuts) {
-  Integers starts, ends, axes, steps;
+  Terms starts, ends;
+  Integers axes, steps;
   for (const Cut& cut : cuts) {
-    if (!cut.is_fixed()) continue;
-    starts.push_back(cut.start.value().as_int());
-    ends.push_back(cut.end.value().as_int());
+    if (cut.moves()) continue;
+    starts.push_back(cut.start);
+    ends.push_back(cut.end);
     axes.push_back(cut.axis);
     steps.push_back(cut.step);
   }
   if (axes.empty()) return x;
-  return call_builtin(
-      builder, "Slice",
-      {x, Tensor::of_ints(starts), Tensor::of_ints(ends), Tensor::of_ints(axes), Tensor::of_ints(steps)});
+  const auto list = [&](const Terms& terms) { return spelled_out(builder, {DType::I64, {std::ssize(terms)}}, terms); };
+  return call_builtin(builder, "Slice", {x, list(starts), list(ends), Tensor::of_ints(axes), Tensor::of_ints(steps)});
 }
 
 }  // namespace
@@ -178,12 +185,15 @@ Value* add_moving_slice(Builder& builder, const Request& request, const Nesting&
   if (request.op != Registry::builtins().get("Slice")) return nullptr;
   try {
     BoundRequest bound = bind_signature(request);
-    if (auto* literal = std::get_if<Tensor>(bound.inputs.data())) bound.inputs[0] = builder.constant(*literal);
-    const auto cuts = cuts_of(bound, std::get<Value*>(bound.inputs[0])->rank(), nesting);
-    Value* moved = cuts ? add_moving_cuts(builder, bound, *cuts, nesting) : nullptr;
+    const auto* literal = std::get_if<Tensor>(bound.inputs.data());
+    const auto cuts =
+        cuts_of(bound, literal ? literal->type().rank() : std::get<Value*>(bound.inputs[0])->rank(), nesting);
+    if (!cuts) return nullptr;
+    if (literal) bound.inputs[0] = builder.constant(*literal);
+    Value* moved = add_moving_cuts(builder, bound, *cuts, nesting);
     return moved ? add_fixed_cuts(builder, moved, *cuts) : nullptr;
   } catch (const InputError&) {
-    return nullptr;  // The loop is unrolled, and any mistake is reported there.
+    return nullptr;  // Slice's own definition reports any mistake.
   }
 }
 

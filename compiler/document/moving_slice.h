@@ -7,6 +7,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <unordered_map>
 
 #include "compiler/builder/builder.h"
@@ -18,7 +19,7 @@ struct Nesting {
   const Nesting* outer = nullptr;
   std::unordered_map<const Value*, const Value*> captured;  // The outer graph's value for each that it supplies.
   const Value* iteration = nullptr;                         // In a loop that has a limit.
-  std::function<int64_t()> limit;                           // It throws an InputError if that isn't known.
+  std::function<std::optional<Dim>()> limit;                // If that follows from constants and sizes.
 };
 
 // Adds the node if it is such a Slice, and returns its result. Otherwise it returns null, and may leave unused nodes.

@@ -115,7 +115,9 @@ Term to_term(const Datum& number) {
 void require_fixed(const Datum& datum, std::string_view what, const Location& location) {
   Terms sizes;
   add_sizes(sizes, datum);
-  if (!sizes.empty()) fail_input(location, "{} must be fixed, and is {}{}", what, to_string(datum), how_to_fix(sizes));
+  if (sizes.empty()) return;
+  throw NotStaticError(fmt::format("{} must be fixed, and is {}{}", what, to_string(datum), how_to_fix(sizes)),
+                       location);
 }
 
 Attribute to_attribute(const Datum& datum, const Location& location) {

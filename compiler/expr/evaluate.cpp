@@ -130,8 +130,9 @@ class Evaluator {
     };
     const std::optional<Dim> down = rounded(ScalarOp::Floor), up = rounded(ScalarOp::Ceil);
     if (!down || !up) {
-      fail_input(source.location, "{} is not arithmetic that a length may have{}", to_string(datum),
-                 how_to_fix(sizes_in(term)));
+      throw NotStaticError(
+          fmt::format("{} is not arithmetic that a length may have{}", to_string(datum), how_to_fix(sizes_in(term))),
+          source.location);
     }
     if (same(*down, *up)) return down;
     if (!builder_) return std::nullopt;

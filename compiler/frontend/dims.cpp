@@ -1,5 +1,6 @@
 #include "compiler/frontend/dims.h"
 
+#include <algorithm>
 #include <set>
 
 #include "runtime/support/messages.h"
@@ -19,21 +20,26 @@ std::string axis_name(const InputSpec& input, size_t axis) { return fmt::format(
 
 }  // namespace
 
-Dims::Dims(const Document& document, const std::map<std::string, int64_t>& given)
-    : names_are_hints_(document.dim_names_are_hints), given_(given) {
+InputDims::InputDims(const Document& document, const std::map<std::string, SizeRange>& given)
+    : names_are_hints_(document.dim_names_are_hints), stated_(given) {
+  for (const DimSpec& dim : document.dims) stated_.try_emplace(dim.name, dim.range);
   std::set<std::string> names;
   for (const InputSpec& input : document.inputs) {
     for (std::string& name : names_of(input)) names.insert(std::move(name));
   }
-  for (const auto& [name, extent] : given) {
+  for (const auto& [name, range] : stated_) {
     if (!names.contains(name)) {
-      fail_input("the graph has no dim named {}{}", quote(name), suggestion(name, {names.begin(), names.end()}));
+      const auto written = std::ranges::find(document.dims, name, &DimSpec::name);
+      fail_input(written == document.dims.end() ? Location() : written->location, "the graph has no dim named {}{}",
+                 quote(name), suggestion(name, {names.begin(), names.end()}));
     }
-    bound_[name] = {extent};
+    if (range.low < range.high) ranges_[name] = range;
+    if (range.low == range.high)
+      bound_[name] = {range.low, given.contains(name) ? "--dim" : "the graph's 'dims'", true};
   }
 }
 
-std::vector<std::string> Dims::names_of(const InputSpec& input) const {
+std::vector<std::string> InputDims::names_of(const InputSpec& input) const {
   std::vector<std::string> names;
   for (size_t axis = 0; axis < input.type.dims.size(); ++axis) {
     const auto* name = std::get_if<std::string>(&input.type.dims[axis]);
@@ -42,83 +48,93 @@ std::vector<std::string> Dims::names_of(const InputSpec& input) const {
   }
   if (input.type.has_rank) return names;
   // Its axes are counted from 0, with no gaps.
-  while (axis_extent(input, names.size())) names.push_back(axis_name(input, names.size()));
+  while (is_stated(input, names.size())) names.push_back(axis_name(input, names.size()));
   names.push_back(axis_name(input, names.size()));
   return names;
 }
 
-const int64_t* Dims::axis_extent(const InputSpec& input, size_t axis) const {
-  if (input.type.has_rank && !names_are_hints_) return nullptr;
-  const auto found = given_.find(axis_name(input, axis));
-  return found == given_.end() ? nullptr : &found->second;
+bool InputDims::is_stated(const InputSpec& input, size_t axis) const {
+  return (!input.type.has_rank || names_are_hints_) && stated_.contains(axis_name(input, axis));
 }
 
-void Dims::bind(const InputSpec& input, const TensorType& given) {
+std::optional<std::string> InputDims::name_at(const InputSpec& input, size_t axis) const {
+  if (is_stated(input, axis)) return axis_name(input, axis);
+  const auto* name = input.type.has_rank ? std::get_if<std::string>(&input.type.dims[axis]) : nullptr;
+  return name ? std::optional(*name) : std::nullopt;
+}
+
+Flaw InputDims::bind_name(const std::string& name, int64_t extent, const InputSpec& input, bool is_constant) {
+  if (const auto ranged = ranges_.find(name); ranged != ranges_.end()) {
+    const auto [low, high, usual] = ranged->second;
+    if (extent < low || extent > high)
+      return fmt::format("; {} is {}, which is outside its range {}..{}", quote(name), extent, low, high);
+    if (!is_constant || names_are_hints_) return std::nullopt;
+    ranges_.erase(ranged);
+  }
+  const Binding own{extent, "input " + quote(input.name)};
+  const Binding& first = bound_.try_emplace(name, own).first->second;
+  if (first.extent == extent) return std::nullopt;
+  if (!names_are_hints_ || first.is_stated)
+    return fmt::format("; {} is {} from {}", quote(name), first.extent, first.source);
+  rivals_.try_emplace(name, own);
+  return std::nullopt;
+}
+
+void InputDims::bind(const InputSpec& input, const TensorType& given, bool is_constant) {
   const auto mismatch = [&](const std::string& detail) {
     fail_input(input.location, "input {}: expected {}, found {}{}", quote(input.name), to_text(input.type),
                to_string(given), detail);
   };
-  const auto bind_name = [&](const std::string& name, int64_t extent) {
-    const auto& [first, source] = bound_.try_emplace(name, Binding{extent, input.name}).first->second;
-    if (first == extent) return;
-    if (!names_are_hints_ || source.empty())
-      mismatch(
-          fmt::format("; {} is {} from {}", quote(name), first, source.empty() ? "--dim" : "input " + quote(source)));
-    rivals_.try_emplace(name, Binding{extent, input.name});
-  };
   const bool has_rank = input.type.has_rank;
   if (given.dtype != input.type.dtype || (has_rank && given.shape.size() != input.type.dims.size())) mismatch("");
   for (size_t axis = 0; axis < given.shape.size(); ++axis) {
-    if (axis_extent(input, axis)) {
-      bind_name(axis_name(input, axis), given.shape[axis]);
-    } else if (const auto* name = has_rank ? std::get_if<std::string>(&input.type.dims[axis]) : nullptr) {
-      bind_name(*name, given.shape[axis]);
+    if (const std::optional<std::string> name = name_at(input, axis)) {
+      if (const Flaw flaw = bind_name(*name, given.shape[axis], input, is_constant)) mismatch(*flaw);
     } else if (has_rank && std::get<int64_t>(input.type.dims[axis]) != given.shape[axis]) {
       mismatch("");
     }
   }
-  if (axis_extent(input, given.shape.size())) mismatch("; --dim gives it more axes");
-  types_[input.name] = given;
+  if (is_stated(input, given.shape.size())) mismatch("; --dim gives it more axes");
+  shapes_[input.name] = given.shape;
 }
 
-int64_t Dims::named_extent(const InputSpec& input, size_t axis) const {
-  if (const int64_t* extent = axis_extent(input, axis)) return *extent;
-  const auto& name = std::get<std::string>(input.type.dims[axis]);
-  if (rivals_.contains(name)) {
-    fail_input(input.location, "{}; give input {} its length with --dim {}=N", describe_clash(name), quote(input.name),
+Dim InputDims::dim_at(const InputSpec& input, size_t axis, SizeNames& sizes) const {
+  const std::optional<std::string> name = name_at(input, axis);
+  if (name && ranges_.contains(*name)) return sizes.ranged(*name);
+  if (shapes_.contains(input.name)) return shapes_.at(input.name)[axis];
+  if (!name) return std::get<int64_t>(input.type.dims[axis]);
+  if (rivals_.contains(*name)) {
+    fail_input(input.location, "{}; give input {} its length with --dim {}=N", describe_clash(*name), quote(input.name),
                axis_name(input, axis));
   }
-  if (!bound_.contains(name)) {
-    fail_input(input.location, "the dim {} of input {} has no value; give it one with --dim {}=N", quote(name),
-               quote(input.name), name);
-  }
-  return bound_.at(name).extent;
+  return bound_.contains(*name) ? bound_.at(*name).extent : sizes.open(*name, input);
 }
 
-TensorType Dims::type_of(const InputSpec& input) const {
-  if (types_.contains(input.name)) return types_.at(input.name);
-  TensorType type{input.type.dtype};
-  for (const auto& dim : input.type.dims)
-    type.shape.push_back(dim.index() == 0 ? std::get<int64_t>(dim) : named_extent(input, type.shape.size()));
-  if (!input.type.has_rank) {
-    while (const int64_t* extent = axis_extent(input, type.shape.size())) type.shape.push_back(*extent);
-    if (type.shape.empty()) {
+ValueType InputDims::type_of(const InputSpec& input, SizeNames& sizes) const {
+  size_t rank = input.type.dims.size();
+  if (shapes_.contains(input.name)) {
+    rank = shapes_.at(input.name).size();
+  } else if (!input.type.has_rank) {
+    while (is_stated(input, rank)) ++rank;
+    if (rank == 0) {
       fail_input(input.location,
                  "the input {} has no declared rank; give its shape with --dim {}=N --dim {}=N and so on",
                  quote(input.name), axis_name(input, 0), axis_name(input, 1));
     }
   }
+  ValueType type{input.type.dtype};
+  for (size_t axis = 0; axis < rank; ++axis) type.shape.push_back(dim_at(input, axis, sizes));
   blamed_on(input.location, "input " + quote(input.name) + ": ", [&] { check_shape(type.shape); });
   return type;
 }
 
-std::string Dims::describe_clash(const std::string& name) const {
+std::string InputDims::describe_clash(const std::string& name) const {
   const Binding &first = bound_.at(name), &rival = rivals_.at(name);
-  return fmt::format("the dim {} is {} in input {} and {} in input {}", quote(name), first.extent, quote(first.input),
-                     rival.extent, quote(rival.input));
+  return fmt::format("the dim {} is {} in {} and {} in {}", quote(name), first.extent, first.source, rival.extent,
+                     rival.source);
 }
 
-std::vector<Note> Dims::clashes() const {
+std::vector<Note> InputDims::clashes() const {
   std::vector<Note> notes;
   for (const auto& [name, rival] : rivals_) notes.push_back({.message = describe_clash(name)});
   return notes;

@@ -3,14 +3,17 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/builder/conform.h"
 #include "compiler/builder/random.h"
 #include "compiler/document/instantiate.h"
 #include "compiler/frontend/dims.h"
 #include "compiler/frontend/json/reader.h"
 #include "compiler/frontend/onnx/reader.h"
 #include "compiler/frontend/scope_checks.h"
+#include "compiler/frontend/size_names.h"
 #include "compiler/frontend/unknown_ops.h"
 #include "compiler/ops/custom/custom_ops.h"
+#include "runtime/support/messages.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
@@ -43,36 +46,125 @@ void define(Definitions& defined, const std::string& name, Value* value, const L
   if (!defined.emplace(name, value).second) fail_input(location, "{} is defined twice", quote(name));
 }
 
-void set_update(Graph& graph, const Definitions& defined, const VariableSpec& spec) {
+void set_update(Builder& builder, const Definitions& defined, const VariableSpec& spec) {
   const Value* variable = value_named(defined, {spec.initial.name});
   Value* update = value_named(defined, spec.update);
-  if (update->type != variable->type) {
-    fail_input(spec.update.location, "the update of the variable {}: expected {}, found {}", quote(variable->name),
-               to_string(variable->type), to_string(update->type));
-  }
-  graph.set_update(variable, update);
+  builder.origin = {.location = spec.update.location, .label = "the update of the variable " + quote(variable->name)};
+  if (update->producer) builder.origin.scope = update->producer->origin.scope;
+  const auto message = [&] {
+    return fmt::format("{}: expected {}, found {}", builder.origin.label, to_string(variable->type),
+                       to_string(update->type));
+  };
+  update = blamed_on(spec.update.location, "", [&] { return conformed(builder, update, variable->type, message); });
+  builder.graph().set_update(variable, update);
 }
 
-Definitions add_inputs(Builder& builder, const Document& document, const Bindings& bindings, Dims& dims) {
+InputDims bound_dims(const Document& document, const Bindings& bindings) {
+  InputDims dims(document, bindings.dims);
   const TensorsByName given = index_inputs(document, bindings.inputs),
                       fixed = index_inputs(document, bindings.constants),
                       streamed = index_inputs(document, bindings.streamed);
   for (const InputSpec& input : document.inputs) {
-    if (fixed.contains(input.name)) dims.bind(input, fixed.at(input.name)->type());
-    if (given.contains(input.name)) dims.bind(input, given.at(input.name)->type());
-    if (streamed.contains(input.name)) dims.bind(input, streamed.at(input.name)->type());
+    for (const TensorsByName* tensors : {&fixed, &given, &streamed}) {
+      if (tensors->contains(input.name)) dims.bind(input, tensors->at(input.name)->type(), tensors == &fixed);
+    }
   }
-  Definitions defined;
-  for (const InputSpec& input : document.inputs) {
-    const bool is_fixed = fixed.contains(input.name);
-    if (input.has_default && !is_fixed && !given.contains(input.name) && !streamed.contains(input.name)) continue;
-    Value* value = is_fixed ? add_constant(builder, {input.name, *fixed.at(input.name), input.location})
-                            : builder.graph().add_input(input.name, dims.type_of(input));
-    if (!is_fixed && given.contains(input.name)) value->known = *given.at(input.name);
-    define(defined, input.name, value, input.location);
-  }
-  return defined;
+  return dims;
 }
+
+class Typing {
+ public:
+  Typing(const Document& document, const Bindings& bindings, const Module& module)
+      : document_(document),
+        bindings_(bindings),
+        module_(module),
+        dims_(bound_dims(document, bindings)),
+        sizes_(dims_.ranges()) {}
+
+  // Each typing after the first has settled one more name, so there are few. See size_names.h.
+  Graph typed_graph() {
+    while (true) {
+      Graph graph;
+      try {
+        add_everything(graph);
+      } catch (const InputError&) {
+        sizes_.refuse_open();  // The range that an open name was lent may be the cause.
+        throw;
+      }
+      if (sizes_.learn(graph)) continue;
+      sizes_.refuse_open();
+      check_bounds();
+      return graph;
+    }
+  }
+
+ private:
+  Definitions add_inputs(Builder& builder) {
+    const TensorsByName given = index_inputs(document_, bindings_.inputs),
+                        fixed = index_inputs(document_, bindings_.constants),
+                        streamed = index_inputs(document_, bindings_.streamed);
+    Definitions defined;
+    for (const InputSpec& input : document_.inputs) {
+      const bool is_fixed = fixed.contains(input.name);
+      if (input.has_default && !is_fixed && !given.contains(input.name) && !streamed.contains(input.name)) continue;
+      Value* value = is_fixed ? add_constant(builder, {input.name, *fixed.at(input.name), input.location})
+                              : builder.graph().add_input(input.name, dims_.type_of(input, sizes_));
+      if (!is_fixed && given.contains(input.name) && !streamed.contains(input.name) && value->type.is_fixed())
+        value->known = *given.at(input.name);
+      define(defined, input.name, value, input.location);
+    }
+    builder.origin = {};
+    sizes_.require_ranges(builder);
+    return defined;
+  }
+
+  void add_everything(Graph& graph) {
+    Builder builder(graph);
+    Definitions defined = add_inputs(builder);
+    std::set<std::string_view> overridden;
+    for (const InputSpec& input : document_.inputs) {
+      if (input.has_default && defined.contains(input.name)) overridden.insert(input.name);
+    }
+    for (const ConstantSpec& constant : document_.constants) {
+      if (overridden.contains(constant.name)) continue;
+      define(defined, constant.name, add_constant(builder, constant), constant.location);
+    }
+    for (const auto& [initial, update] : document_.variables) {
+      define(defined, initial.name, graph.add_variable(initial.name, initial.tensor), initial.location);
+    }
+    builder.random_source = [&] { return clock_of(graph); };
+    builder.bound_of = [&](const std::string& value) {
+      asked_.insert(value);
+      return module_.bound_of(value);
+    };
+    try {
+      defined = instantiate_graph(builder, module_.registry, document_.nodes, std::move(defined));
+    } catch (InputError& error) {
+      std::ranges::move(dims_.clashes(), std::back_inserter(error.notes));
+      throw;
+    }
+    for (const NameSpec& output : document_.outputs) graph.add_output(output.name, value_named(defined, output));
+    for (const VariableSpec& variable : document_.variables) set_update(builder, defined, variable);
+  }
+
+  // A given input may settle a length that `compile` needs a bound for, and the same flags should serve both.
+  void check_bounds() const {
+    for (const auto& [name, bound] : bindings_.bounds) {
+      const auto defines = [&](const NodeSpec* node) { return std::ranges::count(outputs_of(*node), name) > 0; };
+      if (asked_.contains(name)) continue;
+      if (!bindings_.inputs.empty() && std::ranges::any_of(nested_nodes(document_.nodes), defines)) continue;
+      fail_input("--bound: no value named {} needs a bound{}", quote(name),
+                 suggestion(name, {asked_.begin(), asked_.end()}));
+    }
+  }
+
+  const Document& document_;
+  const Bindings& bindings_;
+  const Module& module_;
+  InputDims dims_;
+  SizeNames sizes_;
+  std::set<std::string> asked_;  // The names of the bounds that nodes have wanted.
+};
 
 }  // namespace
 
@@ -87,29 +179,10 @@ Module build_module(const Document& document, const Bindings& bindings, Registry
   Module module{.registry = std::move(registry), .rules = document.rules, .scopes = document.scopes};
   add_custom_ops(module.registry, document.ops);
   refuse_unknown_ops(document.nodes, module.registry);
-  Builder builder(module.graph);
-  Dims dims(document, bindings.dims);
-  Definitions defined = add_inputs(builder, document, bindings, dims);
-  std::set<std::string_view> overridden;
-  for (const InputSpec& input : document.inputs) {
-    if (input.has_default && defined.contains(input.name)) overridden.insert(input.name);
-  }
-  for (const ConstantSpec& constant : document.constants) {
-    if (overridden.contains(constant.name)) continue;
-    define(defined, constant.name, add_constant(builder, constant), constant.location);
-  }
-  for (const auto& [initial, update] : document.variables) {
-    define(defined, initial.name, module.graph.add_variable(initial.name, initial.tensor), initial.location);
-  }
-  builder.random_source = [&] { return clock_of(module.graph); };
-  try {
-    defined = instantiate_graph(builder, module.registry, document.nodes, std::move(defined));
-  } catch (InputError& error) {
-    std::ranges::move(dims.clashes(), std::back_inserter(error.notes));
-    throw;
-  }
-  for (const NameSpec& output : document.outputs) module.graph.add_output(output.name, value_named(defined, output));
-  for (const VariableSpec& variable : document.variables) set_update(module.graph, defined, variable);
+  module.bound_of = [bounds = bindings.bounds, otherwise = bindings.default_bound](const std::string& value) {
+    return bounds.contains(value) ? std::optional(bounds.at(value)) : otherwise;
+  };
+  module.graph = Typing(document, bindings, module).typed_graph();
   check_scopes(module.graph, module.scopes);
   return module;
 }

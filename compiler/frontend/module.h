@@ -1,6 +1,7 @@
 // From a document to a typed graph.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -18,7 +19,7 @@ struct Bindings {
   // A range of one value fixes a dim. These win over the graph file's own.
   std::map<std::string, SizeRange> dims;
   // Tensors that the run will be given. They must have the inputs' types, and they bind the named dims that have no
-  // range. Shapes may depend on the contents of one whose type is fixed, unless some dim has a range.
+  // range. Shapes may depend on the contents of one whose type is fixed.
   std::vector<NamedTensor> inputs;
   // Inputs that become constants.
   std::vector<NamedTensor> constants;
@@ -36,6 +37,8 @@ struct Module {
   std::vector<std::shared_ptr<const RuleSpec>> rules;
   Scopes scopes;
   Graph graph;  // As written: Calls and Constants.
+  // For Builder::bound_of, where a rule adds nodes to the graph.
+  std::function<std::optional<int64_t>(const std::string& value)> bound_of;
 };
 
 // `registry` is the built-in ops and any from plugins.

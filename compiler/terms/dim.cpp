@@ -124,8 +124,8 @@ bool same(Dim a, Dim b) { return a == b || (!(a.is_fixed() && b.is_fixed()) && i
 bool is_multiple(Dim dim, Dim divisor) { return divisor == 0 ? dim == 0 : floor_mod(dim, divisor) == 0; }
 
 int64_t require_fixed(Dim dim, std::string_view what) {
-  if (!dim.is_fixed()) fail_input("{} must be fixed, and is {}{}", what, dim, how_to_fix(sizes_in(dim)));
-  return dim.fixed();
+  if (dim.is_fixed()) return dim.fixed();
+  throw NotStaticError(fmt::format("{} must be fixed, and is {}{}", what, dim, how_to_fix(sizes_in(dim))));
 }
 
 std::string to_string(Dim dim) {

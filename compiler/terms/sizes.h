@@ -8,8 +8,15 @@
 #include <unordered_map>
 
 #include "compiler/terms/term.h"
+#include "runtime/support/error.h"
 
 namespace heddle {
+
+// The graph may be right, but compiling it needs something that only a run knows: a fixed dim, a bound, or a value's
+// contents.
+class NotStaticError : public InputError {
+  using InputError::InputError;
+};
 
 // Whether it uses a size, and no index, tensor or reduction.
 bool is_of_sizes(Term term);

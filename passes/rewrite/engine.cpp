@@ -26,6 +26,7 @@ class Engine final : Listener {
  public:
   Engine(Graph& graph, bool is_outermost, const CompiledRules& rules, const RuleOptions& options, RuleReport& report)
       : graph_(graph), is_outermost_(is_outermost), rules_(rules), report_(report) {
+    builder_.bound_of = rules.bound_of;
     if (options.verify) verifier_.emplace(builder_, options);
   }
 

@@ -22,7 +22,7 @@ RuleReport apply_rules(Module& module, const RuleOptions& options) {
   if (!options.explain.empty()) check_known(options.explain, names);
   if (!options.disabled.empty()) std::ranges::move(builtin_rule_names(), std::back_inserter(names));
   for (const std::string& name : options.disabled) check_known(name, names);
-  return rewrite::run_rules(module.graph, {module.rules, module.registry, module.scopes}, options);
+  return rewrite::run_rules(module.graph, {module.rules, module.registry, module.scopes, module.bound_of}, options);
 }
 
 std::string to_string(const RuleRemark& remark) {

@@ -171,11 +171,9 @@ TEST_CASE("control flow: shapes stay static") {
   CHECK(loop("3, true", growing, "'yes', 'w', 's'") ==
         "Loop 'y': a carried value must keep its type, but 'w' starts as f32[2] and becomes f32[4]");
   CHECK(loop("null, true", {node("Less", "'i', 1", "'more'")}, "'more', 'v', 'i'") == "[2] 0 1");
-  CHECK(loop("3, true", {}, "'yes', 'v', 'i'") ==
-        "Loop 'y': scan outputs need a trip count that is known when compiling, but the body may end the loop");
+  CHECK(loop("3, true", {}, "'yes', 'v', 'i'") == "[3] 0 1 2");
   CHECK(loop("'n', true", {}, "'c', 'v', 'i'") ==
-        "Loop 'y': its trip count decides a shape, so it needs the contents of the input 'n' when compiling; fix them "
-        "with --const n=FILE");
+        "Loop 'y': a length of 'y' depends on data; give the most that it may be with --bound y=N");
   CHECK(loop("3, true", {node("Range", "0, 'i', 1", "'r'"), node("Size", "'r'", "'s'")}, "'c', 'v', 's'") ==
         "[3] 0 1 2");
   CHECK(loop("0, true", {}, "'c', 'v', 'v'") == "[0,2]");
@@ -195,7 +193,7 @@ TEST_CASE("control flow: a `while` over a counter stays one loop, and is counted
   CHECK(results(counting("2", "0", "2", 5)) == "[2,2] 2 4 3 6");
   CHECK(results(counting("null", "9", "2", 5)) == "[1,2] 2 4");
   CHECK(results(counting("null", "'n'", "2", 5)) ==
-        "Loop 'y': scan outputs need a trip count that is known when compiling, but the body may end the loop");
+        "Loop 'y': a length of 'y' depends on data; give the most that it may be with --bound y=N");
   const auto nodes_for = [&](int end) { return nested_nodes(lower(counting("null", "0", "1", end))).size(); };
   CHECK(nodes_for(5000) == nodes_for(20));
 }

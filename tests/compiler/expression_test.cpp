@@ -20,6 +20,7 @@ std::string value_of(const std::string& text) {
   Value* x = graph.add_input("x", {DType::F16, {2, 3, 5}});
   Value* one = builder.constant(Tensor::of_floats({0.5}));
   environment.bind("x", x);
+  environment.bind("r", graph.add_input("r", {DType::F32, {Dim::named("n", {1, 8}), 4}}));
   environment.bind("one", one);
   environment.bind("grid", builder.constant(Tensor::of_ints({1, 2, 3, 4}).reshaped({2, 2})));
   environment.bind("xs", to_datum(Values{x, one}));
@@ -139,6 +140,19 @@ TEST_CASE("types and constants are known when compiling") {
                 {"argmax(i < 3: [1, 4, 4][i])", "1"},
                 {"prod(i < 2, j < 2: i + j + 1)", "12"},
                 {"mean(i < 4: i)", "1.5"}});
+}
+
+TEST_CASE("a ranged dim is a number, and a condition on it is decided where it holds over the whole range") {
+  check_values({{"shape(r)", "[n, 4]"},
+                {"size(r) // 4 + 1", "n+1"},
+                {"dim(r, 0) - dim(r, 0)", "0"},
+                {"dim(r, 0) <= 8 and size(r) % 2 == 0 and size(r) & 3 == 0", "true"},
+                {"dim(r, 0) in [0, 9]", "false"},
+                {"shape(r) == [size(r) >> 2, 4]", "true"},
+                {"select(dim(r, 0) > 0, 'some', 'none')", "'some'"},
+                {"broadcast(shape(r), [1, 1, 4])", "[1, n, 4]"},
+                {"[1, 2][dim(r, 0)]", "9: this number must be fixed, and is n; fix it with --dim n=N"},
+                {"dim(r, 0) % 0", "12: n % 0 divides by zero"}});
 }
 
 TEST_CASE("arithmetic functions and casts") {

@@ -1,5 +1,7 @@
 #include "tests/compiler/graph_text.h"
 
+#include <algorithm>
+
 #include "compiler/eval/evaluator.h"
 #include "compiler/frontend/json/reader.h"
 #include "compiler/ir/verifier.h"
@@ -22,7 +24,10 @@ std::string results_of(const Document& document, const Bindings& bindings) {
   const Module module = build_module(document, bindings);
   verify(module.graph);
   std::vector<Tensor> inputs;
-  for (const Value* input : module.graph.inputs()) inputs.push_back(input->known.value_or(Tensor(input->type)));
+  for (const Value* input : module.graph.inputs()) {
+    const auto given = std::ranges::find(bindings.inputs, input->name, &NamedTensor::name);
+    inputs.push_back(given == bindings.inputs.end() ? Tensor(input->type.capacity()) : given->tensor);
+  }
   return join(evaluate(module.graph, inputs), "; ", spelled);
 }
 

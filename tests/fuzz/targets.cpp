@@ -31,7 +31,7 @@ void expression(const Bytes& input) {
   }
   Graph values;
   Environment environment;
-  environment.contents = [](Value* value) { return Tensor(value->type); };
+  environment.contents = [](Value* value) { return Tensor(value->type.fixed()); };
   environment.bind("x", values.add_input("x", {DType::F32, {2, 3}}));
   environment.bind("n", Scalar::from_int(5));
   to_string(evaluate(parse_expression(input.text()), environment));

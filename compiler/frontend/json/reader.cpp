@@ -5,8 +5,10 @@
 #include <set>
 
 #include "compiler/frontend/json/sections.h"
+#include "compiler/frontend/size_range.h"
 #include "compiler/library/library.h"
 #include "runtime/program/program.h"
+#include "runtime/support/messages.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
@@ -26,8 +28,8 @@ void check_header(const Json& json) {
                  kFormatVersion);
     }
   }
-  json.check_keys("a graph file", {"heddle", "opset", "include", "inputs", "constants", "variables", "ops", "rules",
-                                   "scopes", "nodes", "outputs", "name", "doc", "$schema"});
+  json.check_keys("a graph file", {"heddle", "opset", "include", "inputs", "dims", "constants", "variables", "ops",
+                                   "rules", "scopes", "nodes", "outputs", "name", "doc", "$schema"});
 }
 
 int read_opset(const Json& json) {
@@ -82,6 +84,15 @@ VariableSpec read_variable(const Json::Member& member, File& file) {
   return {{value_name(member), read_tensor(tensor, member.key, file), member.location}, std::move(update)};
 }
 
+DimSpec read_dim(const Json::Member& member) {
+  const Json& json = member.value;
+  const std::string text = json.as<std::string>()
+                               ? *json.as<std::string>()
+                               : std::to_string(json.integer("a length, or a range such as \"1..512\""));
+  const auto range = [&] { return parse_size_range(text); };
+  return {member.key, blamed_on(json.location, "the dim " + quote(member.key) + ": ", range), member.location};
+}
+
 void read_graph(const Json& json, File& file, Document& document) {
   document.name = read_optional_text(json, "name");
   document.doc = read_optional_text(json, "doc");
@@ -89,6 +100,7 @@ void read_graph(const Json& json, File& file, Document& document) {
   for (const Json::Member& input : members_at(json, "inputs")) {
     document.inputs.push_back({value_name(input), read_type(input.value), input.location});
   }
+  for (const Json::Member& dim : members_at(json, "dims")) document.dims.push_back(read_dim(dim));
   for (const Json::Member& constant : members_at(json, "constants")) {
     document.constants.push_back(
         {value_name(constant), read_tensor(constant.value, constant.key, file), constant.location});

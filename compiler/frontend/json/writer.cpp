@@ -6,6 +6,7 @@
 #include <set>
 
 #include "compiler/frontend/json/printer.h"
+#include "compiler/frontend/size_range.h"
 #include "runtime/support/escape.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/text.h"
@@ -62,14 +63,19 @@ class Writer {
     parts.push_back(member("opset", std::to_string(document_.opset)));
     if (!includes.empty()) parts.push_back(member("include", list_text(includes, json_string)));
 
-    std::vector<std::string> inputs, constants;
+    std::vector<std::string> inputs, dims, constants;
     for (const InputSpec& input : document_.inputs) {
       if (!input.has_default) inputs.push_back(member(input.name, type_text(input.type)));
+    }
+    for (const auto& [name, range, location] : document_.dims) {
+      // A name that is in no type is that of an axis, as "x.0" is.
+      dims.push_back(member(dim_names_.contains(name) ? dim_name(name) : name, json_string(size_range_text(range))));
     }
     for (const auto& [name, tensor, location] : document_.constants) {
       if (!inlined_.contains(name)) constants.push_back(member(name, stored_text(tensor, name, true)));
     }
     parts.push_back(member("inputs", block(inputs, "{}", "  ")));
+    if (!dims.empty()) parts.push_back(member("dims", block(dims, "{}", "  ")));
     if (!constants.empty()) parts.push_back(member("constants", block(constants, "{}", "  ")));
     std::vector<std::string> variables;
     for (const VariableSpec& variable : document_.variables) variables.push_back(variable_text(variable));

@@ -2,12 +2,17 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 #include <utility>
 
+#include "compiler/builder/conform.h"
+#include "compiler/builder/errors.h"
+#include "compiler/builder/idioms.h"
 #include "compiler/builder/random.h"
 #include "compiler/ops/control/region.h"
 #include "compiler/ops/control/trip_count.h"
 #include "compiler/ops/registry.h"
+#include "compiler/terms/sizes.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/text.h"
 
@@ -16,11 +21,8 @@ namespace {
 
 constexpr int64_t kMaxUnrolledNodes = 200'000;
 constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
-
-// Why a loop can't be one Control node. It may still unroll.
-class NotStatic : public InputError {
-  using InputError::InputError;
-};
+// Exporters write a `while` with the largest i32 or i64 as its limit, which is no limit to plan memory by.
+constexpr int64_t kLeastEndless = std::numeric_limits<int32_t>::max();
 
 bool always_holds(Value* condition, Builder& builder) {
   return !condition || (condition->is_const && builder.contents(condition).at(0).as_bool());
@@ -36,6 +38,14 @@ int64_t trip_count(Builder& builder, const LoopSpec& loop) {
     if (loop.condition && !builder.contents(loop.condition).at(0).as_bool()) return 0;
     return loop.limit ? std::max<int64_t>(builder.contents(loop.limit).at(0).as_int(), 0) : kNoLimit;
   });
+}
+
+// The same, if it follows from constants and sizes.
+std::optional<Dim> most_trips(Builder& builder, const LoopSpec& loop) {
+  const Term starts = loop.condition ? builder.elements(loop.condition)[0] : always();
+  if (starts.as_int() == 0) return 0;
+  const Term limit = loop.limit ? maximum(builder.elements(loop.limit)[0], 0) : kNoLimit;
+  return as_dim(select(starts, limit, 0));
 }
 
 // While it lives, random nodes draw by the iteration too.
@@ -60,53 +70,99 @@ IterationResult add_iteration(const LoopSpec& loop, const Iteration& iteration) 
   return loop.body(iteration);
 }
 
-Values add_rolled(Builder& builder, const LoopSpec& loop) {
-  Region region(builder);
-  Iteration iteration{region.builder(), [&](Value* outer) { return region.capture(outer); },
-                      region.add_argument("iteration", {DType::I64})};
-  region.add_argument("condition", {DType::Bool});
-  for (const Value* value : loop.carried) iteration.carried.push_back(region.add_argument(value->name, value->type));
-  const IterationResult result = add_iteration(loop, iteration);
-
-  const bool is_counted = always_holds(result.condition, region.builder());
-  if (is_counted && !loop.limit) fail_input("it never ends: it has no trip count, and its condition stays true");
-  std::vector<TensorType> types = {{DType::Bool}};
-  for (size_t i = 0; i < loop.carried.size(); ++i) {
-    if (result.carried[i]->type != loop.carried[i]->type) {
-      throw NotStatic(fmt::format("a carried value must keep its type, but {} starts as {} and becomes {}",
-                                  quote(result.carried[i]->name), to_string(loop.carried[i]->type),
-                                  to_string(result.carried[i]->type)));
-    }
-    types.push_back(result.carried[i]->type);
-  }
-  // Shapes rest on this count, so the run may not choose another.
-  std::optional<int64_t> trips;
-  if (!result.stacked.empty()) {
-    trips = trip_count(builder, loop);
-    if (!is_counted) trips = count_trips(builder, loop, region, iteration, result, *trips);
-    if (!trips)
-      throw NotStatic("scan outputs need a trip count that is known when compiling, but the body may end the loop");
-    for (const Value* slice : result.stacked) {
-      Shape& shape = types.emplace_back(slice->type).shape;
-      shape.insert(shape.begin(), *trips);
-      check_shape(shape);
+// A loop as one Control node. Making this types the body, and leaves the graph around it as it was.
+class RolledLoop {
+ public:
+  RolledLoop(Builder& builder, const LoopSpec& loop, Varying varying)
+      : builder_(builder),
+        loop_(loop),
+        region_(builder, varying),
+        iteration_{region_.builder(), [this](Value* outer) { return region_.capture(outer); },
+                   region_.add_argument("iteration", {DType::I64})} {
+    region_.add_argument("condition", {DType::Bool});
+    for (const Value* value : loop.carried)
+      iteration_.carried.push_back(region_.add_argument(value->name, value->type));
+    result_ = add_iteration(loop, iteration_);
+    is_counted_ = always_holds(result_.condition, region_.builder());
+    if (is_counted_ && !loop.limit) fail_input("it never ends: it has no trip count, and its condition stays true");
+    for (size_t i = 0; i < loop.carried.size(); ++i) keep_type(result_.carried[i], loop.carried[i]->type, varying);
+    for (const Value* slice : result_.stacked) {
+      if (region_.without_locals(slice->type) == slice->type) continue;
+      throw VariesError(fmt::format("a scan output must have one shape in every iteration, but {} is {}",
+                                    quote(slice->name), to_string(slice->type)));
     }
   }
 
-  const Tensor yes = Tensor::of(Scalar::from_bool(true));
-  Values outputs = {is_counted || trips ? region.builder().constant(yes)
-                                        : as_scalar(region.builder(), result.condition)};
-  outputs.insert(outputs.end(), result.carried.begin(), result.carried.end());
-  outputs.insert(outputs.end(), result.stacked.begin(), result.stacked.end());
-  Values inputs = {loop.limit && !trips ? as_scalar(builder, loop.limit)
-                                        : builder.constant(Tensor::of(Scalar::from_int(trips.value_or(kNoLimit)))),
-                   loop.condition && !trips ? as_scalar(builder, loop.condition) : builder.constant(yes)};
-  inputs.insert(inputs.end(), loop.carried.begin(), loop.carried.end());
-  inputs.insert(inputs.end(), region.captured().begin(), region.captured().end());
-  const Control control{Control::Kind::Loop, {region.finish(outputs)}, static_cast<int>(loop.carried.size()) + 1};
-  const Node* node = builder.graph().add_node(control, std::move(inputs), std::move(types), builder.origin);
-  return {node->outputs.begin() + 1, node->outputs.end()};
-}
+  // Whether it runs a fixed number of times, and few enough to be written out.
+  bool may_unroll() {
+    const std::optional<Dim> trips = known_trips();
+    const int64_t nodes = std::max(region_.builder().graph().node_limit(), 1);
+    return trips && trips->is_fixed() && trips->fixed() <= kMaxUnrolledNodes / nodes;
+  }
+
+  Values add() {
+    Control control{.kind = Control::Kind::Loop, .carried = static_cast<int>(loop_.carried.size()) + 1};
+    std::vector<ValueType> types = types_of(loop_.carried);
+    types.insert(types.begin(), {DType::Bool});
+    // Shapes rest on this count, so the run may not choose another.
+    const std::optional<Dim> trips = result_.stacked.empty() ? std::nullopt : known_trips();
+    const Dim rows = trips ? *trips : result_.stacked.empty() ? 0 : own_size(control);
+    for (const Value* slice : result_.stacked) {
+      check_shape(types.emplace_back(ValueType{slice->dtype(), joined({rows}, slice->shape())}).shape);
+    }
+
+    const Tensor yes = Tensor::of(Scalar::from_bool(true));
+    Builder& body = region_.builder();
+    Values outputs = {is_counted_ || trips ? body.constant(yes) : as_scalar(body, result_.condition)};
+    outputs.insert(outputs.end(), result_.carried.begin(), result_.carried.end());
+    outputs.insert(outputs.end(), result_.stacked.begin(), result_.stacked.end());
+    Values inputs = {loop_.limit && !trips ? as_scalar(builder_, loop_.limit)
+                                           : spelled_out(builder_, {DType::I64}, {trips.value_or(kNoLimit)}),
+                     loop_.condition && !trips ? as_scalar(builder_, loop_.condition) : builder_.constant(yes)};
+    inputs.insert(inputs.end(), loop_.carried.begin(), loop_.carried.end());
+    inputs.insert(inputs.end(), region_.captured().begin(), region_.captured().end());
+    control.regions = {region_.finish(outputs)};
+    const Node* node = builder_.graph().add_node(control, std::move(inputs), std::move(types), builder_.origin);
+    return {node->outputs.begin() + 1, node->outputs.end()};
+  }
+
+ private:
+  // Types that are the same at only some sizes are required to be so, but only once unrolling has been considered.
+  void keep_type(Value*& next, const ValueType& type, Varying varying) {
+    const auto message = [&] {
+      return fmt::format("a carried value must keep its type, but {} starts as {} and becomes {}", quote(next->name),
+                         to_string(type), to_string(next->type));
+    };
+    const Term is_kept = type_equality(next->type, type);
+    if (varying == Varying::Refused ? !is_certain(is_kept) : is_kept.as_int() == 0) throw VariesError(message());
+    next = conformed(region_.builder(), next, type, [&] { return builder_.origin.label + ": " + message(); });
+  }
+
+  // How often it runs, if that follows from constants and sizes.
+  std::optional<Dim> known_trips() {
+    const std::optional<Dim> most = most_trips(builder_, loop_);
+    if (!most || is_counted_ || *most == 0) return most;
+    if (!most->is_fixed()) return std::nullopt;
+    return count_trips(builder_, loop_, region_, iteration_, result_, most->fixed());
+  }
+
+  // The number of iterations, as a size that the node defines.
+  Dim own_size(Control& control) {
+    const int64_t limit = loop_.limit ? builder_.elements(loop_.limit)[0].range().high : kNoLimit;
+    builder_.set_subject(loop_.subject);
+    const Dim size = builder_.new_size(limit < kLeastEndless ? std::optional<Dim>(limit) : std::nullopt);
+    control.sizes = {size};
+    if (limit >= kLeastEndless) control.bound = builder_.subject();
+    return size;
+  }
+
+  Builder& builder_;
+  const LoopSpec& loop_;
+  Region region_;
+  Iteration iteration_;
+  IterationResult result_;
+  bool is_counted_ = false;  // The body never ends the loop.
+};
 
 Value* stack(Builder& builder, const Values& slices) {
   std::vector<Operand> operands;
@@ -135,6 +191,24 @@ std::optional<Values> add_unrolled(Builder& builder, const LoopSpec& loop) {
   return carried;
 }
 
+// For a loop whose types depend on the iteration. It is unrolled if it can be, and otherwise its body measures the
+// lengths that vary. If neither works, this gives nothing, and `error` says why.
+std::optional<Values> add_varying(Builder& builder, const LoopSpec& loop, Error& error) {
+  try {
+    RolledLoop rolled(builder, loop, Varying::Measured);
+    if (!rolled.may_unroll()) return rolled.add();
+  } catch (const InputError& refusal) {
+    error = refusal;
+  }
+  try {
+    trip_count(builder, loop);
+  } catch (const NotStaticError& unknown) {
+    error.notes.push_back({builder.origin.location, "the loop can't be unrolled: " + unknown.message});
+    return std::nullopt;
+  }
+  return add_unrolled(builder, loop);
+}
+
 // False if that isn't known when compiling.
 bool never_starts(Builder& builder, const LoopSpec& loop) {
   const auto is_none = [&](Value* value) {
@@ -149,23 +223,23 @@ bool never_starts(Builder& builder, const LoopSpec& loop) {
 
 // The types that a first iteration would stack. It is built in a region that is thrown away. With `fills_empty_axes` it
 // sees each empty axis as one element long.
-std::vector<TensorType> stacked_types(Builder& builder, const LoopSpec& loop, bool fills_empty_axes) {
+std::vector<ValueType> stacked_types(Builder& builder, const LoopSpec& loop, bool fills_empty_axes) {
   Region region(builder);
   const auto capture = [&](Value* outer) {
-    TensorType type = outer->type;
-    if (fills_empty_axes) std::ranges::replace(type.shape, 0, 1);
+    ValueType type = outer->type;
+    if (fills_empty_axes) std::ranges::replace(type.shape, Dim(0), Dim(1));
     return type == outer->type ? region.capture(outer) : region.builder().map(type, [](const Terms&) { return 0; });
   };
   Iteration iteration{region.builder(), capture, region.builder().constant(Tensor::of(Scalar::from_int(0)))};
   for (Value* value : loop.carried) iteration.carried.push_back(capture(value));
-  std::vector<TensorType> types;
-  for (const Value* slice : add_iteration(loop, iteration).stacked) types.push_back(slice->type);
+  std::vector<ValueType> types;
+  for (const Value* slice : add_iteration(loop, iteration).stacked) types.push_back(region.without_locals(slice->type));
   return types;
 }
 
 // A loop that never starts gives back its carried values, and stacks nothing.
 Values add_skipped(Builder& builder, const LoopSpec& loop) {
-  std::vector<TensorType> types;
+  std::vector<ValueType> types;
   try {
     types = stacked_types(builder, loop, false);
   } catch (const InputError&) {
@@ -173,10 +247,10 @@ Values add_skipped(Builder& builder, const LoopSpec& loop) {
     types = stacked_types(builder, loop, true);
   }
   Values outputs = loop.carried;
-  for (TensorType& type : types) {
+  for (ValueType& type : types) {
     type.shape.insert(type.shape.begin(), 0);
     check_shape(type.shape);
-    outputs.push_back(builder.constant(Tensor(type)));
+    outputs.push_back(empty(builder, type));
   }
   return outputs;
 }
@@ -187,11 +261,12 @@ Values add_loop(Builder& builder, const LoopSpec& loop) {
   if (loop.limit) check_single(loop.limit, DType::I64, "the trip count");
   if (loop.condition) check_single(loop.condition, DType::Bool, "the condition");
   try {
-    return add_rolled(builder, loop);
-  } catch (const InputError& error) {
+    return RolledLoop(builder, loop, Varying::Refused).add();
+  } catch (InputError& error) {
     if (never_starts(builder, loop)) return add_skipped(builder, loop);
-    const bool may_unroll = dynamic_cast<const VariesError*>(&error) || dynamic_cast<const NotStatic*>(&error);
-    if (std::optional<Values> outputs = may_unroll ? add_unrolled(builder, loop) : std::nullopt) return *outputs;
+    if (!dynamic_cast<const VariesError*>(&error)) throw;
+    if (std::optional<Values> outputs = add_varying(builder, loop, error)) return *outputs;
+    // It is still a VariesError, since unrolling a loop around this one may help.
     throw;
   }
 }
@@ -206,7 +281,8 @@ Value* call_builtin(Builder& builder, std::string_view op, std::vector<Operand> 
 
 void check_single(const Value* value, DType dtype, std::string_view what) {
   if (value->dtype() == dtype && value->type.size() == 1) return;
-  fail_input("{} must be one {}, found {}", what, name_of(dtype), to_string(value->type));
+  if (value->dtype() == dtype) require_fixed(value->type.size(), fmt::format("the number of elements of {}", what));
+  throw IllTypedError(fmt::format("{} must be one {}, found {}", what, name_of(dtype), to_string(value->type)));
 }
 
 }  // namespace heddle

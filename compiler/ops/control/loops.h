@@ -2,6 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "compiler/builder/builder.h"
 
@@ -24,6 +27,7 @@ struct LoopSpec {
   Value *limit = nullptr, *condition = nullptr;  // Either may be absent.
   Values carried;
   std::function<IterationResult(const Iteration&)> body;
+  std::string subject;  // The name under which the user bounds the length of its stacks.
 };
 
 // Returns the carried values after the last iteration, then the stacked ones.

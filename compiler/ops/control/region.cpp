@@ -1,15 +1,21 @@
 #include "compiler/ops/control/region.h"
 
+#include <algorithm>
+#include <optional>
+
+#include "compiler/builder/errors.h"
+#include "compiler/terms/sizes.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
 namespace {
 
 std::optional<Tensor> contents_to_copy(Builder& outer, Value* value) {
+  if (!value->type.is_fixed()) return std::nullopt;
   if (const Tensor* tensor = constant_of(value)) return *tensor;
   // A large constant that is computed stays outside, so that it is computed once.
   constexpr int64_t kMostComputed = 64;
-  if (!value->is_const || value->type.size() > kMostComputed) return std::nullopt;
+  if (!value->is_const || value->type.size().fixed() > kMostComputed) return std::nullopt;
   try {
     return outer.contents(value);
   } catch (const InputError&) {
@@ -21,17 +27,18 @@ std::optional<Tensor> contents_to_copy(Builder& outer, Value* value) {
 
 }  // namespace
 
-Region::Region(Builder& outer) : outer_(outer), builder_(*graph_) {
-  builder_.origin = outer.origin;
+Region::Region(Builder& outer, Varying varying) : outer_(outer), builder_(*graph_, outer) {
   if (outer.random_source) builder_.random_source = [this] { return capture(outer_.random_source()); };
-  builder_.input_contents = [this](const Value* input) {
+  builder_.input_contents = [this, varying](const Value* input) {
     if (input->position >= argument_count_) return outer_.contents(captured_[input->position - argument_count_]);
-    throw VariesError(fmt::format("it needs the contents of {} when compiling, and those change as the loop runs",
-                                  quote(input->name)));
+    const std::string message = fmt::format(
+        "it needs the contents of {} when compiling, and those change as the loop runs", quote(input->name));
+    if (varying == Varying::Refused) throw VariesError(message);
+    throw NotStaticError(message);
   };
 }
 
-Value* Region::add_argument(std::string name, TensorType type) {
+Value* Region::add_argument(std::string name, ValueType type) {
   HEDDLE_ASSERT(captured_.empty());
   ++argument_count_;
   return graph_->add_input(std::move(name), std::move(type));
@@ -45,9 +52,19 @@ Value* Region::capture(Value* outer) {
   } else {
     captured_.push_back(outer);
     copy = graph_->add_input("", outer->type);
+    copy->elements = outer->elements;
   }
   copy->name = outer->name;
   return copy;
+}
+
+bool Region::is_local(Dim dim) const {
+  return !dim.is_fixed() && std::ranges::any_of(sizes_in(dim), [&](Term size) { return graph_->definer_of(size); });
+}
+
+ValueType Region::without_locals(ValueType type) const {
+  std::ranges::replace_if(type.shape, [&](Dim dim) { return is_local(dim); }, 0);
+  return type;
 }
 
 std::shared_ptr<Graph> Region::finish(const Values& outputs) {

@@ -2,6 +2,7 @@
 // except that a constant is copied in, so that folding, rules and weight packing see it there.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -10,24 +11,30 @@
 
 namespace heddle {
 
-// A type needs the contents of a value that differs from one iteration to the next.
-class VariesError : public InputError {
-  using InputError::InputError;
+// What a node gets if its type needs the contents of a value that changes as a loop runs.
+enum class Varying : uint8_t {
+  Refused,   // A VariesError.
+  Measured,  // A length from data, if its op can take one.
 };
 
 class Region {
  public:
-  explicit Region(Builder& outer);
+  explicit Region(Builder& outer, Varying varying = Varying::Refused);
   Region(const Region&) = delete;
 
   Builder& builder() { return builder_; }
 
   // An input whose contents the node supplies. These come before any capture.
-  Value* add_argument(std::string name, TensorType type);
+  Value* add_argument(std::string name, ValueType type);
   // The region's own value for one of the outer graph's.
   Value* capture(Value* outer);
   // The outer values that became inputs, in order.
   const Values& captured() const { return captured_; }
+
+  // Whether a dim uses a size that is measured in the region, and so means nothing outside it.
+  bool is_local(Dim dim) const;
+  // The type, with 0 for each such dim.
+  ValueType without_locals(ValueType type) const;
 
   std::shared_ptr<Graph> finish(const Values& outputs);
 

@@ -30,7 +30,7 @@ std::optional<Counter> find_counter(Builder& outer, const LoopSpec& loop, Region
     if (value->is_const) {
       counter.tensors[value->id] = region.builder().contents(value);
     } else if (const Node* node = value->producer) {
-      if (!node->is_pure()) return std::nullopt;
+      if (!node->is_pure() || !node->sizes.empty()) return std::nullopt;
       is_needed[node->id] = true;
       pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
     } else {

@@ -1,7 +1,7 @@
 // The meaning of a custom op for one node.
 #pragma once
 
-#include <span>
+#include <vector>
 
 #include "compiler/builder/builder.h"
 #include "compiler/expr/evaluate.h"
@@ -18,8 +18,9 @@ Environment checked_operands(Expansion& node, const OpSpec& spec);
 Datum to_datum(const Values& values, Arity arity);
 
 PartialType inferred_type(const OutputSpec& output, const Environment& environment);
-// Throws an InputError unless the types of one output agree with `infer` and `inplace`.
-void check_output_types(const Expansion& node, const OpSpec& spec, size_t output, std::span<const TensorType> types,
-                        const PartialType& inferred);
+// The types that `infer` and `inplace` give to the values of one output, whose definition gives them `types`. It
+// requires that they agree.
+std::vector<ValueType> agreed_types(Expansion& node, const OpSpec& spec, size_t output, std::vector<ValueType> types,
+                                    const PartialType& inferred);
 
 }  // namespace heddle

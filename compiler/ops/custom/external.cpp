@@ -19,10 +19,10 @@ class ExternalDefinition {
     external_->op = spec_.name;
     external_->side_effect = node_.op().traits.side_effect;
     const Values& inputs = node_.graph().inputs();
-    const Values outputs =
-        node_.graph()
-            .add_node(ExternalCall{external_}, inputs, portable ? derived_types(portable) : stated_types(), {})
-            ->outputs;
+    require_fixed_types(types_of(inputs), "an operand");
+    const std::vector<ValueType> types = portable ? derived_types(portable) : stated_types();
+    require_fixed_types(types, "an output");
+    const Values outputs = node_.graph().add_node(ExternalCall{external_}, inputs, types, {})->outputs;
     auto next = outputs.begin();
     for (size_t i = 0; i < spec_.outputs.size(); ++i) {
       const Parameter& output = spec_.outputs[i];
@@ -40,13 +40,20 @@ class ExternalDefinition {
   }
 
  private:
+  void require_fixed_types(const std::vector<ValueType>& types, std::string_view what) const {
+    for (const ValueType& type : types) {
+      for (const Dim dim : type.shape)
+        require_fixed(dim, fmt::format("each dim of {} of a {}", what, spec_.kernel ? "kernel" : "plugin"));
+    }
+  }
+
   // An in-place output is written whether the node wants it or not.
   int count_of(size_t output) const {
     const std::optional<size_t> input = spec_.outputs[output].in_place;
     return input ? static_cast<int>(node_.list(*input).size()) : node_.output_count(output);
   }
 
-  std::vector<TensorType> derived_types(const std::shared_ptr<const Op>& portable) {
+  std::vector<ValueType> derived_types(const std::shared_ptr<const Op>& portable) {
     Request request{.op = portable};
     for (size_t i = 0; i < spec_.inputs.size(); ++i) {
       const Values& values = node_.list(i);
@@ -63,32 +70,32 @@ class ExternalDefinition {
     if (external_->portable->inputs().size() > node_.graph().inputs().size()) {
       fail_input("its body is random, and a kernel can't draw the same numbers");
     }
-    std::vector<TensorType> types;
+    std::vector<ValueType> types;
     for (const Output& output : external_->portable->outputs()) types.push_back(output.value->type);
     return types;
   }
 
-  std::vector<TensorType> stated_types() const {
+  std::vector<ValueType> stated_types() const {
     const std::vector<PartialType> answers =
         spec_.plugin ? ask_plugin(node_, spec_) : std::vector<PartialType>(spec_.outputs.size());
-    std::vector<TensorType> types;
+    std::vector<ValueType> types;
     for (size_t i = 0; i < spec_.outputs.size(); ++i) {
       if (count_of(i) == 0) continue;
       const PartialType inferred = inferred_type(spec_.output_specs[i], environment_);
       const PartialType stated{answers[i].shape ? answers[i].shape : inferred.shape,
                                answers[i].dtype ? answers[i].dtype : inferred.dtype};
       const std::optional<size_t> source = default_source(spec_, i);
-      std::vector<TensorType> own;
+      std::vector<ValueType> own;
       for (size_t item = 0; std::cmp_less(item, count_of(i)); ++item) {
         const bool copies = !stated.shape || !stated.dtype;
         if (copies && node_.list(*source).empty()) {
           fail_input(spec_.output_specs[i].location, "{} takes its type from {}, which is absent",
                      quote(spec_.outputs[i].name), quote(spec_.inputs[*source].name));
         }
-        own.push_back(stated.completed_by(copies ? node_.list(*source)[item]->type : TensorType()));
+        own.push_back(stated.completed_by(copies ? node_.list(*source)[item]->type : ValueType()));
         check_shape(own.back().shape);
       }
-      check_output_types(node_, spec_, i, own, inferred);
+      own = agreed_types(node_, spec_, i, std::move(own), inferred);
       types.insert(types.end(), own.begin(), own.end());
     }
     return types;
@@ -114,7 +121,7 @@ class ExternalDefinition {
     HostCall& call = external_->host.emplace(host_call_for(node_, spec_));
     for (size_t i = 0; i < spec_.outputs.size(); ++i) call.output_counts.push_back(count_of(i));
     for (const Value* output : outputs) {
-      call.tensors.push_back({output->type, {.index = static_cast<int32_t>(call.tensors.size())}, true});
+      call.tensors.push_back({output->type.fixed(), {.index = static_cast<int32_t>(call.tensors.size())}, true});
     }
   }
 

@@ -178,9 +178,11 @@ class LaunchResolver {
   }
 
   Piece scalar(const Expression& cast) const {
+    const Datum number = evaluate(cast.operands[0], environment_);
+    require_fixed(number, "a kernel's argument", cast.location);
     const Scalar value = *evaluate(cast, environment_).as<Scalar>();
     // A size that wrapped would have the kernel do a part of its work and no error say so.
-    const Scalar given = *evaluate(cast.operands[0], environment_).as<Scalar>();
+    const Scalar given = *number.as<Scalar>();
     if (is_integer(cast.dtype) && is_integer(given.dtype()) && value.bits() != given.bits()) {
       fail_input(cast.location, "{} does not fit in {}", to_string(given), name_of(cast.dtype));
     }
@@ -209,7 +211,7 @@ class LaunchResolver {
     const Datum datum = evaluate(call.operands[0], environment_);
     if (datum.is_absent()) return piece;
     if (!datum.as<Value*>()) fail_input(call.operands[0].location, "expected a tensor, found {}", describe(datum));
-    const TensorType& type = (*datum.as<Value*>())->type;
+    const TensorType type = (*datum.as<Value*>())->type.fixed();
     const Shape box = evaluate_shape(call.operands[1], environment_);
     if (box.size() != type.shape.size()) {
       fail_input(call.operands[1].location, "expected a box with a size for each axis of {}, found {}", to_string(type),

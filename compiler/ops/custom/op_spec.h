@@ -33,10 +33,10 @@ struct OutputSpec {
 };
 
 struct PartialType {
-  std::optional<Shape> shape;
+  std::optional<Dims> shape;
   std::optional<DType> dtype;
 
-  TensorType completed_by(const TensorType& other) const {
+  ValueType completed_by(const ValueType& other) const {
     return {dtype.value_or(other.dtype), shape.value_or(other.shape)};
   }
 };

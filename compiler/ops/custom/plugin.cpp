@@ -54,7 +54,7 @@ HostCall host_call_for(const Expansion& node, const OpSpec& spec) {
   HostCall call{.op = spec.name, .definition = definition_checksum(*spec.plugin)};
   for (size_t i = 0; i < spec.inputs.size(); ++i) {
     call.input_counts.push_back(static_cast<int32_t>(node.list(i).size()));
-    for (const Value* input : node.list(i)) call.tensors.push_back({input->type, {.index = input->position}});
+    for (const Value* input : node.list(i)) call.tensors.push_back({input->type.fixed(), {.index = input->position}});
   }
   for (const AttributeParameter& attribute : spec.attributes)
     call.attributes.push_back(for_host(node.attribute(attribute.name)));
@@ -81,7 +81,7 @@ std::vector<PartialType> ask_plugin(const Expansion& node, const OpSpec& spec) {
       fail_input("the plugin gave a shape that is NULL or has over {} dims", kMaxRank);
     if (op.dtypes && reply.dtypes[next] >= kDTypes.size())
       fail_input("the plugin gave the unknown dtype {}", reply.dtypes[next]);
-    if (op.shapes) types[i].shape = reply.shapes[next];
+    if (op.shapes) types[i].shape = dims_of(*reply.shapes[next]);
     if (op.dtypes) types[i].dtype = kDTypes[reply.dtypes[next]];
     ++next;
   }

@@ -37,7 +37,7 @@ std::string from_file(const TemporaryFolder& folder, const std::vector<std::stri
   return text;
 }
 
-TEST_CASE("a variable has an update of its own type, and no shape depends on it") {
+TEST_CASE("a variable has an update of its own type, and its contents are never known when compiling") {
   const auto with = [](const std::string& variable, const std::string& node = R"("op": "Shape", "inputs": ["w"])") {
     return outcome_of(R"({"variables": {"w": {"type": "i64[2]", "values": 1)" + variable + R"(}}, "nodes": [{)" + node +
                       R"(, "outputs": ["y"]}], "outputs": ["y"]})");
@@ -46,8 +46,8 @@ TEST_CASE("a variable has an update of its own type, and no shape depends on it"
   CHECK(with(R"(, "update": "y")") == "the update of the variable 'w': expected i64[2], found i64[1] @y");
   CHECK(with(R"(, "update": "nothing")") == "nothing defines 'nothing' @nothing");
   CHECK(with(R"(, "update": "w")", R"("op": "ConstantOfShape", "inputs": ["w"])") ==
-        "ConstantOfShape 'y' (i64[2]): it needs the contents of the variable 'w' when compiling, and those change from "
-        "step to step @{op");
+        "ConstantOfShape 'y' (i64[2]): a length of 'y' depends on data; give the most that it may be with --bound y=N "
+        "@{op");
 }
 
 TEST_CASE("a graph file's version, opset and keys are checked") {
@@ -183,16 +183,16 @@ TEST_CASE("attributes may be dtypes, tensors and special floats") {
 TEST_CASE("named dims are bound by inputs or by hand") {
   const std::string graph = R"({"inputs": {"x": "i64[n]", "z": "i64[n]", "w": "f32[m,1]"}, "outputs": ["z", "w"]})";
   const Tensor two = Tensor::of_ints({5, 6}), one = Tensor::of_ints({5});
-  CHECK(outcome_of(graph, {.dims = {{"m", 1}}, .inputs = {{"x", two}}}) == "i64[2] 0 0; f32[1,1] 0.0");
-  CHECK(outcome_of(graph, {.dims = {{"m", 0}}, .constants = {{"z", two}}}) == "i64[2] 5 6; f32[0,1]");
+  CHECK(outcome_of(graph, {.dims = {{"m", {1, 1}}}, .inputs = {{"x", two}}}) == "i64[2] 0 0; f32[1,1] 0.0");
+  CHECK(outcome_of(graph, {.dims = {{"m", {0, 0}}}, .constants = {{"z", two}}}) == "i64[2] 5 6; f32[0,1]");
   CHECK(outcome_of(graph, {.inputs = {{"x", two}}}) ==
         "the dim 'm' of input 'w' has no value; give it one with --dim m=N @w");
   CHECK(outcome_of(graph, {.inputs = {{"x", two}, {"z", one}}}) ==
         "input 'z': expected i64[n], found i64[1]; 'n' is 2 from input 'x' @z");
-  CHECK(outcome_of(graph, {.dims = {{"n", 3}}, .inputs = {{"x", two}}}) ==
+  CHECK(outcome_of(graph, {.dims = {{"n", {3, 3}}}, .inputs = {{"x", two}}}) ==
         "input 'x': expected i64[n], found i64[2]; 'n' is 3 from --dim @x");
   CHECK(outcome_of(graph, {.inputs = {{"w", two}}}) == "input 'w': expected f32[m,1], found i64[2] @w");
-  CHECK(outcome_of(graph, {.dims = {{"batch", 3}}}) == "the graph has no dim named 'batch'");
+  CHECK(outcome_of(graph, {.dims = {{"batch", {3, 3}}}}) == "the graph has no dim named 'batch'");
   CHECK(outcome_of(graph, {.inputs = {{"other", two}}}) == "the graph has no input named 'other'");
 }
 

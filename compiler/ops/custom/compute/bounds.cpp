@@ -4,6 +4,7 @@
 #include <array>
 #include <unordered_map>
 
+#include "compiler/terms/bounds.h"
 #include "compiler/terms/linear.h"
 
 namespace heddle::compute {
@@ -51,9 +52,23 @@ Range range_given(Term term, std::span<const Fact> facts) {
   return range;
 }
 
+// Whether one fact, or none, shows that `least <= most`, where one of the two is the subscript. The proof cancels
+// sizes, which ranges of numbers can't.
+bool is_at_most(Term least, Term most, std::span<const Fact> facts) {
+  const auto is_in_order = [](Term a, Term b, Term margin) {
+    return is_bounded(a) && is_bounded(b) && is_never_negative(b - a - margin);
+  };
+  return is_in_order(least, most, 0) || std::ranges::any_of(facts, [&](const Fact& fact) {
+           const auto& [low, high, gap] = fact;
+           if (least == low && is_in_order(high, most, -gap)) return true;
+           if (most == high && is_in_order(least, low, -gap)) return true;
+           return is_bounded(low) && is_bounded(high) && is_in_order(least, most, high - low - gap);
+         });
+}
+
 bool depends_on_data(Term term) { return term.has(TermKind::Read) || term.has(TermKind::Checked); }
 
-// Evaluates a subscript and its guards, which read no tensor, at points of their indices.
+// Evaluates a subscript and its guards, which read no tensor and use no size, at points of their indices.
 class Search {
  public:
   Search(Term subscript, int64_t extent, Terms guards) : extent_(extent) {
@@ -72,7 +87,8 @@ class Search {
 
   // Tries every point, or only the first and last value of each index. Nothing if that would take too long.
   std::optional<Verdict> run(bool corners_only) {
-    const auto choices = [&](size_t slot) { return corners_only ? 2 : steps_[slot].term.extent(); };
+    const auto extent = [&](size_t slot) { return steps_[slot].term.extent().fixed(); };
+    const auto choices = [&](size_t slot) { return corners_only ? 2 : extent(slot); };
     int64_t points = 1;
     for (const size_t slot : indices_) {
       if (choices(slot) > kSearchBudget / std::ssize(steps_) / points) return std::nullopt;
@@ -80,7 +96,7 @@ class Search {
     }
     for (int64_t point = 0; point < points; ++point) {
       for (int64_t rest = point; const size_t slot : indices_) {
-        values_[slot] = Scalar::from_int(rest % choices(slot) * (corners_only ? steps_[slot].term.extent() - 1 : 1));
+        values_[slot] = Scalar::from_int(rest % choices(slot) * (corners_only ? extent(slot) - 1 : 1));
         rest /= choices(slot);
       }
       if (const auto bad = bad_value()) return Verdict{.bad_value = bad};
@@ -117,7 +133,7 @@ class Search {
 
 // A device may round a float differently, so a search over floats proves nothing.
 bool is_exact(Term term) {
-  return !depends_on_data(term) && std::ranges::none_of(subterms(term), is_float, &Term::dtype);
+  return !depends_on_data(term) && !term.is_ranged() && std::ranges::none_of(subterms(term), is_float, &Term::dtype);
 }
 
 bool shares_all_indices(Term guard, Term subscript) {
@@ -127,7 +143,7 @@ bool shares_all_indices(Term guard, Term subscript) {
 
 }  // namespace
 
-Verdict judge_subscript(Term subscript, int64_t extent, std::span<const Term> guards) {
+Verdict judge_subscript(Term subscript, Dim extent, std::span<const Term> guards) {
   std::vector<Fact> facts;
   Terms conjuncts;
   for (const Term guard : guards) {
@@ -135,17 +151,32 @@ Verdict judge_subscript(Term subscript, int64_t extent, std::span<const Term> gu
     std::ranges::copy(conjuncts_of(guard), std::back_inserter(conjuncts));
   }
   const Range range = range_given(subscript, facts);
-  if (range.within(extent)) return {.is_safe = true};
+  if (range.within(extent.low())) return {.is_safe = true};
+  if (subscript.is_ranged() || !extent.is_fixed() || std::ranges::any_of(guards, &Term::is_ranged)) {
+    const bool is_above = range.low >= 0 || is_at_most(0, subscript, facts);
+    if (is_above && (range.high < extent.low() || is_at_most(subscript, extent - 1, facts))) return {.is_safe = true};
+  }
   if (!is_exact(subscript)) return {};
 
   // Without some of its guards, a safe subscript is still safe, but a bad one may not be bad.
   const bool has_all_guards = std::erase_if(conjuncts, [](Term guard) { return !is_exact(guard); }) == 0;
-  Search search(subscript, extent, conjuncts);
+  Search search(subscript, extent.low(), conjuncts);
   std::optional<Verdict> verdict = search.run(false);
   if (!verdict) verdict = search.run(true);
-  if (verdict && (verdict->is_safe || (verdict->bad_value && has_all_guards))) return *verdict;
+  if (verdict && (verdict->is_safe || (verdict->bad_value && has_all_guards && extent.is_fixed()))) return *verdict;
   std::erase_if(conjuncts, [&](Term guard) { return !shares_all_indices(guard, subscript); });
-  return {.is_safe = Search(subscript, extent, conjuncts).run(false).value_or(Verdict()).is_safe};
+  return {.is_safe = Search(subscript, extent.low(), conjuncts).run(false).value_or(Verdict()).is_safe};
+}
+
+std::optional<std::array<Dim, 2>> exact_ends(Term subscript) {
+  if (!is_bounded(subscript) || depends_on_data(subscript)) return std::nullopt;
+  std::array<Dim, 2> ends = {fixed_part(subscript), fixed_part(subscript)};
+  for (const auto& [atom, stride] : strided_parts(subscript)) {
+    if (atom.kind() != TermKind::Index) return std::nullopt;
+    ends[0] += minimum(stride, 0) * (atom.extent() - 1);
+    ends[1] += maximum(stride, 0) * (atom.extent() - 1);
+  }
+  return ends;
 }
 
 }  // namespace heddle::compute

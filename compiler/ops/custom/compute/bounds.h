@@ -1,6 +1,7 @@
 // Whether a subscript stays in its axis, so that checking it at run time can be left out.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
 
@@ -14,6 +15,10 @@ struct Verdict {
 };
 
 // The subscript is evaluated only where all the guards hold.
-Verdict judge_subscript(Term subscript, int64_t extent, std::span<const Term> guards);
+Verdict judge_subscript(Term subscript, Dim extent, std::span<const Term> guards);
+
+// The least and the most that a subscript is, if it is a sum of multiples of indices. It takes both values in any step
+// in which those indices have any.
+std::optional<std::array<Dim, 2>> exact_ends(Term subscript);
 
 }  // namespace heddle::compute

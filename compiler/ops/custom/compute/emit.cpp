@@ -2,9 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
+#include "compiler/builder/idioms.h"
 #include "compiler/expr/arithmetic.h"
 #include "compiler/ops/custom/compute/bounds.h"
+#include "compiler/terms/bounds.h"
+#include "compiler/terms/sizes.h"
+#include "runtime/support/messages.h"
 
 namespace heddle::compute {
 namespace {
@@ -38,11 +43,11 @@ class Emitter {
       : builder_(builder), equation_(equation), indices_(equation.extents.size()) {}
 
   Value* tensor(const Storage& storage) {
-    const Shape shape = open(equation_.variables);
+    const Dims shape = open(equation_.variables);
     rank_ = shape.size();
     const Term body = term(equation_.value, storage.dtype.value_or(storage.if_float.value_or(DType::F32)));
     const DType unstated = is_float(body.dtype()) ? storage.if_float.value_or(body.dtype()) : body.dtype();
-    const TensorType type{storage.dtype.value_or(unstated), shape};
+    const ValueType type{storage.dtype.value_or(unstated), shape};
     if (last_ && last_->type == type && body == read(last_, axes_)) return last_;
     return builder_.statement(type, {.body = body});
   }
@@ -61,14 +66,14 @@ class Emitter {
   bool is_dead() const { return std::ranges::count(guards_, never()) > 0 || std::ranges::count(extents_, 0) > 0; }
 
   // Brings variables into scope as the next indices, and returns their extents.
-  Shape open(std::span<const int> variables) {
-    Shape extents;
+  Dims open(std::span<const int> variables) {
+    Dims extents;
     for (const int variable : variables) {
       indices_[variable].clear();
-      for (const int64_t extent : equation_.extents[variable]) {
+      for (const Dim extent : equation_.extents[variable]) {
         extents.push_back(extent);
         check_shape(extents);
-        axes_.push_back(index(static_cast<int>(axes_.size()), std::max<int64_t>(extent, 1)));
+        axes_.push_back(index(static_cast<int>(axes_.size()), extent == 0 ? 1 : extent));
         extents_.push_back(extent);
         indices_[variable].push_back(axes_.back());
       }
@@ -85,7 +90,7 @@ class Emitter {
   Term term(const Formula& formula, DType around) {
     const DType real = formula.real.value_or(around == DType::F64 ? DType::F64 : DType::F32);
     switch (formula.kind) {
-      case Kind::Known: return as_computed(*formula.known.as<Scalar>(), real);
+      case Kind::Known: return number(formula.known, real);
       case Kind::Index: return indices_[formula.variables[0]][0];
       case Kind::Read: return element(formula, real);
       case Kind::Operation: return operation(formula, real);
@@ -97,6 +102,12 @@ class Emitter {
       case Kind::Loop: break;
     }
     HEDDLE_UNREACHABLE();
+  }
+
+  static Term number(const Datum& known, DType real) {
+    if (const auto* fixed = known.as<Scalar>()) return as_computed(*fixed, real);
+    const Term ranged = to_term(known);
+    return is_float(ranged.dtype()) ? cast(ranged, real) : as_computed(ranged);
   }
 
   // It differs from the formula's own where its result is not a float, as a comparison's is not.
@@ -132,6 +143,25 @@ class Emitter {
     return select(condition, sides[0], sides[1]);
   }
 
+  // The guards that sizes alone decide, and whether those are all.
+  std::pair<Term, bool> size_guards() const {
+    std::pair result(always(), true);
+    for (const Term guard : guards_) {
+      const std::optional<Dim> holds = as_dim(guard);
+      result = {holds ? result.first & ne(*holds, 0) : result.first, result.second && holds};
+    }
+    return result;
+  }
+
+  // The sizes at which the innermost statement has points, and so has each index that the term uses.
+  Term has_points(Term term) const {
+    Term all = always();
+    for (size_t id = 0; id < extents_.size(); ++id) {
+      if (id >= innermost_ || uses_index(term, static_cast<int>(id))) all = all & lt(0, extents_[id]);
+    }
+    return all;
+  }
+
   Term subscript(const Formula& formula, const Formula& owner, size_t axis) {
     Term position = term(formula, DType::F32);
     const bool is_whole = position.kind() == TermKind::Constant &&
@@ -140,25 +170,37 @@ class Emitter {
       fail_input(formula.source->location, "a subscript must be an integer; // divides to one, and i64() casts to one");
     }
     position = cast(position, DType::I64);
-    const int64_t extent = shape_read(owner)[axis];
-    if (is_dead() || position.range().within(extent)) return position;
+    const Dim extent = shape_read(owner)[axis];
+    if (is_dead() || is_within(position, extent)) return position;
     ++guarded_subscripts_;
+    if (formula.spans_axis) return position;
     const Verdict verdict = judge_subscript(position, extent, guards_);
-    if (verdict.bad_value) {
-      fail_input(formula.source->location, "the subscript {} reaches {}, but axis {} of {} has size {}",
-                 to_string(*formula.source), *verdict.bad_value, axis, to_string(owner.source->operands[0]), extent);
-    }
-    return verdict.is_safe ? position : checked(position, extent);
+    const auto reaching = [&](Dim value) {
+      return fmt::format("the subscript {} reaches {}, but axis {} of {} has size {}", to_string(*formula.source),
+                         value, axis, to_string(owner.source->operands[0]), extent);
+    };
+    if (verdict.bad_value) throw InputError(reaching(*verdict.bad_value), formula.source->location);
+    if (verdict.is_safe) return position;
+
+    // Where the sizes alone decide, one check of them spares the kernel a check of each element.
+    const auto [is_chosen, is_exact] = size_guards();
+    const bool is_ranged = position.is_ranged() || !extent.is_fixed() || is_chosen.is_ranged();
+    const auto ends = is_exact && is_ranged ? exact_ends(position) : std::nullopt;
+    if (!ends) return checked(position, extent);
+    const Term is_skipped = ~(is_chosen & has_points(position));
+    blamed_on(formula.source->location, "", [&] {
+      builder_.require(is_skipped | le(0, ends->front()), [&] { return reaching(ends->front()); });
+      builder_.require(is_skipped | lt(ends->back(), extent), [&] { return reaching(ends->back()); });
+    });
+    return position;
   }
 
   Value* table(const Data& list, DType real) {
-    const bool has_float =
-        std::ranges::any_of(list, [](const Datum& item) { return is_float(item.as<Scalar>()->dtype()); });
-    const bool has_u64 =
-        std::ranges::any_of(list, [](const Datum& item) { return item.as<Scalar>()->dtype() == DType::U64; });
-    Tensor tensor(TensorType{has_float ? real : has_u64 ? DType::U64 : DType::I64, {std::ssize(list)}});
-    for (int64_t i = 0; i < tensor.size(); ++i) tensor.set(i, *list[i].as<Scalar>());
-    return builder_.constant(std::move(tensor));
+    Terms items;
+    for (const Datum& item : list) items.push_back(to_term(item));
+    const bool has_float = std::ranges::any_of(items, is_float, &Term::dtype);
+    const bool has_u64 = std::ranges::count(items, DType::U64, &Term::dtype) > 0;
+    return spelled_out(builder_, {has_float ? real : has_u64 ? DType::U64 : DType::I64, {std::ssize(list)}}, items);
   }
 
   Term element(const Formula& formula, DType real) {
@@ -185,7 +227,7 @@ class Emitter {
     if (count == 0) return body;
     for (size_t i = guards_.size(); keeps_guards && i-- > 0;) body = select(guards_[i], body, nothing);
     const size_t outer = axes_.size() - count;
-    TensorType type{body.dtype()};
+    ValueType type{body.dtype()};
     Terms subscripts, renumbered(axes_.size());
     for (size_t id = 0; id < outer; ++id) {
       // Keeping the tensor's own axes of size 1 lets a statement that is one reduction be just that.
@@ -194,14 +236,14 @@ class Emitter {
       type.shape.push_back(extents_[id]);
       subscripts.push_back(axes_[id]);
     }
-    const Shape reduced(extents_.end() - static_cast<int>(count), extents_.end());
+    const Dims reduced(extents_.end() - static_cast<int>(count), extents_.end());
     std::ranges::copy(indices(reduced, type.rank()), renumbered.end() - static_cast<int>(count));
     last_ = builder_.statement(type, {substitute(body, renumbered), op, reduced});
     return read(last_, subscripts);
   }
 
   // The first position that holds the extreme. It is in range even if nothing compares equal.
-  Term position_of_extreme(Term body, ReduceOp op, const Shape& extents, bool keeps_guards) {
+  Term position_of_extreme(Term body, ReduceOp op, const Dims& extents, bool keeps_guards) {
     const Term best = materialise(body, op, extents.size(), keeps_guards);
     if (is_dead()) return 0;
     const Term position = flatten(Terms(axes_.end() - std::ssize(extents), axes_.end()), extents);
@@ -225,20 +267,24 @@ class Emitter {
     const bool gives_position = reducer == Reducer::ArgMax || reducer == Reducer::ArgMin;
     const bool keeps_bools = reducer == Reducer::Max || reducer == Reducer::Min;
     Terms parts;
-    double count = 0;
+    Dim count = 0;
     for (const Formula& loop : formula.operands) {
       const int64_t guarded_before = guarded_subscripts_;
-      const Shape extents = open(loop.variables);
+      const size_t around = std::exchange(innermost_, loop.variables.empty() ? innermost_ : axes_.size());
+      const Dims extents = open(loop.variables);
       Term body = term(loop.operands[0], real);
+      innermost_ = around;
       if (body.dtype() == DType::Bool && !keeps_bools) body = cast(body, DType::I64);
       const bool keeps_guards = guarded_subscripts_ > guarded_before;
       parts.push_back(gives_position && !loop.variables.empty() ? position_of_extreme(body, op, extents, keeps_guards)
                                                                 : materialise(body, op, extents.size(), keeps_guards));
       close(extents.size());
-      count += static_cast<double>(element_count(extents));
+      count += element_count(extents);
     }
-    if (gives_position && count == 0 && !is_dead()) {
-      fail_input(formula.source->location, "{} of nothing has no value", name_of(reducer));
+    if (gives_position && count.low() == 0 && !is_dead()) {
+      const Term is_skipped = ~(size_guards().first & has_points(0));
+      const auto message = [&] { return fmt::format("{} of nothing has no value", name_of(reducer)); };
+      blamed_on(formula.source->location, "", [&] { builder_.require(is_skipped | lt(0, count), message); });
     }
     if (parts.empty()) parts.emplace_back(identity(op, keeps_bools ? real : DType::I64));
     unify(parts, real);
@@ -246,7 +292,7 @@ class Emitter {
       return formula.operands.size() == 1 && !formula.operands[0].variables.empty() ? parts[0]
                                                                                     : position_among(parts, op);
     const Term total = fold(combiner(op), parts);
-    return reducer == Reducer::Mean ? cast(total, real) / Scalar::from_float(count, real) : total;
+    return reducer == Reducer::Mean ? cast(total, real) / cast(count, real) : total;
   }
 
   Builder& builder_;
@@ -254,8 +300,9 @@ class Emitter {
   std::vector<Terms> indices_;  // Of each variable.
   // The indices in scope by id, the first `rank_` being the tensor's own.
   Terms axes_;
-  Shape extents_;
+  Dims extents_;
   size_t rank_ = 0;
+  size_t innermost_ = 0;            // The first index of the innermost reduction, or 0 outside any.
   Terms guards_;                    // The conditions of the selects around, outermost first.
   int64_t guarded_subscripts_ = 0;  // So far: those that may rely on the guards.
   Value* last_ = nullptr;           // The latest reduction.

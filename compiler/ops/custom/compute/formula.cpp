@@ -1,9 +1,13 @@
 #include "compiler/ops/custom/compute/formula.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/builder/builder.h"
+#include "compiler/builder/idioms.h"
 #include "compiler/expr/numbers.h"
+#include "compiler/terms/sizes.h"
+#include "runtime/support/messages.h"
 #include "runtime/support/text.h"
 
 namespace heddle::compute {
@@ -15,7 +19,7 @@ using Kind = Formula::Kind;
 constexpr std::string_view kEllipsis = "...";
 
 bool is_known(const Formula& formula) { return formula.kind == Kind::Known; }
-bool is_number(const Datum& datum) { return datum.as<Scalar>() != nullptr; }
+bool is_number(const Datum& datum) { return datum.is_number(); }
 
 bool mentions(const Expression& expression, std::string_view name) {
   return std::ranges::count(free_names(expression), name, &Expression::text) > 0;
@@ -42,8 +46,9 @@ std::optional<DType> real_of(DType dtype) { return is_float(dtype) ? std::option
 
 class Resolver {
  public:
-  explicit Resolver(Scope& scope) : scope_(scope) {}
+  explicit Resolver(Scope& scope) : scope_(scope), builder_(*scope.environment.builder) {}
   ~Resolver() {
+    scope_.environment.builder = &builder_;
     while (!bindings_.empty()) pop();
   }
 
@@ -51,7 +56,8 @@ class Resolver {
     Equation equation;
     for (const IndexSpec& index : statement.indices) equation.variables.push_back(declare(index));
     equation.value = number(statement.value);
-    for (const Variable& variable : variables_) {
+    for (Variable& variable : variables_) {
+      settle_claims(variable);
       if (!variable.extents) {
         fail_input(variable.spec->location, "nothing gives {} a range; use it alone as a subscript, or write {} < N",
                    quote(variable.spec->name), variable.spec->name);
@@ -91,10 +97,17 @@ class Resolver {
   }
 
  private:
+  // An axis that an index subscripts alone, on a side of a select that only some sizes choose.
+  struct Claim {
+    Term guard;
+    Dim extent;
+    Location location;
+  };
   struct Variable {
     const IndexSpec* spec;
-    std::optional<Shape> extents;
+    std::optional<Dims> extents;
     Location source;  // The subscript that gave them.
+    std::vector<Claim> claims;
   };
   // An index in scope. One that is unrolled has no variable, and its value is in the environment.
   struct Binding {
@@ -119,17 +132,35 @@ class Resolver {
     }
   }
 
-  int64_t bound_of(const IndexSpec& index) const {
+  // Resolves what counts only where a known condition holds. With fixed dims, only that side would be resolved at all.
+  template <class Resolve>
+  Formula guarded(const Formula& condition, bool holds, Resolve resolve) {
+    const auto* ranged = is_known(condition) ? condition.known.as<Ranged>() : nullptr;
+    const std::optional<Dim> truth = ranged ? as_dim(heddle::cast(ranged->term, DType::Bool)) : std::nullopt;
+    if (!truth) return resolve();
+    const Term before = std::exchange(guard_, guard_ & (holds ? ne(*truth, 0) : eq(*truth, 0)));
+    Builder* const builder = std::exchange(scope_.environment.builder, nullptr);
+    Formula result = resolve();
+    guard_ = before;
+    scope_.environment.builder = builder;
+    return result;
+  }
+
+  Dim bound_of(const IndexSpec& index) const {
     check_known(index.bound[0]);
-    const int64_t bound = evaluate_integer(index.bound[0], scope_.environment);
-    if (bound < 0) fail_input(index.location, "the bound of {} is {}, which is negative", quote(index.name), bound);
-    return bound;
+    const Dim bound = evaluate_dim(index.bound[0], scope_.environment);
+    const auto message = [&] {
+      return fmt::format("the bound of {} is {}, which is negative", quote(index.name), bound);
+    };
+    if (is_certain(guard_)) return blamed_on(index.location, "", [&] { return builder_.at_least(bound, 0, message); });
+    blamed_on(index.location, "", [&] { builder_.require(~guard_ | le(0, bound), message); });
+    return maximum(bound, 0);
   }
 
   int declare(const IndexSpec& index) {
     Variable variable{.spec = &index};
-    if (index.is_ellipsis()) variable.extents = Shape();
-    if (!index.bound.empty()) variable.extents = Shape{bound_of(index)};
+    if (index.is_ellipsis()) variable.extents = Dims();
+    if (!index.bound.empty()) variable.extents = Dims{bound_of(index)};
     variables_.push_back(std::move(variable));
     bindings_.push_back({index.name, static_cast<int>(variables_.size()) - 1});
     return *bindings_.back().variable;
@@ -155,8 +186,9 @@ class Resolver {
   }
   Formula number(const Expression& expression) { return checked_number(formula(expression)); }
 
-  static Formula folded(const Expression& source, Scalar value, std::optional<DType> real = {}) {
-    return {.source = &source, .known = value, .real = is_float(value.dtype()) ? real : std::nullopt};
+  static Formula folded(const Expression& source, Datum number, std::optional<DType> real = {}) {
+    if (!is_float(number.as<Scalar>() ? number.as<Scalar>()->dtype() : to_term(number).dtype())) real.reset();
+    return {.source = &source, .known = std::move(number), .real = real};
   }
 
   Formula name(const Expression& expression) {
@@ -166,16 +198,15 @@ class Resolver {
 
   // `and` and `or` look no further than a known left side that decides them.
   Formula logical(const Expression& expression) {
-    const auto truth = [](const Formula& side) { return side.known.as<Scalar>()->as_bool(); };
     const bool decisive = expression.op == Operator::Or;
+    Formula left = number(expression.operands[0]);
+    if (is_known(left) && expr::is_always(left.known, decisive)) return folded(expression, Scalar::from_bool(decisive));
+    Formula right = guarded(left, !decisive, [&] { return number(expression.operands[1]); });
+    if (is_known(left) && is_known(right))
+      return folded(expression, expr::compute(expression.op, left.known, right.known, expression.location));
     Formula result{.kind = Kind::Operation, .source = &expression};
-    for (const Expression& side : expression.operands) {
-      result.operands.push_back(number(side));
-      const bool all_known = std::ranges::all_of(result.operands, is_known);
-      if (all_known && truth(result.operands.back()) == decisive)
-        return folded(expression, Scalar::from_bool(decisive));
-    }
-    return std::ranges::all_of(result.operands, is_known) ? folded(expression, Scalar::from_bool(!decisive)) : result;
+    for (Formula* side : {&left, &right}) result.operands.push_back(std::move(*side));
+    return result;
   }
 
   Formula operation(const Expression& expression) {
@@ -185,10 +216,10 @@ class Resolver {
     for (const Expression& operand : expression.operands) result.operands.push_back(formula(operand));
     std::vector<Formula>& operands = result.operands;
     if (!is_comparison(op) && op != Operator::Not) result.real = widest_real(operands);
-    const Scalar *a = operands.front().known.as<Scalar>(), *b = operands.back().known.as<Scalar>();
-    if (a && b && op != Operator::In) {
+    const Datum &a = operands.front().known, &b = operands.back().known;
+    if (is_number(a) && is_number(b) && op != Operator::In) {
       const Location& at = expression.location;
-      return folded(expression, operands.size() == 1 ? expr::compute(op, *a, at) : expr::compute(op, *a, *b, at),
+      return folded(expression, operands.size() == 1 ? expr::compute(op, a, at) : expr::compute(op, a, b, at),
                     result.real);
     }
     const auto is_tensor = [](const Formula& operand) { return operand.known.as<Value*>() != nullptr; };
@@ -203,22 +234,37 @@ class Resolver {
     return result;
   }
 
+  // For a select whose condition is not a constant. False if sizes choose between lists, or other such known values.
+  bool add_sides(Formula& select) {
+    for (const bool holds : {true, false}) {
+      const Expression& written = select.source->operands[holds ? 1 : 2];
+      Formula side = guarded(select.operands[0], holds, [&] { return formula(written); });
+      const bool is_other = is_known(side) && !is_number(side.known) && !side.known.is_absent();
+      if (is_other && is_known(select.operands[0])) return false;
+      select.operands.push_back(checked_number(std::move(side)));
+    }
+    return true;
+  }
+
   Formula call(const Expression& expression) {
     const Function function = expression.function;
     if (is_query(function) || function == Function::Scratch || function == Function::TensorMap)
       return known(expression);
     Formula result{.kind = Kind::Call, .source = &expression};
     result.operands.push_back(number(expression.operands[0]));
-    if (function == Function::Select && is_known(result.operands[0])) {
-      return formula(expression.operands[result.operands[0].known.as<Scalar>()->as_bool() ? 1 : 2]);
+    if (function != Function::Select) {
+      for (const Expression& operand : std::span(expression.operands).subspan(1))
+        result.operands.push_back(number(operand));
+    } else if (const auto* holds = result.operands[0].known.as<Scalar>()) {
+      return formula(expression.operands[holds->as_bool() ? 1 : 2]);
+    } else if (!add_sides(result)) {
+      return known(expression);
     }
-    for (const Expression& operand : std::span(expression.operands).subspan(1))
-      result.operands.push_back(number(operand));
     const auto values = std::span(result.operands).subspan(function == Function::Select ? 1 : 0);
     if (function != Function::IsNan) result.real = widest_real(values);
     if (!std::ranges::all_of(result.operands, is_known)) return result;
-    std::vector<Scalar> numbers;
-    for (const Formula& operand : result.operands) numbers.push_back(*operand.known.as<Scalar>());
+    Data numbers;
+    for (const Formula& operand : result.operands) numbers.push_back(operand.known);
     return folded(expression, expr::compute(function, numbers, expression.location), result.real);
   }
 
@@ -226,21 +272,30 @@ class Resolver {
     Formula result{.kind = Kind::Cast, .source = &expression, .real = real_of(expression.dtype)};
     result.operands.push_back(number(expression.operands[0]));
     if (!is_known(result.operands[0])) return result;
-    return folded(expression, result.operands[0].known.as<Scalar>()->to(expression.dtype), result.real);
+    return folded(expression, expr::convert(result.operands[0].known, expression.dtype), result.real);
+  }
+
+  static std::string clash(const Variable& variable, const Dims& extents) {
+    if (variable.spec->is_ellipsis()) {
+      return fmt::format("'...' is {} here, which doesn't broadcast with {}", to_string(extents),
+                         to_string(*variable.extents));
+    }
+    return fmt::format("the index {} runs over {} here, but over {} before", quote(variable.spec->name), extents[0],
+                       variable.extents->front());
   }
 
   // An index, or `...`, is the whole subscript of these axes.
-  void constrain(int id, const Shape& extents, const Location& location) {
-    Variable& variable = variables_[id];
-    if (!variable.spec->bound.empty()) return;
-    const bool is_ellipsis = variable.spec->is_ellipsis();
-    const std::optional<Shape> both = is_ellipsis ? broadcast(*variable.extents, extents) : extents;
-    if (!both || (!is_ellipsis && variable.extents && extents != variable.extents)) {
-      InputError error(is_ellipsis ? fmt::format("'...' is {} here, which doesn't broadcast with {}",
-                                                 to_string(extents), to_string(*variable.extents))
-                                   : fmt::format("the index {} runs over {} here, but over {} before",
-                                                 quote(variable.spec->name), extents[0], variable.extents->front()),
-                       location);
+  void constrain(Variable& variable, const Dims& extents, const Location& location) {
+    Dims both = extents;
+    const auto message = [&] { return clash(variable, extents); };
+    try {
+      if (variable.spec->is_ellipsis()) {
+        both = builder_.broadcast(*variable.extents, extents);
+      } else if (variable.extents) {
+        both = {builder_.agree(variable.extents->front(), extents[0], message)};
+      }
+    } catch (const InputError&) {
+      InputError error(message(), location);
       error.notes.push_back({variable.source, "it takes its range here"});
       throw InputError(std::move(error));
     }
@@ -248,11 +303,32 @@ class Resolver {
     variable.extents = both;
   }
 
-  Formula ellipsis(const Expression& expression, const Shape& extents) {
+  // An index has one range at every size. If only claims give it one, they must all agree.
+  void settle_claims(Variable& variable) {
+    const bool has_range = variable.extents.has_value();
+    for (const auto& [guard, extent, location] : variable.claims) {
+      if (!has_range) constrain(variable, {extent}, location);
+      blamed_on(location, "", [&] {
+        if (has_range)
+          builder_.require(~guard | eq(variable.extents->front(), extent), [&] { return clash(variable, {extent}); });
+      });
+    }
+  }
+
+  // For an Index that is a whole subscript.
+  void span_axis(Formula& index, Dim extent, const Location& location) {
+    Variable& variable = variables_[index.variables[0]];
+    index.spans_axis = variable.spec->bound.empty();
+    if (!index.spans_axis) return;
+    if (is_certain(guard_)) return constrain(variable, {extent}, location);
+    variable.claims.push_back({guard_, extent, location});
+  }
+
+  Formula ellipsis(const Expression& expression, const Dims& extents) {
     Formula result{.kind = Kind::Index, .source = &expression};
     if (const std::optional<int> variable = variable_named(kEllipsis)) {
       result.variables = {*variable};
-      constrain(*variable, extents, expression.location);
+      constrain(variables_[*variable], extents, expression.location);
     } else if (!extents.empty()) {
       fail_input(expression.location, "'...' stands for {} here, so it must also be on the left or be reduced",
                  to_string(extents));
@@ -270,7 +346,7 @@ class Resolver {
 
     Formula read{.kind = Kind::Read, .source = &expression, .known = base.known};
     if (tensor) read.real = real_of((*tensor)->dtype());
-    const Shape shape = shape_read(read);
+    const Dims shape = shape_read(read);
     const bool has_ellipsis = std::ranges::count(subscripts, Syntax::Ellipsis, &Expression::kind) > 0;
     const size_t named = subscripts.size() - (has_ellipsis ? 1 : 0);
     if (named > shape.size() || (named < shape.size() && !has_ellipsis)) {
@@ -279,12 +355,12 @@ class Resolver {
     }
     for (auto axis = shape.begin(); const Expression& written : subscripts) {
       const bool is_ellipsis = written.kind == Syntax::Ellipsis;
-      const Shape extents(axis, axis + (is_ellipsis ? std::ssize(shape) - named : 1));
+      const Dims extents(axis, axis + (is_ellipsis ? std::ssize(shape) - named : 1));
       axis += std::ssize(extents);
-      const Formula& subscript = read.operands.emplace_back(is_ellipsis ? ellipsis(written, extents) : number(written));
-      if (!is_ellipsis && subscript.kind == Kind::Index) constrain(subscript.variables[0], extents, written.location);
+      Formula& subscript = read.operands.emplace_back(is_ellipsis ? ellipsis(written, extents) : number(written));
+      if (!is_ellipsis && subscript.kind == Kind::Index) span_axis(subscript, extents[0], written.location);
     }
-    return list && is_known(read.operands[0]) ? known(expression) : read;
+    return list && read.operands[0].known.as<Scalar>() ? known(expression) : read;
   }
 
   // Adds a Loop to the reduction for each point of the unrolled indices from `position` on.
@@ -308,7 +384,9 @@ class Resolver {
       fail_input(index.location, "{0} must be known when compiling, so it needs a bound: {1} < N", quote(index.name),
                  index.name);
     }
-    for (int64_t step = 0, bound = bound_of(index); step < bound; ++step) {
+    const Dim bound = bound_of(index);
+    require_fixed(to_datum(bound), fmt::format("the bound of {}", quote(index.name)), index.location);
+    for (int64_t step = 0; step < bound.fixed(); ++step) {
       if (++size_ > kMaxFormulaSize) fail_input(index.location, "this unrolls to more than {} terms", kMaxFormulaSize);
       scope_.environment.bind(index.name, Scalar::from_int(step));
       bindings_.push_back({index.name});
@@ -331,6 +409,8 @@ class Resolver {
   }
 
   Scope& scope_;
+  Builder& builder_;
+  Term guard_ = always();  // The sizes at which the part that is being resolved counts.
   std::vector<Variable> variables_;
   std::vector<Binding> bindings_;
   int64_t size_ = 0;
@@ -359,9 +439,9 @@ std::optional<DType> outermost_cast(const Formula& formula) {
   return formula.source->kind == Syntax::Cast ? std::optional(formula.source->dtype) : std::nullopt;
 }
 
-Shape shape_read(const Formula& read) {
+Dims shape_read(const Formula& read) {
   const auto* tensor = read.known.as<Value*>();
-  return tensor ? (*tensor)->shape() : Shape{std::ssize(*read.known.as<Data>())};
+  return tensor ? (*tensor)->shape() : Dims{std::ssize(*read.known.as<Data>())};
 }
 
 }  // namespace heddle::compute

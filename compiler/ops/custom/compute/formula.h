@@ -17,7 +17,7 @@ inline constexpr int64_t kMaxFormulaSize = 200'000;
 
 struct Formula {
   enum class Kind : uint8_t {
-    Known,      // `known`
+    Known,      // `known`, which may be ranged.
     Index,      // variables[0], which may be `...` in a subscript.
     Read,       // `known`, a tensor or a list of numbers, at the operands.
     Operation,  // These three apply what `source` says to the operands. For `in`, those after the first are the list.
@@ -34,17 +34,19 @@ struct Formula {
   std::vector<int> variables;
   // F32 or F64, if a tensor or a cast decides how its floats are computed. Else they follow their neighbours.
   std::optional<DType> real;
+  // For an Index that is a whole subscript: it takes its range from the axis, so the two are required to be equal.
+  bool spans_axis = false;
 };
 
 struct Equation {
-  std::vector<Shape> extents;  // Of each variable. An index has one, and `...` any number.
+  std::vector<Dims> extents;   // Of each variable. An index has one, and `...` any number.
   std::vector<int> variables;  // Those on the left.
   Formula value;
 };
 
 // What earlier statements leave for later ones.
 struct Scope {
-  Environment environment;
+  Environment environment;                     // It must have a builder.
   std::set<std::string> doubles;               // The names of known numbers that are f64s in their own right.
   std::map<std::string, InputError> failures;  // Why a name is absent.
 };
@@ -56,6 +58,6 @@ Datum resolve_known(const ComputeStatement& statement, Scope& scope);
 std::optional<DType> widest_real(std::span<const Formula> formulas);
 std::optional<DType> outermost_cast(const Formula& formula);
 // The shape of what a Read reads.
-Shape shape_read(const Formula& read);
+Dims shape_read(const Formula& read);
 
 }  // namespace heddle::compute
