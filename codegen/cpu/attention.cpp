@@ -7,8 +7,13 @@
 //     └─────────┘  └─────┴─────┴─────┘ softmax└─────┴─────┘  Each later block of keys rescales the sums so far.
 //
 // Panels of keys that lie outside the band of every query are neither copied nor multiplied.
+//
+// A few queries, as in decoding, don't repay those copies. So a ranged kernel has a *direct* variant for them, in which
+// a block is one query. Its products are dot products with K, and its sums add up rows of V, both read where they lie.
 #include <algorithm>
+#include <functional>
 #include <limits>
+#include <numeric>
 #include <string>
 
 #include "codegen/cpu/cost.h"
@@ -16,6 +21,7 @@
 #include "codegen/cpu/nest.h"
 #include "codegen/cpu/streams.h"
 #include "codegen/cpu/tile.h"
+#include "compiler/terms/sizes.h"
 #include "runtime/support/error.h"
 
 namespace heddle::cpu {
@@ -35,12 +41,19 @@ Expr larger(const Expr& a, const Expr& b) { return loop::select(less(b, a), a, b
 Block cut_queries(const AttentionKernel& kernel, int height) {
   // Each block copies K and V again, but threads need tasks to share.
   constexpr int64_t kMost = 256, kFewest = 48, kEnoughTasks = 8;
-  return cut(kernel.m, std::clamp(kernel.batch * kernel.m / kEnoughTasks, kFewest, kMost), height);
+  return cut(kernel.m, minimum(maximum(floor_div(kernel.batch * kernel.m, kEnoughTasks), kFewest), kMost), height);
 }
 
 Block cut_keys(const AttentionKernel& kernel, int width) {
   constexpr int64_t kMost = 512, kElements = 48 << 10;
-  return cut(kernel.keys, std::min(kMost, kElements / (kernel.depth + kernel.n)), width);
+  return cut(kernel.keys, std::min(kMost, kElements / (kernel.depth + kernel.n).high()), width);
+}
+
+bool suits_direct(const AttentionKernel& kernel) {
+  constexpr int64_t kMostQueries = 4;
+  return typical(kernel.m) <= kMostQueries && known_factor(kernel.depth) % kSquare == 0 &&
+         count_gathers({{kernel.k}}, kDepth, kernel.depth, kSquare) == 0 &&
+         count_gathers({{kernel.v}}, kN, kernel.n, kSquare) == 0;
 }
 
 // The keys in [begin, end), which is empty unless begin < end.
@@ -50,17 +63,19 @@ struct Keys {
 
 class Attention {
  public:
-  Attention(Nest& nest, const AttentionKernel& kernel)
+  Attention(Nest& nest, const AttentionKernel& kernel, bool is_direct)
       : nest_(nest),
         builder_(nest.builder),
         lowering_(nest.lowering),
         kernel_(kernel),
-        height_(tile_height(nest.target, kernel.m)),
+        is_direct_(is_direct),
+        height_(is_direct ? 1 : tile_height(nest.target, kernel.m)),
         width_(panel_width(nest.target, kFloat)),
-        queries_(cut_queries(kernel, height_)),
+        queries_(is_direct ? Block{kernel.m, 1} : cut_queries(kernel, height_)),
         keys_(cut_keys(kernel, width_)),
-        k_(nest, kFloat, kernel.depth, keys_.size, width_),
-        v_(nest, kFloat, keys_.size, kernel.n, width_),
+        is_online_(keys_.count() != 1),
+        k_(is_direct ? Panels() : Panels(nest, kFloat, kernel.depth, keys_.size, width_)),
+        v_(is_direct ? Panels() : Panels(nest, kFloat, keys_.size, kernel.n, width_)),
         q_(nest.scratch(kFloat, queries_.size * kernel.depth)),
         weights_(nest.scratch(kFloat, height_ * (keys_.size + width_))),
         sums_(nest.scratch(kFloat, queries_.size * round_up(kernel.n, width_))),
@@ -70,31 +85,34 @@ class Attention {
         scales_(nest.scratch(kFloat, queries_.size)) {}
 
   std::string build() {
-    const Shape grid = {kernel_.batch, queries_.count()};
-    const int64_t count = element_count(grid);
-    const int64_t work =
-        std::max<int64_t>(queries_.size, 8) * (kernel_.depth + kernel_.n) * std::min<int64_t>(kernel_.keys, 1 << 20);
-    nest_.task_elements(cut(count, points_per_task(count, work / 2)), [&](Term number) {
+    const Dims grid = {kernel_.batch, queries_.count()};
+    const Dim count = element_count(grid);
+    const Dim work = maximum(queries_.size, 8) * (kernel_.depth + kernel_.n) * minimum(kernel_.keys, 1 << 20);
+    nest_.task_elements(cut(count, points_per_task(count, floor_div(work, 2))), [&](Term number) {
       const Terms place = unflatten(number, grid);
       batch_ = place[0];
       queries_.number = place[1];
       build_task();
     });
-    return fmt::format("{}x{} in blocks of {} queries and {} keys", height_, width_, queries_.size, keys_.size);
+    if (is_direct_) return fmt::format("direct, in blocks of {} keys", keys_.size.usual());
+    return fmt::format("{}x{} in blocks of {} queries and {} keys", height_, width_, queries_.size.usual(),
+                       keys_.size.usual());
   }
 
  private:
-  bool is_online() const { return keys_.count() > 1; }
   Term row(Term m) const { return m - queries_.first(); }
-  Term sum_offset(Term m, Term n) const { return row(m) * round_up(kernel_.n, width_) + n; }
+  Term q_offset(Term m, Term depth) const { return row(m) * kernel_.depth.high() + depth; }
+  Term sum_offset(Term m, Term n) const { return row(m) * round_up(kernel_.n.high(), width_) + n; }
   Term weight_offset(const Block& band, Term m, Term key) const {
-    return (m - band.first()) * (keys_.size + width_) + key - keys_.first();
+    return (m - band.first()) * (keys_.size.high() + width_) + key - keys_.first();
   }
   Term lanes_from(Term first) const { return first + lowering_.lane(width_); }
+  Term k(Term depth, Term key) const { return loop::Point{{batch_, Term(), Term(), key, depth}}(kernel_.k); }
+  Term v(Term key, Term n) const { return loop::Point{{batch_, Term(), n, key}}(kernel_.v); }
 
   Term bound(Term term, Term m) const {
     term = loop::Point{{batch_, m}}(term);
-    return term.as_int() ? term : lowering_.index(lowering_.value(term), kernel_.keys + 1);
+    return term.as_int() || is_of_sizes(term) ? term : lowering_.index(lowering_.value(term), kernel_.keys + 1);
   }
 
   // Those of this block of keys that any of the queries needs.
@@ -113,15 +131,14 @@ class Attention {
 
   void build_task() {
     const Matrix q = [&](Term m, Term depth) { return loop::Point{{batch_, m, Term(), Term(), depth}}(kernel_.q); };
-    copy(nest_, {queries_, {kernel_.depth}},
-         {q, q_, [&](Term m, Term depth) { return row(m) * kernel_.depth + depth; }, width_});
-    if (is_online()) nest_.elements(queries_, [&](Term m) { start_row(m); });
+    copy(nest_, {queries_, {kernel_.depth}}, {q, q_, [&](Term m, Term depth) { return q_offset(m, depth); }, width_});
+    if (is_online_) nest_.elements(queries_, [&](Term m) { start_row(m); });
     nest_.blocks({kernel_.keys}, keys_.size, [&](const Block& keys) {
       keys_ = keys;
-      for_each_group(keys_for(queries_), width_, [&](const Block& panel) { copy_panel(panel); });
+      if (!is_direct_) for_each_group(keys_for(queries_), width_, [&](const Block& panel) { copy_panel(panel); });
       nest_.blocks(queries_, height_, [&](const Block& band) {
         const Keys needed = keys_for(band);
-        lowering_.when(is_online() ? lt(needed.begin, needed.end) : Term(), [&] { build_band(band, needed); });
+        lowering_.when(is_online_ ? lt(needed.begin, needed.end) : Term(), [&] { build_band(band, needed); });
       });
     });
     nest_.elements(queries_, [&](Term m) { finish_row(m); });
@@ -140,28 +157,28 @@ class Attention {
       nest_.elements({width_}, [&](Term i) { v_.clear(nest_, first + i, column); });
     };
     // The values past the last key are multiplied by zero weights, so they must be finite.
-    if (kernel_.keys % width_ != 0) {
-      lowering_.when(eq(panel.number, panel.count() - 1), [&] {
+    if (known_factor(kernel_.keys) % width_ != 0) {
+      lowering_.when(panel.is_last() & ne(floor_mod(kernel_.keys, width_), 0), [&] {
         nest_.elements({kernel_.depth}, [&](Term depth) { k_.clear(nest_, depth, first); });
         nest_.blocks({kernel_.n}, width_, [&](const Block& n) { clear_values(n.first()); });
       });
     }
-    if (kernel_.n % width_ != 0) clear_values(kernel_.n / width_ * width_);
+    if (known_factor(kernel_.n) % width_ != 0) clear_values(floor_div(kernel_.n - 1, width_) * width_);
 
-    const Matrix k = [&](Term depth, Term key) { return loop::Point{{batch_, Term(), Term(), key, depth}}(kernel_.k); };
-    const Matrix v = [&](Term key, Term n) { return loop::Point{{batch_, Term(), n, key}}(kernel_.v); };
     const bool transposes_k = count_gathers({{kernel_.k}}, kKey, kernel_.keys, kSquare) > 0;
     const bool transposes_v = count_gathers({{kernel_.v}}, kKey, kernel_.keys, kSquare) <
                               count_gathers({{kernel_.v}}, kN, kernel_.n, kSquare);
     copy(nest_, {{kernel_.depth}, panel},
-         {k, k_.array(), [&](Term depth, Term key) { return k_.offset(depth, key - keys_.first()); }, width_,
-          transposes_k});
+         {std::bind_front(&Attention::k, this), k_.array(),
+          [&](Term depth, Term key) { return k_.offset(depth, key - keys_.first()); }, width_, transposes_k});
     copy(nest_, {panel, {kernel_.n}},
-         {v, v_.array(), [&](Term key, Term n) { return v_.offset(key - keys_.first(), n); }, width_, transposes_v});
+         {std::bind_front(&Attention::v, this), v_.array(),
+          [&](Term key, Term n) { return v_.offset(key - keys_.first(), n); }, width_, transposes_v});
   }
 
   void build_band(const Block& band, const Keys& keys) {
     nest_.steps(band, height_, [&](Term m, int rows) {
+      if (is_direct_) return for_each_group(keys, 1, [&](const Block& key) { multiply_key(band, m, key.number); });
       for_each_group(keys, width_, [&](const Block& panel) { multiply_keys(band, m, rows, panel); });
     });
     // In separate loops, one row's reduction overlaps the next row's work.
@@ -171,6 +188,8 @@ class Attention {
       weigh_row(band, m, keys);
     });
     nest_.steps(band, height_, [&](Term m, int rows) {
+      if (is_direct_)
+        return nest_.vectors({kernel_.n}, 2 * width_, [&](const Vector& n) { add_values(band, m, n, keys); });
       nest_.blocks({kernel_.n}, width_, [&](const Block& n) { multiply_values(band, m, rows, n.first(), keys); });
     });
   }
@@ -180,7 +199,7 @@ class Attention {
     const Term keys = lanes_from(panel.first());
     nest_.steps({kernel_.depth}, kUnroll, [&](Term depth, int count) {
       for (int step = 0; step < count; ++step) {
-        tile.step([&](int i) { return lowering_.load(q_, row(m + i) * kernel_.depth + depth + step); },
+        tile.step([&](int i) { return lowering_.load(q_, q_offset(m + i, depth + step)); },
                   {lowering_.load(k_.array(), k_.offset(depth + step, keys - keys_.first()))});
       }
     });
@@ -189,23 +208,40 @@ class Attention {
     }
   }
 
+  void multiply_key(const Block& band, Term m, Term key) {
+    const int lanes = static_cast<int>(std::gcd<int64_t>(known_factor(kernel_.depth), width_));
+    const Expr sums = builder_.variable(f32(0, lanes));
+    nest_.vectors({kernel_.depth}, lanes, [&](const Vector& depth) {
+      const Expr q = lowering_.load(q_, q_offset(m, depth.positions));
+      builder_.assign(sums, multiply_add(nest_.target, q, nest_.vector(k(depth.positions, key), lanes), sums));
+    });
+    lowering_.write(weights_, weight_offset(band, m, key), loop::reduce(ReduceOp::Sum, sums));
+  }
+
+  // A whole panel's scores. The band ends by the last key, so its test also masks the reads of a ragged panel.
+  Expr scores_of(const Block& band, Term m, const Keys& own, const Vector& keys) {
+    const Term key = keys.positions;
+    const Term product = lowering_.local(lowering_.load(weights_, weight_offset(band, m, key)));
+    const Term score = loop::Point{{batch_, m, Term(), key}, {Term(), Term(), Term(), product}}(kernel_.score);
+    const Term is_inside = ge(key, own.begin) & lt(key, own.end);
+    const Expr scores = nest_.vector(select(is_inside, score, constant_like(score, -kInfinity)), keys.lanes);
+    return keys.lanes < width_ ? builder_.let(loop::concat({scores, f32(-kInfinity, width_ - keys.lanes)})) : scores;
+  }
+
   void score_row(const Block& band, Term m, const Keys& keys) {
-    const Term begin = bound(kernel_.begin, m), end = bound(kernel_.end, m);
+    const Keys own{bound(kernel_.begin, m), bound(kernel_.end, m)};
     // A Max takes five instructions. A plain comparison ignores NaNs, which a sum of what is not positive collects.
     const Expr tops = builder_.variable(f32(-kInfinity, width_)), nans = builder_.variable(f32(0, width_));
     for_each_group(keys, width_, [&](const Block& panel) {
-      nest_.vectors(panel, width_, [&](Term key, int lanes) {
-        const Term product = lowering_.local(lowering_.load(weights_, weight_offset(band, m, key)));
-        const Term score = loop::Point{{batch_, m, Term(), key}, {Term(), Term(), Term(), product}}(kernel_.score);
-        Expr scores =
-            nest_.vector(select(ge(key, begin) & lt(key, end), score, constant_like(score, -kInfinity)), lanes);
-        if (lanes < width_) scores = builder_.let(loop::concat({scores, f32(-kInfinity, width_ - lanes)}));
+      const auto score = [&](const Vector& vector) {
+        const Expr scores = scores_of(band, m, own, vector);
         lowering_.write(weights_, weight_offset(band, m, lanes_from(panel.first())), scores);
         builder_.assign(tops, larger(scores, tops));
         builder_.assign(nans, nans + loop::select(less(f32(0), scores), f32(0), scores));
-      });
+      };
+      nest_.vectors(panel, width_, score, width_);
     });
-    const Expr old = is_online() ? builder_.let(lowering_.load(tops_, row(m))) : Expr();
+    const Expr old = is_online_ ? builder_.let(lowering_.load(tops_, row(m))) : Expr();
     Expr top = tops;
     for (int half = width_ / 2; half > 0; half /= 2)
       top = builder_.let(larger(loop::slice(top, 0, half), loop::slice(top, half, half)));
@@ -220,14 +256,15 @@ class Attention {
 
   // A head's rows are short and far apart. So each query fetches its results' lines, and its row of the next head.
   void prefetch_row(Term m) {
-    if (is_online() || queries_.count() > 1) return;
-    const auto fetch = [&](const std::vector<Stream>& streams, Term batch, int64_t count) {
+    const auto fetch = [&](const std::vector<Stream>& streams, Term batch, Dim count) {
       const loop::Point point{{batch, m, 0, minimum(m, kernel_.keys - 1), 0}};
-      for (const auto& [array, offset] : streams) nest_.prefetch({array, point(offset)}, std::min<int64_t>(count, 256));
+      for (const Stream& stream : streams) nest_.prefetch(stream.at(point(stream.offset)), minimum(count, 256));
     };
-    fetch(find_streams(nest_, {kernel_.q, kernel_.k}, {}, kDepth), batch_ + 1, kernel_.depth);
-    fetch(find_streams(nest_, {kernel_.v}, {}, kN), batch_ + 1, kernel_.n);
-    fetch(find_streams(nest_, {}, kernel_.stores, kN), batch_, kernel_.n);
+    lowering_.when(eq(keys_.count(), 1) & eq(queries_.count(), 1), [&] {
+      fetch(find_streams(nest_, {kernel_.q, kernel_.k}, {}, kDepth), batch_ + 1, kernel_.depth);
+      fetch(find_streams(nest_, {kernel_.v}, {}, kN), batch_ + 1, kernel_.n);
+      fetch(find_streams(nest_, {}, kernel_.stores, kN), batch_, kernel_.n);
+    });
   }
 
   Expr without_nan(const Expr& weight) const { return kernel_.drops_nan ? larger(weight, f32(0)) : weight; }
@@ -242,7 +279,7 @@ class Attention {
       builder_.assign(totals, totals + weights);
     });
     Expr total = loop::reduce(ReduceOp::Sum, totals);
-    if (is_online()) total = total + lowering_.load(totals_, row(m)) * lowering_.load(scales_, row(m));
+    if (is_online_) total = total + lowering_.load(totals_, row(m)) * lowering_.load(scales_, row(m));
     lowering_.write(totals_, row(m), total);
   }
 
@@ -255,23 +292,36 @@ class Attention {
                   {lowering_.load(v_.array(), v_.offset(key - keys_.first(), lanes_from(n)))});
       }
     });
-    for (int i = 0; const loop::Exprs& sums : tile.finish()) {
-      const Term query = m + i++, offset = sum_offset(query, lanes_from(n));
-      Expr sum = sums[0];
-      if (is_online()) {
-        const Expr scale = without_nan(builder_.let(lowering_.load(scales_, row(query))));
-        sum = multiply_add(nest_.target, lowering_.load(sums_, offset), scale, sum);
-      }
-      lowering_.write(sums_, offset, sum);
+    for (int i = 0; const loop::Exprs& sums : tile.finish()) keep_sums(m + i++, lanes_from(n), sums[0]);
+  }
+
+  void add_values(const Block& band, Term m, const Vector& n, const Keys& keys) {
+    const Expr sums = builder_.variable(f32(0, n.lanes));
+    for_each_group(keys, 1, [&](const Block& key) {
+      const Expr weight = builder_.let(lowering_.load(weights_, weight_offset(band, m, key.number)));
+      const Expr values = nest_.vector(v(key.number, n.positions), n.lanes, n.guard);
+      builder_.assign(sums, multiply_add(nest_.target, weight, values, sums));
+    });
+    keep_sums(m, n.positions, sums);
+  }
+
+  // Adds those of the earlier blocks of keys.
+  void keep_sums(Term m, Term n, Expr sums) {
+    const Term offset = sum_offset(m, n);
+    if (is_online_) {
+      const Expr scale = without_nan(builder_.let(lowering_.load(scales_, row(m))));
+      sums = multiply_add(nest_.target, lowering_.load(sums_, offset), scale, sums);
     }
+    lowering_.write(sums_, offset, sums);
   }
 
   void finish_row(Term m) {
     const Term total = lowering_.local(lowering_.load(totals_, row(m))),
                top = lowering_.local(lowering_.load(tops_, row(m)));
-    nest_.vectors({kernel_.n}, width_, [&](Term n, int) {
-      const Term sum = lowering_.local(lowering_.load(sums_, sum_offset(m, n)));
-      for (const Store& store : kernel_.stores) lowering_.store(store, {{batch_, m, n}, {sum, total, top}});
+    nest_.vectors({kernel_.n}, width_, [&](const Vector& vector) {
+      const Term n = vector.positions, sum = lowering_.local(lowering_.load(sums_, sum_offset(m, n)));
+      for (const Store& store : kernel_.stores)
+        lowering_.store(store, {{batch_, m, n}, {sum, total, top}}, vector.guard);
     });
     for (const Store& store : kernel_.row_stores) lowering_.store(store, {{batch_, m}, {Term(), total, top}});
   }
@@ -280,8 +330,10 @@ class Attention {
   loop::Builder& builder_;
   loop::Lowering& lowering_;
   const AttentionKernel& kernel_;
+  bool is_direct_;
   int height_, width_;    // Of a register tile.
   Block queries_, keys_;  // Their numbers, and `batch_`, are those of the loops that are open.
+  bool is_online_;        // Whether there may be several blocks of keys.
   Term batch_;
   Panels k_, v_;
   loop::Array q_, weights_, sums_;
@@ -291,15 +343,19 @@ class Attention {
 
 Answer judge(const Job& job) {
   const auto& kernel = std::get<AttentionKernel>(job.kernel.form);
-  return {in_nest(job, [&kernel](Nest& nest) { return Attention(nest, kernel).build(); })};
+  const bool is_direct = is_ranged(job.kernel) && suits_direct(kernel);
+  return {
+      .build = in_nest(job, [&kernel, is_direct](Nest& nest) { return Attention(nest, kernel, is_direct).build(); }),
+      .choices = is_direct ? "direct" : ""};
 }
 
 void advise(const Target&, Advice& advice) {
   advice.attention_objection = [](const AttentionKernel& kernel) {
     constexpr int64_t kFewestQueries = 4;
     const bool needs_all_keys = kernel.begin == 0 && kernel.end == kernel.keys;
-    return kernel.m < kFewestQueries && needs_all_keys ? "so few queries don't repay a CPU for copying all the keys"
-                                                       : "";
+    return kernel.m.high() < kFewestQueries && needs_all_keys
+               ? "so few queries don't repay a CPU for copying all the keys"
+               : "";
   };
 }
 

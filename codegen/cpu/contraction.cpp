@@ -8,6 +8,9 @@
 //     ├─────────────────┤ ├─────┼─────┤
 //     │                 │ │     │     │  A tile is 6x16 floats on AVX2 and 12x32 on AVX-512. A light epilogue takes its
 //     └─────────────────┘ └─────┴─────┘  sums from registers; any other is one loop over a band's, in scratch.
+//
+// Where m is ranged, the last band is covered by a few shorter tiles, of 8, 4, 2 and 1 rows. Where n is, the last panel
+// is covered by tiles that are one register wide, and whose epilogue has a mask.
 #include <algorithm>
 #include <bit>
 #include <numeric>
@@ -34,8 +37,7 @@ class Tiles {
       : nest_(nest), kernel_(kernel), dtype_(kernel.a.dtype()), takes_pairs_(takes_pairs), tiling_(tiling) {
     if (tiling.copies_a) a_ = nest.scratch(dtype_, tiling.m.size * a_stride());
     if (!kernel.b_is_packed) b_ = Panels(nest, dtype_, tiling.k.size, tiling.n.size, tiling.width);
-    sums_ =
-        nest.scratch(dtype_, tiling.k.count() > 1 ? tiling.m.size * tiling.n.size : tiling.height * tiling.strip.size);
+    sums_ = nest.scratch(dtype_, splits_k_ ? tiling.m.size * tiling.n.size : tiling.strip.size * tiling.height);
   }
 
   void build() {
@@ -56,6 +58,7 @@ class Tiles {
   struct Part {
     Term first;
     int computed, kept;
+    Term guard;  // For those that it keeps.
   };
 
   // Where a tile lies.
@@ -66,24 +69,28 @@ class Tiles {
     Term first_row;
   };
 
+  struct Share {
+    Term first;
+    Dim count;
+  };
+
   Term a(Term m, Term k) const { return loop::Point{{batch_, m, Term(), k}}(kernel_.a); }
   Term b(Term k, Term n) const { return loop::Point{{batch_, Term(), n, k}}(kernel_.b); }
   Term columns(Term first, int count) const { return first + nest_.lowering.lane(count); }
 
   // Rows of A are padded, so that they start in different sets of the cache.
-  int64_t a_stride() const { return tiling_.k.size + kCacheLine / size_of(dtype_); }
+  int64_t a_stride() const { return tiling_.k.size.high() + kCacheLine / size_of(dtype_); }
   Term a_offset(Term m, Term k) const { return (m - tiling_.m.first()) * a_stride() + k - tiling_.k.first(); }
   Term b_offset(Term k, Term n) const { return b_.offset(k - tiling_.k.first(), n - tiling_.n.first()); }
   // With one block of K, each band is finished before the next starts.
   Term sum_offset(const Block& band, Term m, Term n) const {
     const Block& strip = tiling_.strip;
-    const Term row = tiling_.k.count() > 1
-                         ? (strip.number - tiling_.n.number * strips()) * tiling_.m.size + m - tiling_.m.first()
-                         : m - band.first();
-    return row * strip.size + n - strip.first();
+    const Term row = splits_k_ ? (strip.number - tiling_.n.number * strips()) * tiling_.m.size + m - tiling_.m.first()
+                               : m - band.first();
+    return row * strip.size.high() + n - strip.first();
   }
-  int64_t strips() const { return tiling_.n.size / tiling_.strip.size; }
-  Term in_last_k() const { return eq(tiling_.k.number, tiling_.k.count() - 1); }
+  Dim strips() const { return Block{tiling_.n.size, tiling_.strip.size}.count(); }
+  Term in_last_k() const { return tiling_.k.is_last(); }
 
   void build_block() {
     if (tiling_.copies_a) {
@@ -99,29 +106,32 @@ class Tiles {
   }
 
   void build_strip() {
+    const int one_register = std::min(tiling_.width, panel_width(nest_.target, dtype_) / 2);
     nest_.blocks(tiling_.m, tiling_.height, [&](const Block& band) {
       nest_.steps(band, tiling_.height, [&](Term m, int rows) {
-        nest_.steps(tiling_.strip, int64_t{tiling_.panels} * tiling_.width,
-                    [&](Term n, int count) { build_tile({band, rows, parts_of(n, count), m}); });
+        const auto cover = [&](const Vector& n) { build_tile({band, rows, parts_of(n), m}); };
+        nest_.vectors(tiling_.strip, tiling_.panels * tiling_.width, cover, one_register);
       });
       if (!tiling_.finishes_in_registers) nest_.lowering.when(in_last_k(), [&] { finish_band(band); });
     });
   }
 
-  std::vector<Part> parts_of(Term first, int count) const {
+  // Columns that have a guard lie in one panel.
+  std::vector<Part> parts_of(const Vector& n) const {
     std::vector<Part> parts;
-    for (int done = 0; done < count; done += tiling_.width) {
-      const int kept = std::min(count - done, tiling_.width);
-      parts.push_back({first + done, static_cast<int>(std::bit_ceil<unsigned>(kept)), kept});
+    for (int done = 0; done < n.lanes; done += tiling_.width) {
+      const int kept = std::min(n.lanes - done, tiling_.width);
+      parts.push_back({n.first + done, static_cast<int>(std::bit_ceil<unsigned>(kept)), kept, n.guard});
     }
     return parts;
   }
 
   void copy_b() {
-    if (const int64_t rest = kernel_.n % tiling_.width; rest != 0) {
-      nest_.lowering.when(eq(tiling_.n.number, tiling_.n.count() - 1), [&] {
-        nest_.elements({tiling_.k.size}, [&](Term k) { b_.clear(nest_, k, (kernel_.n - rest) % tiling_.n.size); });
-      });
+    if (known_factor(kernel_.n) % tiling_.width != 0) {
+      const Dim last_panel =
+          floor_div(kernel_.n, tiling_.width) * tiling_.width - (tiling_.n.count() - 1) * tiling_.n.size;
+      nest_.lowering.when(tiling_.n.is_last() & ne(floor_mod(kernel_.n, tiling_.width), 0),
+                          [&] { nest_.elements({tiling_.k.size}, [&](Term k) { b_.clear(nest_, k, last_panel); }); });
     }
     copy(nest_, {tiling_.k, tiling_.n},
          {[&](Term k, Term n) { return b(k, n); }, b_.array(), [&](Term k, Term n) { return b_offset(k, n); },
@@ -147,7 +157,7 @@ class Tiles {
     });
     const auto keep = [&](Term m, const Part& part, const Expr& sum) { lowering.write(sums_, offset(m, part), sum); };
     const auto finish = [&](Term m, const Part& part, const Expr& sum) {
-      store_all(m, columns(part.first, part.kept), loop::slice(sum, 0, part.kept));
+      store_all(m, columns(part.first, part.kept), loop::slice(sum, 0, part.kept), part.guard);
     };
     if (!tiling_.finishes_in_registers) return for_each_sum(keep);
     nest_.builder.when(lowering.value(in_last_k()), [&] { for_each_sum(finish); }, [&] { for_each_sum(keep); });
@@ -167,8 +177,14 @@ class Tiles {
     loop::Lowering& lowering = nest_.lowering;
     std::vector<loop::Type> types;
     for (const Part& part : place.parts) types.push_back({dtype_, part.computed});
-    Tile tile(nest_, place.rows, types, takes_pairs_ ? 1 : Tile::chains_for(tiling_.height * tiling_.panels),
-              takes_pairs_);
+    // A ranged m may end in several short tiles, so each must hide its own latency.
+    const int height = kernel_.m.is_fixed() ? tiling_.height : place.rows;
+    Tile tile(nest_, place.rows, types, takes_pairs_ ? 1 : Tile::chains_for(height * tiling_.panels), takes_pairs_);
+    // Dividing by a ranged dim is slow to simplify, so that is done once for each row, and not again at each step.
+    Terms rows;
+    for (int row = 0; row < place.rows; ++row) {
+      rows.push_back(kernel_.a.is_ranged() && !tiling_.copies_a ? a(place.first_row + row, Term()) : kernel_.a);
+    }
     for_each_trip([&](Term first_k, int count) {
       if (count == kUnroll) prefetch_next_block(place, first_k);
       for (int step = 0; step < count; ++step) {
@@ -181,7 +197,8 @@ class Tiles {
         }
         const auto left = [&](int row) {
           const Term m = place.first_row + row;
-          return tiling_.copies_a ? lowering.load(a_, a_offset(m, k)) : lowering.value(a(m, k));
+          return tiling_.copies_a ? lowering.load(a_, a_offset(m, k))
+                                  : lowering.value(loop::Point{{batch_, m, Term(), k}}(rows[row]));
         };
         tile.step(left, right);
       }
@@ -189,23 +206,34 @@ class Tiles {
     return tile.finish();
   }
 
+  // The elements of a panel that a tile fetches in the trip that starts at `k`. Short tiles take less than tall ones.
+  Share share_of(const Place& place, Term k) const {
+    const int64_t each_trip = int64_t{tiling_.width} * kUnroll;
+    const Term steps = k - tiling_.k.first();
+    if (kernel_.m.is_fixed() && tiling_.m.size.is_fixed()) {
+      const int64_t bands = tiling_.m.size.fixed() / tiling_.height, count = ceil_div(each_trip, bands);
+      const Term band = place.band.number - tiling_.m.number * bands;
+      return {floor_div(band * tiling_.k.size + steps, kUnroll) * count, count};
+    }
+    const Dim count = minimum(ceil_div(each_trip * place.rows, live_rows_), each_trip);
+    const Dim each_row = ceil_div(tiling_.k.size * tiling_.width, live_rows_);
+    return {(place.first_row - tiling_.m.first()) * each_row + floor_div(steps, kUnroll) * count, count};
+  }
+
   // Weights come from far away. The tiles under a panel share the work of fetching its place in the next strip, a
   // little at each step. After the task's last strip, that is its first in the next block of K, or the next task's.
   void prefetch_next_block(const Place& place, Term k) {
     const Term source = kernel_.b.kind() == TermKind::Cast ? kernel_.b.operand(0) : kernel_.b;
-    const int64_t bands = tiling_.m.size / tiling_.height;
-    const bool has_streams = tiling_.panels > 1 && kernel_.m == tiling_.height;
+    const bool has_streams = tiling_.panels > 1 && kernel_.m.high() == tiling_.height;
     if (!kernel_.b_is_packed || source.kind() != TermKind::Read || has_streams) return;
-    const int64_t strip = tiling_.strip.size * kernel_.k;
+    const Dim strip = tiling_.strip.size * kernel_.k;
     const Term next = select(lt(tiling_.strip.number - tiling_.n.number * strips(), strips() - 1), strip,
                              select(in_last_k(), strip - tiling_.k.first() * tiling_.width,
                                     tiling_.k.size * tiling_.width - (strips() - 1) * strip));
-    const int64_t share = ceil_div(tiling_.width * kUnroll, bands);
-    const Term trip =
-        floor_div((place.band.number - tiling_.m.number * bands) * tiling_.k.size + k - tiling_.k.first(), kUnroll);
+    const Share share = share_of(place, k);
     for (const Part& part : place.parts) {
       const Term start = loop::Point{{batch_, Term(), part.first, tiling_.k.first()}}(source.operand(0));
-      nest_.prefetch({nest_.lowering.input(source.id()), start + next + trip * share}, share);
+      nest_.prefetch({nest_.lowering.input(source.id()), start + next + share.first}, share.count);
     }
   }
 
@@ -223,15 +251,18 @@ class Tiles {
 
   void finish_band(const Block& band) {
     int lanes = choose_vectors(epilogue_, {kernel_.batch, kernel_.m, kernel_.n}, kN, nest_.target).lanes;
-    if (tiling_.strip.count() > 1) lanes = std::gcd(lanes, static_cast<int>(tiling_.strip.size));
-    nest_.vectors(tiling_.strip, lanes, [&](Term n, int) {
-      nest_.elements(band, [&](Term m) { store_all(m, n, nest_.lowering.load(sums_, sum_offset(band, m, n))); });
+    if (tiling_.strip.count() != 1)
+      lanes = static_cast<int>(std::gcd<int64_t>(lanes, known_factor(tiling_.strip.size)));
+    nest_.vectors(tiling_.strip, lanes, [&](const Vector& n) {
+      nest_.elements(band, [&](Term m) {
+        store_all(m, n.positions, nest_.lowering.load(sums_, sum_offset(band, m, n.positions)), n.guard);
+      });
     });
   }
 
-  void store_all(Term m, Term n, const Expr& sum) {
+  void store_all(Term m, Term n, const Expr& sum, Term guard) {
     const loop::Point point{{batch_, m, n}, {nest_.lowering.local(sum)}};
-    for (const Store& store : kernel_.stores) nest_.lowering.store(store, point);
+    for (const Store& store : kernel_.stores) nest_.lowering.store(store, point, guard);
   }
 
   Nest& nest_;
@@ -241,6 +272,8 @@ class Tiles {
   Body epilogue_ = body_of(kernel_.stores);
   Tiling tiling_;  // Its blocks' numbers, and `batch_`, are those of the loops that are open.
   Term batch_;
+  bool splits_k_ = tiling_.k.count() != 1;
+  Dim live_rows_ = minimum(tiling_.m.size, kernel_.m);  // Of any block but the last of several.
   loop::Array a_, sums_;
   Panels b_;
 };
@@ -252,11 +285,14 @@ Answer judge(const bool& copies_a, const Job& job) {
   const Build build = in_nest(job, [kernel, copies_a, takes_pairs = paired.has_value()](Nest& nest) {
     const Tiling tiling = choose_tiling(kernel, nest.target, copies_a);
     Tiles(nest, kernel, tiling, takes_pairs).build();
-    return fmt::format("{}x{} in blocks of {}x{}x{}{}", tiling.height, tiling.panels * tiling.width, tiling.m.size,
-                       tiling.n.size, tiling.k.size, takes_pairs ? " pairs" : "");
+    return fmt::format("{}x{} in blocks of {}x{}x{}{}", tiling.height, tiling.panels * tiling.width,
+                       tiling.m.size.usual(), tiling.n.size.usual(), tiling.k.size.usual(),
+                       takes_pairs ? " pairs" : "");
   });
   if (!suits_tiles(job.kernel)) return {build, {}, "with one row or column, it gives a tile nothing to reuse"};
-  if (copies_a == should_copy_a(kernel, job.target)) return {build};
+  if (copies_a == should_copy_a(kernel, job.target)) {
+    return {.build = build, .choices = is_ranged(job.kernel) ? tiling_choices(kernel, job.target) : ""};
+  }
   return {build,
           {},
           copies_a ? "its left operand is read well where it lies" : "its left operand is slow to read in place"};

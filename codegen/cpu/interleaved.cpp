@@ -12,66 +12,80 @@
 namespace heddle::cpu {
 namespace {
 
-// The store for `lanes` places of the last axis but one, from `first`, and for every place of the last.
-void store_interleaved(Nest& nest, const Store& store, const Sheet& sheet, Term down, Term first, int lanes, int copies,
-                       bool streams) {
+Sheet without_last_axis(const Dims& domain) {
+  return {part(domain, 0, domain.size() - 1), static_cast<int>(domain.size()) - 2};
+}
+
+// The store for a vector of places of the last axis but one, and for every place of the last.
+void store_interleaved(Nest& nest, const Store& store, const Sheet& sheet, Term down, const Vector& vector, int copies,
+                       Term streams) {
   loop::Lowering& lowering = nest.lowering;
   const loop::Array& array = lowering.output(store.output);
+  const int lanes = vector.lanes;
   const auto at = [&](Term across, int copy) { return loop::Point{joined(sheet.indices(down, across), {Term(copy)})}; };
   loop::Exprs values;
   for (int copy = 0; copy < copies; ++copy) {
-    const Term value = at(first + lowering.lane(lanes), copy)(store.value);
-    values.push_back(loop::broadcast(lowering.value_as(array.dtype, value), lanes));
+    const Term value = at(vector.positions, copy)(store.value);
+    values.push_back(loop::broadcast(lowering.value_as(array.dtype, value, vector.guard), lanes));
   }
   std::vector<int> picks;
   for (int n = 0; n < copies * lanes; ++n) picks.push_back(n % copies * lanes + n / copies);
-  const Term offset = at(first, 0)(store.offset) + lowering.lane(copies * lanes);
-  if (!streams) return lowering.write(array, offset, loop::shuffle(values, picks));
-  nest.builder.run(loop::Intrinsic::WriteStreaming, {lowering.address(array, offset), loop::shuffle(values, picks)});
+  const loop::Expr woven = loop::shuffle(values, picks);
+  const Term lane = lowering.lane(copies * lanes), offset = at(vector.first, 0)(store.offset) + lane;
+  const Term guard = vector.guard ? lt(vector.first * copies + lane, sheet.width() * copies) : Term();
+  nest.builder.when(
+      lowering.value(streams),
+      [&] { nest.builder.run(loop::Intrinsic::WriteStreaming, {lowering.address(array, offset), woven}); },
+      [&] { lowering.write(array, offset, woven, guard); });
 }
 
 // Whether every interleaved vector is aligned to its size, and fills at least half a cache line.
 bool can_stream(const Nest& nest, const Store& store, const Sheet& sheet, int lanes, int copies) {
   const Term start = substitute(store.offset, joined(Terms(sheet.axis), {0, 0}));
   const int bytes = copies * lanes * size_of(nest.lowering.output(store.output).dtype);
-  return std::has_single_bit<unsigned>(bytes) && bytes >= kCacheLine / 2 && sheet.width() % lanes == 0 &&
+  return std::has_single_bit<unsigned>(bytes) && bytes >= kCacheLine / 2 && known_factor(sheet.width()) % lanes == 0 &&
          known_divisor(start) % (int64_t{copies} * lanes) == 0;
 }
 
 }  // namespace
 
-std::optional<std::string> build_interleaved(Nest& nest, const PointwiseKernel& kernel, Streaming streaming) {
-  const int last = static_cast<int>(kernel.domain.size()) - 1;
-  if (last < 1 || !is_small_stride(kernel.domain[last]) || nest.works_in_place) return std::nullopt;
-  const int copies = static_cast<int>(kernel.domain[last]);
+std::optional<int> interleaved_lanes(const Kernel& kernel, const Target& target) {
+  const auto& map = std::get<PointwiseKernel>(kernel.form);
+  const int last = static_cast<int>(map.domain.size()) - 1;
+  if (last < 1 || !is_small_stride(map.domain[last].as_int().value_or(0)) || !kernel.in_place.empty()) {
+    return std::nullopt;
+  }
   const auto is_dense = [&](const Store& store) {
-    return stride_along(store.offset, last) == 1 && stride_along(store.offset, last - 1) == copies;
+    return stride_along(store.offset, last) == 1 && stride_along(store.offset, last - 1) == map.domain[last];
   };
-  if (!std::ranges::all_of(kernel.stores, is_dense)) return std::nullopt;
+  if (!std::ranges::all_of(map.stores, is_dense)) return std::nullopt;
 
-  const Body body = body_of(kernel.stores);
-  const Sheet sheet{Shape(kernel.domain.begin(), kernel.domain.end() - 1), last - 1};
+  const Body body = body_of(map.stores);
+  const Sheet sheet = without_last_axis(map.domain);
   // The reads alone choose the vectors. The stores then add their work, and no scatters.
-  const Vectors vectors = choose_vectors({body.values}, sheet.shape, sheet.axis, nest.target);
+  const Vectors vectors = choose_vectors({body.values}, sheet.shape, sheet.axis, target);
   const double stores = static_cast<double>(work_of(body)) / static_cast<double>(work_of({body.values}));
-  if (vectors.cost * stores >= choose_vectors(body, kernel.domain, 0, nest.target).cost) return std::nullopt;
-
+  if (vectors.cost * stores >= choose_vectors(body, map.domain, 0, target).cost) return std::nullopt;
   // The copies have chains enough to overlap.
-  const int lanes = std::min(vectors.lanes, nest.target.vector_bytes / size_of(DType::F32));
-  const Patch task = cut(sheet, points_per_task(element_count(sheet.shape), copies * work_of(body)), lanes);
-  const bool streams =
-      wants_streaming(nest, kernel.stores, streaming) && std::ranges::all_of(kernel.stores, [&](const Store& store) {
-        return can_stream(nest, store, sheet, lanes, copies);
-      });
+  return std::min(vectors.lanes, target.vector_bytes / size_of(DType::F32));
+}
+
+std::string build_interleaved(Nest& nest, const PointwiseKernel& kernel, int lanes, Streaming streaming) {
+  const int copies = static_cast<int>(kernel.domain.back().fixed());
+  const Sheet sheet = without_last_axis(kernel.domain);
+  const int64_t work = copies * work_of(body_of(kernel.stores));
+  const Patch task = cut(sheet, points_per_task(element_count(sheet.shape), work), lanes);
+  const bool is_aligned = std::ranges::all_of(
+      kernel.stores, [&](const Store& store) { return can_stream(nest, store, sheet, lanes, copies); });
+  const Term streams = wants_streaming(nest, kernel.stores, is_aligned ? streaming : Streaming::Never);
   nest.task_rows(task, [&](Term down, const Block& run) {
-    nest.steps(run, lanes, [&](Term first, int count) {
-      for (const Store& store : kernel.stores)
-        store_interleaved(nest, store, sheet, down, first, count, copies, streams);
+    nest.vectors(run, lanes, [&](const Vector& vector) {
+      for (const Store& store : kernel.stores) store_interleaved(nest, store, sheet, down, vector, copies, streams);
     });
   });
-  if (streams) nest.builder.run(loop::Intrinsic::FenceStreaming);
+  nest.lowering.when(streams, [&] { nest.builder.run(loop::Intrinsic::FenceStreaming); });
   return fmt::format("{} interleaved copies of {} lanes along axis {}{}", copies, lanes, sheet.axis,
-                     streams ? ", streaming" : "");
+                     streaming_note(streams));
 }
 
 }  // namespace heddle::cpu

@@ -13,7 +13,10 @@
 
 namespace heddle::cpu {
 
-// Returns the sizes that it chose. It builds nothing unless it is cheaper than any plain vector.
-std::optional<std::string> build_interleaved(Nest& nest, const PointwiseKernel& kernel, Streaming streaming);
+// The lanes of each vector, if the kernel is a map for which this is cheaper than any plain vector.
+std::optional<int> interleaved_lanes(const Kernel& kernel, const Target& target);
+
+// Returns the sizes that it chose.
+std::string build_interleaved(Nest& nest, const PointwiseKernel& kernel, int lanes, Streaming streaming);
 
 }  // namespace heddle::cpu

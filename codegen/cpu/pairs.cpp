@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "runtime/support/arithmetic.h"
-
 namespace heddle::cpu {
 namespace {
 
@@ -12,7 +10,7 @@ bool fits_i16(Term term) {
   return std::in_range<int16_t>(term.range().low) && std::in_range<int16_t>(term.range().high);
 }
 
-Term paired(Term operand, int64_t steps) {
+Term paired(Term operand, Dim steps) {
   const Term first = index(ContractionKernel::kK, ceil_div(steps, 2)) * 2;
   const auto at = [&](Term k) { return substitute(operand, {Term(), Term(), Term(), k}); };
   const Term second = select(lt(first + 1, steps), at(first + 1), 0);

@@ -8,12 +8,14 @@
 //     │ │ │ │   ─▶    ───────   ─▶  the body, as for any other read
 //     ▼ ▼ ▼ ▼         ──────▶
 #include <algorithm>
+#include <optional>
 #include <string>
 
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/interleaved.h"
 #include "codegen/cpu/nest.h"
 #include "codegen/cpu/streams.h"
+#include "compiler/terms/bounds.h"
 #include "compiler/terms/linear.h"
 #include "runtime/support/error.h"
 
@@ -28,7 +30,7 @@ constexpr int64_t kLeastFarBytes = 2 << 20;
 std::vector<Stream> find_sampled_runs(const Nest& nest, const Body& body, int axis) {
   constexpr size_t kMostRuns = 8;
   const auto is_safe = [&](Term term) {
-    return term.kind() != TermKind::Read || term.operand(0).range().within(nest.lowering.input(term.id()).size);
+    return term.kind() != TermKind::Read || is_within(term.operand(0), nest.lowering.input(term.id()).size);
   };
   std::vector<Stream> runs;
   for (const Term term : subterms(body.values)) {
@@ -48,7 +50,8 @@ void prefetch_scattered(Nest& nest, const Store& store, const Sheet& sheet, Term
   const loop::Array& array = nest.lowering.output(store.output);
   const int last = static_cast<int>(sheet.shape.size()) - 1;
   const int64_t line = kCacheLine / size_of(array.dtype), turns = ceil_div(lanes, line);
-  const bool is_scattered = stride_along(store.offset, sheet.axis) >= line && stride_along(store.offset, last) == 1;
+  const bool is_scattered =
+      stride_along(store.offset, sheet.axis).value_or(0).usual() >= line && stride_along(store.offset, last) == 1;
   if (!is_scattered || array.bytes() < kLeastFarBytes) return;
   for (int64_t turn = 0; turn < turns; ++turn) {
     const loop::Point point{sheet.indices(down, first + floor_mod(down * turns + turn, lanes))};
@@ -63,15 +66,16 @@ std::string build_map(Nest& nest, const PointwiseKernel& kernel, const Body& bod
   const Sheet sheet{kernel.domain, vectors.axis};
   const Patch task = cut(sheet, points_per_task(element_count(kernel.domain), work_of(body)), vectors.lanes);
   const Writer writer(nest, kernel.stores, sheet.axis, sheet.width(), vectors.lanes, streaming);
-  const std::vector<Stream> runs = find_streams(nest, body.values, writer.cached_stores(), sheet.axis);
+  const std::vector<Stream> runs = writer.streams_to_fetch(body.values);
   const std::vector<Stream> samples = find_sampled_runs(nest, body, sheet.axis);
   nest.task_rows(task, [&](Term down, const Block& run) {
     const auto at = [&](Term across) { return loop::Point{sheet.indices(down, across)}; };
-    writer.write(run, at, [&](Term first, int lanes) {
-      for (const auto& [array, offset] : runs) nest.prefetch({array, at(first)(offset) + kAhead}, lanes);
+    writer.write(run, at, [&](const Vector& vector) {
+      const Term first = vector.first;
+      for (const Stream& each : runs) nest.prefetch(each.at(at(first)(each.offset) + kAhead), vector.lanes);
       const loop::Point later{sheet.indices(minimum(down + kSamplesAhead, sheet.height() - 1), first)};
-      for (const auto& [array, offset] : samples) nest.prefetch({array, later(offset)}, lanes);
-      for (const Store& store : kernel.stores) prefetch_scattered(nest, store, sheet, down, first, lanes);
+      for (const Stream& each : samples) nest.prefetch(each.at(later(each.offset)), vector.lanes);
+      for (const Store& store : kernel.stores) prefetch_scattered(nest, store, sheet, down, first, vector.lanes);
     });
   });
   writer.finish();
@@ -96,7 +100,7 @@ Transposition find_transposition(const PointwiseKernel& kernel, const Body& body
       }
       const Term source = term.kind() == TermKind::Read ? term : term.operand(0);
       if (source.kind() != TermKind::Read || stride_along(source.operand(0), down) != 1) return false;
-      const std::optional<int64_t> stride = stride_along(source.operand(0), across);
+      const std::optional<Dim> stride = stride_along(source.operand(0), across);
       return stride != 0 && stride != 1;
     });
     if (reads.size() > best.reads.size()) best = {down, across, std::move(reads)};
@@ -107,7 +111,7 @@ Transposition find_transposition(const PointwiseKernel& kernel, const Body& body
 std::string build_transposing(Nest& nest, const PointwiseKernel& kernel, const Body& body, const Transposition& found,
                               Streaming streaming) {
   const int lanes = std::max<int>(kSquare, nest.target.vector_bytes / size_of(DType::F32));
-  const int64_t width = kernel.domain[found.across];
+  const Dim width = kernel.domain[found.across];
   // Scratch holds no more than the tile, so its rows can't be moved into line.
   const bool is_aligned = known_divisor(kernel.stores[0].offset - index(found.across, width)) % lanes == 0;
   const Writer writer(nest, kernel.stores, found.across, width, lanes, is_aligned ? streaming : Streaming::Never);
@@ -115,13 +119,14 @@ std::string build_transposing(Nest& nest, const PointwiseKernel& kernel, const B
   constexpr int64_t kDown = 256, kAcross = 128, kRowsAhead = 4;
   const Patch tile{cut(kernel.domain[found.down], kDown / std::ssize(found.reads), kSquare),
                    cut(width, kAcross, 2 * lanes)};
-  const int64_t stride = tile.across.size + 16;
-  const std::vector<Stream> runs = find_streams(nest, body.values, writer.cached_stores(), found.across);
-  Shape tiles = kernel.domain;
+  const int64_t stride = tile.across.size.high() + 16;
+  const std::vector<Stream> runs = writer.streams_to_fetch(body.values);
+  Dims tiles = kernel.domain;
   tiles[found.down] = tile.down.count();
   tiles[found.across] = tile.across.count();
-  const int64_t points = element_count(kernel.domain), tile_count = element_count(tiles);
-  const Block task = cut(tile_count, ceil_div(points_per_task(points, work_of(body)), points / tile_count));
+  const Dim points = element_count(kernel.domain), tile_count = element_count(tiles);
+  const Block task =
+      cut(tile_count, ceil_div(points_per_task(points, work_of(body)), maximum(floor_div(points, tile_count), 1)));
 
   std::vector<loop::Array> copies;
   for (const Term term : found.reads) copies.push_back(nest.scratch(term.dtype(), tile.down.size * stride));
@@ -142,9 +147,10 @@ std::string build_transposing(Nest& nest, const PointwiseKernel& kernel, const B
     }
     nest.elements(patch.down, [&](Term row) {
       const auto at = [&](Term columns) { return point(row, columns); };
-      writer.write(patch.across, at, [&](Term first, int count) {
-        for (const Stream& run : runs) nest.prefetch({run.array, point(row + kRowsAhead, first)(run.offset)}, count);
-        const Term columns = first + nest.lowering.lane(count);
+      writer.write(patch.across, at, [&](const Vector& vector) {
+        const loop::Point later = point(row + kRowsAhead, vector.first);
+        for (const Stream& run : runs) nest.prefetch(run.at(later(run.offset)), vector.lanes);
+        const Term columns = vector.positions;
         for (size_t i = 0; i < copies.size(); ++i)
           nest.recall(at(columns)(found.reads[i]), copies[i], offset(row, columns));
       });
@@ -152,23 +158,30 @@ std::string build_transposing(Nest& nest, const PointwiseKernel& kernel, const B
   };
   nest.task_elements(task, build_tile);
   writer.finish();
-  return fmt::format("{}x{} tiles of axes {} and {}{}", tile.down.size, tile.across.size, found.down, found.across,
-                     writer.note());
+  return fmt::format("{}x{} tiles of axes {} and {}{}", tile.down.size.usual(), tile.across.size.usual(), found.down,
+                     found.across, writer.note());
 }
 
 Answer judge_map(const Job& job) {
-  return {
-      in_nest(job, [&kernel = std::get<PointwiseKernel>(job.kernel.form), streaming = streaming_for(job)](Nest& nest) {
-        const std::optional<std::string> sizes = build_interleaved(nest, kernel, streaming);
-        return sizes ? *sizes : build_map(nest, kernel, body_of(kernel.stores), streaming);
-      })};
+  const auto& kernel = std::get<PointwiseKernel>(job.kernel.form);
+  const std::optional<int> interleaved = interleaved_lanes(job.kernel, job.target);
+  Answer answer{in_nest(job, [&kernel, interleaved, streaming = streaming_for(job)](Nest& nest) {
+    return interleaved ? build_interleaved(nest, kernel, *interleaved, streaming)
+                       : build_map(nest, kernel, body_of(kernel.stores), streaming);
+  })};
+  if (!is_ranged(job.kernel)) return answer;
+  answer.choices = interleaved ? "interleaved"
+                               : axis_choice(choose_vectors(body_of(kernel.stores), kernel.domain, 0, job.target).axis,
+                                             kernel.domain.size());
+  return answer;
 }
 
 Answer judge_transposing(const Job& job) {
   const auto& kernel = std::get<PointwiseKernel>(job.kernel.form);
   const Transposition found = find_transposition(kernel, body_of(kernel.stores));
   if (found.reads.empty()) return refuse("none of its reads runs along another axis than its stores do");
-  const bool has_squares = std::min(kernel.domain[found.down], kernel.domain[found.across]) >= kSquare;
+  const bool has_squares =
+      std::min(typical(kernel.domain[found.down]), typical(kernel.domain[found.across])) >= kSquare;
   const auto emit = [&kernel, found, streaming = streaming_for(job)](Nest& nest) {
     return build_transposing(nest, kernel, body_of(kernel.stores), found, streaming);
   };

@@ -44,8 +44,12 @@ class Accumulators {
     nest_.builder.assign(values_[i], loop::apply(combiner(reductions_[i].op), {values_[i], value}));
   }
 
-  void add_bodies(const Point& point, int lanes) const {
-    for (size_t i = 0; i < values_.size(); ++i) add(i, nest_.vector(point(reductions_[i].body), lanes));
+  void add_bodies(const Point& point, const Vector& vector) const {
+    for (size_t i = 0; i < values_.size(); ++i) {
+      const Expr body = nest_.vector(point(reductions_[i].body), vector.lanes, vector.guard);
+      add(i,
+          vector.guard ? loop::select(nest_.lowering.value(vector.guard), body, identity_of(reductions_[i], 1)) : body);
+    }
   }
 
  private:
@@ -58,8 +62,8 @@ class Accumulators {
   loop::Exprs values_;
 };
 
-void store_all(Nest& nest, const std::vector<Store>& stores, const Point& point) {
-  for (const Store& store : stores) nest.lowering.store(store, point);
+void store_all(Nest& nest, const std::vector<Store>& stores, const Point& point, Term guard = {}) {
+  for (const Store& store : stores) nest.lowering.store(store, point, guard);
 }
 
 class Along {
@@ -92,22 +96,20 @@ class Along {
   }
 
   // What comes before a pass's own work on one vector: fetching the next row, and recalling and keeping terms.
-  void start_vector(size_t pass, const Row& row, Term down, Term first, int lanes) const {
+  void start_vector(size_t pass, const Row& row, Term down, const Vector& vector) const {
     if (static_cast<int>(pass) == along_.fetching_pass) {
-      for (const auto& [array, offset] :
-           find_streams(nest_, plan_.passes[0].roots, writer_.cached_stores(), plan_.vectors.axis)) {
-        nest_.prefetch({array, point_at(row.next, down, first)(offset)}, lanes);
+      for (const Stream& stream : writer_.streams_to_fetch(plan_.passes[0].roots)) {
+        nest_.prefetch(stream.at(point_at(row.next, down, vector.first)(stream.offset)), vector.lanes);
       }
     }
-    const Term across = first + nest_.lowering.lane(lanes);
-    const Point point = point_at(row.own, down, across);
-    const Term offset = down * round_up(along_.columns.width(), lanes_) + across;
+    const Point point = point_at(row.own, down, vector.positions);
+    const Term offset = down * round_up(along_.columns.width(), lanes_) + vector.positions;
     for (size_t i = 0; i < kept_.size(); ++i) {
       if (along_.kept[i].pass < pass) nest_.recall(point(along_.kept[i].term), kept_[i], offset);
     }
     for (size_t i = 0; i < kept_.size(); ++i) {
       if (along_.kept[i].pass == pass)
-        nest_.lowering.write(kept_[i], offset, nest_.vector(point(along_.kept[i].term), lanes));
+        nest_.lowering.write(kept_[i], offset, nest_.vector(point(along_.kept[i].term), vector.lanes, vector.guard));
     }
   }
 
@@ -118,14 +120,14 @@ class Along {
       return nest_.elements({along_.columns.height()}, [&](Term down) {
         writer_.write(
             {along_.columns.width()}, [&](Term across) { return point_at(row.own, down, across); },
-            [&](Term first, int lanes) { start_vector(number, row, down, first, lanes); });
+            [&](const Vector& vector) { start_vector(number, row, down, vector); });
       });
     }
     const auto reduce_patch = [&](const Patch& patch, const Accumulators& into) {
       nest_.elements(patch.down, [&](Term down) {
-        nest_.steps(patch.across, lanes_, [&](Term first, int lanes) {
-          start_vector(number, row, down, first, lanes);
-          into.add_bodies(point_at(row.own, down, first + nest_.lowering.lane(lanes)), lanes);
+        nest_.vectors(patch.across, lanes_, [&](const Vector& vector) {
+          start_vector(number, row, down, vector);
+          into.add_bodies(point_at(row.own, down, vector.positions), vector);
         });
       });
     };
@@ -160,26 +162,27 @@ class Across {
     nest_.task_rows(across_.task, [&](Term down, const Block& run) {
       nest_.blocks(run, across_.strip, [&](const Block& block) { build_strip(down, block); });
     });
-    return fmt::format("{} lanes along axis {}, strips of {}", plan_.vectors.lanes, across_.rows.axis, across_.strip);
+    return fmt::format("{} lanes along axis {}, strips of {}", plan_.vectors.lanes, across_.rows.axis,
+                       across_.strip.usual());
   }
 
  private:
-  using Visit = std::function<void(const Point& rows, Term offset, int lanes)>;
+  using Visit = std::function<void(const Point& rows, Term offset, const Vector& vector)>;
 
   // Each vector of the strip, with the results of the first `known` reductions.
   void cover(Term down, const Block& strip, size_t known, const Visit& body) {
-    nest_.vectors(strip, plan_.vectors.lanes, [&](Term across, int lanes) {
-      Point point{across_.rows.indices(down, across)};
-      const Term offset = across - strip.first();
+    nest_.vectors(strip, plan_.vectors.lanes, [&](const Vector& vector) {
+      Point point{across_.rows.indices(down, vector.positions)};
+      const Term offset = vector.positions - strip.first();
       for (size_t i = 0; i < known; ++i)
         point.locals.push_back(nest_.lowering.local(nest_.lowering.load(results_[i], offset)));
-      body(point, offset, lanes);
+      body(point, offset, vector);
     });
   }
 
   void cover(const Point& rows, const Patch& patch, const std::function<void(const Point&)>& body) {
     if (across_.unrolls) {
-      for (int64_t tap = 0; tap < element_count(kernel_.columns); ++tap) {
+      for (int64_t tap = 0; tap < element_count(kernel_.columns).fixed(); ++tap) {
         body({joined(rows.indices, unflatten(tap, kernel_.columns)), rows.locals});
       }
       return;
@@ -195,10 +198,11 @@ class Across {
     for (const RowPass& pass : plan_.passes) {
       const size_t known = pass.count() > 0 ? pass.begin : results_.size();
       nest_.grid(across_.patch.counts(), [&](const Terms& numbers) {
-        cover(down, strip, known, [&](const Point& rows, Term offset, int lanes) {
-          const Accumulators parts(nest_, kernel_, pass, lanes);
+        cover(down, strip, known, [&](const Point& rows, Term offset, const Vector& vector) {
+          const Accumulators parts(nest_, kernel_, pass, vector.lanes);
           cover(rows, across_.patch.at(numbers), [&](const Point& point) {
-            pass.count() == 0 ? store_all(nest_, kernel_.element_stores, point) : parts.add_bodies(point, lanes);
+            if (pass.count() > 0) return parts.add_bodies(point, vector);
+            store_all(nest_, kernel_.element_stores, point, vector.guard);
           });
           for (int i = 0; i < pass.count(); ++i) {
             const loop::Array& result = results_[pass.begin + i];
@@ -210,8 +214,9 @@ class Across {
       });
     }
     if (kernel_.row_stores.empty()) return;
-    cover(down, strip, results_.size(),
-          [&](const Point& rows, Term, int) { store_all(nest_, kernel_.row_stores, rows); });
+    cover(down, strip, results_.size(), [&](const Point& rows, Term, const Vector& vector) {
+      store_all(nest_, kernel_.row_stores, rows, vector.guard);
+    });
   }
 
   Nest& nest_;
@@ -224,13 +229,19 @@ class Across {
 Answer judge(const bool& is_across, const Job& job) {
   const RowKernel kernel = as_rows(job.kernel);
   if (is_across && kernel.rows.empty()) return refuse("it has only one row");
-  const RowPlan plan = plan_rows(kernel, job.target, is_across);
-  const auto emit = [plan, is_across, streaming = streaming_for(job)](Nest& nest) {
+  const auto emit = [is_across, streaming = streaming_for(job)](const RowPlan& plan, Nest& nest) {
     return is_across ? Across(nest, plan).build() : Along(nest, plan, streaming).build();
   };
-  return {in_nest(job, emit),
-          {Tier::General, plan.vectors.cost},
-          suits_tiles(job.kernel) ? "it has enough rows and columns for tiles" : ""};
+  if (suits_tiles(job.kernel)) {
+    // It is planned only if it is forced.
+    return {in_nest(job, [=](Nest& nest) { return emit(plan_rows(kernel, nest.target, is_across), nest); }),
+            {},
+            "it has enough rows and columns for tiles"};
+  }
+  const RowPlan plan = plan_rows(kernel, job.target, is_across);
+  return {.build = in_nest(job, std::bind_front(emit, plan)),
+          .cost = {Tier::General, plan.vectors.cost},
+          .choices = is_ranged(job.kernel) ? choices_of(plan, is_across) : ""};
 }
 
 void advise(const Target&, Advice& advice) {

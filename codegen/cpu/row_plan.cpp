@@ -10,12 +10,14 @@ namespace {
 
 // The most steps that one accumulator takes.
 constexpr int64_t kLongestChain = 256;
+// The most scratch that kept terms take.
+constexpr int64_t kMostKeptBytes = 256 << 10;
 
 int64_t work_of_pass(const RowPlan& plan, size_t pass) {
   return work_of(plan.passes[pass].count() > 0 ? Body{plan.passes[pass].roots} : body_of(plan.kernel.element_stores));
 }
 
-bool is_worth_keeping(const RowPlan& plan, int64_t width, Term term) {
+bool is_worth_keeping(const RowPlan& plan, Dim width, Term term) {
   constexpr int64_t kLeastWork = 6;
   const auto is_column = [&](Term t) { return t.kind() == TermKind::Index && t.id() >= std::ssize(plan.kernel.rows); };
   return term.dtype() == widened(term.dtype()) && is_float(term.dtype()) &&
@@ -35,8 +37,7 @@ std::unordered_set<Term> computed_by(const loop::RowPass& pass, const std::vecto
 }
 
 // From the last pass back, keeps the largest terms that an earlier pass is sure to compute.
-std::vector<Kept> choose_kept_terms(const RowPlan& plan, int64_t width, int64_t size) {
-  constexpr int64_t kMostBytes = 256 << 10;
+std::vector<Kept> choose_kept_terms(const RowPlan& plan, Dim width, int64_t size) {
   std::vector<Kept> kept;
   int64_t bytes = 0;
   for (size_t user = plan.passes.size(); user-- > 1;) {
@@ -46,7 +47,7 @@ std::vector<Kept> choose_kept_terms(const RowPlan& plan, int64_t width, int64_t 
       for (const Term term : find_unconditional(plan.passes[maker].roots, recurs)) {
         if (const auto known = std::ranges::find(kept, term, &Kept::term); known != kept.end()) {
           known->pass = std::min(known->pass, maker);
-        } else if (bytes += bytes_of(term.dtype(), size); bytes <= kMostBytes) {
+        } else if (bytes += bytes_of(term.dtype(), size); bytes <= kMostKeptBytes) {
           kept.push_back({term, maker});
         }
       }
@@ -59,7 +60,7 @@ std::vector<Kept> choose_kept_terms(const RowPlan& plan, int64_t width, int64_t 
 
 bool suits_tiles(const Kernel& kernel) {
   const auto* product = std::get_if<ContractionKernel>(&kernel.form);
-  return product && product->n > 1 && (product->m > 1 || product->b_is_packed);
+  return product && product->n != 1 && (product->m != 1 || product->b_is_packed);
 }
 
 RowKernel as_rows(const Kernel& kernel) {
@@ -77,23 +78,35 @@ RowPlan plan_rows(RowKernel kernel, const Target& target, bool is_across) {
   Terms reduced;
   for (const Reduction& reduction : kernel.reductions) reduced.push_back(reduction.body);
   const Body body = body_of(kernel.element_stores, reduced);
-  const int64_t columns = element_count(kernel.columns);
   Vectors vectors = is_across ? choose_vectors(body, kernel.rows, 0, target)
                               : choose_vectors(body, joined(kernel.rows, kernel.columns),
                                                static_cast<int>(kernel.rows.size()), target);
-  if (!is_across) vectors.cost += static_cast<double>(kLaneReductionWork * std::ssize(kernel.reductions)) / columns;
-  return {kernel, loop::passes_of(kernel), points_per_task(element_count(kernel.rows), work_of(body) * columns),
-          vectors};
+  if (!is_across)
+    vectors.cost +=
+        static_cast<double>(kLaneReductionWork * std::ssize(kernel.reductions)) / typical_count(kernel.columns);
+  return {kernel, loop::passes_of(kernel),
+          points_per_task(element_count(kernel.rows), element_count(kernel.columns) * work_of(body)), vectors};
+}
+
+std::string choices_of(const RowPlan& plan, bool is_across) {
+  const RowKernel& kernel = plan.kernel;
+  if (is_across) return axis_choice(plan.vectors.axis, kernel.rows.size());
+  // Rows that are short enough to keep terms should not share a variant with those that are not.
+  const bool is_long = plan.passes.size() > 1 && !is_fixed(kernel.columns) &&
+                       element_count(kernel.columns).high() > kMostKeptBytes / size_of(DType::F32);
+  return axis_choice(plan.vectors.axis, kernel.rows.size() + kernel.columns.size()) + (is_long ? " long" : "");
 }
 
 AlongPlan plan_along(const RowPlan& plan) {
   constexpr int64_t kLongestFetchedRow = 1 << 15;
   const int lanes = plan.vectors.lanes;
   const Sheet columns{plan.kernel.columns, plan.vectors.axis - static_cast<int>(plan.kernel.rows.size())};
-  const int64_t size = columns.height() * round_up(columns.width(), lanes);
-  AlongPlan along{columns, cut(columns, kLongestChain * std::min<int64_t>(lanes, columns.width()), lanes),
-                  choose_kept_terms(plan, columns.width(), size), size};
-  if (plan.kernel.rows.empty() || element_count(plan.kernel.columns) > kLongestFetchedRow) return along;
+  const Dim width = columns.width(), size = columns.height() * round_up(width, lanes);
+  const Block across = cut(width, kLongestChain * lanes, lanes);
+  const Block down =
+      cut(columns.height(), ceil_div(minimum(width, lanes) * kLongestChain, minimum(across.size, width)));
+  AlongPlan along{columns, {down, across}, choose_kept_terms(plan, width, size.high()), size};
+  if (plan.kernel.rows.empty() || element_count(plan.kernel.columns).usual() > kLongestFetchedRow) return along;
   for (int pass = 0; pass < std::ssize(plan.passes); ++pass) {
     if (pass <= 1 || work_of_pass(plan, pass) > work_of_pass(plan, along.fetching_pass)) along.fetching_pass = pass;
   }
@@ -106,15 +119,16 @@ AcrossPlan plan_across(const RowPlan& plan) {
   const Sheet rows{kernel.rows, plan.vectors.axis},
       columns{kernel.columns, static_cast<int>(kernel.columns.size()) - 1};
   // One pass streams through memory, and wants long runs. Several want their strip to stay in cache.
-  const int64_t widest = plan.passes.size() > 1 ? 64 : std::clamp<int64_t>(element_count(kernel.rows) / 2, 256, 2048);
-  const int64_t strip = cut(rows.width(), widest, plan.vectors.lanes).size;
-  const Patch task{cut(rows.height(), plan.rows_per_task / rows.width()),
+  const Dim widest =
+      plan.passes.size() > 1 ? 64 : minimum(maximum(floor_div(element_count(kernel.rows), 2), 256), 2048);
+  const Dim strip = cut(rows.width(), widest, plan.vectors.lanes).size;
+  const Patch task{cut(rows.height(), floor_div(plan.rows_per_task, rows.width())),
                    cut(rows.width(), plan.rows_per_task + strip - 1, strip)};
   // Each column of a patch is a stream for the prefetcher, unless the strip is so narrow that they are one.
-  const bool long_chains = rows.width() <= plan.vectors.lanes || element_count(kernel.columns) <= kFewColumns;
-  const bool unrolls = plan.passes.size() == 1 && kernel.columns.size() > 1 &&
-                       element_count(kernel.columns) <= kMostTaps && work_of_pass(plan, 0) <= kMostUnrolledWork;
-  return {rows, columns, strip, task, cut(columns, long_chains ? kLongestChain : kStreams, 1), unrolls};
+  const Term long_chains = le(rows.width(), plan.vectors.lanes) | le(element_count(kernel.columns), kFewColumns);
+  const bool unrolls = plan.passes.size() == 1 && kernel.columns.size() > 1 && is_fixed(kernel.columns) &&
+                       element_count(kernel.columns).fixed() <= kMostTaps && work_of_pass(plan, 0) <= kMostUnrolledWork;
+  return {rows, columns, strip, task, cut(columns, Dim(select(long_chains, kLongestChain, kStreams)), 1), unrolls};
 }
 
 }  // namespace heddle::cpu

@@ -1,6 +1,7 @@
 // The decisions about a row kernel on a CPU, as plain data. row.cpp draws the two layouts, and emits them.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "codegen/cpu/cost.h"
@@ -18,11 +19,13 @@ RowKernel as_rows(const Kernel& kernel);
 struct RowPlan {
   RowKernel kernel;  // It has at least one axis of columns.
   std::vector<loop::RowPass> passes;
-  int64_t rows_per_task;
+  Dim rows_per_task;
   Vectors vectors;  // Their cost includes reducing the lanes of each row.
 };
 
 RowPlan plan_rows(RowKernel kernel, const Target& target, bool is_across);
+// For Answer::choices.
+std::string choices_of(const RowPlan& plan, bool is_across);
 
 // A costly term that one pass computes, and later ones find in scratch.
 struct Kept {
@@ -35,7 +38,7 @@ struct AlongPlan {
   Sheet columns;
   Patch patch;  // Of the columns.
   std::vector<Kept> kept;
-  int64_t kept_size;  // The elements of scratch for each.
+  Dim kept_size;  // The elements of scratch for each.
   // Only the first pass would wait for memory, so this one, the busiest of the others, fetches the next row meanwhile.
   // It is -1 if none does.
   int fetching_pass = -1;
@@ -46,9 +49,9 @@ AlongPlan plan_along(const RowPlan& plan);
 // A strip of rows at a time, with a row in each lane.
 struct AcrossPlan {
   Sheet rows, columns;
-  int64_t strip;  // How many rows one has.
-  Patch task;     // Of the rows.
-  Patch patch;    // Of the columns.
+  Dim strip;    // How many rows one has.
+  Patch task;   // Of the rows.
+  Patch patch;  // Of the columns.
   // A small window is unrolled, which settles most of each tap's tests for padding when compiling.
   bool unrolls;
 };

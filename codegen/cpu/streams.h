@@ -17,35 +17,40 @@ enum class Streaming : uint8_t { Never, IfLarge, Always };
 // Always if the config `streaming` is forced, and otherwise IfLarge.
 Streaming streaming_for(const Job& job);
 
-// Whether these stores should go around the caches, if their layout allows it.
-bool wants_streaming(const Nest& nest, const std::vector<Store>& stores, Streaming streaming);
+// Whether these stores should go around the caches, if their layout allows it. It is a constant or a bool of sizes.
+Term wants_streaming(const Nest& nest, const std::vector<Store>& stores, Streaming streaming);
+
+// For a kernel's config: whether it streams always, in some steps, or never.
+const char* streaming_note(Term streams);
 
 // Makes a list of stores along one axis.
 //
 // A plain store first reads the line that it changes. Where the outputs wouldn't stay in cache anyway, streaming stores
-// spare that, but they must be aligned. So a run that isn't has a masked vector of plain stores at each end.
+// spare that, but they must be aligned. So a run that isn't has a masked vector of plain stores at each end. Where
+// the outputs are large only in some steps, the kernel holds both kinds of store.
 class Writer {
  public:
-  Writer(Nest& nest, const std::vector<Store>& stores, int axis, int64_t extent, int lanes, Streaming streaming);
+  Writer(Nest& nest, const std::vector<Store>& stores, int axis, Dim extent, int lanes, Streaming streaming);
 
-  // The stores whose lines are worth fetching ahead.
-  std::vector<Store> cached_stores() const { return streams_ ? std::vector<Store>() : stores_; }
-  const char* note() const { return streams_ ? ", streaming" : ""; }
+  // What is worth fetching ahead: the streams under `values`, and those of the stores while they go through the caches.
+  std::vector<Stream> streams_to_fetch(const Terms& values) const;
+  const char* note() const { return streaming_note(streams_); }
 
   // Covers one run. `at` gives the point of some positions on the axis. `before` is called ahead of each vector's
   // stores. A run that isn't aligned is moved along the axis until it is.
   void write(const Block& run, const std::function<loop::Point(Term positions)>& at,
-             const std::function<void(Term first, int lanes)>& before) const;
+             const std::function<void(const Vector&)>& before) const;
   // After the tasks.
   void finish() const;
 
  private:
-  void stream(const loop::Point& point, int lanes) const;
+  void write_moved(const Block& run, Term start, const std::function<void(const Vector&, Term streams)>& write) const;
+  void store(const loop::Point& point, const Vector& vector, Term streams) const;
 
   Nest& nest_;
   const std::vector<Store>& stores_;
-  int lanes_;
-  bool streams_;
+  int axis_, lanes_;
+  Term streams_;  // As wants_streaming gives.
 };
 
 }  // namespace heddle::cpu

@@ -1,6 +1,5 @@
 #include "codegen/loop/sweep.h"
 
-#include <algorithm>
 #include <string>
 
 #include <fmt/core.h>
@@ -15,24 +14,29 @@ constexpr int64_t kStepsPerTask = 16384;
 // Two registers of f32.
 int lanes_for(const Target& target) { return 2 * target.vector_bytes / size_of(DType::F32); }
 
+// A sweep's bodies are short, so the end of a ranged axis gets several narrower vectors, and no mask.
+void for_each_vector(Nest& nest, const Block& block, int lanes, const std::function<void(Term positions)>& body) {
+  nest.steps(block, lanes, [&](Term first, int count) { body(first + nest.lowering.lane(count)); });
+}
+
 // Neighbouring lines are neighbours in memory, so a task takes each step across a strip of them before the next step.
 std::string for_each_strip(Nest& nest, const Sweep& sweep, int lanes, int64_t widest,
                            const std::function<void(Term outer, const Block& strip)>& body) {
-  const Block strip = cut(sweep.inner, std::max(widest, kStepsPerTask / sweep.length), lanes);
-  const int64_t width = std::min(strip.size, sweep.inner);
+  const Block strip = cut(sweep.inner, maximum(floor_div(kStepsPerTask, sweep.length), widest), lanes);
+  const Dim width = minimum(strip.size, sweep.inner);
   const Patch task{cut(sweep.outer, ceil_div(kStepsPerTask, sweep.length * width)), strip};
   nest.task_rows(task, body);
-  return fmt::format("{}x{} a task", task.down.size, width);
+  return fmt::format("{}x{} a task", task.down.size.usual(), width.usual());
 }
 
 // Lines that share their positions, as the elements of ScatterND's slices do, are the lanes of a vector.
 std::string build_scatter(Nest& nest, const Sweep& sweep) {
-  const bool shares_positions = nest.lowering.input(1).size < nest.lowering.input(2).size;
-  const int lanes = shares_positions ? lanes_for(nest.target) : 1;
+  const int lanes = loop::shares_positions(nest.lowering, sweep) ? lanes_for(nest.target) : 1;
   constexpr int64_t kWidest = 256;
   return for_each_strip(nest, sweep, lanes, kWidest, [&](Term outer, const Block& strip) {
     nest.elements({sweep.length}, [&](Term n) {
-      nest.vectors(strip, lanes, [&](Term inner, int) { loop::scatter_update(nest.lowering, sweep, outer, n, inner); });
+      for_each_vector(nest, strip, lanes,
+                      [&](Term inner) { loop::scatter_update(nest.lowering, sweep, outer, n, inner); });
     });
   });
 }
@@ -43,12 +47,12 @@ std::string build_scan_across(Nest& nest, const Sweep& sweep) {
   const int lanes = lanes_for(nest.target);
   // It only waits for memory, which is fetched ahead a page at a time.
   constexpr int64_t kWidest = 1024;
-  const bool is_long_sum = sweep.op == ReduceOp::Sum && sweep.length > kLongestPlainSum;
+  const bool is_long_sum = sweep.op == ReduceOp::Sum && sweep.length.high() > kLongestPlainSum;
   const DType given = lowering.input(0).dtype, dtype = is_long_sum && is_float(given) ? DType::F64 : widened(given);
   return for_each_strip(nest, sweep, lanes, kWidest, [&](Term outer, const Block& strip) {
     const loop::Array totals = nest.scratch(dtype, strip.size);
     const auto step = [&](Term n, bool is_first) {
-      nest.vectors(strip, lanes, [&](Term inner, int) {
+      for_each_vector(nest, strip, lanes, [&](Term inner) {
         const Term offset = (outer * sweep.length + n) * sweep.inner + inner, slot = inner - strip.first();
         Term total = cast(lowering.local(lowering.load(lowering.input(0), offset)), dtype);
         if (!is_first) total = heddle::apply(combiner(*sweep.op), lowering.local(lowering.load(totals, slot)), total);
@@ -64,7 +68,7 @@ std::string build_scan_across(Nest& nest, const Sweep& sweep) {
 std::string build(Nest& nest, const SweepKernel& kernel) {
   const Sweep& sweep = kernel.sweep;
   if (sweep.kind == Sweep::Kind::Scatter) return build_scatter(nest, sweep);
-  if (sweep.kind == Sweep::Kind::Scan && sweep.inner > 1) return build_scan_across(nest, sweep);
+  if (sweep.kind == Sweep::Kind::Scan && sweep.inner != 1) return build_scan_across(nest, sweep);
   constexpr int64_t kGrain = 1024;
   // A reinterpretation's items are single elements, and no step of it branches.
   const int lanes = sweep.kind == Sweep::Kind::Reinterpret ? lanes_for(nest.target) : 1;
@@ -72,12 +76,11 @@ std::string build(Nest& nest, const SweepKernel& kernel) {
   constexpr int64_t kMergeStep = 8;
   const int64_t step_cost = sweep.kind == Sweep::Kind::Sort && !kernel.selects ? kMergeStep : 1;
   Block items{1};
-  loop::build_sweep(nest.builder, nest.lowering, kernel, kGrain, [&](int64_t count, int64_t steps, const auto& body) {
+  loop::build_sweep(nest.builder, nest.lowering, kernel, kGrain, [&](Dim count, Dim steps, const auto& body) {
     items = cut(count, ceil_div(kStepsPerTask, steps * step_cost), lanes);
-    nest.tasks({items.count()},
-               [&](const Terms& task) { nest.vectors(items.at(task[0]), lanes, [&](Term item, int) { body(item); }); });
+    nest.tasks({items.count()}, [&](const Terms& task) { for_each_vector(nest, items.at(task[0]), lanes, body); });
   });
-  return std::to_string(items.size) + " a task";
+  return std::to_string(items.size.usual()) + " a task";
 }
 
 Answer judge(const Job& job) {

@@ -7,10 +7,12 @@
 
 namespace heddle::cpu {
 
-int tile_height(const Target& target, int64_t rows, int panels) {
+int tile_height(const Target& target, Dim extent, int panels) {
   // Two vectors for each row and panel, in three quarters of the registers.
   const int tallest = target.cpu.vector_registers * 3 / 4 / 2 / panels;
+  const int64_t rows = extent.high();
   if (rows <= tallest) return static_cast<int>(rows);
+  if (!extent.is_fixed()) return tallest;
   // Fewer rows than this wait for their FMAs, and are no quicker.
   const int64_t shortest = 4 / panels;
   const auto time = [&](int height) {
@@ -55,8 +57,10 @@ std::vector<loop::Exprs> Tile::finish() {
 }
 
 // A panel has a spare row, so that each starts in another set of the cache.
-Panels::Panels(Nest& nest, DType dtype, int64_t rows, int64_t columns, int width)
-    : array_(nest.scratch(dtype, (rows + 1) * round_up(columns, width))), stride_((rows + 1) * width), width_(width) {}
+Panels::Panels(Nest& nest, DType dtype, Dim rows, Dim columns, int width)
+    : array_(nest.scratch(dtype, (rows.high() + 1) * round_up(columns.high(), width))),
+      stride_((rows.high() + 1) * width),
+      width_(width) {}
 
 Term Panels::offset(Term row, Term column) const {
   return floor_div(column, width_) * stride_ + row * width_ + floor_mod(column, width_);

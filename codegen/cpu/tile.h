@@ -13,8 +13,8 @@ inline constexpr int kUnroll = 4;
 // A tile is two registers wide, and so is a panel of its right operand.
 inline int panel_bytes(const Target& target) { return 2 * target.vector_bytes; }
 inline int panel_width(const Target& target, DType dtype) { return panel_bytes(target) / size_of(dtype); }
-// The rows of the tiles that cover a matrix of `rows` soonest.
-int tile_height(const Target& target, int64_t rows, int panels = 1);
+// The rows of the tiles that cover a matrix of `rows` soonest. Ranged rows get the tallest that they can fill.
+int tile_height(const Target& target, Dim rows, int panels = 1);
 
 class Tile {
  public:
@@ -37,11 +37,11 @@ class Tile {
 };
 
 // Scratch for a block of a product's right operand, as [column / width][row][width]. Rows and columns are counted from
-// the block's corner.
+// the block's corner, and the layout is that of the largest block.
 class Panels {
  public:
   Panels() = default;
-  Panels(Nest& nest, DType dtype, int64_t rows, int64_t columns, int width);
+  Panels(Nest& nest, DType dtype, Dim rows, Dim columns, int width);
 
   const loop::Array& array() const { return array_; }
   Term offset(Term row, Term column) const;

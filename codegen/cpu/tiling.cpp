@@ -4,9 +4,11 @@
 #include <bit>
 #include <limits>
 #include <numeric>
+#include <optional>
 
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/tile.h"
+#include "compiler/builder/idioms.h"
 #include "compiler/terms/linear.h"
 
 namespace heddle::cpu {
@@ -17,7 +19,7 @@ using enum ContractionKernel::Axis;
 // What a block of an operand may take of L2.
 constexpr int64_t kBlockBytes = 256 << 10;
 
-int gathers(Term operand, int axis, int64_t extent) { return count_gathers({{operand}}, axis, extent, kSquare); }
+int gathers(Term operand, int axis, Dim extent) { return count_gathers({{operand}}, axis, extent, kSquare); }
 
 // For a left operand that is a window, and so lies in memory as several runs of K: a length that divides them all and
 // suits a block of K. Else 0.
@@ -25,34 +27,36 @@ int64_t run_length(const ContractionKernel& kernel) {
   constexpr int64_t kShortestRun = 4, kLongestRun = 512;
   if (kernel.a.kind() != TermKind::Read || stride_along(kernel.a.operand(0), kK)) return 0;
   const Term offset = kernel.a.operand(0);
-  int64_t whole = kernel.k;
+  int64_t whole = known_factor(kernel.k);
   for (const Term term : subterms(offset)) {
     const auto digit = as_digit(term);
     if (!digit || digit->index.id() != kK) continue;
-    whole = std::gcd(whole, digit->below > 1 ? digit->below : digit->extent);
+    whole = std::gcd(whole, known_factor(digit->below != 1 ? digit->below : digit->extent));
   }
   int64_t run = std::min(whole, kLongestRun);
   while (whole % run != 0) --run;
-  const Term k = index(kK, kernel.k / run) * run + index(kK + 1, run);
+  const Term k = index(kK, floor_div(kernel.k, run)) * run + index(kK + 1, run);
   const bool is_contiguous = stride_along(substitute(offset, {Term(), Term(), Term(), k}), kK + 1) == 1;
   return is_contiguous && run >= kShortestRun ? run : 0;
 }
 
 int tile_width(const ContractionKernel& kernel, const Target& target) {
-  return static_cast<int>(std::min<uint64_t>(panel_width(target, kernel.a.dtype()), std::bit_ceil<uint64_t>(kernel.n)));
+  return static_cast<int>(
+      std::min<uint64_t>(panel_width(target, kernel.a.dtype()), std::bit_ceil<uint64_t>(kernel.n.high())));
 }
 
 // Rows that are a whole number of pages apart fall in one set of L1.
 bool rows_share_a_set(Term a) {
   constexpr int64_t kSetBytes = 4096;
-  const std::optional<int64_t> stride = a.kind() == TermKind::Read ? stride_along(a.operand(0), kM) : std::nullopt;
-  return stride && *stride != 0 && *stride * size_of(a.dtype()) % kSetBytes == 0;
+  const std::optional<Dim> stride = a.kind() == TermKind::Read ? stride_along(a.operand(0), kM) : std::nullopt;
+  return stride && *stride != 0 && known_factor(*stride) * size_of(a.dtype()) % kSetBytes == 0;
 }
 
 // A tile of more such rows than a set holds is better made half as tall and twice as wide.
 bool overflows_a_set(const ContractionKernel& kernel, const Target& target) {
   constexpr int64_t kWays = 8;
-  return rows_share_a_set(kernel.a) && tile_height(target, kernel.m) > kWays && kernel.n > tile_width(kernel, target);
+  return rows_share_a_set(kernel.a) && tile_height(target, kernel.m) > kWays &&
+         kernel.n.high() > tile_width(kernel, target);
 }
 
 // In registers an epilogue is repeated for each row, and has few left to compute in.
@@ -63,81 +67,140 @@ bool is_light(const ContractionKernel& kernel, int width) {
          count_gathers(epilogue, kN, kernel.n, width) == 0;
 }
 
-// For each step of K, in multiply-adds: a block's own, and the fetching or copying of its rows of A and columns of B.
-double time_of(const Tiling& tiling, const ContractionKernel& kernel) {
-  const auto rows = static_cast<double>(std::min(tiling.m.size, kernel.m));
-  const auto columns = static_cast<double>(tiling.n.size);
-  const double row_cost = tiling.transposes_a ? 16 : tiling.copies_a ? 10 : 1;
-  const double column_cost = kernel.b_is_packed ? 2 : tiling.transposes_b ? 16 : 12;
-  // Threads take blocks in rounds, and some wait for the last.
-  constexpr int64_t kRound = 4;
-  const auto blocks = static_cast<double>(round_up(element_count(tiling.grid(kernel.batch)), kRound)) + 0.5;
-  // Threads that share rows, rather than each keeping its own from kernel to kernel, read one another's caches.
-  const double sharing = kernel.batch * tiling.m.count() == 1 ? 1.03 : 1;
-  return sharing * blocks * (rows * columns + rows * row_cost + columns * column_cost);
+bool should_transpose_b(const ContractionKernel& kernel, const Target& target) {
+  return tile_width(kernel, target) >= kSquare && gathers(kernel.b, kK, kernel.k) < gathers(kernel.b, kN, kernel.n);
 }
 
-void choose_blocks(Tiling& tiling, const ContractionKernel& kernel, int panel) {
+// With few rows the time goes in reading B. So a large one that is not packed is taken in long runs, along its rows.
+bool reads_b_by_rows(const ContractionKernel& kernel, const Target& target) {
+  return !kernel.b_is_packed && typical(kernel.m) <= 24 && typical_count({kernel.n, kernel.k}) > 1 << 18 &&
+         !should_transpose_b(kernel, target);
+}
+
+// What the blocks of m or of n may be.
+struct Side {
+  Dim extent;
+  int64_t unit, most;  // Their size is a multiple of the first, and at most about the second.
+  // For each step of K, in multiply-adds: the fetching or copying of one row of A, or of one column of B.
+  int64_t cost;
+};
+
+// Threads take blocks in rounds, and some wait for the last.
+constexpr int64_t kRound = 4;
+
+// For each step of K, in multiply-adds: the blocks' own, and those of their sides.
+double time_of(int64_t batch, const Side& rows, const Side& columns, const Patch& block) {
+  const int64_t height = minimum(block.down.size, rows.extent).fixed(), width = block.across.size.fixed();
+  const int64_t layers = batch * block.down.count().fixed();
+  const auto blocks = static_cast<double>(round_up(layers * block.across.count().fixed(), kRound)) + 0.5;
+  // Threads that share rows, rather than each keeping its own from kernel to kernel, read one another's caches.
+  const double sharing = layers == 1 ? 1.03 : 1;
+  return sharing * blocks * static_cast<double>(height * width + height * rows.cost + width * columns.cost);
+}
+
+// For fixed extents: the quickest of all blocks.
+Patch search_blocks(int64_t batch, const Side& rows, const Side& columns) {
+  Patch best;
+  double least = std::numeric_limits<double>::infinity();
+  const int64_t tallest = std::min(rows.most, rows.extent.fixed()) + rows.unit - 1;
+  for (int64_t height = tallest; height >= rows.unit; height -= rows.unit) {
+    const Block down = cut(rows.extent, height, rows.unit);
+    for (int64_t width = columns.most; width >= columns.unit; width -= columns.unit) {
+      const Patch block{down, cut(columns.extent, width, columns.unit)};
+      if (const double time = time_of(batch, rows, columns, block); time < least) {
+        least = time;
+        best = block;
+      }
+    }
+  }
+  return best;
+}
+
+// For ranged extents: a formula that comes near the search's blocks at any size. It starts from the fewest that fit the
+// cache. It then makes more, by rows first: plenty while their sides cost little, and one round at almost any cost. Few
+// blocks come in even numbers. If `is_narrow` holds, a block is one unit wide.
+Patch derive_blocks(Dim batch, const Side& rows, const Side& columns, Term is_narrow) {
+  struct Goal {
+    int64_t blocks;
+    int64_t payoff;  // A block's multiply-adds must be this many times the cost of a side.
+  };
+  constexpr Goal kPlenty{32, 32}, kOneRound{kRound, 2};
+  const auto most_units = [](const Side& side) { return std::max<int64_t>(side.most / side.unit, 1); };
+  const auto fewest = [&](const Side& side) {
+    const Dim count = ceil_div(side.extent, most_units(side) * side.unit);
+    return minimum(round_up(count, 2), count * 2 - 1);
+  };
+  const auto more = [&](const Goal& goal, const Side& side, const Side& other, Dim others) {
+    const Dim affordable = floor_div(side.extent, 2 * std::max(side.unit, goal.payoff * other.cost)) * 2;
+    return minimum(affordable, ceil_div(goal.blocks, batch * others));
+  };
+  Dim down = fewest(rows), across = fewest(columns);
+  for (const Goal& goal : {kPlenty, kOneRound}) {
+    // However many blocks the columns make, two threads should each have rows of their own.
+    down = maximum(down, more(goal, rows, columns, minimum(across, kPlenty.blocks / 2)));
+    across = maximum(across, more(goal, columns, rows, down));
+  }
+  const auto block_of = [&](const Side& side, Dim units) {
+    return Block{side.extent, units.narrowed({1, most_units(side)}) * side.unit};
+  };
+  const Dim width = ceil_div(ceil_div(columns.extent, columns.unit), across);
+  return {block_of(rows, ceil_div(ceil_div(rows.extent, rows.unit), down)),
+          block_of(columns, Dim(select(is_narrow, 1, width)))};
+}
+
+void choose_blocks(Tiling& tiling, const ContractionKernel& kernel, const Target& target) {
   const int64_t row_unit = tiling.transposes_a ? std::lcm(tiling.height, kSquare) : tiling.height;
   // The epilogue's loop wants two panels at a time.
   int64_t column_unit =
       int64_t{tiling.width} * (tiling.panels == 1 && !tiling.finishes_in_registers ? 2 : tiling.panels);
-  const int64_t copy_unit = std::max(kSquare, panel);
+  const int64_t copy_unit = std::max(kSquare, panel_width(target, kernel.a.dtype()));
   const int64_t depth_unit = tiling.run == 0 ? copy_unit : std::lcm(tiling.run, kernel.b_is_packed ? 1 : copy_unit);
-  const auto cut_to = [&](int64_t rows, int64_t columns, int64_t depth) {
+  const auto cut_to = [&](Dim rows, Dim columns, int64_t depth) {
     tiling.m = cut(kernel.m, rows, row_unit);
-    tiling.n = cut(kernel.n, columns, column_unit);
+    tiling.strip = tiling.n = cut(kernel.n, columns, column_unit);
     tiling.k = cut(kernel.k, depth, depth_unit);
-    tiling.strip = tiling.n;
   };
   // With few rows the time goes in reading B, so take it in long runs: down its panels, or along its rows.
-  if (kernel.b_is_packed && kernel.m == tiling.height) return cut_to(kernel.m, column_unit, 4096);
-  if (!kernel.b_is_packed && !tiling.transposes_b && kernel.m <= 24 && kernel.n * kernel.k > 1 << 18) {
-    return cut_to(48, std::min<int64_t>(kernel.n / 4, 1024), 32);
-  }
+  const Term reads_b_by_panels = kernel.b_is_packed ? le(kernel.m, tiling.height) : ~always();
+  if (is_certain(reads_b_by_panels)) return cut_to(tiling.height, column_unit, 4096);
+  if (reads_b_by_rows(kernel, target)) return cut_to(48, minimum(floor_div(kernel.n, 4), 1024), 32);
 
-  const int64_t depth = kernel.b_is_packed ? 1024 : tiling.copies_a ? 256 : 512;
-  cut_to(kernel.m, kernel.n, depth);
-  const int64_t most = kBlockBytes / size_of(kernel.a.dtype()) / tiling.k.size;
+  tiling.k = cut(kernel.k, kernel.b_is_packed ? 1024 : tiling.copies_a ? 256 : 512, depth_unit);
+  const int64_t most = kBlockBytes / size_of(kernel.a.dtype()) / tiling.k.size.high();
   // A copy of A can stay in L2 while any number of packed panels pass by, a narrow strip at a time.
   const bool has_strips = tiling.copies_a && kernel.b_is_packed;
-  if (has_strips) column_unit = cut(kernel.n, std::min<int64_t>(most / 4, 256), column_unit).size;
+  if (has_strips) column_unit = cut(kernel.n, std::min<int64_t>(most / 4, 256), column_unit).size.high();
   const int64_t widest = has_strips ? 1024 : std::clamp<int64_t>(most, column_unit, 512);
   const int64_t most_copied = (has_strips ? most * 2 / 3 : most) + row_unit;
   const int64_t tallest = tiling.copies_a ? std::min<int64_t>(most_copied, 1024) : 1024;
-  Tiling best = tiling;
-  double least = std::numeric_limits<double>::infinity();
-  for (int64_t rows = std::min(tallest, kernel.m) + row_unit - 1; rows >= row_unit; rows -= row_unit) {
-    for (int64_t columns = widest; columns >= column_unit; columns -= column_unit) {
-      cut_to(rows, columns, depth);
-      if (const double time = time_of(tiling, kernel); time < least) {
-        least = time;
-        best = tiling;
-      }
-    }
-  }
-  tiling = best;
+  const Side rows{kernel.m, row_unit, tallest, tiling.transposes_a ? 16 : tiling.copies_a ? 10 : 1};
+  const Side columns{kernel.n, column_unit, widest, kernel.b_is_packed ? 2 : tiling.transposes_b ? 16 : 12};
+  const Patch block = is_fixed({kernel.batch, kernel.m, kernel.n})
+                          ? search_blocks(kernel.batch.fixed(), rows, columns)
+                          : derive_blocks(kernel.batch, rows, columns, tiling.copies_a ? ~always() : reads_b_by_panels);
+  tiling.m = block.down;
+  tiling.strip = tiling.n = block.across;
   if (has_strips) tiling.strip.size = column_unit;
 }
 
 }  // namespace
 
-Block Tiling::task(int64_t batch) const {
-  const int64_t count = element_count(grid(batch));
+Block Tiling::task(Dim batch) const {
+  const Dim count = element_count(grid(batch));
   // A tile does about two multiply-adds in the time that a map takes for one operation, unless it waits for B.
-  const int64_t rows = std::max<int64_t>(m.size, 6);
-  return cut(count, points_per_task(count, ceil_div(std::min<int64_t>(k.extent, 1 << 20), 2) * rows * n.size));
+  const Dim rows = maximum(m.size, 6);
+  return cut(count, points_per_task(count, ceil_div(minimum(k.extent, 1 << 20), 2) * rows * n.size));
 }
 
 bool should_copy_a(const ContractionKernel& kernel, const Target& target) {
   if (run_length(kernel) > 0) return false;
   // A tile reads A one element at a time, once for each panel, so any work or stride is better dealt with beforehand.
   if (kernel.a.kind() != TermKind::Read) return true;
-  if (kernel.n > tile_width(kernel, target) && gathers(kernel.a, kK, kernel.k) > 0) return true;
+  if (kernel.n.high() > tile_width(kernel, target) && gathers(kernel.a, kK, kernel.k) > 0) return true;
   // A tile whose rows nearly fill one set of L1 gains from a copy that spreads them, if that serves many panels.
   constexpr int64_t kFewestColumns = 1024;
   return rows_share_a_set(kernel.a) && !overflows_a_set(kernel, target) && kernel.b_is_packed &&
-         kernel.m > tile_height(target, kernel.m) && kernel.n >= kFewestColumns;
+         kernel.m.high() > tile_height(target, kernel.m) && typical(kernel.n) >= kFewestColumns;
 }
 
 Tiling choose_tiling(const ContractionKernel& kernel, const Target& target, bool copies_a) {
@@ -146,8 +209,8 @@ Tiling choose_tiling(const ContractionKernel& kernel, const Target& target, bool
   tiling.height = tile_height(target, kernel.m);
   tiling.width = tile_width(kernel, target);
   // Memory gives several streams sooner than one, and a short tile has the registers for them.
-  const int streams = kernel.m == 1 ? 4 : kernel.m <= 3 ? 2 : 1;
-  tiling.panels = kernel.b_is_packed && kernel.n > int64_t{streams} * panel ? streams : 1;
+  const int streams = kernel.m == 1 ? 4 : kernel.m.high() <= 3 ? 2 : 1;
+  tiling.panels = kernel.b_is_packed && kernel.n.high() > int64_t{streams} * panel ? streams : 1;
   tiling.copies_a = copies_a;
   tiling.run = copies_a ? 0 : run_length(kernel);
   if (!copies_a && overflows_a_set(kernel, target)) {
@@ -155,10 +218,15 @@ Tiling choose_tiling(const ContractionKernel& kernel, const Target& target, bool
     tiling.height = tile_height(target, kernel.m, tiling.panels);
   }
   tiling.transposes_a = tiling.copies_a && gathers(kernel.a, kM, kernel.m) < gathers(kernel.a, kK, kernel.k);
-  tiling.transposes_b = tiling.width >= kSquare && gathers(kernel.b, kK, kernel.k) < gathers(kernel.b, kN, kernel.n);
+  tiling.transposes_b = should_transpose_b(kernel, target);
   tiling.finishes_in_registers = is_light(kernel, tiling.width);
-  choose_blocks(tiling, kernel, panel);
+  choose_blocks(tiling, kernel, target);
   return tiling;
+}
+
+std::string tiling_choices(const ContractionKernel& kernel, const Target& target) {
+  if (kernel.b_is_packed) return kernel.m == 1 ? "" : "several rows";
+  return reads_b_by_rows(kernel, target) ? "by rows of B" : "";
 }
 
 }  // namespace heddle::cpu

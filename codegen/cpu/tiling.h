@@ -1,5 +1,8 @@
-// How a contraction is cut into tasks, cache blocks and register tiles.
+// How a contraction is cut into tasks, cache blocks and register tiles. Where its extents are ranged, so are the sizes
+// of the blocks, but not those of the tiles.
 #pragma once
+
+#include <string>
 
 #include "codegen/cpu/nest.h"
 
@@ -14,14 +17,16 @@ struct Tiling {
   bool copies_a, transposes_a, transposes_b;
   bool finishes_in_registers;  // Else the epilogue is a loop over sums in scratch.
 
-  Shape grid(int64_t batch) const { return {batch, m.count(), n.count()}; }
+  Dims grid(Dim batch) const { return {batch, m.count(), n.count()}; }
   // Small blocks are taken several to a task.
-  Block task(int64_t batch) const;
+  Block task(Dim batch) const;
 };
 
 // Whether blocks of A are better copied into scratch than read where they lie.
 bool should_copy_a(const ContractionKernel& kernel, const Target& target);
 
 Tiling choose_tiling(const ContractionKernel& kernel, const Target& target, bool copies_a);
+// For Answer::choices.
+std::string tiling_choices(const ContractionKernel& kernel, const Target& target);
 
 }  // namespace heddle::cpu

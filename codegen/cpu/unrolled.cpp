@@ -22,31 +22,40 @@ namespace {
 constexpr int64_t kMostChoices = 8, kMostCopies = 64;
 
 // For each axis, how many neighbours make the choices that selects test for; 1 if none does.
-Shape periods_of(const Shape& domain, const Body& body) {
+Shape periods_of(const Dims& domain, const Body& body) {
   Shape periods(domain.size(), 1);
   for (const Term term : subterms(body.values)) {
     if (!term.is(ScalarOp::Select)) continue;
     const Term test = term.operand(0);
     const auto digit = test.is(ScalarOp::Eq) && test.operand(1).as_int() ? as_digit(test.operand(0)) : std::nullopt;
-    if (digit && digit->below == 1 && digit->extent <= kMostChoices) periods[digit->index.id()] = digit->extent;
+    if (digit && digit->below == 1 && digit->extent.high() <= kMostChoices) {
+      periods[digit->index.id()] = digit->extent.high();
+    }
   }
   return periods;
 }
 
 // The extents along which vectors may run.
-Shape without_choices(Shape domain, const Shape& periods) {
+Dims without_choices(Dims domain, const Shape& periods) {
   for (size_t axis = 0; axis < periods.size(); ++axis) domain[axis] = periods[axis] > 1 ? 1 : domain[axis];
   return domain;
 }
+
+// Where a step is, or a vector of them.
+struct Step {
+  Terms indices;
+  Term exists;  // Null unless it may be past the end of a ranged axis.
+};
 
 // One of the points that a step covers. Those of the last step along an axis may be past its end.
 struct Copy {
   loop::Point point;
   Term exists;
 
-  Copy(const Shape& domain, const Shape& periods, const Terms& step, Term number) : point{unflatten(number, periods)} {
+  Copy(const Dims& domain, const Shape& periods, const Step& step, Term number)
+      : point{unflatten(number, dims_of(periods))}, exists(step.exists) {
     for (size_t axis = 0; axis < periods.size(); ++axis) {
-      point.indices[axis] = step[axis] * periods[axis] + point.indices[axis];
+      point.indices[axis] = step.indices[axis] * periods[axis] + point.indices[axis];
       if (periods[axis] > 1) exists = loop::both(exists, lt(point.indices[axis], domain[axis]));
     }
   }
@@ -66,7 +75,7 @@ std::vector<Store> usual_stores(const RowKernel& kernel) {
 }
 
 // For one row. Once the total is NaN no term can change it, so an input that is all NaN costs little.
-Term build_fallback(Nest& nest, const Shape& columns, const Reduction& fallback, const loop::Point& row) {
+Term build_fallback(Nest& nest, const Dims& columns, const Reduction& fallback, const loop::Point& row) {
   constexpr int64_t kStepsPerTest = 32;
   loop::Lowering& lowering = nest.lowering;
   const loop::Expr total = nest.builder.variable(lowering.value(fallback.body.operand(2)));
@@ -86,12 +95,13 @@ Term build_fallback(Nest& nest, const Shape& columns, const Reduction& fallback,
 // Covers `lanes` steps along one axis. If any of their points wants a fallback, they are all taken one by one instead,
 // in loops, which keeps the code that seldom runs short.
 void build_vector(Nest& nest, const RowKernel& kernel, const Shape& periods, int lanes,
-                  const std::function<Terms(Term lane)>& step_at) {
+                  const std::function<Step(Term lane)>& step_at) {
   loop::Lowering& lowering = nest.lowering;
+  const Step steps = step_at(lowering.lane(lanes));
   std::vector<Copy> copies;
   Term is_wanted = ~always();
   for (int64_t number = 0; number < element_count(periods); ++number) {
-    const Copy& copy = copies.emplace_back(kernel.rows, periods, step_at(lowering.lane(lanes)), number);
+    const Copy& copy = copies.emplace_back(kernel.rows, periods, steps, number);
     for (const Reduction& fallback : kernel.reductions) {
       is_wanted = is_wanted | lowering.local(lowering.value(copy.point(fallback.body.operand(0)), copy.exists));
     }
@@ -114,21 +124,25 @@ void build_vector(Nest& nest, const RowKernel& kernel, const Shape& periods, int
     }
   };
   if (kernel.reductions.empty()) return as_vectors();
-  nest.builder.when(loop::reduce(ReduceOp::Max, lowering.value(is_wanted)), one_by_one, as_vectors);
+  nest.builder.when(loop::reduce(ReduceOp::Max, lowering.value(loop::both(is_wanted, steps.exists))), one_by_one,
+                    as_vectors);
 }
 
 // A map is taken as rows with no reductions.
-std::string build_steps(Nest& nest, const RowKernel& kernel, const Body& body, const Shape& periods) {
-  Shape steps = kernel.rows;
+std::string build_steps(Nest& nest, const RowKernel& kernel, const Body& body, const Shape& periods,
+                        const Vectors& vectors) {
+  Dims steps = kernel.rows;
   for (size_t axis = 0; axis < periods.size(); ++axis) steps[axis] = ceil_div(steps[axis], periods[axis]);
   // The copies have chains enough to overlap, and no registers to spare.
-  const Vectors vectors = choose_vectors(body, without_choices(kernel.rows, periods), 0, nest.target);
   const int lanes = std::min(vectors.lanes, nest.target.vector_bytes / size_of(DType::F32));
   const Sheet sheet{steps, vectors.axis};
   const Patch task = cut(sheet, points_per_task(element_count(steps), 2 * work_of(body)), lanes);
   nest.task_rows(task, [&](Term down, const Block& run) {
-    nest.steps(run, lanes, [&](Term first, int count) {
-      build_vector(nest, kernel, periods, count, [&](Term lane) { return sheet.indices(down, first + lane); });
+    nest.vectors(run, lanes, [&](const Vector& vector) {
+      build_vector(nest, kernel, periods, vector.lanes, [&](Term lane) {
+        const Term across = vector.first + lane;
+        return Step{sheet.indices(down, across), vector.guard ? lt(across, sheet.width()) : Term()};
+      });
     });
   });
   return fmt::format("{} copies of {} lanes along axis {}", element_count(periods), lanes, vectors.axis);
@@ -151,7 +165,10 @@ Answer judge(const Job& job) {
                                     : "it doesn't choose among a few formulas by an index");
     std::ranges::fill(periods, 1);
   }
-  return {in_nest(job, [=](Nest& nest) { return build_steps(nest, kernel, body, periods); }), {Tier::Tailored}};
+  const Vectors vectors = choose_vectors(body, without_choices(kernel.rows, periods), 0, job.target);
+  return {.build = in_nest(job, [=](Nest& nest) { return build_steps(nest, kernel, body, periods, vectors); }),
+          .cost = {Tier::Tailored},
+          .choices = is_ranged(job.kernel) ? axis_choice(vectors.axis, kernel.rows.size()) : ""};
 }
 
 }  // namespace

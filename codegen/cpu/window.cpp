@@ -19,30 +19,31 @@ constexpr int64_t kMostPlaces = 8;
 
 int lanes_for(const RowKernel& kernel, const Target& target) {
   const int lanes = target.vector_bytes / std::max(size_of(kernel.reductions[0].body.dtype()), size_of(DType::F32));
-  return static_cast<int>(std::min<uint64_t>(lanes, std::bit_ceil<uint64_t>(kernel.rows.back())));
+  return static_cast<int>(std::min<uint64_t>(lanes, std::bit_ceil<uint64_t>(kernel.rows.back().high())));
 }
 
 bool suits(const RowKernel& kernel, const Target& target) {
   const int channel = static_cast<int>(kernel.rows.size()) - 1;
-  return kernel.rows.back() >= kSquare && loop::windows_overlap(kernel) &&
+  return typical(kernel.rows.back()) >= kSquare && loop::windows_overlap(kernel) &&
          count_gathers({{kernel.reductions[0].body}}, channel, kernel.rows.back(), lanes_for(kernel, target)) == 0;
 }
 
 std::string build(Nest& nest, const RowKernel& kernel) {
-  const Shape outer(kernel.rows.begin(), kernel.rows.end() - 2);
-  const int64_t width = kernel.rows[outer.size()], channels = kernel.rows.back(), places = cut(width, kMostPlaces).size;
+  const Dims outer(kernel.rows.begin(), kernel.rows.end() - 2);
+  const Dim width = kernel.rows[outer.size()], channels = kernel.rows.back();
+  const int64_t places = std::min(cut(width, kMostPlaces).size.high(), kMostPlaces);
   const int lanes = lanes_for(kernel, nest.target);
-  const int64_t work = work_of({{kernel.reductions[0].body}}) * element_count(kernel.columns) / 2;
-  const int64_t points = points_per_task(element_count(kernel.rows), std::max<int64_t>(work, 1));
-  const Patch task{cut(element_count(outer), points / (width * channels)),
+  const int64_t work = work_of({{kernel.reductions[0].body}}) * element_count(kernel.columns).usual() / 2;
+  const Dim points = points_per_task(element_count(kernel.rows), std::max<int64_t>(work, 1));
+  const Patch task{cut(element_count(outer), floor_div(points, width * channels)),
                    cut(width, ceil_div(points, channels), places)};
   const loop::WindowTile tile(nest.builder, nest.lowering, kernel, nest.target.cpu.has_fma);
   const auto build_tiles = [&](Term down, Term first, int count) {
-    nest.vectors({channels}, lanes, [&](Term across, int present) {
+    nest.vectors({channels}, lanes, [&](const Vector& vector) {
       Terms corner = unflatten(down, outer);
-      corner.insert(corner.end(), {first, across});
-      for (const loop::Point& point : tile.reduce(corner, count, present)) {
-        for (const Store& store : kernel.row_stores) nest.lowering.store(store, point);
+      corner.insert(corner.end(), {first, vector.positions});
+      for (const loop::Point& point : tile.reduce(corner, count, vector.lanes, vector.guard)) {
+        for (const Store& store : kernel.row_stores) nest.lowering.store(store, point, vector.guard);
       }
     });
   };
