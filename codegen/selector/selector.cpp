@@ -54,6 +54,11 @@ std::string config_of(const Kernel& kernel, const Target& target, std::string_vi
   return std::string(choose({kernel, target, forced}).name);
 }
 
+std::string answer_of(const Kernel& kernel, const Target& target, std::string_view forced) {
+  const Candidate chosen = choose({kernel, target, forced});
+  return fmt::format("{} {}", chosen.name, chosen.answer.choices);
+}
+
 loop::Function schedule(const Kernel& kernel, const Target& target, std::string_view forced) {
   const Candidate chosen = choose({kernel, target, forced});
   loop::Function function = chosen.answer.build();

@@ -21,6 +21,9 @@ std::vector<std::string> config_names(const Target& target);
 // The name of the config that the kernel gets. This builds nothing.
 std::string config_of(const Kernel& kernel, const Target& target, std::string_view forced = {});
 
+// That name and the config's choices, which are equal for kernels that would be built alike.
+std::string answer_of(const Kernel& kernel, const Target& target, std::string_view forced = {});
+
 // Builds the kernel. Function::config is the config's name, and on a CPU a comma and the sizes that it chose.
 loop::Function schedule(const Kernel& kernel, const Target& target, std::string_view forced = {});
 

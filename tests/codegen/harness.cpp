@@ -29,7 +29,7 @@ std::vector<Tensor> inputs_for(const Graph& graph, const Trial& trial) {
   std::vector<Tensor> tensors;
   for (const Value* input : graph.arguments()) {
     const auto given = std::ranges::find(trial.inputs, input->name, &NamedTensor::name);
-    tensors.push_back(given != trial.inputs.end() ? given->tensor : random_tensor(input->type, 1, input->name));
+    tensors.push_back(given != trial.inputs.end() ? given->tensor : random_tensor(input->type.fixed(), 1, input->name));
   }
   return tensors;
 }
@@ -72,8 +72,8 @@ TrialResult run(std::string_view json, const Trial& trial) {
 
 TrialResult run(const Kernel& kernel, const std::vector<Tensor>& inputs, const Trial& trial) {
   Graph graph;
-  for (size_t i = 0; i < inputs.size(); ++i) graph.add_input(fmt::format("x{}", i), inputs[i].type());
-  std::vector<TensorType> types;
+  for (size_t i = 0; i < inputs.size(); ++i) graph.add_input(fmt::format("x{}", i), ValueType::of(inputs[i].type()));
+  std::vector<ValueType> types;
   for (const Buffer& output : kernel.outputs) types.push_back({output.dtype, {output.size}});
   const KernelCall call{.kernel = std::make_shared<Kernel>(kernel), .sites = std::vector<Origin>(kernel.site_count)};
   for (Value* value : graph.add_node(call, graph.inputs(), types, {})->outputs) {

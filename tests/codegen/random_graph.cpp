@@ -264,7 +264,7 @@ class Generator {
     alone.values.push_back(value);
     try {
       const Module module = build_module(parse_document(alone.json()));
-      if (module.graph.outputs()[0].value->type.size() > kLargest) return false;
+      if (module.graph.outputs()[0].value->type.size().fixed() > kLargest) return false;
       std::vector<Tensor> inputs;
       for (const NamedTensor& each : alone.inputs()) inputs.push_back(each.tensor);
       value.expected = evaluate(module.graph, inputs)[0];

@@ -1,21 +1,14 @@
-// HEDDLE_RANDOM_GRAPHS sets how many graphs to try, and HEDDLE_RANDOM_SEED the first seed.
 #include "tests/codegen/random_graph.h"
-
-#include <cstdlib>
 
 #include <doctest/doctest.h>
 
 #include "codegen/selector/selector.h"
 #include "tests/codegen/cpu_targets.h"
 #include "tests/codegen/harness.h"
+#include "tests/codegen/seeds.h"
 
 namespace heddle::testing {
 namespace {
-
-int64_t setting(const char* name, int64_t fallback) {
-  const char* text = std::getenv(name);
-  return text ? std::stoll(text) : fallback;
-}
 
 // How the device differs from the evaluator, if it does.
 std::string difference(const RandomGraph& graph, Trial device) {
@@ -54,8 +47,7 @@ RandomGraph shrink(RandomGraph graph, const Trial& device) {
 
 // The seeds take the devices in turn.
 void check_random_graphs(const std::vector<Trial>& devices) {
-  const int64_t first = setting("HEDDLE_RANDOM_SEED", 0), count = setting("HEDDLE_RANDOM_GRAPHS", 200);
-  for (int64_t seed = first; seed < first + count; ++seed) {
+  for (const int64_t seed : seeds(200)) {
     const RandomGraph graph = random_graph(seed);
     const Trial& device = devices[seed % devices.size()];
     std::string report = difference(graph, device);
