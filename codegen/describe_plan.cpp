@@ -1,10 +1,46 @@
+#include <algorithm>
+#include <array>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
 #include "codegen/generate.h"
+#include "runtime/program/binding.h"
 #include "runtime/program/inspect.h"
 #include "runtime/program/parts.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
 namespace {
+
+// How each op of a formula is written: as a call if it has no precedence, and else as an operator.
+struct Spelling {
+  std::string_view text;
+  int precedence = 0;
+};
+constexpr std::array<Spelling, kFormulaOps> kSpellings = {
+    {{""},        {""},        {"-"},      {"abs"},     {"not"},      {"+", 4},    {"-", 4},
+     {"*", 5},    {"/", 5},    {"rem"},    {"//", 5},   {"%", 5},     {"min"},     {"max"},
+     {" == ", 3}, {" != ", 3}, {" < ", 3}, {" <= ", 3}, {" and ", 2}, {" or ", 1}, {"select"}}};
+
+// "past+tokens", in brackets if its precedence is below `least`.
+std::string describe(const Program& program, Live live, int least = 0) {
+  const SizeFormula& formula = program.formulas[live.formula];
+  if (formula.op == SizeFormula::Op::Constant) return std::to_string(formula.value);
+  if (formula.op == SizeFormula::Op::Size) return program.sizes[formula.value].name;
+  const auto [text, precedence] = kSpellings[static_cast<size_t>(formula.op)];
+  const auto operand = [&](int32_t position, int below = 0) { return describe(program, Live{position}, below); };
+  if (precedence == 0)
+    return fmt::format("{}({})", text, join(std::span(formula.operands).first(formula.arity()), ",", operand));
+  const std::string whole =
+      operand(formula.operands[0], precedence) + std::string(text) + operand(formula.operands[1], precedence + 1);
+  return precedence < least ? "(" + whole + ")" : whole;
+}
+
+std::string describe_live(const Program& program, Live live, int64_t fixed) {
+  return live ? describe(program, live) : std::to_string(fixed);
+}
 
 std::string describe(const Program& program, const Slice& slice) {
   const auto within = [&](std::string_view block) {
@@ -17,18 +53,32 @@ std::string describe(const Program& program, const Slice& slice) {
     case Storage::Prepared: return within("prepared");
     case Storage::Arena: return within("arena");
     case Storage::Status: return within("status");
+    case Storage::Sizes: {
+      const auto list =
+          std::span(program.size_block).subspan(slice.offset / sizeof(int64_t), slice.bytes / sizeof(int64_t));
+      return fmt::format("sizes({})", join(list, ", ", [&](Live live) { return describe(program, live); }));
+    }
     case Storage::Variable: return fmt::format("variable {}", quote(program.variables[slice.index].name));
   }
   HEDDLE_UNREACHABLE();
 }
 
-std::string describe_size(const Program& program, const LaunchSize& size) {
+std::string describe_size(const Program& program, const Launch& launch) {
+  const LaunchSize& size = launch.size;
+  const LiveLaunchSize& live = launch.live;
   const bool on_cpu = program.is_for_cpu();
-  const auto dims = [](const std::array<int64_t, 3>& d) { return fmt::format("{}x{}x{}", d[0], d[1], d[2]); };
-  std::string text =
-      on_cpu ? plural(size.grid[0], "task") : fmt::format("grid {}, block {}", dims(size.grid), dims(size.block));
-  if (size.shared_bytes > 0) text += fmt::format(", {} {} bytes", size.shared_bytes, on_cpu ? "scratch" : "shared");
-  return text;
+  const auto dims = [&](const std::array<Live, 3>& lives, const std::array<int64_t, 3>& most) {
+    const bool is_fixed = std::ranges::count(lives, Live()) == 3;
+    return join(std::array{0, 1, 2}, is_fixed ? "x" : " x ",
+                [&](int i) { return describe_live(program, lives[i], most[i]); });
+  };
+  std::string text = !on_cpu
+                         ? fmt::format("grid {}, block {}", dims(live.grid, size.grid), dims(live.block, size.block))
+                     : live.grid[0] ? describe(program, live.grid[0]) + " tasks"
+                                    : plural(size.grid[0], "task");
+  if (size.shared_bytes == 0) return text;
+  return fmt::format("{}, {} {} bytes", text, describe_live(program, live.shared_bytes, size.shared_bytes),
+                     on_cpu ? "scratch" : "shared");
 }
 
 std::string describe(const Program& program, const Launch& launch) {
@@ -36,8 +86,9 @@ std::string describe(const Program& program, const Launch& launch) {
   for_each_address(launch, [&](const Argument::Address& address) {
     (address.written ? written : read).push_back(describe(program, address.slice));
   });
-  return fmt::format("{} = {}<{}>({})", join(written, ", "), program.kernels[launch.kernel].entry,
-                     describe_size(program, launch.size), join(read, ", "));
+  return fmt::format("{} = {}<{}>({}){}", join(written, ", "), program.kernels[launch.kernel].entry,
+                     describe_size(program, launch), join(read, ", "),
+                     launch.condition ? " where " + describe(program, launch.condition) : "");
 }
 
 std::string describe(const Program& program, const HostCall& call) {
@@ -60,6 +111,18 @@ std::string describe(const Program& /*program*/, const Await& await) {
   return fmt::format("await transfer {}", await.transfer);
 }
 
+std::string describe(const Program& program, const ReadSize& read) {
+  return fmt::format("size {} = {}", program.sizes[read.size].name, describe(program, read.from));
+}
+
+std::string describe(const Program& program, const SetSize& set) {
+  return fmt::format("size {} = {}", program.sizes[set.size].name, describe(program, set.value));
+}
+
+std::string describe(const Program& program, const SizeRequirement& requirement) {
+  return "require " + describe(program, requirement.condition);
+}
+
 std::string describe(const Program& program, const Branch& branch) {
   return "if " + describe(program, branch.condition) + ":";
 }
@@ -70,6 +133,7 @@ std::string describe(const Program& program, const Loop& loop) {
                   describe(program, loop.limit), describe(program, loop.condition));
   for (const auto& [from, to] : loop.stacks)
     text += fmt::format(", stacking {} in {}", describe(program, from), describe(program, to));
+  if (loop.count >= 0) text += ", counting in size " + program.sizes[loop.count].name;
   return text + ":";
 }
 
@@ -93,6 +157,22 @@ std::string describe(const Program& program, std::string_view title, const std::
   return instructions.empty() ? "" : fmt::format("\n{}:\n{}", title, describe_block(program, instructions, "  "));
 }
 
+std::string describe_ports(const Program& program) {
+  std::string text;
+  for (const NamedSize& size : program.sizes) {
+    text += fmt::format("size {}: {}..{}@{}{}\n", size.name, size.low, size.high, size.usual,
+                        size.is_measured ? ", measured" : "");
+  }
+  for (const SizeRequirement& requirement : program.requirements) text += describe(program, requirement) + "\n";
+  for (const Port& port : program.inputs) text += fmt::format("input {}: {}\n", quote(port.name), type_text(port));
+  for (const Port& port : program.outputs) text += fmt::format("output {}: {}\n", quote(port.name), type_text(port));
+  for (const auto& [input, output, axis, capacity] : program.growths) {
+    text += fmt::format("input {} grows in place into output {}, along axis {} up to {}\n",
+                        quote(program.inputs[input].name), quote(program.outputs[output].name), axis, capacity);
+  }
+  return text;
+}
+
 std::string describe_part(const DevicePart& part) {
   int64_t sent = 0;
   for (const Transfer* transfer : transfers_of(part.program)) sent += bytes_sent(*transfer);
@@ -105,9 +185,7 @@ std::string describe_part(const DevicePart& part) {
 std::string describe_plan(const Program& program) {
   std::string text = "target " + program.target;
   for (const std::string& feature : program.cpu_features) text += " +" + feature;
-  text += '\n';
-  for (const auto& [name, type] : program.inputs) text += fmt::format("input {}: {}\n", quote(name), to_string(type));
-  for (const auto& [name, type] : program.outputs) text += fmt::format("output {}: {}\n", quote(name), to_string(type));
+  text += '\n' + describe_ports(program);
   for (const auto& [name, initial] : program.variables)
     text += fmt::format("variable {}: from constant {}\n", quote(name), initial);
   for (size_t i = 0; i < program.constants.size(); ++i) {

@@ -1,7 +1,10 @@
 #include "codegen/generate.h"
 
 #include <algorithm>
+#include <map>
 #include <mutex>
+#include <optional>
+#include <utility>
 
 #include "codegen/kernels/cache.h"
 #include "codegen/kernels/kernel_set.h"
@@ -11,6 +14,7 @@
 #include "codegen/program/external_calls.h"
 #include "codegen/program/pieces.h"
 #include "codegen/program/program_builder.h"
+#include "codegen/program/sizes.h"
 #include "codegen/program/transfers.h"
 #include "codegen/program/updates.h"
 #include "codegen/selector/selector.h"
@@ -67,10 +71,22 @@ std::string out_of_range_message(const Origin& site) {
   return fmt::format("{}{}: an index is out of range", place, site.label);
 }
 
+// A kernel's arithmetic is taken to grow with the product of its ranged extents.
+void add_work(Instruction& instruction, const Dims& extents, FormulaTable& formulas) {
+  for (const Dim extent : extents) {
+    if (extent.is_fixed()) continue;
+    const Live factor = formulas.add(extent), so_far = instruction.work;
+    instruction.work =
+        so_far ? formulas.add(SizeFormula{SizeFormula::Op::Mul, {so_far.formula, factor.formula}}) : factor;
+    if (__builtin_mul_overflow(so_far ? instruction.usual_work : 1, extent.usual(), &instruction.usual_work))
+      instruction.usual_work = 0;
+  }
+}
+
 // All that runs on one target, so that devices share their compilation.
 struct Kernels {
   Kernels(const Graph& graph, const Target& target, const CodegenOptions& options)
-      : set(collect_kernels(graph, target)), codes(compile_kernels(set, target, options)) {}
+      : set(collect_kernels(graph, target, options.schedule)), codes(compile_kernels(set, target, options)) {}
 
   KernelSet set;
   std::vector<KernelCode> codes;
@@ -89,6 +105,7 @@ class Translator {
                           [&](const Control&) {
                             translate_control(node, builder_, [&](const Node& inner) { translate(inner); });
                           },
+                          [&](const Measure& measure) { translate_measure(node, measure, builder_); },
                           [](const Constant&) {},  // It gets its slice when it is first read.
                           [&](const auto&) { fail_internal("{} was not lowered to a kernel", node.origin.label); }},
                node.operation);
@@ -104,12 +121,20 @@ class Translator {
 
   void translate(const Node& node, const KernelCall& call) {
     if (const std::optional<int64_t> start = start_of_piece(node)) return copy_piece(node, call, *start);
-    const KernelCode& code = kernels_.codes[kernels_.set.positions.at(call.kernel.get())];
-    const auto [number, is_new] = numbers_.try_emplace(&code);
-    if (is_new) number->second = builder_.add_kernel(code.image);
-    Launch launch = code.launch;
-    launch.kernel = number->second;
-    std::vector<Argument>& arguments = launch.arguments;
+    const std::vector<Argument> buffers = buffers_of(node, call);
+    for (const auto& [variant, position] : kernels_.set.uses.at(call.kernel.get())) {
+      const Kernel& kernel = *variant.kernel;
+      Launch launch = launch_of(kernels_.codes[position], sizes_of(kernel), buffers);
+      if (!is_certain(variant.condition)) launch.condition = builder_.formulas().add(variant.condition);
+      Instruction instruction{.action = std::move(launch), .nodes = call.sources, .flops = flops_of(kernel)};
+      add_work(instruction, extents_of(kernel), builder_.formulas());
+      builder_.add_instruction(node, std::move(instruction));
+    }
+  }
+
+  // The arguments that all variants begin with: inputs, outputs and status words.
+  std::vector<Argument> buffers_of(const Node& node, const KernelCall& call) {
+    std::vector<Argument> arguments;
     for (const Value* input : node.inputs) arguments.push_back(Argument::pointer(builder_.slice_of(input), false));
     for (const Value* output : node.outputs) {
       const std::optional<int> input = starting_input(output);
@@ -123,11 +148,28 @@ class Translator {
       for (const Origin& site : call.sites) messages.push_back(out_of_range_message(site));
       arguments.push_back(Argument::pointer(builder_.add_checks(messages), true));
     }
-    for (const auto& [array, map] : code.tensor_maps) {
-      const Argument::Address& buffer = arguments[array].addresses.front();
-      arguments.push_back(Argument::tensor_map(buffer.slice, buffer.written, map));
+    return arguments;
+  }
+
+  Launch launch_of(const KernelCode& code, const Terms& sizes, const std::vector<Argument>& buffers) {
+    const auto [number, is_new] = numbers_.try_emplace(&code);
+    if (is_new) number->second = builder_.add_kernel(code.image);
+    const std::vector<Live> moved = builder_.formulas().add_all(code.formulas, sizes);
+    const auto move = [&](Live& live) { live = live ? moved[live.formula] : live; };
+    Launch launch = code.launch;
+    launch.kernel = number->second;
+    std::ranges::for_each(launch.live.grid, move);
+    launch.takes_larger_grid = !sizes.empty();
+    launch.arguments = buffers;
+    if (!sizes.empty()) launch.arguments.push_back(Argument::pointer(builder_.add_sizes(sizes), false));
+    for (auto [array, map, live] : code.tensor_maps) {
+      std::ranges::for_each(live.extents, move);
+      std::ranges::for_each(live.strides, move);
+      move(live.offset);
+      const Argument::Address& buffer = buffers[array].addresses.front();
+      launch.arguments.push_back(Argument::tensor_map(buffer.slice, buffer.written, map, live));
     }
-    builder_.add_instruction(node, {.action = launch, .nodes = call.sources, .flops = flops_of(*call.kernel)});
+    return launch;
   }
 
   ProgramBuilder& builder_;
@@ -141,7 +183,7 @@ Program assemble(const Graph& graph, const Target& target, const Kernels& kernel
   const std::vector<Node*> order = delay_updates(graph, graph.nodes());
   ProgramBuilder builder(graph, order, target);
   Translator translator(builder, target, kernels);
-  for (const Node* node : order) translator.translate(*node);
+  translate_nodes(graph, order, nullptr, builder, [&](const Node& node) { translator.translate(node); });
   Program program = std::move(builder).finish();
   if (options.on_timing) options.on_timing("memory plan", watch.milliseconds());
   return program;
@@ -169,7 +211,7 @@ Program generate(const Graph& graph, const Target& target, const CodegenOptions&
 
 std::string generate_text(const Graph& graph, const Target& target, CodeStage stage, const CodegenOptions& options) {
   check_schedule(options.schedule, target);
-  const KernelSet set = collect_kernels(graph, target);
+  const KernelSet set = collect_kernels(graph, target, options.schedule);
   std::vector<std::string> texts;
   if (stage == CodeStage::Assembly && target.is_gpu()) {
     for (KernelCode& code : compile_kernels(set, target, options)) texts.push_back(std::move(code.image.code));
@@ -187,7 +229,8 @@ std::string generate_text(const Graph& graph, const Target& target, CodeStage st
 
 std::vector<KernelChoice> choices_of(const Graph& graph, const Target& target, const CodegenOptions& options) {
   std::vector<KernelChoice> choices;
-  for (const NamedKernel& each : collect_kernels(graph, target).kernels) {
+  const KernelSet set = collect_kernels(graph, target, options.schedule);
+  for (const NamedKernel& each : set.kernels) {
     const std::string& forced = forced_config(each, options);
     choices.push_back({each.name, config_of(*each.kernel, target, forced), each.call->as<KernelCall>()->sources,
                        why_no_tensor_cores(*each.kernel, target, forced)});

@@ -19,7 +19,7 @@ struct CodegenOptions {
   std::string cache_folder;  // Empty for no cache.
   // Forces a config, by the name that the Loops stage prints, on every kernel that it can take.
   std::string schedule;
-  // The same for single kernels, by their keys. `schedule` wins.
+  // The same for single kernels and variants, by their keys. `schedule` wins.
   std::map<std::string, std::string> tuned;
   // Called when a distinct kernel is ready, from one thread at a time.
   std::function<void(int done, int total)> on_progress;
@@ -39,7 +39,7 @@ enum class CodeStage : uint8_t {
 std::string generate_text(const Graph& graph, const Target& target, CodeStage stage,
                           const CodegenOptions& options = {});
 
-// How one distinct kernel is scheduled. A program doesn't record this.
+// How one distinct kernel, or one variant of a ranged kernel, is scheduled. A program doesn't record this.
 struct KernelChoice {
   std::string kernel, config;       // "contraction_0", "fma-32x32".
   std::vector<std::string> nodes;   // The labels of those that its first call came from.

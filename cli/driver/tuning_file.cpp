@@ -84,7 +84,8 @@ std::map<std::string, std::string> tuned_configs(const Tuning& tuning, const Gra
   if (!graph.parts.empty()) fail_input("--tuning takes a graph that runs on one device");
   const std::string own = tuning_target(target);
   std::map<std::string, const Kernel*> kernels;
-  for (const NamedKernel& kernel : collect_kernels(graph, target).kernels) kernels[key_of(kernel)] = kernel.kernel;
+  const KernelSet set = collect_kernels(graph, target);
+  for (const NamedKernel& kernel : set.kernels) kernels[key_of(kernel)] = kernel.kernel;
 
   std::map<std::string, std::string> configs;
   std::set<std::string> targets;

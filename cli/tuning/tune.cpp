@@ -84,7 +84,9 @@ std::vector<Subject> find_subjects(const Graph& graph, const KernelSet& set, con
   parallel_for(std::ssize(subjects), threads,
                [&](int64_t i) { subjects[i] = {&set.kernels[i], candidates(set.kernels[i], target)}; });
   for (const Node* node : nodes_for(graph, target)) {
-    if (const auto* call = node->as<KernelCall>()) ++subjects[set.positions.at(call->kernel.get())].calls;
+    const auto* call = node->as<KernelCall>();
+    if (!call || !set.uses.contains(call->kernel.get())) continue;
+    for (const KernelSet::Use& use : set.uses.at(call->kernel.get())) ++subjects[use.position].calls;
   }
   std::erase_if(subjects, [](const Subject& subject) { return subject.configs.size() < 2; });
   for (size_t next = 0; Subject& subject : subjects)

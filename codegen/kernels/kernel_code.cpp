@@ -1,7 +1,9 @@
 #include "codegen/kernels/kernel_code.h"
 
 #include "codegen/llvm/compile.h"
+#include "codegen/loop/function.h"
 #include "codegen/selector/selector.h"
+#include "compiler/ir/formula_table.h"
 #include "runtime/support/binary.h"
 #include "runtime/support/checksum.h"
 #include "runtime/support/text.h"
@@ -22,6 +24,31 @@ std::string rename(std::string code, std::string name, const Target& target) {
   return code;
 }
 
+KernelCode::Map map_for(const loop::MapParameter& parameter, FormulaTable& formulas) {
+  KernelCode::Map map{parameter.array, parameter.map};
+  if (is_fixed(parameter.extents) && is_fixed(parameter.strides) && parameter.offset.is_fixed()) return map;
+  map.live.offset = formulas.add_if_ranged(parameter.offset);
+  for (size_t axis = 0; axis < parameter.map.axes.size(); ++axis) {
+    map.live.extents.push_back(formulas.add_if_ranged(parameter.extents.at(axis)));
+    map.live.strides.push_back(formulas.add_if_ranged(parameter.strides.at(axis)));
+  }
+  return map;
+}
+
+// All but the image.
+KernelCode launch_of(const loop::Function& function, const Kernel& kernel) {
+  const Terms sizes = sizes_of(kernel);
+  FormulaTable formulas;
+  for (const Term size : sizes) formulas.position_of(size);
+  KernelCode code{.launch = function.launch};
+  for (size_t axis = 0; axis < function.grid.size(); ++axis)
+    code.launch.live.grid[axis] = formulas.add_if_ranged(function.grid[axis]);
+  for (const loop::MapParameter& map : function.tensor_maps) code.tensor_maps.push_back(map_for(map, formulas));
+  HEDDLE_ASSERT(formulas.sizes() == sizes);
+  code.formulas = formulas.formulas();
+  return code;
+}
+
 // A cache entry is how to launch a kernel, and then its code. `copy` writes or reads plain fields.
 template <class CopyFields>
 void copy_launch(KernelCode& code, CopyFields copy) {
@@ -30,17 +57,24 @@ void copy_launch(KernelCode& code, CopyFields copy) {
     copy(length);
     list.resize(length);
   };
-  copy(code.launch.size, code.launch.is_persistent, code.launch.starts_early, code.launch.cluster);
+  const auto copy_list = [&](auto& list) {
+    copy_length(list);
+    for (auto& item : list) copy(item);
+  };
+  Launch& launch = code.launch;
+  copy(launch.size, launch.live.grid, launch.is_persistent, launch.starts_early, launch.cluster);
   copy_length(code.tensor_maps);
-  for (auto& [array, map] : code.tensor_maps) {
-    copy(array, map.dtype, map.offset, map.swizzle_bytes, map.rounds_to_tf32);
-    copy_length(map.axes);
-    for (TensorMap::Axis& axis : map.axes) copy(axis);
+  for (auto& [array, map, live] : code.tensor_maps) {
+    copy(array, map.dtype, map.offset, map.swizzle_bytes, map.rounds_to_tf32, live.offset);
+    copy_list(map.axes);
+    copy_list(live.extents);
+    copy_list(live.strides);
   }
+  copy_length(code.formulas);
+  for (auto& [op, operands, value] : code.formulas) copy(op, operands, value);
 }
 
-std::string to_entry(const loop::Function& function, const std::string& code) {
-  KernelCode launch{.launch = function.launch, .tensor_maps = function.tensor_maps};
+std::string to_entry(KernelCode launch, const std::string& code) {
   std::string entry;
   copy_launch(launch, [&](const auto&... fields) { (append_bytes(entry, fields), ...); });
   return entry + code;
@@ -68,7 +102,7 @@ KernelCode compile_kernel(const NamedKernel& kernel, const Target& target, std::
   if (!entry) {
     loop::Function function = schedule(*kernel.kernel, target, config);
     function.name = kPlaceholder;
-    entry = to_entry(function, compile_function(function, target, CodeFormat::Image));
+    entry = to_entry(launch_of(function, *kernel.kernel), compile_function(function, target, CodeFormat::Image));
     cache.store(key, *entry);
   }
   KernelCode code = from_entry(*entry);

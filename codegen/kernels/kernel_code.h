@@ -6,9 +6,10 @@
 #include <vector>
 
 #include "codegen/kernels/cache.h"
-#include "codegen/loop/function.h"
 #include "compiler/ir/graph.h"
 #include "compiler/ir/kernel.h"
+#include "compiler/ir/target.h"
+#include "runtime/program/program.h"
 
 namespace heddle {
 
@@ -24,9 +25,17 @@ struct NamedKernel {
 std::string key_of(const NamedKernel& kernel);
 
 struct KernelCode {
+  struct Map {
+    int array;  // As in a loop::MapParameter.
+    TensorMap map;
+    LiveMap live;
+  };
   KernelImage image;
   Launch launch;  // As in a loop::Function.
-  std::vector<loop::MapParameter> tensor_maps;
+  std::vector<Map> tensor_maps;
+  // What the Lives of the grid and the maps name. Its sizes are positions in sizes_of(kernel), so it serves every
+  // kernel of the same text.
+  std::vector<SizeFormula> formulas;
   bool was_cached = false;
 };
 

@@ -1,6 +1,9 @@
 #include "codegen/kernels/kernel_set.h"
 
 #include <map>
+#include <memory>
+#include <string>
+#include <utility>
 
 #include "codegen/program/pieces.h"
 #include "compiler/ir/device_graph.h"
@@ -8,33 +11,64 @@
 namespace heddle {
 namespace {
 
-// With the status words, their addresses are 4 KB of parameters.
+// With the status words, their addresses are 4 KB of parameters. A kernel's sizes take the place of one.
 constexpr size_t kMostGpuBuffers = 511;
 
 void check_buffers(const Node& node, const Target& target) {
-  const size_t buffers = node.inputs.size() + node.outputs.size();
-  if (!target.is_gpu() || buffers <= kMostGpuBuffers) return;
+  const size_t buffers = node.inputs.size() + node.outputs.size(),
+               most = kMostGpuBuffers - (node.sizes.empty() ? 0 : 1);
+  if (!target.is_gpu() || buffers <= most) return;
   fail_input(node.origin.location, "{} needs a kernel with {} tensors, and a GPU takes at most {}; split the node",
-             node.origin.label, buffers, kMostGpuBuffers);
+             node.origin.label, buffers, most);
 }
+
+class Collector {
+ public:
+  Collector(const Target& target, std::string_view forced) : target_(target), forced_(forced) {}
+
+  void add(const Node& node, const std::shared_ptr<const Kernel>& kernel) {
+    if (set.uses.contains(kernel.get())) return;
+    check_buffers(node, target_);
+    // Choosing variants takes many questions to the schedules, which a model's equal layers share.
+    const auto [entry, is_new] = called_.try_emplace(to_string(*kernel), kernel.get());
+    std::vector<KernelSet::Use>& uses = set.uses[kernel.get()];
+    if (!is_new && sizes_of(*entry->second) == sizes_of(*kernel)) {
+      uses = set.uses.at(entry->second);
+      return;
+    }
+    for (const Variant& variant : variants_of(kernel, target_, forced_)) {
+      const Kernel& own = *variant.kernel;
+      uses.push_back({variant, position_of(own, &own == kernel.get() ? entry->first : to_string(own), node)});
+    }
+  }
+
+  KernelSet set;
+
+ private:
+  int position_of(const Kernel& kernel, const std::string& text, const Node& node) {
+    const auto [entry, is_new] = positions_.try_emplace(text, set.kernels.size());
+    const std::string_view kind = kind_of(kernel);
+    if (is_new) set.kernels.push_back({fmt::format("{}_{}", kind, counts_[kind]++), &kernel, text, &node});
+    return entry->second;
+  }
+
+  const Target& target_;
+  std::string_view forced_;
+  // By text: the first kernel of a KernelCall that had it, and a variant's position.
+  std::unordered_map<std::string, const Kernel*> called_;
+  std::unordered_map<std::string, int> positions_;
+  std::map<std::string_view, int> counts_;
+};
 
 }  // namespace
 
-KernelSet collect_kernels(const Graph& graph, const Target& target) {
-  KernelSet set;
-  std::unordered_map<std::string, int> by_text;
-  std::map<std::string_view, int> counts;
+KernelSet collect_kernels(const Graph& graph, const Target& target, std::string_view forced) {
+  Collector collector(target, forced);
   for (const Node* node : nodes_for(graph, target)) {
     const auto* call = node->as<KernelCall>();
-    if (!call || start_of_piece(*node) || set.positions.contains(call->kernel.get())) continue;
-    check_buffers(*node, target);
-    const Kernel& kernel = *call->kernel;
-    const auto [entry, is_new] = by_text.try_emplace(to_string(kernel), set.kernels.size());
-    set.positions[&kernel] = entry->second;
-    const std::string_view kind = kind_of(kernel);
-    if (is_new) set.kernels.push_back({fmt::format("{}_{}", kind, counts[kind]++), &kernel, entry->first, node});
+    if (call && !start_of_piece(*node)) collector.add(*node, call->kernel);
   }
-  return set;
+  return std::move(collector.set);
 }
 
 }  // namespace heddle

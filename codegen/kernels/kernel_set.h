@@ -1,19 +1,26 @@
-// A graph's distinct kernels, in the order of their first calls. Those that a Copy stands in for are left out.
+// A graph's distinct kernels, in the order of their first calls. Each variant of a ranged kernel counts as one, and
+// those that a Copy stands in for are left out.
 #pragma once
 
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "codegen/kernels/kernel_code.h"
+#include "codegen/selector/variants.h"
 
 namespace heddle {
 
 struct KernelSet {
-  std::vector<NamedKernel> kernels;
-  std::unordered_map<const Kernel*, int> positions;
+  struct Use {
+    Variant variant;
+    int position;  // In `kernels`, of the one that has the variant's text.
+  };
+  std::vector<NamedKernel> kernels;                          // They point into the graph and into `uses`.
+  std::unordered_map<const Kernel*, std::vector<Use>> uses;  // By the kernel of a KernelCall.
 };
 
-// One that the target can't launch is an InputError at its node.
-KernelSet collect_kernels(const Graph& graph, const Target& target);
+// One that the target can't launch is an InputError at its node. `forced` is as for variants_of.
+KernelSet collect_kernels(const Graph& graph, const Target& target, std::string_view forced = {});
 
 }  // namespace heddle

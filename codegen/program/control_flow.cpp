@@ -4,8 +4,10 @@
 #include <optional>
 #include <vector>
 
+#include "codegen/program/sizes.h"
 #include "codegen/program/updates.h"
 #include "compiler/ir/order.h"
+#include "runtime/program/inspect.h"
 
 namespace heddle {
 namespace {
@@ -68,10 +70,12 @@ class ControlTranslator {
       // What the branch computes is written straight into the node's outputs.
       for (const Value* output : node_.outputs) {
         const Value* value = region.outputs()[output->position].value;
-        if (value->producer && !value->is_const) builder_.place(value, builder_.slice_of(output));
+        const bool fits = value->type.capacity().bytes() <= output->type.capacity().bytes();
+        if (value->producer && !value->is_const && fits) builder_.place(value, builder_.slice_of(output));
       }
       keep_in_place(region);
       add_region(region, 0);
+      define_sizes(region);
       for (const Value* output : node_.outputs) copy(result(region, output->position), builder_.slice_of(output));
       *length = instructions().size() - start;
     }
@@ -106,6 +110,8 @@ class ControlTranslator {
         copy(last.from, last.to);
       }
     }
+    if (!control_.sizes.empty()) loop.count = builder_.formulas().position_of(control_.sizes[0]);
+    loop.bound = control_.bound;
     loop.may_end_early = !always_goes_on(body);
     loop.length = instructions().size() - position - 1;
     instructions()[position].action = std::move(loop);
@@ -123,8 +129,21 @@ class ControlTranslator {
     for (const Value* output : node_.outputs) {
       const Changes changes = changes_in_place(region, output->position, positions);
       const Slice home = builder_.slice_of(output);
-      if (!changes.input || builder_.slice_of(node_.inputs[*changes.input]) != home) continue;
+      if (!changes.input || !is_same_place(builder_.slice_of(node_.inputs[*changes.input]), home)) continue;
       for (const Value* value : changes.values) builder_.place(value, home);
+    }
+  }
+
+  // Each of a branch's sizes takes the length that the region gives the first axis where it occurs.
+  void define_sizes(const Graph& region) {
+    Terms left = control_.sizes;
+    FormulaTable& formulas = builder_.formulas();
+    for (const Value* output : node_.outputs) {
+      const Dims& inner = region.outputs()[output->position].value->shape();
+      for (int axis = 0; axis < output->rank(); ++axis) {
+        const Term dim = output->shape()[axis];
+        if (std::erase(left, dim) > 0) add(SetSize{formulas.position_of(dim), formulas.add(inner[axis])});
+      }
     }
   }
 
@@ -137,15 +156,13 @@ class ControlTranslator {
   }
 
   void copy(const Slice& from, const Slice& to) {
-    if (to.bytes > 0 && from != to) add(Copy{from, to});
+    if (to.bytes > 0 && from.bytes > 0 && !is_same_place(from, to)) add(Copy{from, to});
   }
 
   void add_region(const Graph& region, size_t first_shared) {
     for (size_t i = first_shared; i < node_.inputs.size(); ++i)
       builder_.place(region.inputs()[i], builder_.slice_of(node_.inputs[i]));
-    builder_.inside(node_, [&] {
-      for (const Node* node : region.nodes()) translate_(*node);
-    });
+    builder_.inside(node_, [&] { translate_nodes(region, region.nodes(), &node_, builder_, translate_); });
   }
 
   Slice result(const Graph& region, int position) { return builder_.slice_of(region.outputs()[position].value); }
@@ -156,7 +173,8 @@ class ControlTranslator {
     const Slice slice = result(body, position);
     const bool is_carried = !value->producer && value->position >= 1 && value->position <= control_.carried;
     if (!is_carried || value->position == position + 1) return slice;
-    const Slice aside = builder_.add_temporary(slice.bytes);
+    Slice aside = builder_.add_temporary(slice.bytes);
+    aside.live = slice.live;
     copy(slice, aside);
     return aside;
   }

@@ -9,7 +9,13 @@ void ExternalTranslator::translate(const Node& node, const External& external) {
     instruction.action = launch(*external.kernel, buffers);
   } else {
     HostCall& call = instruction.action.emplace<HostCall>(*external.host);
-    for (HostCall::Operand& tensor : call.tensors) tensor.slice = buffers[tensor.slice.index].slice;
+    for (HostCall::Operand& tensor : call.tensors) {
+      const size_t index = tensor.slice.index, inputs = node.inputs.size();
+      const ValueType& type = (index < inputs ? node.inputs[index] : node.outputs[index - inputs])->type;
+      tensor.type = type.capacity();
+      tensor.dims = builder_.formulas().add_if_ranged(type.shape);
+      tensor.slice = buffers[index].slice;
+    }
   }
   builder_.add_instruction(node, std::move(instruction));
 }

@@ -11,8 +11,9 @@ std::optional<int64_t> start_of_piece(const Node& node) {
   const auto* kernel = call ? std::get_if<PointwiseKernel>(&call->kernel->form) : nullptr;
   if (!kernel || node.inputs.size() != 1 || kernel->stores.size() != 1 || !call->sites.empty()) return std::nullopt;
   const Value *whole = node.inputs[0], *piece = node.outputs[0];
+  if (!whole->type.is_fixed() || !piece->type.is_fixed()) return std::nullopt;
   const DType dtype = piece->dtype();
-  const int64_t room = whole->type.size() - piece->type.size();
+  const int64_t room = (whole->type.size() - piece->type.size()).fixed();
   if (piece->output_uses == 0 || room <= 0 || whole->dtype() != dtype || bits_of(dtype) < 8) return std::nullopt;
 
   const Store& store = kernel->stores[0];

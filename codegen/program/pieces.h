@@ -1,5 +1,6 @@
 // Finds the outputs that need no kernel, because they are a contiguous piece of another buffer. A Copy makes each, so a
-// graph that gives many slices of different lengths doesn't compile a kernel for every length.
+// graph that gives many slices of different lengths doesn't compile a kernel for every length. A ranged piece
+// keeps its kernel, which serves all its lengths already.
 #pragma once
 
 #include <cstdint>

@@ -45,10 +45,20 @@ std::vector<Slice*> arena_slices(Instruction& instruction) {
   return slices;
 }
 
+// Only one of a kernel's variants runs, so the lives of its outputs begin at each of them.
+void share_fresh(const Instruction& previous, Instruction& instruction) {
+  const auto *before = std::get_if<Launch>(&previous.action), *launch = std::get_if<Launch>(&instruction.action);
+  if (!before || !launch || !before->condition || !launch->condition) return;
+  for (const Slice& slice : previous.fresh) {
+    const auto writes = [&](const SliceUse& use) { return use.written && use.slice == slice; };
+    if (std::ranges::any_of(slices_of(instruction), writes)) instruction.fresh.push_back(slice);
+  }
+}
+
 }  // namespace
 
 ProgramBuilder::ProgramBuilder(const Graph& graph, std::span<Node* const> order, const Target& target)
-    : graph_(graph), program_(outline_of(graph)) {
+    : graph_(graph), program_(outline_of(graph, formulas_)) {
   program_.target = target.name;
   program_.cpu_features = target.cpu.features;
   for (const Value* input : graph.arguments()) place(input, whole(Storage::Input, input->position));
@@ -72,7 +82,7 @@ void ProgramBuilder::set_aside_variables() {
     const Value* value = graph_.outputs()[position].value;
     if (value->producer || value->position < std::ssize(graph_.arguments())) continue;
     const Slice from = slice_of(value), to = destination(position);
-    if (from == to) continue;
+    if (is_same_place(from, to)) continue;
     set_aside_[position] = to.storage == Storage::Output ? to : add_temporary(to.bytes);
     copy_output(position, from, set_aside_[position]);
   }
@@ -84,7 +94,7 @@ Slice ProgramBuilder::destination(size_t position) const {
 }
 
 void ProgramBuilder::copy_output(size_t position, const Slice& from, const Slice& to) {
-  if (to.bytes == 0 || from == to) return;
+  if (to.bytes == 0 || is_same_place(from, to)) return;
   const std::string noun = position < graph_.results().size() ? "output " : "variable ";
   program_.step.push_back({.action = Copy{from, to}, .nodes = {noun + quote(graph_.outputs()[position].name)}});
 }
@@ -94,8 +104,16 @@ Slice ProgramBuilder::slice_of(const Value* value) {
   return slices_.at(value);
 }
 
+// Two types with the same live size may differ in capacity, and then the smaller holds for both.
+void ProgramBuilder::place(const Value* value, Slice home) {
+  const ValueType& type = value->type;
+  home.bytes = std::min(home.bytes, type.capacity().bytes());
+  home.live = type.is_fixed() || home.bytes == 0 ? Live() : formulas_.add(type.size() * size_of(type.dtype));
+  slices_[value] = home;
+}
+
 Slice ProgramBuilder::choose_slice(const Value* value) {
-  const int64_t bytes = value->type.bytes();
+  const int64_t bytes = value->type.capacity().bytes();
   if (const Tensor* tensor = constant_of(value)) {
     const auto [entry, is_new] = constants_.try_emplace({tensor->data(), bytes}, program_.constants.size());
     if (is_new) program_.constants.push_back(*tensor);
@@ -113,7 +131,7 @@ Slice ProgramBuilder::start_as(const Value* output, const Value* input) {
       input->producer && input->output_uses == 0 && std::ranges::count_if(input->uses, is_to_come) == 1;
   if (from.storage == Storage::Arena && is_last_use && !slices_.contains(output) && !is_prepared_for_step(output)) {
     place(output, from);
-  } else if (slice_of(output) != from) {
+  } else if (!is_same_place(slice_of(output), from)) {
     add_instruction(node, {.action = Copy{from, slice_of(output)}, .nodes = {node.origin.label}});
   }
   return slice_of(output);
@@ -139,6 +157,16 @@ Slice ProgramBuilder::add_checks(const std::vector<std::string>& messages) {
   const int64_t offset = std::ssize(program_.checks) * kWordBytes;
   program_.checks.insert(program_.checks.end(), messages.begin(), messages.end());
   return {.storage = Storage::Status, .offset = offset, .bytes = std::ssize(messages) * kWordBytes};
+}
+
+Slice ProgramBuilder::add_sizes(const Terms& sizes) {
+  constexpr int64_t kSizeBytes = sizeof(int64_t);
+  std::vector<Live> list;
+  for (const Term size : sizes) list.push_back(formulas_.add(size));
+  std::vector<Live>& block = program_.size_block;
+  const auto [entry, is_new] = size_lists_.try_emplace(list, std::ssize(block));
+  if (is_new) block.insert(block.end(), list.begin(), list.end());
+  return {.storage = Storage::Sizes, .offset = entry->second * kSizeBytes, .bytes = std::ssize(list) * kSizeBytes};
 }
 
 int ProgramBuilder::add_kernel(KernelImage image) {
@@ -171,6 +199,7 @@ void ProgramBuilder::plan_arena(std::vector<Instruction>& instructions) {
     while (!loops.empty() && loops.back().second < time) loops.pop_back();
     if (const auto* loop = std::get_if<Loop>(&instructions[time].action)) loops.emplace_back(time, time + loop->length);
     const int end = end_of_overlap(instructions, time);
+    if (time > 0) share_fresh(instructions[time - 1], instructions[time]);
     for (Slice* slice : arena_slices(instructions[time])) {
       Lifetime& lifetime = lifetimes[slice->index];
       if (lifetime.first < 0) instructions[time].fresh.push_back(*slice);
@@ -191,13 +220,14 @@ void ProgramBuilder::plan_arena(std::vector<Instruction>& instructions) {
 Program ProgramBuilder::finish() && {
   for (size_t position = 0; position < graph_.outputs().size(); ++position) {
     const Value* value = graph_.outputs()[position].value;
-    if (value->type.bytes() == 0) continue;
+    if (value->type.capacity().bytes() == 0) continue;
     copy_output(position, set_aside_.contains(position) ? set_aside_[position] : slice_of(value),
                 destination(position));
   }
   plan_arena(program_.prepare);
   plan_arena(program_.step);
   if (!program_.is_for_cpu()) add_awaits(program_.step);
+  formulas_.write_to(program_);
   return std::move(program_);
 }
 

@@ -1,7 +1,8 @@
 // Code that Heddle didn't write, ready for one node's operands: a user's PTX, or a plugin's host function.
 //
 // Its slices are not places yet. Each one's index names a buffer: the node's inputs come first, then its outputs, then
-// the scratch buffers, then the launch's tables.
+// the scratch buffers, then the launch's tables. A host call's types are at their capacity, and a program takes
+// their live dims from the node's values.
 #pragma once
 
 #include <memory>

@@ -35,7 +35,7 @@ constexpr std::pair<ScalarOp, FormulaOp> kOps[] = {{ScalarOp::Neg, FormulaOp::Ne
 
 [[noreturn]] void fail_to_translate(Term term) { fail_internal("{} is not arithmetic on sizes", to_string(term)); }
 
-Op op_of(Term term) {
+FormulaOp op_of(Term term) {
   const auto found = std::ranges::find(kOps, term.op(), &std::pair<ScalarOp, FormulaOp>::first);
   const bool needs_bools = term.is(ScalarOp::Not) || term.is(ScalarOp::Xor);
   if (found == std::end(kOps) || (needs_bools && term.dtype() != DType::Bool)) fail_to_translate(term);
