@@ -57,6 +57,7 @@ Launcher::Launcher(const Instruction& instruction, Backend& backend, const Progr
   if (is_empty(launch_.size)) return;
   backend_.admit(launch_);
   parameters_ = lay_out(launch_.arguments);
+  for (const Argument& argument : launch_.arguments) has_numbers_ |= !argument.numbers.empty();
   bind();
 }
 
@@ -120,7 +121,8 @@ void Launcher::resize() {
   size.shared_bytes = sizes.within(launch_.live.shared_bytes, launch_.size.shared_bytes);
   is_wanted_ = !is_empty(size);
   if (!is_wanted_) return;
-  for (size_t i = 0; i < launch_.arguments.size(); ++i) write_numbers(launch_.arguments[i], parameters_.starts[i]);
+  for (size_t i = 0; has_numbers_ && i < launch_.arguments.size(); ++i)
+    write_numbers(launch_.arguments[i], parameters_.starts[i]);
   for (RangedMap& map : maps_) encode(map);
 }
 

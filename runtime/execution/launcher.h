@@ -45,6 +45,7 @@ class Launcher {
   Parameters parameters_;
   std::vector<RangedMap> maps_;
   uint64_t version_ = 0;  // Of the sizes that the parameters are for.
+  bool has_numbers_ = false;
   bool is_wanted_ = false;
 };
 

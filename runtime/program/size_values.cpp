@@ -68,12 +68,19 @@ void SizeValues::update() {
 }
 
 void SizeValues::take(const SizeValues& other) {
+  HEDDLE_ASSERT(!other.is_stale_);
+  if (program_ == other.program_) {
+    if (sizes_ == other.sizes_) return update();
+    sizes_ = other.sizes_;
+    values_ = other.values_;
+    is_stale_ = false;
+    ++version_;
+    return;
+  }
   const std::vector<NamedSize>& theirs = other.program_->sizes;
   for (size_t i = 0; i < sizes_.size(); ++i) {
-    const size_t source = program_ == other.program_
-                              ? i
-                              : std::ranges::find(theirs, program_->sizes[i].name, &NamedSize::name) - theirs.begin();
-    if (source < theirs.size()) set(i, other.sizes_[source]);
+    const auto source = std::ranges::find(theirs, program_->sizes[i].name, &NamedSize::name);
+    if (source != theirs.end()) set(i, other.sizes_[source - theirs.begin()]);
   }
   update();
 }

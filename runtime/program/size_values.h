@@ -19,7 +19,7 @@ class SizeValues {
   // The formulas follow when `update` is called.
   void set(size_t index, int64_t value);
   void update();
-  // Takes another's sizes and updates. From another program, they go by name.
+  // Takes the sizes of another, which must be up to date, and updates. From another program, they go by name.
   void take(const SizeValues& other);
   // It is never 0, and changes whenever the values do.
   uint64_t version() const { return version_; }
