@@ -47,7 +47,7 @@ std::vector<std::string> candidates(const NamedKernel& kernel, const Target& tar
 }
 
 // "batch=1 m=24 n=32 k=16 precision=f32 reads=f32[384],f32[512] writes=f32[768]"
-std::string sizes_of(const Kernel& kernel) {
+std::string extents_text(const Kernel& kernel) {
   const std::string extents = std::visit(
       Overloaded{[](const PointwiseKernel& it) { return "domain=" + to_string(it.domain); },
                  [](const RowKernel& it) {
@@ -65,7 +65,7 @@ std::string sizes_of(const Kernel& kernel) {
                    return fmt::format("outer={} length={} inner={}", it.sweep.outer, it.sweep.length, it.sweep.inner);
                  }},
       kernel.form);
-  const auto show = [](const Buffer& buffer) { return to_string(TensorType{buffer.dtype, {buffer.size}}); };
+  const auto show = [](const Buffer& buffer) { return to_string(ValueType{buffer.dtype, {buffer.size}}); };
   return fmt::format("{} reads={} writes={}", extents, join(kernel.inputs, ",", show), join(kernel.outputs, ",", show));
 }
 
@@ -97,7 +97,7 @@ std::vector<Subject> find_subjects(const Graph& graph, const KernelSet& set, con
 std::string times_table(const TunedKernel& entry, const Kernel& kernel) {
   double bytes = 0;
   for (const auto* buffers : {&kernel.inputs, &kernel.outputs}) {
-    for (const Buffer& buffer : *buffers) bytes += static_cast<double>(buffer.bytes());
+    for (const Buffer& buffer : *buffers) bytes += static_cast<double>(buffer.bytes().usual());
   }
   const auto flops = static_cast<double>(flops_of(kernel));
   std::vector<std::vector<std::string>> rows = {{"  config", "us", "GB/s", "TFLOP/s"}};
@@ -178,7 +178,8 @@ class Tuner {
   std::vector<size_t> check(const Subject& subject, Workbench& bench) {
     std::vector<Tensor> inputs;
     for (const Value* input : subject.kernel->call->inputs) {
-      inputs.push_back(tuning_input(input->type, setup_.inputs.random.value_or(0), fmt::format("x{}", inputs.size())));
+      inputs.push_back(
+          tuning_input(input->type.usual(), setup_.inputs.random.value_or(0), fmt::format("x{}", inputs.size())));
     }
     bench.set_inputs(subject.first_program, inputs);
     const auto outputs_of = [&](size_t config) {
@@ -209,7 +210,7 @@ class Tuner {
     TunedKernel entry{.target = tuning_target(target),
                       .key = key_of(kernel),
                       .name = subject.name(),
-                      .sizes = fmt::format("{} calls={}", sizes_of(*kernel.kernel), subject.calls),
+                      .sizes = fmt::format("{} calls={}", extents_text(*kernel.kernel), subject.calls),
                       .usual = subject.configs.front()};
     const std::vector<size_t> programs = check(subject, bench);
     for (size_t i = 0; const double milliseconds : bench.time(programs, options_.runs)) {

@@ -310,7 +310,7 @@ TEST_CASE("control flow: a recurrent op and its gradient have as many kernels ho
     for (const Node* each : lowered.nodes()) {
       const auto* control = each->as<Control>();
       for (const Node* inner : control ? control->regions[0]->nodes() : std::vector<Node*>()) {
-        for (const Value* output : inner->outputs) CHECK(output->type.size() <= 2 * 8 * gates * 8);
+        for (const Value* output : inner->outputs) CHECK(output->type.size().fixed() <= 2 * 8 * gates * 8);
         count += inner->as<KernelCall>() != nullptr;
       }
     }

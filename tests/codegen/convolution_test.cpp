@@ -174,7 +174,7 @@ TEST_CASE("Winograd's rewrite applies where it pays") {
     const Graph lowered = lower(graph, {.target = parse_target("cpu:avx2"), .precision = precision});
     const Node* product = lowered.nodes().back()->inputs[0]->producer;
     const auto* form = std::get_if<ContractionKernel>(&product->as<KernelCall>()->kernel->form);
-    return form ? std::lround(std::sqrt(form->batch)) - 2 : 1;
+    return form ? std::lround(std::sqrt(form->batch.fixed())) - 2 : 1;
   };
   CHECK(tile_of({1, 64, 40, 40}, 64) == 4);
   CHECK(tile_of({1, 64, 40, 40}, 64, kSame, Precision::F32) == 2);

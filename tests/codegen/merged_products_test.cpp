@@ -16,7 +16,7 @@ std::vector<int64_t> columns_of(const std::string& graph) {
   for (const Node* node : lowered.nodes()) {
     const auto* call = node->as<KernelCall>();
     const auto* product = call ? std::get_if<ContractionKernel>(&call->kernel->form) : nullptr;
-    if (product) columns.push_back(product->n);
+    if (product) columns.push_back(product->n.fixed());
   }
   std::ranges::sort(columns);
   return columns;

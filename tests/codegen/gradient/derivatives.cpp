@@ -101,8 +101,8 @@ std::vector<NamedTensor> inputs_of(const Function& function) {
   std::vector<NamedTensor> inputs;
   const Module module = build_module(parse_document(double_quoted("{'inputs': {" + declared_inputs(function) + "}}")));
   for (const Value* input : module.graph.inputs()) {
-    const Tensor uniform = random_tensor(input->type, 7, input->name);
-    Tensor tensor(input->type);
+    const Tensor uniform = random_tensor(input->type.fixed(), 7, input->name);
+    Tensor tensor(input->type.fixed());
     const double centre = input->name.starts_with('p') ? 2 : 0;
     for (int64_t i = 0; i < tensor.size(); ++i)
       tensor.set(i, Scalar::from_float(centre + 0.9 * uniform.at(i).as_float()));

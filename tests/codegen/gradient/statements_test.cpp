@@ -48,7 +48,7 @@ std::vector<int64_t> products(const Graph& graph) {
   std::vector<int64_t> sizes;
   for (const Kernel* kernel : kernels_of(graph)) {
     if (const auto* form = std::get_if<ContractionKernel>(&kernel->form))
-      sizes.push_back(form->batch * form->m * form->n * form->k);
+      sizes.push_back((form->batch * form->m * form->n * form->k).fixed());
   }
   std::ranges::sort(sizes);
   return sizes;
@@ -113,7 +113,7 @@ TEST_CASE("gradient: a transposed weight's is summed in the weight's own layout"
   check_derivatives({"x[2,3] w[4,3]", nodes});
   const Graph graph = lowered_gradient("'x': 'f32[8,16]', 'w': 'f32[24,16]', 'dy': 'f32[8,24]'", nodes, {"w"}, "cpu");
   const auto& product = std::get<ContractionKernel>(graph.outputs()[0].value->producer->as<KernelCall>()->kernel->form);
-  CHECK(std::pair(product.m, product.n) == std::pair<int64_t, int64_t>(24, 16));
+  CHECK(std::pair(product.m.fixed(), product.n.fixed()) == std::pair<int64_t, int64_t>(24, 16));
 }
 
 TEST_CASE("gradient: half floats stay on tensor cores") {
