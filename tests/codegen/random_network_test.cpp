@@ -72,7 +72,7 @@ class RandomNetwork {
     const Shape& shape = x.shape;
     if (shape[1] % 2 != 0) return x;
     const std::string split =
-        net_.node("Reshape", {x.name, to_string({shape[0], 2, shape[1] / 2, shape[2], shape[3]})});
+        net_.node("Reshape", {x.name, to_string(Shape{shape[0], 2, shape[1] / 2, shape[2], shape[3]})});
     const std::string swapped = net_.node("Transpose", {split}, R"("perm": [0, 2, 1, 3, 4])");
     return {net_.node("Reshape", {swapped, to_string(shape)}), shape};
   }

@@ -16,7 +16,7 @@ namespace {
 std::vector<Tensor> outputs_on(const Device& device, Compilation compilation, Program& program) {
   std::vector<Tensor> inputs;
   for (const Value* input : compilation.graph().inputs()) {
-    Tensor& tensor = inputs.emplace_back(input->type);
+    Tensor& tensor = inputs.emplace_back(input->type.fixed());
     for (int64_t i = 0; i < tensor.size(); ++i) tensor.set(i, Scalar::from_int(i + 1));
   }
   if (device.kind == DeviceKind::Reference) return evaluate(compilation.for_reference(), inputs);

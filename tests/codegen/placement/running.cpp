@@ -27,7 +27,7 @@ PassOptions options_for(const Document& document) {
 std::vector<Tensor> exchange(const Node& node, const std::vector<Tensor>& operands, int32_t device, Fabric& fabric) {
   Transfer transfer = *node.as<TransferCall>()->transfer;
   const Tensor sent = transfer.kind == Transfer::Kind::Receive ? Tensor() : operands[0];
-  Tensor received(node.outputs[0]->type);
+  Tensor received(node.outputs[0]->type.fixed());
   transfer.from.bytes = sent.type().bytes();
   transfer.to.bytes = received.type().bytes();
   fabric.run(transfer, device, sent.data(), received.mutable_data());
@@ -39,7 +39,7 @@ std::vector<Tensor> evaluate_part(const DeviceGraph& own, const std::vector<Tens
   std::vector<Tensor> values(own.graph.value_limit());
   for (const Value* input : own.graph.inputs()) {
     const auto& [whole, start] = own.part.inputs[input->position];
-    values[input->id] = crop(inputs[whole], {start, input->shape()});
+    values[input->id] = crop(inputs[whole], {start, fixed(input->shape())});
   }
   for (const Node* node : own.graph.nodes()) {
     std::vector<Tensor> operands;
@@ -79,7 +79,7 @@ std::vector<Tensor> evaluate_parts(const Graph& graph, const std::vector<NamedTe
     threads.emplace_back([&, i] { values[i] = evaluate_part(*graph.parts[i], arguments, *fabric); });
   }
   for (std::thread& thread : threads) thread.join();
-  for (const Output& output : graph.outputs()) outputs.emplace_back(output.value->type);
+  for (const Output& output : graph.outputs()) outputs.emplace_back(output.value->type.fixed());
   for (size_t i = 0; i < values.size(); ++i) {
     for (size_t position = 0; const auto& [whole, start] : graph.parts[i]->part.outputs) {
       const Value* piece = graph.parts[i]->graph.outputs()[position++].value;

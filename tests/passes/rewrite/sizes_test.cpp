@@ -6,7 +6,8 @@ namespace heddle::testing {
 namespace {
 
 Scene ranged(const std::string& nodes, const RuleText& rule, const std::string& inputs = "x: 'f32[n,4]'") {
-  return {nodes, {rule}, inputs, "y", "dims: {n: '1..8@4', m: '1..8@4'}"};
+  const bool has_m = inputs.find('m') != std::string::npos;
+  return {nodes, {rule}, inputs, "y", has_m ? "dims: {n: '1..8@4', m: '1..8@4'}" : "dims: {n: '1..8@4'}"};
 }
 
 TEST_CASE("a condition must hold over the whole range") {
