@@ -122,9 +122,9 @@ class Translator {
   void translate(const Node& node, const KernelCall& call) {
     if (const std::optional<int64_t> start = start_of_piece(node)) return copy_piece(node, call, *start);
     const std::vector<Argument> buffers = buffers_of(node, call);
-    for (const auto& [variant, position] : kernels_.set.uses.at(call.kernel.get())) {
-      const Kernel& kernel = *variant.kernel;
-      Launch launch = launch_of(kernels_.codes[position], sizes_of(kernel), buffers);
+    for (const auto& [variant, position, sizes] : kernels_.set.uses.at(call.kernel.get())) {
+      const Kernel& kernel = node.sizes.empty() ? *call.kernel : *variant.kernel;
+      Launch launch = launch_of(kernels_.codes[position], sizes, buffers);
       if (!is_certain(variant.condition)) launch.condition = builder_.formulas().add(variant.condition);
       Instruction instruction{.action = std::move(launch), .nodes = call.sources, .flops = flops_of(kernel)};
       add_work(instruction, extents_of(kernel), builder_.formulas());

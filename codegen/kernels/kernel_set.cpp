@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "codegen/kernels/look_alikes.h"
 #include "codegen/program/pieces.h"
 #include "compiler/ir/device_graph.h"
 
@@ -38,7 +39,18 @@ class Collector {
     }
     for (const Variant& variant : variants_of(kernel, target_, forced_)) {
       const Kernel& own = *variant.kernel;
-      uses.push_back({variant, position_of(own, &own == kernel.get() ? entry->first : to_string(own), node)});
+      uses.push_back(
+          {variant, position_of(own, &own == kernel.get() ? entry->first : to_string(own), node), sizes_of(own)});
+    }
+  }
+
+  void add(const Node& node, const StandIn& stand_in) {
+    add(node, stand_in.kernel);
+    for (KernelSet::Use use : set.uses.at(stand_in.kernel.get())) {
+      if (live_value(use.variant.condition, stand_in.sizes) == 0) continue;
+      use.variant.condition = Scalar::from_bool(true);
+      for (Term& size : use.sizes) size = stand_in.sizes.at(size);
+      set.uses[node.as<KernelCall>()->kernel.get()] = {use};
     }
   }
 
@@ -63,10 +75,19 @@ class Collector {
 }  // namespace
 
 KernelSet collect_kernels(const Graph& graph, const Target& target, std::string_view forced) {
-  Collector collector(target, forced);
+  std::vector<const Node*> calls;
+  std::vector<const Kernel*> kernels;
   for (const Node* node : nodes_for(graph, target)) {
-    const auto* call = node->as<KernelCall>();
-    if (call && !start_of_piece(*node)) collector.add(*node, call->kernel);
+    if (!node->as<KernelCall>() || start_of_piece(*node)) continue;
+    calls.push_back(node);
+    kernels.push_back(node->as<KernelCall>()->kernel.get());
+  }
+  const auto stand_ins = find_stand_ins(kernels);
+  Collector collector(target, forced);
+  for (const Node* node : calls) {
+    const std::shared_ptr<const Kernel>& kernel = node->as<KernelCall>()->kernel;
+    const auto found = stand_ins.find(kernel.get());
+    found == stand_ins.end() ? collector.add(*node, kernel) : collector.add(*node, found->second);
   }
   return std::move(collector.set);
 }

@@ -1,5 +1,5 @@
 // A graph's distinct kernels, in the order of their first calls. Each variant of a ranged kernel counts as one, and
-// those that a Copy stands in for are left out.
+// those that a Copy stands in for are left out. Look-alikes count as their stand-in.
 #pragma once
 
 #include <string_view>
@@ -15,6 +15,7 @@ struct KernelSet {
   struct Use {
     Variant variant;
     int position;  // In `kernels`, of the one that has the variant's text.
+    Terms sizes;   // What its code is given for sizes_of(*variant.kernel): those, or numbers if it is a stand-in.
   };
   std::vector<NamedKernel> kernels;                          // They point into the graph and into `uses`.
   std::unordered_map<const Kernel*, std::vector<Use>> uses;  // By the kernel of a KernelCall.

@@ -14,6 +14,20 @@ constexpr std::string_view kChain = R"({"inputs": {"x": "f32[100]"}, "outputs": 
   {"op": "Tanh", "inputs": ["x"], "outputs": ["a"]}, {"op": "Exp", "inputs": ["a"], "outputs": ["b"]},
   {"op": "Tanh", "inputs": ["b"], "outputs": ["c"]}, {"op": "Exp", "inputs": ["c"], "outputs": ["d"]}]})";
 
+TEST_CASE("kernels that differ only in their lengths and starts are compiled once") {
+  std::vector<std::string> nodes, outputs;
+  for (int i = 0; i < 40; ++i) {
+    nodes.push_back(fmt::format(R"({{"op": "Slice", "inputs": ["x", [{0}], [{1}]], "outputs": ["s{0}"]}},
+                                   {{"op": "Exp", "inputs": ["s{0}"], "outputs": ["y{0}"]}})",
+                                i, 3 * i + 2));
+    outputs.push_back(fmt::format(R"("y{}")", i));
+  }
+  const std::string graph = fmt::format(R"({{"inputs": {{"x": "f32[120]"}}, "nodes": [{}], "outputs": [{}]}})",
+                                        join(nodes, ", "), join(outputs, ", "));
+  for (const char* device : {"cpu", "emu"})
+    CHECK(check_against_ref(graph, {.device = device}).program.kernels.size() <= 2);
+}
+
 TEST_CASE("equal kernels compile once, and temporaries share the arena") {
   CHECK(describe_plan(check_against_ref(kChain, {.target = parse_target("cpu:sse2"), .fuse = false}).program) ==
         R"(target cpu

@@ -64,7 +64,7 @@ TEST_CASE("the loop IR's verifier names the fault") {
   });
   check_fault("an expression has the wrong type",
               [](Builder& builder) { builder.assign(builder.variable(i32(0)), i64(1)); });
-  check_fault("the grid is out of range", [](Builder& builder) { builder.launch().size.grid[1] = 65536; });
+  check_fault("the grid is out of range", [](Builder& builder) { builder.grid()[1] = 65536; });
 }
 
 TEST_CASE("a read lowers to a scalar, a run with its proven alignment, or a gather") {

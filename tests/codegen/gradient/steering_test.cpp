@@ -54,7 +54,7 @@ TEST_CASE("gradient: an x stays apart from what equals it") {
         "f32[3] 1.0 2.0 3.0");
   CHECK(gradient_of(node("Resize", "'x', null, 's'", "'y'"), "'constants': {'s': {'type': 'f32[1]', 'values': 2}},",
                     "'s'") ==
-        "Resize 'y' (f32[3], f32[1]): it needs the contents of 's' when compiling, but that takes part in a gradient");
+        "Resize 'y' (f32[3], f32[1]): a length of 'y' depends on data; give the most that it may be with --bound y=N");
 }
 
 TEST_CASE("gradient: the side that a select does not choose gives no NaN") {
