@@ -51,6 +51,8 @@ void save_state(const Snapshot& snapshot, const std::string& path) {
   files.commit();
 }
 
+Snapshot read_state(const std::string& path) { return parse_file(path, parse_state); }
+
 void load_state(Stepper& stepper, const std::string& path) {
   parse_file(path, [&](const Bytes& bytes) { stepper.restore(parse_state(bytes)); });
 }

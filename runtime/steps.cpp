@@ -40,11 +40,19 @@ class Pace {
 class StepQueue {
  public:
   StepQueue(Stepper& stepper, bool names_steps)
-      : stepper_(stepper), names_steps_(names_steps), finished_(stepper.steps_taken()), begun_(finished_) {}
+      : stepper_(stepper), names_steps_(names_steps), first_(stepper.steps_taken()) {}
 
   void add() {
-    ++begun_;
-    attempt(&Stepper::queue_step);
+    try {
+      ++begun_;
+      attempt(&Stepper::queue_step);
+    } catch (const InputError& error) {
+      if (--begun_ == first_) throw;
+      wait();
+      RunError failure(error.message, error.location);
+      failure.notes.push_back({.message = fmt::format("in step {}", begun_ + 1)});
+      throw failure;
+    }
   }
 
   void wait() {
@@ -74,7 +82,7 @@ class StepQueue {
 
   Stepper& stepper_;
   bool names_steps_;
-  int64_t finished_, begun_;
+  int64_t first_, finished_ = first_, begun_ = first_;
 };
 
 std::optional<size_t> find_condition(const Program& program, const std::string& name) {
@@ -105,13 +113,14 @@ int64_t run_steps(Stepper& stepper, const StepPlan& plan) {
   Pace pace;
   int64_t done = 0;
   for (bool is_over = false; !is_over && done < plan.steps;) {
+    if (plan.before_each) plan.before_each(done);
     for (const NamedTensor& stream : plan.streams) {
       stepper.set_input(stream.name, slice_for_step(stream, stepper.steps_taken()));
     }
     queue.add();
     ++done;
     const bool is_due = pace.is_due(), pauses = is_due || (plan.wants_pause && plan.wants_pause());
-    if (pauses || condition || plan.after_each) queue.wait();
+    if (pauses || condition || plan.before_each || plan.after_each) queue.wait();
     if (plan.after_each) plan.after_each(done);
     if (is_due) pace.waited(plan);
     if (pauses && plan.now_and_then) plan.now_and_then(done);

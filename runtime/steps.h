@@ -15,7 +15,8 @@ struct StepPlan {
   // Inputs with one more axis in front. Step s, counted as Stepper::steps_taken does, reads slice s % length.
   std::vector<NamedTensor> streams;
 
-  // Each of these is optional. The first two take the run's count of steps, and may read the last one's outputs.
+  // Each of these is optional. The first three take the run's count of steps, and may read the last one's outputs.
+  std::function<void(int64_t done)> before_each;  // It may set the next step's inputs.
   std::function<void(int64_t done)> after_each;
   std::function<void(int64_t done)> now_and_then;  // Several times a second, if steps are that short.
   std::function<bool()> is_interrupted;            // Asked after each step.
@@ -26,7 +27,8 @@ struct StepPlan {
 };
 
 // Returns the number of steps, all of which have finished. A plan that doesn't fit is refused before the first. If
-// one of several steps fails, a note on the RunError says which.
+// one of several steps fails, a note on the RunError says which. Inputs that fit the first step and not a later one,
+// because a carried value has grown, are such a failure.
 int64_t run_steps(Stepper& stepper, const StepPlan& plan);
 
 // What a stream gives to one step. An InputError if it has no slices.

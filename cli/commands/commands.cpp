@@ -11,16 +11,19 @@ namespace {
 constexpr Command kCommands[] = {
     {"run", "GRAPH", "Compile a graph and run it",
      "GRAPH is a .json or .onnx file, a compiled program, or - for standard input. The outputs are printed, unless -o "
-     "names a folder, which gets NAME.npy for each, or one .safetensors file.", true,
+     "names a folder, which gets NAME.npy for each, or one .safetensors file. With --each, the folder gets STEM.safetensors for each file.", true,
      "heddle run graph.json -i x=x.npy\n"
      "heddle run model.onnx --dim batch=1 --random 0 --device ref -o expected\n"
      "heddle run model.onnx --dim batch=1 --random 0 --device emu --expect expected\n"
+     "heddle run encoder.onnx --each sentences/ -o embeddings/\n"
+     "heddle run vad.onnx --stream input=audio.npy --carry stateN=state --collect output -i sr=16000 --steps 900\n"
      "heddle run train.json --stream x=batches.npy --steps 1000 --save-state state.safetensors",
      run_command},
     {"compile", "GRAPH", "Compile a graph to a program, to PTX, or to any stage between",
      "It needs no GPU, and prints nothing on success. The same input and flags give the same bytes.", true,
      "heddle compile graph.json -o graph.ptx --target sm_80\n"
      "heddle compile model.onnx --dim batch=8 --target cpu -o model.heddle --depfile model.d\n"
+     "heddle compile encoder.onnx --dim batch=1..8 --dim tokens=1..512@64 --target cpu -o encoder.heddle\n"
      "heddle compile graph.json --emit ir -o -",
      compile_command},
     {"check", "GRAPH", "Infer types and apply rules, and print the outputs' types",
@@ -40,6 +43,7 @@ constexpr Command kCommands[] = {
      "It takes the same graphs and inputs as run. A step's time leaves out copying its inputs and outputs.", true,
      "heddle bench model.onnx --dim batch=1 --random 0 --profile\n"
      "heddle bench model.onnx --dim batch=1 --tune model.tuning.json\n"
+     "heddle bench encoder.onnx --each sentences/\n"
      "heddle bench model.heddle -i batch.safetensors --json",
      bench_command},
     {"import", "MODEL", "Turn an ONNX model into a JSON graph",

@@ -4,6 +4,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/shared_flags.h"
 #include "cli/files/graph_files.h"
+#include "cli/running/open_sizes.h"
 #include "cli/training/graph.h"
 #include "cli/training/summary.h"
 #include "compiler/document/instantiate.h"
@@ -79,7 +80,12 @@ void warn_of_idle_weights(const Document& document, const std::vector<Weight>& w
 // Builds the gradients once, so that a fault is reported now, and in the user's own file. That takes every shape.
 void check_gradients(Document document, const NodeSpec& loss, const std::vector<Weight>& weights,
                      const Options& options) {
-  const auto is_open = [](const InputSpec& input) { return !input.has_default && !input.type.is_fixed(); };
+  const auto has_no_range = [&](const std::variant<int64_t, std::string>& dim) {
+    return dim.index() != 0 && std::ranges::count(document.dims, std::get<std::string>(dim), &DimSpec::name) == 0;
+  };
+  const auto is_open = [&](const InputSpec& input) {
+    return !input.has_default && (!input.type.has_rank || std::ranges::any_of(input.type.dims, has_no_range));
+  };
   if (options.setup.request.bindings.dims.empty() && std::ranges::any_of(document.inputs, is_open)) return;
   NodeSpec node{
       .op = "heddle.Grad", .inputs = {{options.loss, loss.location}}, .name = options.loss, .location = loss.location};
@@ -90,7 +96,8 @@ void check_gradients(Document document, const NodeSpec& loss, const std::vector<
     document.outputs.push_back({gradient, loss.location});
   }
   document.nodes.push_back(std::move(node));
-  start_compiling(options.setup, document, read_feed(options.setup.inputs, document.inputs)).with_gradients();
+  start_compiling(with_default_bound(options.setup), document, read_feed(options.setup.inputs, document.inputs))
+      .with_gradients();
 }
 
 Outcome run(Options& options, const Operands& operands) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <filesystem>
 
 #include "cli/commands/commands.h"
 #include "cli/commands/shared_flags.h"
@@ -10,6 +11,7 @@
 #include "runtime/support/escape.h"
 #include "runtime/support/text.h"
 #include "runtime/tensor/print.h"
+#include "runtime/tensor/safetensors.h"
 
 namespace heddle::cli {
 namespace {
@@ -43,24 +45,30 @@ Flags flags_of(Options& options) {
          step_flags(options.steps, setup.inputs) + state + Flags{{kDevice, &setup.devices}} + compiling_flags(setup);
 }
 
-Outcome compare_outputs(const std::vector<NamedTensor>& outputs, const std::vector<NamedTensor>& all_expected,
-                        const Options& options) {
-  Outcome outcome = Outcome::Success;
+// `path` is where the expected ones came from.
+bool outputs_match(const std::vector<NamedTensor>& outputs, const std::vector<NamedTensor>& all_expected,
+                   const std::string& path, const ToleranceOptions& options) {
+  bool all_match = true;
   for (const auto& [name, actual] : outputs) {
     const Tensor* expected = find_tensor(all_expected, name);
-    const Tolerance tolerance = options.tolerance.or_else(default_tolerance(actual.dtype()));
+    const Tolerance tolerance = options.or_else(default_tolerance(actual.dtype()));
     if (const auto difference =
             expected ? find_difference(actual, *expected, tolerance) : "nothing is expected of it") {
-      log(render(Error(fmt::format("output {}: {}", quote(name), *difference), in_file(options.expect)),
+      log(render(Error(fmt::format("output {}: {}", quote(name), *difference), in_file(path)),
                  has_colour(Stream::Error)));
-      outcome = Outcome::Failure;
+      all_match = false;
     } else if (is_verbose) {
       const Comparison comparison = compare(actual, *expected, tolerance);
       log(fmt::format("output {} matches: the largest error is {:.2g}, and the relative L2 error {:.2g}\n", quote(name),
                       comparison.max_error, comparison.relative_l2));
     }
   }
-  return outcome;
+  return all_match;
+}
+
+void print_outputs(const std::vector<NamedTensor>& outputs) {
+  for (const auto& [name, tensor] : outputs)
+    print(fmt::format("{}: {}\n{}\n", printable(name), to_string(tensor.type()), format_tensor(tensor)));
 }
 
 void check_state_path(const Options& options, std::vector<std::string> sources) {
@@ -70,11 +78,11 @@ void check_state_path(const Options& options, std::vector<std::string> sources) 
   check_destination(path, FileKind::Safetensors, sources);
 }
 
-std::vector<Destination> files_written(const Options& options, const std::vector<std::string>& outputs) {
+std::vector<Destination> files_written(const Options& options, const std::vector<std::string>& results) {
   std::vector<Destination> files;
   if (options.output != "-") {
     files.push_back({"-o", options.output});
-    for (const std::string& name : outputs) files.push_back({"-o", tensor_path(options.output, name)});
+    for (const std::string& path : results) files.push_back({"-o", path});
   }
   if (options.stats != "-") files.push_back({"--stats", options.stats});
   files.push_back({"--save-state", options.save.path});
@@ -83,11 +91,16 @@ std::vector<Destination> files_written(const Options& options, const std::vector
 }
 
 void check_destinations(const Options& options, const std::vector<std::string>& outputs,
-                        std::vector<std::string> sources) {
-  check_distinct(files_written(options, outputs));
+                        std::span<const StepFile> step_files, std::vector<std::string> sources) {
+  std::vector<std::string> results;
+  for (const StepFile& file : step_files) results.push_back(file.result_in(options.output));
+  for (size_t i = 0; step_files.empty() && i < outputs.size(); ++i)
+    results.push_back(tensor_path(options.output, outputs[i]));
+  check_distinct(files_written(options, results));
   check_destination(options.stats, FileKind::Stats, sources);
   if (!options.save.path.empty()) check_state_path(options, sources);
   if (options.output == "-") return;
+  if (!step_files.empty()) return check_destinations_in(options.output, results, FileKind::Safetensors, sources);
   // Outputs may replace the inputs that they came from, but not weights, a stream or a state.
   std::erase_if(sources, [&](const std::string& source) {
     return std::ranges::any_of(options.setup.inputs.inputs,
@@ -96,38 +109,90 @@ void check_destinations(const Options& options, const std::vector<std::string>& 
   check_outputs_path(options.output, outputs, sources);
 }
 
+// With --each, -o and --expect name folders that have a file for each step.
+void check_result_folders(const Options& options, std::span<const StepFile> files) {
+  if (options.output != "-" || !options.expect.empty()) check_stems(files);
+  if (is_archive(options.output)) fail_input("-o: with --each, expected a folder, found {}", quote(options.output));
+  if (options.expect.empty()) return;
+  if (std::error_code error; !std::filesystem::is_directory(options.expect, error))
+    fail_input("--expect: with --each, expected a folder, found {}", quote(options.expect));
+  // --until may end the run before the later files.
+  for (const StepFile& file : options.steps.until.empty() ? files : files.first(1))
+    read_safetensors(file.result_in(options.expect));
+}
+
+// Writes, prints and compares outputs.
+class Results {
+ public:
+  Results(const Options& options, const Runner& runner, const std::vector<std::string>& names)
+      : options_(options), runner_(runner), names_(names) {
+    if (!runner.feed().files.empty()) check_result_folders(options, runner.feed().files);
+    if (runner.feed().files.empty() && !options.expect.empty()) expected_ = read_expected(options.expect, names);
+  }
+
+  // The files come before any message, which a closed pipe would make the process's last act.
+  void take(const StepFile* file, const std::vector<NamedTensor>& outputs) {
+    const std::string expect = file ? file->result_in(options_.expect) : options_.expect;
+    if (file && !options_.expect.empty()) expected_ = read_expected(expect, names_);
+    StagedFiles files;
+    if (options_.output != "-") {
+      if (file) make_directories(options_.output);
+      stage_outputs(files, file ? file->result_in(options_.output) : options_.output, outputs);
+    }
+    if (!file) stage_stats(files);
+    files.commit();
+    if (!options_.expect.empty()) all_match_ &= outputs_match(outputs, expected_, expect, options_.tolerance);
+    if (options_.output != "-" || options_.stats == "-") return;
+    if (file) print(fmt::format("==> {} <==\n", printable(file->path)));
+    print_outputs(outputs);
+  }
+
+  Outcome finish() const {
+    StagedFiles files;
+    if (!runner_.feed().files.empty()) stage_stats(files);
+    files.commit();
+    if (options_.stats == "-") print(stats());
+    return all_match_ ? Outcome::Success : Outcome::Failure;
+  }
+
+ private:
+  std::string stats() const { return stats_json(runner_.session("--stats")); }
+
+  void stage_stats(StagedFiles& files) const {
+    if (!options_.stats.empty() && options_.stats != "-") files.add(options_.stats, stats());
+  }
+
+  const Options& options_;
+  const Runner& runner_;
+  const std::vector<std::string>& names_;
+  std::vector<NamedTensor> expected_;
+  bool all_match_ = true;
+};
+
 Outcome run(Options& options, const Operands& operands) {
   options.setup.request.path = operands[0];
   options.save.resumed_from = options.setup.inputs.state;
-  const bool writes = !options.setup.request.has_ranks || ranks().own == 0;
+  check_step_options(options.steps, options.setup.inputs);
   const ReadLog reads;
   Runner runner(options.setup);
+  if (!options.stats.empty()) runner.session("--stats");
+  if (options.setup.request.has_ranks && ranks().own != 0) {
+    run_to_end(runner, options.steps, [](const StepFile*, const std::vector<NamedTensor>&) {}, options.save);
+    return Outcome::Success;
+  }
   std::vector<std::string> names;
   for (const Port& port : runner.stepper().program().outputs) names.push_back(port.name);
-  if (writes) check_destinations(options, names, reads.paths());
-  const bool compares = writes && !options.expect.empty();
-  const auto expected = compares ? read_expected(options.expect, names) : std::vector<NamedTensor>();
-  const Session* measured = options.stats.empty() ? nullptr : &runner.session("--stats");
+  check_destinations(options, names, runner.feed().files, reads.paths());
+  Results results(options, runner, names);
   const Stopwatch watch;
-  const std::vector<NamedTensor> outputs = run_to_end(runner, options.steps, options.save);
-  if (!writes) return Outcome::Success;
-  const double milliseconds = watch.milliseconds();
-
-  // The files come before any message, which a closed pipe would make the process's last act.
-  StagedFiles files;
-  if (options.output != "-") stage_outputs(files, options.output, outputs);
-  if (measured && options.stats != "-") files.add(options.stats, stats_json(*measured));
-  files.commit();
-
+  double milliseconds = 0;
+  const auto take = [&](const StepFile* file, const std::vector<NamedTensor>& outputs) {
+    milliseconds = watch.milliseconds();
+    results.take(file, outputs);
+  };
+  run_to_end(runner, options.steps, take, options.save);
+  const Outcome outcome = results.finish();
   log_time("run on " + name_of(runner.device()), milliseconds);
-  const Outcome outcome = compares ? compare_outputs(outputs, expected, options) : Outcome::Success;
-  if (options.stats == "-") {
-    print(stats_json(*measured));
-  } else if (options.output == "-") {
-    for (const auto& [name, tensor] : outputs) {
-      print(fmt::format("{}: {}\n{}\n", printable(name), to_string(tensor.type()), format_tensor(tensor)));
-    }
-  }
   return outcome;
 }
 

@@ -91,7 +91,9 @@ Flags step_flags(StepOptions& options, InputOptions& inputs) {
   return {{{"--steps", "", "N", "How many steps to run: by default 1, or with --until no limit.", "", "", 1},
            &options.steps},
           {{"--until", "", "NAME", "Stop after the step in which this output, one bool, is true."}, &options.until},
+          {kEach, &inputs.each},
           {kStream, &inputs.streams},
+          {kCarry, &inputs.carries},
           {{"--collect", "", "NAME", "Give this output of every step, stacked. Repeatable."}, &options.collected},
           {kLoadState, &inputs.state}};
 }

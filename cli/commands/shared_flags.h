@@ -29,7 +29,9 @@ inline constexpr FlagSpec
     kCubins{"--cubins", "", "", "Assemble GPU kernels with ptxas, and keep the result beside their PTX, so that they load sooner."},
     kCheckSpills{"--check-spills", "", "", "Fail if ptxas rejects a GPU kernel, spills its registers or serialises its wgmmas."},
     kStream{"--stream", "", "NAME=FILE", "An input with one more axis in front, of which step s reads slice s % length. Repeatable."},
-    kLoadState{"--load-state", "", "FILE", "Resume from the variables, step count and seed in this file."},
+    kEach{"--each", "", "PATH...", "One step for each .npz or .safetensors file, which has the inputs that -i doesn't give. A folder stands for its files."},
+    kCarry{"--carry", "", "OUT=IN", "After each step, output OUT becomes input IN, which starts as zeros unless given. A * on both sides pairs names. Repeatable."},
+    kLoadState{"--load-state", "", "FILE", "Resume from the variables, carried values, step count and seed in this file."},
     kSeed{"--seed", "", "N", "The seed of random ops: by default the loaded state's, or 0."};
 // clang-format on
 

@@ -16,16 +16,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void protect_sources(const std::string& path, const std::vector<std::string>& sources) {
-  struct stat output{};
-  if (stat(path.c_str(), &output) != 0) return;
-  for (const std::string& source : sources) {
-    struct stat input{};
-    if (stat(source.c_str(), &input) == 0 && input.st_dev == output.st_dev && input.st_ino == output.st_ino) {
-      fail_input("writing {} would replace the input {}", quote(path), quote(source));
+// The files that a command has read, by device and inode, which don't depend on how a path is spelled.
+class Sources {
+ public:
+  explicit Sources(const std::vector<std::string>& paths) {
+    for (const std::string& path : paths) {
+      if (struct stat status{}; stat(path.c_str(), &status) == 0)
+        paths_.try_emplace({status.st_dev, status.st_ino}, path);
     }
   }
-}
+
+  void protect_from(const std::string& path) const {
+    struct stat status{};
+    if (stat(path.c_str(), &status) != 0) return;
+    if (const auto source = paths_.find({status.st_dev, status.st_ino}); source != paths_.end())
+      fail_input("writing {} would replace the input {}", quote(path), quote(source->second));
+  }
+
+ private:
+  std::map<std::pair<dev_t, ino_t>, std::string> paths_;
+};
 
 // The file that writing to a path makes or replaces. A link leads to its target even if that doesn't exist yet.
 fs::path resolved(const std::string& path) {
@@ -57,23 +67,27 @@ void protect_other_kinds(const std::string& path, FileKind kind) {
              describe(found));
 }
 
-}  // namespace
-
-void check_destination(const std::string& path, FileKind kind, const std::vector<std::string>& sources) {
-  if (path.empty() || path == "-") return;
-  protect_sources(path, sources);
+void check_file(const std::string& path, FileKind kind, const Sources& sources) {
+  sources.protect_from(path);
   protect_other_kinds(path, kind);
   check_writable(path);
 }
 
-void check_destinations_in(const std::string& folder, const std::vector<std::string>& paths,
+}  // namespace
+
+void check_destination(const std::string& path, FileKind kind, const std::vector<std::string>& sources) {
+  if (!path.empty() && path != "-") check_file(path, kind, Sources(sources));
+}
+
+void check_destinations_in(const std::string& folder, const std::vector<std::string>& paths, FileKind kind,
                            const std::vector<std::string>& sources) {
   const auto refuse = [&](std::string_view reason) {
     fail_run("cannot make the folder {}: {}", quote(folder), reason);
   };
   std::error_code error;
   if (fs::is_directory(folder, error)) {
-    for (const std::string& path : paths) check_destination(path, FileKind::Npy, sources);
+    const Sources read(sources);
+    for (const std::string& path : paths) check_file(path, kind, read);
     return;
   }
   // Making the folder now would leave it behind if the run fails, and Make would take it for the result. So the nearest

@@ -12,8 +12,8 @@ namespace heddle::cli {
 // `kind` is what will be written. Replacing one of the sources, or a file of another kind, is an InputError, and a path
 // that can't be written is a RunError. An empty path is a flag that was not given.
 void check_destination(const std::string& path, FileKind kind, const std::vector<std::string>& sources);
-// The same for .npy files in a folder, which need not exist yet.
-void check_destinations_in(const std::string& folder, const std::vector<std::string>& paths,
+// The same for files in a folder, which need not exist yet.
+void check_destinations_in(const std::string& folder, const std::vector<std::string>& paths, FileKind kind,
                            const std::vector<std::string>& sources);
 
 struct Destination {

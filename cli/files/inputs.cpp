@@ -80,11 +80,8 @@ std::vector<NamedTensor> read_inputs(std::span<const std::string> arguments, std
       add(*input, read_tensor(source, *input), source);
     } else if (is_archive(argument)) {
       const auto parse = [&](const Bytes& bytes) { return parse_archive(bytes, argument); };
-      for (const auto& [name, tensor] : parse_file(argument, parse)) {
-        const auto found = std::ranges::find(declared, name, &InputSpec::name);
-        if (found == declared.end()) fail_unknown(name, declared, in_file(argument));
-        add(*found, tensor, argument);
-      }
+      for (const auto& [name, tensor] : parse_file(argument, parse))
+        add(input_named(name, declared, in_file(argument)), tensor, argument);
     } else if (const size_t equals = argument.find('='); equals != std::string::npos) {
       fail_unknown(argument.substr(0, equals), declared, {});
     } else {
@@ -96,20 +93,35 @@ std::vector<NamedTensor> read_inputs(std::span<const std::string> arguments, std
 
 }  // namespace
 
-bool Feed::has(std::string_view name) const { return find_tensor(inputs, name) || find_tensor(streams, name); }
+bool Feed::has(std::string_view name) const {
+  return find_tensor(inputs, name) || find_tensor(streams, name) || (!files.empty() && files.front().find(name));
+}
+
+bool Feed::is_carried(std::string_view input) const {
+  return std::ranges::count(carries, input, &CarriedPair::input) > 0;
+}
 
 Feed read_feed(const InputOptions& options, std::span<const InputSpec> declared) {
   return {read_inputs(options.inputs, declared, options.cast), read_inputs(options.streams, declared, options.cast),
           read_inputs(options.constants, declared, options.cast)};
 }
 
+const InputSpec& input_named(std::string_view name, std::span<const InputSpec> declared, const Location& source) {
+  const auto found = std::ranges::find(declared, name, &InputSpec::name);
+  if (found == declared.end()) fail_unknown(name, declared, source);
+  return *found;
+}
+
+void check_dtype(const TensorType& type, const InputSpec& input, bool cast, const Location& source) {
+  const DType wanted = input.type.dtype;
+  if (cast || type.dtype == wanted || type.dtype == numpy_dtype(wanted)) return;
+  fail_input(source, "input {}: expected {}, found {}; --cast converts it", quote(input.name), name_of(wanted),
+             to_string(type));
+}
+
 Tensor fit_input(const Tensor& tensor, const InputSpec& input, bool cast, const Location& source) {
-  const DType wanted = input.type.dtype, found = tensor.dtype();
-  if (!cast && found != wanted && found != numpy_dtype(wanted)) {
-    fail_input(source, "input {}: expected {}, found {}; --cast converts it", quote(input.name), name_of(wanted),
-               to_string(tensor.type()));
-  }
-  return tensor.to(wanted);
+  check_dtype(tensor.type(), input, cast, source);
+  return tensor.to(input.type.dtype);
 }
 
 bool is_archive(std::string_view path) { return path.ends_with(".safetensors") || path.ends_with(".npz"); }

@@ -21,7 +21,7 @@ void check_outputs_path(const std::string& path, const std::vector<std::string>&
   if (path.ends_with(".safetensors")) return check_destination(path, FileKind::Safetensors, sources);
   std::vector<std::string> paths;
   for (const std::string& name : names) paths.push_back(tensor_path(path, name));
-  check_destinations_in(path, paths, sources);
+  check_destinations_in(path, paths, FileKind::Npy, sources);
 }
 
 void stage_outputs(StagedFiles& files, const std::string& path, const std::vector<NamedTensor>& outputs) {

@@ -42,9 +42,11 @@ void declare(const Flags& flags, CLI::App& app) {
   for (const Flag& flag : flags) {
     const FlagSpec& spec = flag.spec;
     const std::string names = fmt::format("{}{}{}", spec.alias, spec.alias.empty() ? "" : ",", spec.name);
-    (spec.value.empty() ? app.add_flag(names)->disable_flag_override() : app.add_option(names))
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-        ->each([&](const std::string& text) { store(flag, flag.spec.name, text); });
+    CLI::Option* option = spec.value.empty() ? app.add_flag(names)->disable_flag_override() : app.add_option(names);
+    if (spec.value.ends_with("...")) option->expected(1, -1)->allow_extra_args();
+    option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)->each([&](const std::string& text) {
+      store(flag, flag.spec.name, text);
+    });
   }
   for (const Flag& flag : flags) {
     CLI::Option* option = app.get_option(std::string(flag.spec.name));

@@ -16,7 +16,7 @@ namespace heddle::cli {
 struct FlagSpec {
   std::string_view name;   // "--output".
   std::string_view alias;  // "-o", or "".
-  std::string_view value;  // What help calls its value, or "" if it takes none.
+  std::string_view value;  // What help calls its value: "" if it takes none, and "PATH..." if it takes several.
   std::string_view help;
   std::string_view words;               // What bash offers for the value, if not files.
   std::string_view variable;            // The environment's, which stands in when the flag is absent.

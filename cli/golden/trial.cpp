@@ -4,9 +4,12 @@
 #include <cstdio>
 
 #include "cli/golden/diff.h"
+#include "cli/running/feed.h"
+#include "cli/running/open_sizes.h"
 #include "cli/tools/ptxas.h"
 #include "runtime/support/escape.h"
 #include "runtime/support/text.h"
+#include "runtime/tensor/safetensors.h"
 
 namespace heddle::cli {
 namespace {
@@ -28,15 +31,19 @@ class Trial {
   }
 
   std::vector<Difference> run() {
-    const Feed given = read_feed(setup_.inputs, document_.inputs);
+    check_step_options(case_.options.steps, setup_.inputs);
+    const Feed given = read_step_feed(setup_.inputs, document_);
+    check_stems(given.files);
     for (const DataSet& set : case_.data_sets) {
       feed_ = given;
       for (NamedTensor& input : set.read_inputs(document_.inputs, setup_.inputs.cast)) {
         if (!feed_.has(input.name)) feed_.inputs.push_back(std::move(input));
       }
       if (&set == &case_.data_sets.front()) compare_stages();
-      const Runner runner(setup_, document_, feed_);
-      compare_outputs(set, run_to_end(runner, case_.options.steps));
+      Runner runner(setup_, document_, feed_);
+      run_to_end(runner, case_.options.steps, [&](const StepFile* file, const std::vector<NamedTensor>& outputs) {
+        file ? compare_file(set, file->result_in("expected"), outputs) : compare_outputs(set, outputs);
+      });
       if (const Target target = target_of(runner.device()); target.is_gpu()) check_kernels(target);
     }
     return std::move(differences_);
@@ -46,7 +53,9 @@ class Trial {
   const std::string& untested() const { return untested_; }
 
  private:
-  Compilation start(const Target& target = {}) const { return start_compiling(setup_, document_, feed_, target); }
+  Compilation start(const Target& target = {}) const {
+    return start_compiling(with_open_sizes_settled(setup_, document_, feed_), document_, feed_, target);
+  }
 
   void check_kernels(const Target& target) {
     if (case_.options.check_spills) assemble(start(target).text(CodeStage::Assembly), target.name, Spills::Refuse);
@@ -103,6 +112,33 @@ class Trial {
     }
     for (const std::string& path : unused) {
       differences_.push_back({path, "the graph has no such output\n", [=] { std::remove(path.c_str()); }});
+    }
+  }
+
+  // With --each, all the outputs of a step are in one file.
+  void compare_file(const DataSet& set, const std::string& path, const std::vector<NamedTensor>& outputs) {
+    const auto differs = [&](const std::string& text) {
+      differences_.push_back({path, text + "\n", [=] {
+                                make_directories("expected");
+                                StagedFiles files;
+                                stage_outputs(files, path, outputs);
+                                files.commit();
+                              }});
+    };
+    if (!file_exists(path)) return differs("the file is missing; --update writes it");
+    try {
+      const Safetensors expected = read_safetensors(path);
+      for (const auto& [name, actual] : outputs) {
+        const Tensor* wanted = expected.find(name);
+        const Tolerance tolerance = case_.options.tolerance.or_else(set.default_tolerance(actual.dtype()));
+        if (const auto text = wanted ? find_difference(actual, *wanted, tolerance) : "nothing is expected of it")
+          return differs(fmt::format("output {}: {}", quote(name), *text));
+      }
+      for (const NamedTensor& wanted : expected.all()) {
+        if (!find_tensor(outputs, wanted.name)) return differs("the step has no output " + quote(wanted.name));
+      }
+    } catch (const InputError& error) {
+      differs(error.message);
     }
   }
 

@@ -73,6 +73,19 @@ std::vector<Timed> timed_instructions(const Program& whole) {
   return all;
 }
 
+// An instruction's last span, with its median time. Nothing if it never ran.
+std::optional<Span> typical_span(const SpansOfRuns& runs, size_t instruction) {
+  std::optional<Span> last;
+  std::vector<double> times;
+  for (const std::vector<Span>& run : runs) {
+    if (!run[instruction].ran) continue;
+    last = run[instruction];
+    times.push_back(last->duration_ms);
+  }
+  if (last) last->duration_ms = median(std::move(times));
+  return last;
+}
+
 }  // namespace
 
 std::string slow_path_line(const KernelChoice& choice) {
@@ -107,31 +120,27 @@ std::string stats_json(const Session& session) {
   return json_line(report);
 }
 
-Profile make_profile(const Program& program, const std::vector<std::vector<Span>>& steps,
+Profile make_profile(const Program& program, std::span<const SpansOfRuns> steps,
                      std::span<const KernelChoice> choices) {
   std::map<std::string, ProfileRow> rows;
   std::set<std::pair<std::string, std::string_view>> listed;  // Several devices may run one node.
   const std::vector<Timed> timed = timed_instructions(program);
   for (size_t i = 0; i < timed.size(); ++i) {
     const Instruction& instruction = timed[i].instruction;
-    std::vector<double> times;
-    const Span* last = nullptr;
-    for (const std::vector<Span>& step : steps) {
-      if (!step[i].ran) continue;
-      last = &step[i];
-      times.push_back(last->duration_ms);
-    }
-    if (!last) continue;
     const std::string name = name_of(timed[i].program, instruction);
-    ProfileRow& row = rows.try_emplace(name, ProfileRow{name}).first->second;
-    ++row.launches;
-    row.milliseconds += median(std::move(times));
-    row.bytes += last->bytes;
-    row.flops += last->flops;
-    for (const std::string& node : instruction.nodes) {
-      if (listed.emplace(name, node).second) row.nodes.push_back(node);
+    for (const SpansOfRuns& runs : steps) {
+      const std::optional<Span> span = typical_span(runs, i);
+      if (!span) continue;
+      ProfileRow& row = rows.try_emplace(name, ProfileRow{name}).first->second;
+      ++row.launches;
+      row.milliseconds += span->duration_ms;
+      row.bytes += span->bytes;
+      row.flops += span->flops;
+      for (const std::string& node : instruction.nodes) {
+        if (listed.emplace(name, node).second) row.nodes.push_back(node);
+      }
+      if (span->counts) row.counts = row.counts.value_or(MemoryCounts()) += *span->counts;
     }
-    if (const auto& counts = last->counts) row.counts = row.counts.value_or(MemoryCounts()) += *counts;
   }
   for (const KernelChoice& choice : choices) {
     if (const auto row = rows.find(choice.kernel); row != rows.end()) row->second.choice = choice;

@@ -25,9 +25,11 @@ struct ProfileRow {
 
 using Profile = std::vector<ProfileRow>;  // Slowest first.
 
-// Takes each instruction's median over several calls of Session::profile_step.
-Profile make_profile(const Program& program, const std::vector<std::vector<Span>>& steps,
-                     std::span<const KernelChoice> choices);
+// What several calls of Session::profile_step gave for the same inputs.
+using SpansOfRuns = std::vector<std::vector<Span>>;
+
+// Takes each instruction's median over the runs of a step, and adds up the steps.
+Profile make_profile(const Program& program, std::span<const SpansOfRuns> steps, std::span<const KernelChoice> choices);
 std::string profile_table(const Profile& profile);
 nlohmann::ordered_json profile_json(const Profile& profile);
 

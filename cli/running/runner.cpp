@@ -1,11 +1,15 @@
 #include "cli/running/runner.h"
 
 #include <algorithm>
+#include <utility>
 
 #include <malloc.h>
 
+#include "cli/running/feed.h"
+#include "cli/running/open_sizes.h"
 #include "compiler/eval/reference.h"
 #include "compiler/ir/outline.h"
+#include "runtime/plugin/builtins.h"
 #include "runtime/plugin/plugins.h"
 #include "runtime/program/file.h"
 #include "runtime/state_file.h"
@@ -16,15 +20,19 @@
 namespace heddle::cli {
 namespace {
 
-[[noreturn]] void fail_missing(const std::string& name) {
-  fail_input("the input {} has no value; give it one with -i NAME=FILE, or use --random SEED", quote(name));
-}
-
 // Without this, an input that was forgotten would be reported as its unbound dim.
 void check_inputs_with_named_dims(const Document& document, const Feed& feed) {
   for (const InputSpec& input : document.inputs) {
-    if (!input.type.is_fixed() && !input.has_default && !feed.has(input.name)) fail_missing(input.name);
+    if (!input.type.is_fixed() && !input.has_default && !feed.has(input.name) && !feed.is_carried(input.name))
+      fail_missing_input(input.name, feed, 0);
   }
+}
+
+// The name that --bound takes, if the instruction checks a length against one.
+std::string bound_in(const Instruction& instruction) {
+  if (const auto* read = std::get_if<ReadSize>(&instruction.action)) return read->bound;
+  const auto* loop = std::get_if<Loop>(&instruction.action);
+  return loop ? loop->bound : "";
 }
 
 void refuse_compiling_flags(const Setup& setup) {
@@ -42,33 +50,63 @@ void refuse_compiling_flags(const Setup& setup) {
 
 }  // namespace
 
-Runner::Runner(const Setup& setup) {
+Runner::Runner(Setup setup) : setup_(std::move(setup)) {
   const Stopwatch watch;
-  const Bytes bytes = read_file(setup.request.path);
+  const std::string& path = setup_.request.path;
+  const Bytes bytes = read_file(path);
   if (is_program(bytes)) {
-    adopt(setup, within_file(setup.request.path, [&] { return parse_program(bytes); }));
+    adopt(within_file(path, [&] { return parse_program(bytes); }));
     load_ms_ = watch.milliseconds();
     return;
   }
-  const Document document = read_graph(setup.request, bytes);
+  Document document = read_graph(setup_.request, bytes);
   compile_ms_ = watch.milliseconds();
-  feed_ = read_feed(setup.inputs, document.inputs);
-  compile(setup, document);
+  feed_ = read_step_feed(setup_.inputs, document);
+  start(std::move(document));
 }
 
-Runner::Runner(const Setup& setup, const Document& document, Feed feed) : feed_(std::move(feed)) {
-  compile(setup, document);
+Runner::Runner(Setup setup, Document document, Feed feed) : setup_(std::move(setup)), feed_(std::move(feed)) {
+  start(std::move(document));
 }
 
-void Runner::compile(const Setup& setup, const Document& document) {
-  device_ = chosen_device(setup);
-  if (!setup.inputs.random && setup.request.bindings.dims.empty() && feed_.constants.empty())
-    check_inputs_with_named_dims(document, feed_);
+void Runner::start(Document document) {
+  device_ = chosen_device(setup_);
+  const bool has_dims = !setup_.request.bindings.dims.empty() || !document.dims.empty() || !feed_.constants.empty();
+  if (!setup_.inputs.random && !has_dims) check_inputs_with_named_dims(document, feed_);
+  setup_ = with_open_sizes_settled(std::move(setup_), document, feed_);
+  compile(document);
+  resume();
+  // The outline that ref has shows which sizes are measured, but not which of those have bounds.
+  const Program& program = stepper_->program();
+  const auto has_own_bound = [&](const Instruction& instruction) { return may_raise(bound_in(instruction)); };
+  if (compilation_ ? std::ranges::any_of(program.sizes, &NamedSize::is_measured)
+                   : std::ranges::any_of(program.step, has_own_bound)) {
+    document_ = std::move(document);
+  }
+}
+
+void Runner::adopt(Program program) {
+  refuse_compiling_flags(setup_);
+  for (const std::string& path : setup_.request.plugins) load_plugin(path);
+  if (setup_.devices.empty() || setup_.devices.back() == "auto")
+    setup_.devices = {program.is_for_cpu() ? "cpu" : "cuda"};
+  device_ = chosen_device(setup_);
+  if (device_.kind == DeviceKind::Reference) fail_input("ref evaluates graphs, and this is a compiled program");
+  feed_ = read_step_feed(setup_.inputs, program);
+  check_feed(feed_, program, setup_.inputs.random.has_value());
+  load(std::move(program));
+  resume();
+}
+
+void Runner::compile(const Document& document) {
   const Stopwatch front_end;
+  Setup setup = setup_;
+  setup.request.bindings.bounds.insert(raised_.begin(), raised_.end());
   compilation_ = start_compiling(setup, document, feed_, target_of(device_));
   compile_ms_ += front_end.milliseconds();
-  complete_inputs(outline_of(compilation_->graph()).inputs, setup.inputs.random);
-  if (device_.kind == DeviceKind::Reference) return load(std::nullopt, setup.inputs);
+  check_growth(compilation_->graph(), document, feed_);
+  check_feed(feed_, outline_of(compilation_->graph()), setup_.inputs.random.has_value());
+  if (device_.kind == DeviceKind::Reference) return load(std::nullopt);
 
   const Stopwatch back_end;
   Program program = compilation_->program();
@@ -76,49 +114,99 @@ void Runner::compile(const Setup& setup, const Document& document) {
   // The compiler's heap goes back to the system before the program takes its own memory.
   compilation_.reset();
   malloc_trim(0);
-  load(std::move(program), setup.inputs);
-}
-
-void Runner::adopt(Setup setup, Program program) {
-  refuse_compiling_flags(setup);
-  for (const std::string& path : setup.request.plugins) load_plugin(path);
-  if (setup.devices.empty() || setup.devices.back() == "auto") setup.devices = {program.is_for_cpu() ? "cpu" : "cuda"};
-  device_ = chosen_device(setup);
-  if (device_.kind == DeviceKind::Reference) fail_input("ref evaluates graphs, and this is a compiled program");
-
-  std::vector<InputSpec> declared;
-  for (const auto& [name, type, dims] : program.inputs)
-    declared.push_back({name, {type.dtype, {type.shape.begin(), type.shape.end()}}});
-  feed_ = read_feed(setup.inputs, declared);
-  complete_inputs(program.inputs, setup.inputs.random);
-  load(std::move(program), setup.inputs);
-}
-
-// Leaves one tensor for each port that is not streamed, in their order.
-void Runner::complete_inputs(const std::vector<Port>& ports, std::optional<int64_t> random) {
-  for (const NamedTensor& stream : feed_.streams) {
-    if (find_tensor(feed_.inputs, stream.name) || std::ranges::count(ports, stream.name, &Port::name) == 0)
-      fail_input("the input {} is given twice", quote(stream.name));
-  }
-  std::vector<NamedTensor> all;
-  for (const auto& [name, type, dims] : ports) {
-    if (find_tensor(feed_.streams, name)) continue;
-    const Tensor* given = find_tensor(feed_.inputs, name);
-    if (!given && !random) fail_missing(name);
-    all.push_back({name, given ? *given : random_tensor(type, *random, name)});
-  }
-  feed_.inputs = std::move(all);
+  load(std::move(program));
 }
 
 // With no program, ref evaluates the graph.
-void Runner::load(std::optional<Program> program, const InputOptions& options) {
+void Runner::load(std::optional<Program> program) {
   const Stopwatch watch;
   stepper_ =
       program ? std::make_unique<Session>(std::move(*program), device_) : make_reference(compilation_->for_reference());
-  for (const auto& [name, tensor] : feed_.inputs) stepper_->set_input(name, tensor);
-  if (!options.state.empty()) load_state(*stepper_, options.state);
-  if (options.seed) stepper_->set_seed(*options.seed);
-  load_ms_ = watch.milliseconds();
+  for (const auto& [output, input] : feed_.carries) stepper_->carry(output, input);
+  for (const auto& [name, tensor] : feed_.inputs) {
+    if (!find_tensor(feed_.constants, name)) stepper_->set_input(name, tensor);
+  }
+  if (feed_.files.empty()) fill_random_inputs(0);
+  load_ms_ += watch.milliseconds();
+}
+
+void Runner::resume() {
+  const Stopwatch watch;
+  if (!setup_.inputs.state.empty()) load_state(*stepper_, setup_.inputs.state);
+  if (setup_.inputs.seed) stepper_->set_seed(*setup_.inputs.seed);
+  load_ms_ += watch.milliseconds();
+}
+
+void Runner::fill_random_inputs(size_t file) {
+  if (!setup_.inputs.random) return;
+  for (const auto& [name, type] : types_to_fill(feed_, stepper_->program(), file))
+    stepper_->set_input(name, random_tensor(type, *setup_.inputs.random, name));
+}
+
+void Runner::give_file(size_t file) {
+  for (const auto& [name, tensor] : feed_.files[file].read()) stepper_->set_input(name, tensor);
+  fill_random_inputs(file);
+}
+
+bool Runner::may_raise(const std::string& value) const {
+  return !value.empty() && !setup_.request.bindings.bounds.contains(value);
+}
+
+// Twice the length leaves room for later steps, so a run compiles only a few times however its lengths grow.
+void Runner::raise_bound(const BoundError& passed) {
+  const int64_t bound = raised_[passed.value] = 2 * std::min(passed.needed, kMaxElements / 2);
+  if (is_verbose) {
+    log(fmt::format("a length of {} is {}; compiling again with --bound {}={}\n", quote(passed.value), passed.needed,
+                    passed.value, bound));
+  }
+  setup_.request.on_warning = {};
+  stepper_.reset();
+  try {
+    if (bound < passed.needed) fail_run("no value can have more than {} elements", kMaxElements);
+    compile(*document_);
+  } catch (const InternalError&) {
+    throw;
+  } catch (const Error& error) {
+    fail_run("there is no room for a length of {} in {}: {}", passed.needed, quote(passed.value), error.message);
+  }
+}
+
+int64_t Runner::run(StepPlan plan) {
+  plan.streams = feed_.streams;
+  if (feed_.files.empty() && !document_) return run_steps(*stepper_, plan);
+
+  // To repeat a step, the rest of the plan starts anew. Its callbacks must still count from the run's first step.
+  const int64_t first = stepper_->steps_taken();
+  const auto done = [&] { return stepper_->steps_taken() - first; };
+  StepPlan rest = plan;
+  if (plan.after_each) rest.after_each = [&](int64_t) { plan.after_each(done()); };
+  if (plan.now_and_then) rest.now_and_then = [&](int64_t) { plan.now_and_then(done()); };
+  Snapshot before;
+  Stopwatch attempt;
+  bool is_repeat = false;
+  rest.before_each = [&](int64_t) {
+    const Stopwatch upkeep;
+    const bool is_new = !std::exchange(is_repeat, false);
+    if (is_new && plan.before_each) plan.before_each(done());
+    if (!feed_.files.empty()) give_file(done());
+    if (is_new && document_) before = stepper_->snapshot();
+    is_new ? begin_printing() : repeat_printing();
+    upkeep_ms_ += upkeep.milliseconds();
+    attempt = {};
+  };
+  while (true) {
+    try {
+      run_steps(*stepper_, rest);
+      return done();
+    } catch (const BoundError& passed) {
+      if (!document_ || !may_raise(passed.value)) throw;
+      raise_bound(passed);
+    }
+    stepper_->restore(before);
+    rest.steps = plan.steps - done();
+    is_repeat = true;
+    upkeep_ms_ += attempt.milliseconds();
+  }
 }
 
 Session& Runner::session(std::string_view flag) const {

@@ -1,5 +1,7 @@
 #include "cli/running/setup.h"
 
+#include <algorithm>
+#include <iterator>
 #include <memory>
 
 #include "cli/reports/profile.h"
@@ -42,6 +44,10 @@ Compilation start_compiling(const Setup& setup, const Document& document, const 
   request.bindings.constants = feed.constants;
   for (const NamedTensor& stream : feed.streams)
     request.bindings.streamed.push_back({stream.name, slice_for_step(stream, 0)});
+  if (!feed.files.empty()) std::ranges::move(feed.files.front().read(), std::back_inserter(request.bindings.streamed));
+  for (const NamedTensor& input : feed.inputs) {
+    if (feed.is_carried(input.name)) request.bindings.streamed.push_back(input);
+  }
   request.on_progress = [bar = std::make_shared<Progress>("compiling")](int done, int total) {
     done < total ? bar->update(done, total) : erase_progress();
   };

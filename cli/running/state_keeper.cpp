@@ -34,29 +34,31 @@ double guess_saving_ms(const Program& program) {
 
 }  // namespace
 
-StateKeeper::StateKeeper(Stepper& stepper, const SaveOptions& options, bool uses_mpi)
-    : stepper_(stepper),
+StateKeeper::StateKeeper(const Runner& runner, const SaveOptions& options)
+    : runner_(runner),
       options_(options),
       checkpoint_(checkpoint_of(options)),
-      uses_mpi_(uses_mpi),
-      writes_(!uses_mpi || ranks().own == 0),
+      uses_mpi_(runner.device().uses_mpi),
+      writes_(!uses_mpi_ || ranks().own == 0),
       keeps_checkpoint_(!options.every && is_replaceable(options.path)),
       owns_checkpoint_(is_same_path(options.resumed_from, checkpoint_)),
-      next_checkpoint_ms_(wait_for_checkpoint(0, guess_saving_ms(stepper.program()))) {}
+      next_checkpoint_ms_(wait_for_checkpoint(0, guess_saving_ms(runner.stepper().program()))) {}
 
-bool StateKeeper::wants_this_step() const { return options_.every && stepper_.steps_taken() % *options_.every == 0; }
+bool StateKeeper::wants_this_step() const {
+  return options_.every && runner_.stepper().steps_taken() % *options_.every == 0;
+}
 
 void StateKeeper::save_if_due() {
   if (wants_this_step()) {
-    write(stepper_.snapshot(), options_.path);
-    saved_steps_ = stepper_.steps_taken();
+    write(runner_.stepper().snapshot(), options_.path);
+    saved_steps_ = runner_.stepper().steps_taken();
   } else if (is_checkpoint_due()) {
     save_checkpoint();
   }
 }
 
 void StateKeeper::finish() {
-  if (saved_steps_ != stepper_.steps_taken()) write(stepper_.snapshot(), options_.path);
+  if (saved_steps_ != runner_.stepper().steps_taken()) write(runner_.stepper().snapshot(), options_.path);
   if (writes_ && owns_checkpoint_) std::remove(checkpoint_.c_str());
 }
 
@@ -69,7 +71,7 @@ bool StateKeeper::is_checkpoint_due() const {
 // The run goes on if this fails: ending it would lose the work that a checkpoint is there to keep.
 void StateKeeper::save_checkpoint() {
   const Stopwatch saving;
-  const Snapshot snapshot = stepper_.snapshot();
+  const Snapshot snapshot = runner_.stepper().snapshot();
   try {
     if (writes_ && !owns_checkpoint_) set_aside_other_checkpoint();
     write(snapshot, checkpoint_);

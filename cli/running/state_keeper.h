@@ -7,8 +7,8 @@
 #include <optional>
 #include <string>
 
+#include "cli/running/runner.h"
 #include "cli/terminal/terminal.h"
-#include "runtime/stepper.h"
 
 namespace heddle::cli {
 
@@ -22,7 +22,7 @@ inline std::string checkpoint_of(const SaveOptions& options) { return options.pa
 
 class StateKeeper {
  public:
-  StateKeeper(Stepper& stepper, const SaveOptions& options, bool uses_mpi);
+  StateKeeper(const Runner& runner, const SaveOptions& options);
 
   // Whether --save-every asks for the step that was queued last.
   bool wants_this_step() const;
@@ -39,7 +39,7 @@ class StateKeeper {
   void set_aside_other_checkpoint() const;
   void write(const Snapshot& snapshot, const std::string& path);
 
-  Stepper& stepper_;
+  const Runner& runner_;
   const SaveOptions& options_;
   const std::string checkpoint_;
   const bool uses_mpi_, writes_, keeps_checkpoint_;

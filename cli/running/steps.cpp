@@ -1,8 +1,10 @@
 #include "cli/running/steps.h"
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <map>
+#include <utility>
 
 #include "runtime/cluster/ranks.h"
 #include "runtime/program/inspect.h"
@@ -76,17 +78,83 @@ void report_progress(const Stepper& stepper, int64_t done, std::optional<int64_t
   since_line = {};
 }
 
-// `keeper` is null without --save-state.
-std::vector<NamedTensor> run_and_collect(const Runner& runner, StepPlan plan, const StepOptions& options,
-                                         StateKeeper* keeper) {
-  Stepper& stepper = runner.stepper();
-  std::map<size_t, std::string> collected;  // The bytes so far, by output.
-  for (const std::string& name : options.collected) collected[find_port(stepper.program().outputs, name, "output")];
-  if (!collected.empty()) {
-    plan.after_each = [&](int64_t) {
-      for (auto& [index, bytes] : collected) bytes += stepper.output(index).bytes().text();
-    };
+// The outputs that --collect names, of all the steps so far.
+class Collection {
+ public:
+  Collection(const Program& program, const std::vector<std::string>& names) {
+    for (const std::string& name : names) stacks_[find_port(program.outputs, name, "output")];
   }
+
+  bool is_empty() const { return stacks_.empty(); }
+
+  void add_step(const Stepper& stepper) {
+    for (auto& [index, stack] : stacks_) {
+      const TensorType& type = stepper.output_type(index);
+      if (steps_ > 0 && type != stack.type) {
+        fail_run("--collect can't stack the output {}: it is {} in step {}, and was {} until then",
+                 quote(stepper.program().outputs[index].name), to_string(type), stepper.steps_taken(),
+                 to_string(stack.type));
+      }
+      stack.type = type;
+      stack.bytes += stepper.output(index).bytes().text();
+    }
+    ++steps_;
+  }
+
+  void move_into(std::vector<NamedTensor>& outputs) {
+    for (auto& [index, stack] : stacks_) {
+      stack.type.shape.insert(stack.type.shape.begin(), steps_);
+      check_shape(stack.type.shape);
+      outputs[index].tensor = Tensor(stack.type, Bytes::from_string(std::move(stack.bytes)));
+    }
+  }
+
+ private:
+  struct Stack {
+    TensorType type;  // Of one step.
+    std::string bytes;
+  };
+
+  std::map<size_t, Stack> stacks_;  // By output.
+  int64_t steps_ = 0;
+};
+
+// The carried ones stay on the device.
+std::vector<NamedTensor> outputs_not_carried(const Stepper& stepper) {
+  std::vector<NamedTensor> outputs;
+  for (size_t i = 0; i < stepper.program().outputs.size(); ++i) {
+    if (std::ranges::count(stepper.carries(), i, &Carry::output) == 0)
+      outputs.push_back({stepper.program().outputs[i].name, stepper.output(i)});
+  }
+  return outputs;
+}
+
+// A step is known not to be the last only when the next one begins, so that is when the sink gets its outputs.
+int64_t run_files(Runner& runner, StepPlan plan, const OutputSink& sink) {
+  const std::vector<StepFile>& files = runner.feed().files;
+  const StepFile* running = nullptr;
+  plan.before_each = [&](int64_t done) {
+    if (const StepFile* last = std::exchange(running, nullptr)) {
+      check_mapped_files();
+      sink(last, outputs_not_carried(runner.stepper()));
+    }
+    running = &files[done];
+  };
+  try {
+    return runner.run(plan);
+  } catch (RunError& error) {
+    if (running) error.notes.push_back({.message = "for the inputs in " + quote(running->path)});
+    throw;
+  }
+}
+
+// Gives the last step's outputs. `keeper` is null without --save-state.
+std::vector<NamedTensor> run_and_collect(Runner& runner, StepPlan plan, const StepOptions& options,
+                                         const OutputSink& sink, StateKeeper* keeper) {
+  const std::vector<StepFile>& files = runner.feed().files;
+  Collection collection(runner.stepper().program(), options.collected);
+  if (!collection.is_empty()) plan.after_each = [&](int64_t) { collection.add_step(runner.stepper()); };
+  const std::optional<int64_t> total = files.empty() ? options.steps : std::ssize(files);
   Progress bar("running");
   Stopwatch since_line;
   plan.now_and_then = [&](int64_t done) {
@@ -94,19 +162,15 @@ std::vector<NamedTensor> run_and_collect(const Runner& runner, StepPlan plan, co
     check_mapped_files();
     if (keeper) keeper->save_if_due();
     // Ranks must read outputs together, and only some have a terminal.
-    if (!runner.device().uses_mpi) report_progress(stepper, done, options.steps, bar, since_line);
+    if (!runner.device().uses_mpi) report_progress(runner.stepper(), done, total, bar, since_line);
   };
-  const int64_t done = run_steps(stepper, plan);
+  const int64_t done = files.empty() ? runner.run(plan) : run_files(runner, plan, sink);
   check_mapped_files();
   if (keeper) keeper->finish();
 
-  std::vector<NamedTensor> outputs = stepper.outputs();
-  for (auto& [index, bytes] : collected) {
-    TensorType type = outputs[index].tensor.type();
-    type.shape.insert(type.shape.begin(), done);
-    check_shape(type.shape);
-    outputs[index].tensor = Tensor(type, Bytes::from_string(std::move(bytes)));
-  }
+  std::vector<NamedTensor> outputs = runner.stepper().outputs();
+  collection.move_into(outputs);
+  if (!files.empty()) sink(&files[done - 1], outputs);
   return outputs;
 }
 
@@ -115,38 +179,50 @@ int64_t first_ranks(int64_t number) {
   return number;
 }
 
-std::vector<NamedTensor> run_and_save(const Runner& runner, StepPlan plan, const StepOptions& options,
+std::vector<NamedTensor> run_and_save(Runner& runner, StepPlan plan, const StepOptions& options, const OutputSink& sink,
                                       const SaveOptions& save) {
-  StateKeeper keeper(runner.stepper(), save, runner.device().uses_mpi);
+  StateKeeper keeper(runner, save);
   plan.wants_pause = [&] { return keeper.wants_this_step(); };
   if (runner.device().uses_mpi) plan.agree = first_ranks;
   try {
-    return run_and_collect(runner, std::move(plan), options, &keeper);
+    return run_and_collect(runner, std::move(plan), options, sink, &keeper);
   } catch (Error& error) {
     if (!keeper.whereabouts().empty()) error.notes.push_back({.message = keeper.whereabouts()});
     throw;
   }
 }
 
-}  // namespace
-
-std::vector<NamedTensor> run_to_end(const Runner& runner, const StepOptions& options, const SaveOptions& save) {
-  StepPlan plan{.steps = options.steps.value_or(options.until.empty() ? 1 : INT64_MAX),
-                .until = options.until,
-                .streams = runner.streams()};
-  if (save.path.empty()) return run_and_collect(runner, plan, options, nullptr);
+std::vector<NamedTensor> run_plan(Runner& runner, StepPlan plan, const StepOptions& options, const OutputSink& sink,
+                                  const SaveOptions& save) {
+  if (save.path.empty()) return run_and_collect(runner, plan, options, sink, nullptr);
   // A signal would stop the ranks at different steps, so it is not held.
-  if (runner.device().uses_mpi) return run_and_save(runner, plan, options, save);
+  if (runner.device().uses_mpi) return run_and_save(runner, plan, options, sink, save);
 
   const HeldSignals signals;
   plan.is_interrupted = [] { return pending_signal != 0; };
-  std::vector<NamedTensor> outputs = run_and_save(runner, plan, options, save);
+  std::vector<NamedTensor> outputs = run_and_save(runner, plan, options, sink, save);
   if (pending_signal != 0) {
     log(fmt::format("heddle: interrupted; {} has the state after {}\n", quote(save.path),
                     plural(runner.stepper().steps_taken(), "step")));
   }
   signals.release();
   return outputs;
+}
+
+}  // namespace
+
+void check_step_options(const StepOptions& options, const InputOptions& inputs) {
+  if (inputs.each.empty()) return;
+  if (options.steps) fail_input("--steps can't go with --each, which runs one step for each file");
+  if (!options.collected.empty()) fail_input("--collect can't go with --each, which gives the outputs of every step");
+}
+
+void run_to_end(Runner& runner, const StepOptions& options, const OutputSink& sink, const SaveOptions& save) {
+  const int64_t files = std::ssize(runner.feed().files);
+  const StepPlan plan{.steps = files > 0 ? files : options.steps.value_or(options.until.empty() ? 1 : INT64_MAX),
+                      .until = options.until};
+  const std::vector<NamedTensor> outputs = run_plan(runner, plan, options, sink, save);
+  if (files == 0) sink(nullptr, outputs);
 }
 
 }  // namespace heddle::cli

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,9 +16,17 @@ struct StepOptions {
   std::vector<std::string> collected;
 };
 
-// Runs as --steps and --until say, and gives the last step's outputs, or every step's for those that --collect names.
+// Takes outputs, and the file of --each that they are for. Without --each, that is null.
+using OutputSink = std::function<void(const StepFile* file, const std::vector<NamedTensor>& outputs)>;
+
+// Refuses the flags that can't go with --each.
+void check_step_options(const StepOptions& options, const InputOptions& inputs);
+
+// Runs as --steps, --each and --until say. The sink gets the last step's outputs, with every step's for those that
+// --collect names. With --each it gets each step's, of which only the last has the carried ones.
+//
 // With --save-state it saves, on the way too. If a signal or a closed pipe ends the run it saves first, and the process
 // then dies of that signal.
-std::vector<NamedTensor> run_to_end(const Runner& runner, const StepOptions& options, const SaveOptions& save = {});
+void run_to_end(Runner& runner, const StepOptions& options, const OutputSink& sink, const SaveOptions& save = {});
 
 }  // namespace heddle::cli

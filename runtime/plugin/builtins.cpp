@@ -1,5 +1,7 @@
 #include "runtime/plugin/builtins.h"
 
+#include <algorithm>
+#include <atomic>
 #include <cstdio>
 
 #include "runtime/support/error.h"
@@ -10,6 +12,9 @@
 namespace heddle {
 namespace {
 
+// Since `begin_printing`: the calls of Print in the latest attempt, and the most in an earlier one.
+std::atomic<int64_t> print_calls, lines_to_skip;
+
 Tensor view_of(const heddle_tensor& tensor) {
   const TensorType type{static_cast<DType>(tensor.dtype), {tensor.shape, tensor.shape + tensor.rank}};
   return {type, {nullptr, {static_cast<const std::byte*>(tensor.data), static_cast<size_t>(type.bytes())}}};
@@ -18,6 +23,7 @@ Tensor view_of(const heddle_tensor& tensor) {
 std::string message_of(const heddle_call& call) { return printable(call.attributes[0].strings[0]); }
 
 const char* print(const heddle_call* call) {
+  if (++print_calls <= lines_to_skip) return nullptr;
   std::string line = message_of(*call);
   for (const heddle_tensor& tensor : std::span(call->inputs[0].tensors, call->inputs[0].count)) {
     const std::string text = format_tensor(view_of(tensor));
@@ -38,6 +44,10 @@ const char* assert_all(const heddle_call* call) {
 constexpr heddle_op kPrint{.name = "heddle.Print", .run = print}, kAssert{.name = "heddle.Assert", .run = assert_all};
 
 }  // namespace
+
+void begin_printing() { print_calls = lines_to_skip = 0; }
+
+void repeat_printing() { lines_to_skip = std::max(lines_to_skip.load(), print_calls.exchange(0)); }
 
 const heddle_op* find_builtin_function(const HostCall& call) {
   const heddle_op* op = call.op == kPrint.name ? &kPrint : call.op == kAssert.name ? &kAssert : nullptr;

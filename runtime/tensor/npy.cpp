@@ -7,6 +7,7 @@
 #include "runtime/support/arithmetic.h"
 #include "runtime/support/binary.h"
 #include "runtime/support/text.h"
+#include "runtime/tensor/npy_types.h"
 
 namespace heddle {
 namespace {
@@ -127,9 +128,8 @@ Tensor to_native_layout(const Header& header, const std::byte* from) {
   return tensor;
 }
 
-}  // namespace
-
-Tensor parse_npy(const Bytes& bytes) {
+// `bytes` may be only the start of the file, which has `size` in all.
+Header parse_header(const Bytes& bytes, uint64_t size) {
   if (bytes.text().starts_with("PK")) fail_input("expected one array, found a zip archive such as an .npz file");
   if (bytes.span.empty()) fail_input("expected an .npy file, found an empty one");
   if (!kMagic.starts_with(bytes.text().substr(0, kMagic.size()))) {
@@ -141,12 +141,21 @@ Tensor parse_npy(const Bytes& bytes) {
   if (major < 1 || major > 3) fail_input("expected .npy version 1, 2 or 3, found {}.{}", major, minor);
   const uint32_t length = major == 1 ? reader.read<uint16_t>() : reader.read<uint32_t>();
   const Header header = HeaderParser(reader.take(length).text()).parse();
-  if (reader.remaining() != header.type.bytes()) {
+  if (const uint64_t rest = size - reader.position(); rest != header.type.bytes()) {
     fail_input("the file {}: expected {} of data for {}, found {}",
-               reader.remaining() < header.type.bytes() ? "is truncated" : "goes on after its array",
-               plural(header.type.bytes(), "byte"), to_string(header.type), reader.remaining());
+               rest < header.type.bytes() ? "is truncated" : "goes on after its array",
+               plural(header.type.bytes(), "byte"), to_string(header.type), rest);
   }
-  const Bytes data = reader.take(reader.remaining());
+  return header;
+}
+
+}  // namespace
+
+TensorType parse_npy_type(const Bytes& start, uint64_t size) { return parse_header(start, size).type; }
+
+Tensor parse_npy(const Bytes& bytes) {
+  const Header header = parse_header(bytes, bytes.span.size());
+  const Bytes data = bytes.slice(bytes.span.size() - header.type.bytes(), header.type.bytes());
   if (header.big_endian || header.fortran_order) return to_native_layout(header, data.span.data());
   return {header.type, data};
 }

@@ -10,6 +10,7 @@
 #include "runtime/support/messages.h"
 #include "runtime/support/text.h"
 #include "runtime/tensor/npy.h"
+#include "runtime/tensor/npy_types.h"
 
 namespace heddle {
 namespace {
@@ -111,10 +112,11 @@ Entry read_entry(ByteReader& directory) {
   return entry;
 }
 
-Bytes decompress(const Bytes& stored, uint64_t size) {
+// The first `size` bytes of the data, which has `whole` in all.
+Bytes decompress(const Bytes& stored, uint64_t size, uint64_t whole) {
   // Deflate can do no better than this, so a false size allocates little.
   constexpr uint64_t kBestRatio = 1032;
-  if (size / kBestRatio > stored.span.size()) fail_input("its compressed data is damaged");
+  if (whole / kBestRatio > stored.span.size()) fail_input("its compressed data is damaged");
   Tensor buffer(TensorType{DType::U8, {static_cast<int64_t>(size)}});
   z_stream stream{.next_in = reinterpret_cast<const Bytef*>(stored.span.data()),
                   .next_out = reinterpret_cast<Bytef*>(buffer.mutable_data())};
@@ -125,11 +127,13 @@ Bytes decompress(const Bytes& stored, uint64_t size) {
     result = inflate(&stream, Z_NO_FLUSH);
   }
   inflateEnd(&stream);
-  if (result != Z_STREAM_END || stream.total_out != size) fail_input("its compressed data is damaged");
+  if ((size == whole && result != Z_STREAM_END) || stream.total_out != size)
+    fail_input("its compressed data is damaged");
   return buffer.bytes();
 }
 
-Bytes extract(ByteReader archive, const Entry& entry) {
+// At most `most` bytes of it. Only a whole entry can be checked against its checksum.
+Bytes extract(ByteReader archive, const Entry& entry, uint64_t most = UINT64_MAX) {
   constexpr uint16_t kEncrypted = 1, kStored = 0;
   if (entry.flags & kEncrypted) fail_input("it is encrypted");
   if (entry.method != kStored && entry.method != Z_DEFLATED) {
@@ -139,18 +143,19 @@ Bytes extract(ByteReader archive, const Entry& entry) {
   const Description local = read_record<LocalHeader>(archive).file;
   archive.take(local.name_size + local.extra_size);
   Bytes bytes = archive.take(entry.stored_size);
-  if (entry.method == Z_DEFLATED) bytes = decompress(bytes, entry.size);
+  if (entry.method == Z_DEFLATED) bytes = decompress(bytes, std::min(entry.size, most), entry.size);
+  if (entry.size > most) return bytes;
   if (crc32_z(0, reinterpret_cast<const Bytef*>(bytes.span.data()), bytes.span.size()) != entry.crc) {
     fail_input("it is damaged: its checksum doesn't match");
   }
   return bytes;
 }
 
-template <class IsWanted>
-std::vector<NamedTensor> parse_entries(const Bytes& bytes, IsWanted is_wanted) {
+// Calls visit(name, archive, entry) for each entry.
+template <class Visit>
+void for_each_entry(const Bytes& bytes, Visit visit) {
   constexpr std::string_view kExtension = ".npy";
   ByteReader reader(bytes, "the archive");
-  std::vector<NamedTensor> tensors;
   std::set<std::string> names;
   uint64_t unclaimed = bytes.span.size();
   for (uint64_t count = seek_directory(reader, bytes.text()); count > 0; --count) {
@@ -160,10 +165,16 @@ std::vector<NamedTensor> parse_entries(const Bytes& bytes, IsWanted is_wanted) {
     if (!names.insert(name).second) fail_input("the archive holds {} twice", quote(name));
     if (entry.stored_size > unclaimed) fail_input("the archive is damaged: its entries are larger than the file");
     unclaimed -= entry.stored_size;
-    if (!is_wanted(name)) continue;
-    with_prefix(fmt::format("entry {}: ", quote(entry.name)),
-                [&] { tensors.push_back({name, parse_npy(extract(reader, entry))}); });
+    with_prefix(fmt::format("entry {}: ", quote(entry.name)), [&] { visit(name, reader, entry); });
   }
+}
+
+template <class IsWanted>
+std::vector<NamedTensor> parse_entries(const Bytes& bytes, IsWanted is_wanted) {
+  std::vector<NamedTensor> tensors;
+  for_each_entry(bytes, [&](const std::string& name, const ByteReader& archive, const Entry& entry) {
+    if (is_wanted(name)) tensors.push_back({name, parse_npy(extract(archive, entry))});
+  });
   return tensors;
 }
 
@@ -175,6 +186,16 @@ std::vector<NamedTensor> parse_npz(const Bytes& bytes) {
 
 std::vector<NamedTensor> pick_from_npz(const Bytes& bytes, std::span<const std::string> names) {
   return parse_entries(bytes, [&](const std::string& name) { return std::ranges::count(names, name) > 0; });
+}
+
+std::vector<std::pair<std::string, TensorType>> parse_npz_types(const Bytes& bytes) {
+  constexpr uint64_t kLongestHeader = 1 << 17;  // Longer than a version 1 header can be, or any array of numbers needs.
+  std::vector<std::pair<std::string, TensorType>> types;
+  for_each_entry(bytes, [&](const std::string& name, const ByteReader& archive, const Entry& entry) {
+    const Bytes start = extract(archive, entry, kLongestHeader);
+    types.emplace_back(name, parse_npy_type(start, std::max<uint64_t>(entry.size, start.span.size())));
+  });
+  return types;
 }
 
 }  // namespace heddle
