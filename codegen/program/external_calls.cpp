@@ -1,6 +1,26 @@
 #include "codegen/program/external_calls.h"
 
+#include <algorithm>
+#include <functional>
+
 namespace heddle {
+namespace {
+
+// Those that a user's kernel can have, apart from its slices'.
+void for_each_live(Launch& launch, const std::function<void(Live&)>& visit) {
+  std::ranges::for_each(launch.live.grid, visit);
+  std::ranges::for_each(launch.live.block, visit);
+  visit(launch.live.shared_bytes);
+  for (Argument& argument : launch.arguments) {
+    for (Argument::Number& number : argument.numbers) visit(number.value);
+  }
+  for_each_address(launch, [&](Argument::Address& address) {
+    std::ranges::for_each(address.live_map.extents, visit);
+    std::ranges::for_each(address.live_map.strides, visit);
+  });
+}
+
+}  // namespace
 
 void ExternalTranslator::translate(const Node& node, const External& external) {
   const std::vector<Buffer> buffers = place_operands(node, external);
@@ -36,7 +56,13 @@ Launch ExternalTranslator::launch(const UserKernel& kernel, std::vector<Buffer> 
   const auto [entry, is_new] = kernels_.try_emplace({kernel.ptx.get(), kernel.entry});
   if (is_new) entry->second = builder_.add_kernel({kernel.entry, kernel.ptx->text});
   launch.kernel = entry->second;
-  for (const int64_t bytes : kernel.scratch_bytes) buffers.push_back({builder_.add_temporary(bytes), true});
+  for_each_live(launch, [&](Live& live) {
+    if (live) live = builder_.formulas().add(kernel.ranged[live.formula]);
+  });
+  for (const Dim bytes : kernel.scratch_bytes) {
+    buffers.push_back({builder_.add_temporary(bytes.high()), true});
+    buffers.back().slice.live = builder_.formulas().add_if_ranged(bytes);
+  }
   for (Launch::Table& table : launch.tables) {
     table.place = builder_.add_permanent(std::ssize(table.contents.bytes));
     buffers.push_back({table.place, false});

@@ -21,7 +21,8 @@ struct UserKernel {
   std::string entry;
   std::string target;  // Of the PTX.
   Launch launch;
-  std::vector<int64_t> scratch_bytes;
+  Dims ranged;  // Each Live in the launch is a position here, and not yet in a program's formulas.
+  Dims scratch_bytes;
 };
 
 // A target takes the first of `kernel`, `portable` and `host` that it can run.

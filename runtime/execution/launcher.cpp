@@ -128,10 +128,10 @@ void Launcher::resize() {
 
 void Launcher::write_numbers(const Argument& argument, void* bytes) const {
   for (const auto& [position, dtype, live] : argument.numbers) {
-    const int64_t value = sizes_.values()[live];
-    if (dtype == DType::I32 && !std::in_range<int32_t>(value))
-      fail_run("{} does not fit in i32{}", value, sizes_.values().where_clause(live));
-    std::memcpy(static_cast<std::byte*>(bytes) + position, &value, size_of(dtype));
+    const Scalar value = Scalar::from_int(sizes_.values()[live]), passed = value.to(dtype);
+    if (is_integer(dtype) && passed.bits() != value.bits())
+      fail_run("{} does not fit in {}{}", value.as_int(), name_of(dtype), sizes_.values().where_clause(live));
+    passed.store(static_cast<std::byte*>(bytes) + position);
   }
 }
 

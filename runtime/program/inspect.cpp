@@ -52,7 +52,6 @@ Flaw find_flaw(const Argument& argument) {
     if (Flaw flaw = has_fixed_map ? find_flaw(*address.map, address.slice.bytes) : Flaw()) return flaw;
   }
   for (const auto& [position, dtype, value] : argument.numbers) {
-    if (dtype != DType::I32 && dtype != DType::I64) return fmt::format("it passes a size as {}", name_of(dtype));
     if (position >= 0 && position <= size - size_of(dtype)) continue;
     return fmt::format("it puts a number at byte {} of an argument of {}", position, size);
   }

@@ -19,9 +19,7 @@ class ExternalDefinition {
     external_->op = spec_.name;
     external_->side_effect = node_.op().traits.side_effect;
     const Values& inputs = node_.graph().inputs();
-    require_fixed_types(types_of(inputs), "an operand");
     const std::vector<ValueType> types = portable ? derived_types(portable) : stated_types();
-    require_fixed_types(types, "an output");
     const Values outputs = node_.graph().add_node(ExternalCall{external_}, inputs, types, {})->outputs;
     auto next = outputs.begin();
     for (size_t i = 0; i < spec_.outputs.size(); ++i) {
@@ -40,13 +38,6 @@ class ExternalDefinition {
   }
 
  private:
-  void require_fixed_types(const std::vector<ValueType>& types, std::string_view what) const {
-    for (const ValueType& type : types) {
-      for (const Dim dim : type.shape)
-        require_fixed(dim, fmt::format("each dim of {} of a {}", what, spec_.kernel ? "kernel" : "plugin"));
-    }
-  }
-
   // An in-place output is written whether the node wants it or not.
   int count_of(size_t output) const {
     const std::optional<size_t> input = spec_.outputs[output].in_place;
@@ -75,7 +66,7 @@ class ExternalDefinition {
     return types;
   }
 
-  std::vector<ValueType> stated_types() const {
+  std::vector<ValueType> stated_types() {
     const std::vector<PartialType> answers =
         spec_.plugin ? ask_plugin(node_, spec_) : std::vector<PartialType>(spec_.outputs.size());
     std::vector<ValueType> types;
@@ -121,7 +112,7 @@ class ExternalDefinition {
     HostCall& call = external_->host.emplace(host_call_for(node_, spec_));
     for (size_t i = 0; i < spec_.outputs.size(); ++i) call.output_counts.push_back(count_of(i));
     for (const Value* output : outputs) {
-      call.tensors.push_back({output->type.fixed(), {.index = static_cast<int32_t>(call.tensors.size())}, true});
+      call.tensors.push_back({output->type.capacity(), {.index = static_cast<int32_t>(call.tensors.size())}, true});
     }
   }
 

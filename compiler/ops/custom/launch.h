@@ -7,7 +7,8 @@
 
 namespace heddle {
 
-// `buffers` are the node's inputs and then its outputs, which `environment` names. All are distinct.
+// `buffers` are the node's inputs and then its outputs, which `environment` names. All are distinct. What can't be
+// checked over the whole range of sizes is required of the environment's builder.
 UserKernel resolve_launch(const KernelSpec& spec, const Environment& environment, const Values& buffers);
 
 }  // namespace heddle

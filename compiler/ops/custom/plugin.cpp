@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
+#include "compiler/ops/custom/survey.h"
 #include "runtime/plugin/call.h"
 #include "runtime/plugin/plugins.h"
 #include "runtime/support/escape.h"
@@ -48,27 +50,13 @@ void check_count(size_t found, size_t expected, std::string_view noun) {
              expected);
 }
 
-}  // namespace
-
-HostCall host_call_for(const Expansion& node, const OpSpec& spec) {
-  HostCall call{.op = spec.name, .definition = definition_checksum(*spec.plugin)};
-  for (size_t i = 0; i < spec.inputs.size(); ++i) {
-    call.input_counts.push_back(static_cast<int32_t>(node.list(i).size()));
-    for (const Value* input : node.list(i)) call.tensors.push_back({input->type.fixed(), {.index = input->position}});
-  }
-  for (const AttributeParameter& attribute : spec.attributes)
-    call.attributes.push_back(for_host(node.attribute(attribute.name)));
-  return call;
-}
-
-std::vector<PartialType> ask_plugin(const Expansion& node, const OpSpec& spec) {
+TypeAnswer ask_about(const HostCall& call, const OpSpec& spec) {
   const heddle_op& op = *spec.plugin;
-  const HostCall call = host_call_for(node, spec);
   const PluginCall view(call);
   Reply reply;
   for (const auto callback : {op.shapes, op.dtypes}) {
     const char* message = callback ? callback(view.get(), &reply) : nullptr;
-    if (message) fail_input("{}", printable(message));
+    if (message) return {.refusal = printable(message)};
   }
   const size_t expected = std::ranges::count(spec.outputs, std::optional<size_t>(), &Parameter::in_place);
   if (op.shapes) check_count(reply.shapes.size(), expected, "shape");
@@ -81,11 +69,37 @@ std::vector<PartialType> ask_plugin(const Expansion& node, const OpSpec& spec) {
       fail_input("the plugin gave a shape that is NULL or has over {} dims", kMaxRank);
     if (op.dtypes && reply.dtypes[next] >= kDTypes.size())
       fail_input("the plugin gave the unknown dtype {}", reply.dtypes[next]);
-    if (op.shapes) types[i].shape = dims_of(*reply.shapes[next]);
+    if (op.shapes) {
+      check_shape(*reply.shapes[next]);
+      types[i].shape = dims_of(*reply.shapes[next]);
+    }
     if (op.dtypes) types[i].dtype = kDTypes[reply.dtypes[next]];
     ++next;
   }
-  return types;
+  return {std::move(types)};
+}
+
+}  // namespace
+
+HostCall host_call_for(const Expansion& node, const OpSpec& spec) {
+  HostCall call{.op = spec.name, .definition = definition_checksum(*spec.plugin)};
+  for (size_t i = 0; i < spec.inputs.size(); ++i) {
+    call.input_counts.push_back(static_cast<int32_t>(node.list(i).size()));
+    for (const Value* input : node.list(i))
+      call.tensors.push_back({input->type.capacity(), {.index = input->position}});
+  }
+  for (const AttributeParameter& attribute : spec.attributes)
+    call.attributes.push_back(for_host(node.attribute(attribute.name)));
+  return call;
+}
+
+std::vector<PartialType> ask_plugin(Expansion& node, const OpSpec& spec) {
+  if (!spec.plugin->shapes && !spec.plugin->dtypes) return std::vector<PartialType>(spec.outputs.size());
+  HostCall call = host_call_for(node, spec);
+  return survey_types(node, [&](const std::vector<Shape>& shapes) {
+    for (HostCall::Operand& tensor : call.tensors) tensor.type.shape = shapes[tensor.slice.index];
+    return ask_about(call, spec);
+  });
 }
 
 }  // namespace heddle

@@ -9,10 +9,10 @@
 
 namespace heddle {
 
-// The node's inputs and attributes, with no outputs yet.
+// The node's inputs and attributes, at their capacity, with no outputs yet.
 HostCall host_call_for(const Expansion& node, const OpSpec& spec);
 
-// What the callbacks say of each output of the signature.
-std::vector<PartialType> ask_plugin(const Expansion& node, const OpSpec& spec);
+// What the callbacks say of each output of the signature. They know only fixed shapes: see survey.h.
+std::vector<PartialType> ask_plugin(Expansion& node, const OpSpec& spec);
 
 }  // namespace heddle

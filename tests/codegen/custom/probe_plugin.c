@@ -37,6 +37,20 @@ static const char* faulty_dtypes(const heddle_call* call, heddle_reply* reply) {
 
 static const char* faulty_run(const heddle_call* call) { return call->attributes[0].strings[0]; }
 
+/* Its length is twice the operand's size plus 1, unless its rule singles out the size 37. */
+static const char* zeros_shapes(const heddle_call* call, heddle_reply* reply) {
+  const int64_t size = (int64_t)call->inputs[0].tensors[0].size;
+  const int64_t length = size == 37 && has_fault(call, "one exception") ? 0 : 2 * size + 1;
+  reply->add_shape(reply, 1, &length);
+  return size == 37 && has_fault(call, "one refusal") ? "not 37" : NULL;
+}
+
+static const char* zeros_run(const heddle_call* call) {
+  const heddle_tensor* y = &call->outputs[0].tensors[0];
+  memset(y->data, 0, y->size * sizeof(float));
+  return NULL;
+}
+
 #define JSON(...) #__VA_ARGS__
 
 // clang-format off
@@ -53,6 +67,10 @@ static const heddle_op kOps[] = {
      .shapes = faulty_shapes,
      .dtypes = faulty_dtypes,
      .run = faulty_run},
+    {.name = "probe.Zeros",
+     .definition = JSON({"inputs": ["x"], "attrs": {"rule": "string"}, "outputs": ["y"], "requires": ["dtype(x) == f32"]}),
+     .shapes = zeros_shapes,
+     .run = zeros_run},
 };
 // clang-format on
 
