@@ -23,6 +23,7 @@
 #include <fmt/core.h>
 
 #include "codegen/gpu/parts/access.h"
+#include "codegen/gpu/parts/extents.h"
 #include "codegen/gpu/parts/multiplier.h"
 #include "codegen/gpu/parts/product.h"
 #include "codegen/gpu/parts/tensor_cores.h"
@@ -192,7 +193,9 @@ Answer judge(const TileConfig& config, const Job& job) {
   }
   // The time is a multiprocessor's tiles, times what one k costs in a tile: its products, and its loads at the rate
   // that makes a 128 x 128 tile spend as long on each.
-  const auto waves = static_cast<double>(ceil_div(product.order.count().usual(), job.target.gpu->multiprocessors));
+  const double waves = time_over_range(product.order.count(), [&](int64_t tiles) {
+    return static_cast<double>(ceil_div(tiles, job.target.gpu->multiprocessors));
+  });
   return {
       in_frame(job, [&config, product](Frame& frame) { ContractionSchedule(frame, config, product).build(); }),
       {config.unit == Unit::TensorCores ? Tier::General : Tier::Slow, waves * static_cast<double>(area + 64 * sides)},

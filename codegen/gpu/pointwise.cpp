@@ -3,6 +3,8 @@
 //
 //   | t0 t0 t0 t0 | t1 t1 t1 t1 | t2 t2 t2 t2 | ... | t0 | t1 |
 
+#include <algorithm>
+
 #include "codegen/gpu/parts/access.h"
 #include "codegen/gpu/parts/extents.h"
 #include "codegen/gpu/parts/frame.h"
@@ -29,8 +31,22 @@ void emit(Frame& frame, int lanes) {
   });
 }
 
+// Ranged strides may leave each lane with its own address for every read, and its own division by every size. Too many
+// of those at once would spill.
+int lanes_for(const Kernel& kernel) {
+  constexpr int64_t kMostAddresses = 128;
+  int lanes = vector_lanes(kernel);
+  if (sizes_of(kernel).empty()) return lanes;
+  const int64_t addresses = std::ranges::count_if(subterms(roots_of(kernel)), [](Term term) {
+    const bool divides = term.is(ScalarOp::FloorDiv) || term.is(ScalarOp::FloorMod);
+    return term.kind() == TermKind::Read || (divides && term.operand(1).has(TermKind::Size));
+  });
+  while (lanes > 1 && lanes * addresses > kMostAddresses) lanes /= 2;
+  return lanes;
+}
+
 Answer judge(const bool& has_vectors, const Job& job) {
-  const int lanes = has_vectors ? vector_lanes(job.kernel) : 1;
+  const int lanes = has_vectors ? lanes_for(job.kernel) : 1;
   return {in_frame(job, [lanes](Frame& frame) { emit(frame, lanes); }), {has_vectors ? Tier::General : Tier::Plain}};
 }
 

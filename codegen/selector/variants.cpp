@@ -13,8 +13,8 @@
 namespace heddle {
 namespace {
 
-// Each variant is one more kernel to compile.
-constexpr size_t kMostVariants = 4;
+// Each variant is one more kernel to compile. A GPU's best tile changes more often, as its blocks must fill the device.
+size_t most_variants(const Target& target) { return target.is_gpu() ? 6 : 4; }
 
 // How a form's extents are used, by their ids.
 struct Roles {
@@ -151,7 +151,7 @@ std::vector<Part> split_by_answers(Part whole, const Job& job) {
     for (size_t i = 0; i < parts.size(); ++i) {
       const Dims extents = extents_of(parts[i].kernel);
       const auto is_same = [&](int earlier) { return extents[earlier] == extents[id]; };
-      const size_t room = kMostVariants - finer.size() - (parts.size() - i - 1);
+      const size_t room = most_variants(job.target) - finer.size() - (parts.size() - i - 1);
       std::vector<Run> runs;
       if (!extents[id].is_fixed() && room > 1 && std::ranges::none_of(std::span(roles.telling).first(turn), is_same))
         runs = runs_along(parts[i], id, job);

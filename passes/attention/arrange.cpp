@@ -20,9 +20,11 @@ using enum AttentionKernel::Result;
 constexpr int64_t kFewQueries = 64;
 
 // Heads that share a tile cost a long prompt a little, and heads that don't cost each of a decoder's steps a pass over
-// the keys for each head. So queries that follow a cache count as few if they ever are.
+// the keys for each head. So queries that follow a cache count as few if they ever are. Those that are their own keys
+// have few keys to pass over when they are few, so they count as few only if they always are.
 bool are_few(Dim queries, Dim keys) {
-  const bool follow_cache = !same(queries, keys) && is_certain(le(queries, keys)) && !keys.is_fixed();
+  if (same(queries, keys)) return queries.high() < kFewQueries;
+  const bool follow_cache = is_certain(le(queries, keys)) && !keys.is_fixed();
   return (follow_cache ? queries.low() : queries.usual()) < kFewQueries;
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "codegen/gpu/hopper/matmul.h"
+#include "codegen/gpu/parts/extents.h"
 #include "codegen/gpu/parts/tensor_cores.h"
 #include "runtime/cuda/architectures.h"
 #include "runtime/support/arithmetic.h"
@@ -71,9 +72,9 @@ Orientation orient(const WgmmaConfig& config, const Kernel& kernel) {
 }
 
 // The cycles of the busiest multiprocessor. The L2 cache gives it about 48 bytes in one.
-double estimate_time(const WgmmaConfig& config, const MatmulPlan& plan, const Target& target) {
+double estimate_time(const WgmmaConfig& config, const MatmulPlan& plan, const Target& target, int64_t tiles) {
   constexpr double kBytesPerCycle = 48;
-  const auto turns = static_cast<double>(ceil_div(plan.order.count().usual(), target.gpu->multiprocessors));
+  const auto turns = static_cast<double>(ceil_div(tiles, target.gpu->multiprocessors));
   const auto sums = static_cast<double>(config.tile_rows * config.tile_columns);
   // A box's row costs the same however short it is.
   const int64_t b_rows = plan.b.operand.is_k_major ? config.tile_columns : std::max(config.tile_columns, plan.depth);
@@ -119,10 +120,12 @@ Answer judge(const WgmmaConfig& config, const Job& job) {
     return refuse("it has too many steps to count in 32 bits");
   const auto boxes = plan_boxes(result, dtype, {config.tile_rows, config.tile_columns, config.sums()}, kMostMatrices);
   const MatmulPlan plan{result, order, supplies->first, supplies->second, boxes, depth, steps};
+  const double time =
+      time_over_range(order.count(), [&](int64_t tiles) { return estimate_time(config, plan, job.target, tiles); });
   const bool is_flipped =
       !sizes_of(job.kernel).empty() && result.is_transposed != Orientation(job.kernel).is_transposed;
   return {in_frame(job, [&config, plan](Frame& frame) { emit_matmul(frame, config, plan); }),
-          {config.has(kGather) ? Tier::Staged : Tier::Tailored, estimate_time(config, plan, job.target)},
+          {config.has(kGather) ? Tier::Staged : Tier::Tailored, time},
           objection_to(config, form),
           is_flipped ? "flipped" : ""};
 }

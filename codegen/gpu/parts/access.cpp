@@ -13,8 +13,19 @@ namespace {
 // That one thread holds, of all buffers together.
 constexpr int kMostElements = 128;
 
-// A buffer that is usually empty still has a layout.
-int64_t usual_bytes(const Buffer& buffer) { return std::max<int64_t>(buffer.bytes().usual(), 1); }
+// A variant for a few rows has the buffers of the whole range, so the offset's indices may say that it is smaller than
+// usual. A buffer that is usually empty still has a layout.
+int64_t usual_bytes(const Buffer& buffer, Term offset) {
+  if (buffer.size.is_fixed()) return std::max<int64_t>(buffer.bytes().fixed(), 1);
+  const int64_t whole = std::max<int64_t>(buffer.size.usual(), 1);
+  int64_t reached = 1;
+  for (const Term term : subterms(offset)) {
+    if (term.kind() != TermKind::Index) continue;
+    const int64_t extent = std::max<int64_t>(term.extent().usual(), 1);
+    reached = extent > whole / reached ? whole : reached * extent;
+  }
+  return reached * size_of(buffer.dtype);
+}
 
 // Whether the part is `axis % extent`, for a ranged extent.
 bool is_ranged_run(const StridedPart& part, Term axis) {
@@ -65,7 +76,7 @@ int64_t bytes_read_along(const Kernel& kernel, const Terms& roots, Term axis) {
   int64_t bytes = 0;
   for (const Term term : subterms(roots)) {
     if (term.kind() == TermKind::Read && is_contiguous(term.operand(0), axis))
-      bytes += usual_bytes(kernel.inputs[term.id()]);
+      bytes += usual_bytes(kernel.inputs[term.id()], term.operand(0));
   }
   return bytes;
 }
@@ -73,7 +84,7 @@ int64_t bytes_read_along(const Kernel& kernel, const Terms& roots, Term axis) {
 int64_t bytes_written_along(const Kernel& kernel, const std::vector<Store>& stores, Term axis) {
   int64_t bytes = 0;
   for (const Store& store : stores) {
-    if (is_contiguous(store.offset, axis)) bytes += usual_bytes(kernel.outputs[store.output]);
+    if (is_contiguous(store.offset, axis)) bytes += usual_bytes(kernel.outputs[store.output], store.offset);
   }
   return bytes;
 }

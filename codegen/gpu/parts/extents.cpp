@@ -1,6 +1,7 @@
 #include "codegen/gpu/parts/extents.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "compiler/terms/linear.h"
@@ -34,6 +35,10 @@ Dims spelled_as_strides(const Kernel& kernel, Dims extents) {
     extent = Dim(found == terms.end() ? inner : *found);
   }
   return extents;
+}
+
+double time_over_range(Dim tiles, const std::function<double(int64_t)>& time) {
+  return tiles.is_fixed() ? time(tiles.fixed()) : std::sqrt(time(tiles.usual()) * time(tiles.high()));
 }
 
 bool grows_apart_from(Dim dim, Dim other) {
