@@ -1,8 +1,12 @@
 // Finds where the true elements of a list are, for the ops whose results are as long as data make them.
 //
-//   flags      0 1 1 0 1
-//   totals     0 1 2 2 3      a scan, whose last element is the count
-//   positions  1 2 4          a scatter of each true element's position to its total minus 1
+//   flags      0 1 1 | 0 0 0 | 1 0 1
+//   totals     0 1 2 | 2 2 2 | 3 3 4      a scan, whose last element is the count
+//   packed     1 2 . | . . . | 0 2 .      where each block's true elements are in it
+//   blocks     0 0 2 2                    the block of each true element
+//   positions  1 2 6 8
+//
+// One thread applies all of a scatter's updates to a line. So the list is cut into blocks, each of which is a line.
 #pragma once
 
 #include <functional>
@@ -13,7 +17,7 @@
 namespace heddle::builtin {
 
 struct Compaction {
-  Value *totals, *positions;  // Lists of i64.
+  Value *totals, *positions;  // Lists of integers. The positions are i64s.
 
   Dim count() const { return positions->shape()[0]; }
   // The position of true element n.
@@ -25,7 +29,8 @@ Compaction compact(Builder& b, Dim length, const std::function<Term(Term)>& flag
 
 // An i64 of rank 0 as a dim: a number if it follows from constants, and else a measured size.
 Dim counted(Builder& b, Value* count, Dim most);
-// result[places[n]] = n, for a list of places in [0, length). Of equal places the last wins, and other elements are 0.
-Value* inverted(Builder& b, Value* places, Dim length);
+// result[places[n]] = n along the last axis, for places in [0, length). Of equal places the last wins, and other
+// elements are 0.
+Value* inverted(Builder& b, Value* places, Dim length, DType dtype = DType::I64);
 
 }  // namespace heddle::builtin

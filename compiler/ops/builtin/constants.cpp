@@ -36,10 +36,10 @@ void shape(Expansion& e) {
   const auto bound = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
   const int64_t start = bound(integer(e, "start")), end = e.has("end") ? bound(integer(e, "end")) : rank;
   const Dims dims = part(e.input(0)->shape(), start, std::max(start, end));
-  e.set_output(0, dims_as_tensor(e, dims, {dims.size()}));
+  e.set_output(0, spelled_out(e, {DType::I64, {std::ssize(dims)}}, {dims.begin(), dims.end()}));
 }
 
-void size(Expansion& e) { e.set_output(0, dims_as_tensor(e, {e.input(0)->type.size()}, {})); }
+void size(Expansion& e) { e.set_output(0, spelled_out(e, {DType::I64}, {e.input(0)->type.size()})); }
 
 int64_t constant_count(Scalar start, Scalar limit, Scalar delta) {
   // The 64 bits of a long double's significand hold any difference of two i64s.

@@ -231,8 +231,9 @@ Values run_direction(Expansion& e, const Cell& cell, const Sizes& n, int64_t dir
     }
     return result;
   };
-  return add_loop(
-      e, {.limit = dims_as_tensor(e, {n.steps}, {}), .carried = initial_state(e, cell, n, direction), .body = body});
+  return add_loop(e, {.limit = spelled_out(e, {DType::I64}, {n.steps}),
+                      .carried = initial_state(e, cell, n, direction),
+                      .body = body});
 }
 
 void define_layer(Expansion& e, const Cell& cell) {

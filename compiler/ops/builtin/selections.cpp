@@ -12,7 +12,7 @@ void non_zero(Expansion& e) {
   const Value* x = e.input(0);
   const Compaction found = compact(e, x->type.size(), [&](Term n) { return ne(read(x, unflatten(n, x->shape())), 0); });
   e.set_output(0, e.map({DType::I64, {x->rank(), found.count()}},
-                        [&](const Terms& i) { return one_of(unflatten(found.position(i[1]), x->shape()), i[0]); }));
+                        [&](const Terms& i) { return chosen(unflatten(found.position(i[1]), x->shape()), i[0]); }));
 }
 
 // The first operand as slices along `axis`, or without that attribute as single elements.
@@ -75,7 +75,7 @@ Value* sorted_slices(Builder& b, const Slices& slices) {
                             [&](const Terms& i) { return read(x, slices.at(slices.named(order, i[0]), column)); });
     return IterationResult{.carried = {permuted(inner, order, ascending(inner, keys))}};
   };
-  return add_loop(b, {.limit = dims_as_tensor(b, {width}, {}), .carried = {numbers}, .body = pass})[0];
+  return add_loop(b, {.limit = spelled_out(b, {DType::I64}, {width}), .carried = {numbers}, .body = pass})[0];
 }
 
 // Where each run of equal slices starts in the sorted order. All NaNs count as equal.
@@ -98,7 +98,7 @@ void unique(Expansion& e) {
     return select(lt(i[0] + 1, runs.count()), runs.position(i[0] + 1), slices.count()) - runs.position(i[0]);
   });
   const Value* totals = permuted(e, runs.totals, inverted(e, order, slices.count()));
-  Value* inverse = e.map(totals->type, [&](const Terms& i) { return read(totals, i) - 1; });
+  Value* inverse = e.map({DType::I64, totals->shape()}, [&](const Terms& i) { return read(totals, i) - 1; });
   if (!flag(e, "sorted")) {
     Value* by_appearance = ascending(e, firsts);
     firsts = permuted(e, firsts, by_appearance);

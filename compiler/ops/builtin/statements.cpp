@@ -48,16 +48,6 @@ Value* stored(Builder& b, const ValueType& type, const Element& element) {
   return b.statement(type, {.body = element(indices(type.shape)), .is_staged = true});
 }
 
-Value* dims_as_tensor(Builder& b, const Dims& dims, const Dims& shape) {
-  if (!is_fixed(dims)) {
-    return b.map({DType::I64, shape},
-                 [&](const Terms& i) { return one_of({dims.begin(), dims.end()}, flatten(i, shape)); });
-  }
-  Tensor tensor(ValueType{DType::I64, shape}.fixed());
-  for (int64_t n = 0; const Dim dim : dims) tensor.set(n++, Scalar::from_int(dim.fixed()));
-  return b.constant(std::move(tensor));
-}
-
 Value* concatenated(Builder& b, const Values& pieces, int axis) {
   if (pieces.size() == 1) return pieces[0];
   const Dims shape = common_shape(b, pieces, axis);
@@ -141,12 +131,6 @@ Value* log_softmax(Builder& b, const Value* x, const Axes& axes, DType dtype) {
       b.map(rest->type, [&](const Terms& i) { return apply(ScalarOp::Log1p, read(ones, i) - 1 + read(rest, i)); });
   return b.map({dtype, x->shape()},
                [&](const Terms& i) { return read(x, i) - read_broadcast(exp.max, i) - read_broadcast(log_sum, i); });
-}
-
-Term one_of(const Terms& options, Term position) {
-  Term result = options.back();
-  for (int64_t n = std::ssize(options) - 1; n-- > 0;) result = select(eq(position, n), options[n], result);
-  return result;
 }
 
 Term user_index(Term index, Dim extent) {

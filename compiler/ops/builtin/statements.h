@@ -13,8 +13,6 @@ Value* without_gradient(Builder& b, Value* value);
 Value* respelled(Builder& b, Value* value, const Dims& shape);
 // A map that is kept in memory, and never computed again by its readers.
 Value* stored(Builder& b, const ValueType& type, const Element& element);
-// Dims as an i64 tensor of the given shape, which is a constant if they are fixed.
-Value* dims_as_tensor(Builder& b, const Dims& dims, const Dims& shape);
 // The pieces agree in dtype. This requires that they agree in shape but for the axis.
 Value* concatenated(Builder& b, const Values& pieces, int axis);
 
@@ -40,8 +38,6 @@ inline Term real(double value, DType dtype) { return Scalar::from_float(value, d
 inline Term square(Term x) { return x * x; }
 // A dim as a number of another term's dtype.
 inline Term dim_like(Term like, Dim dim) { return cast(dim, like.dtype()); }
-// options[position]
-Term one_of(const Terms& options, Term position);
 
 // An index that a user's tensor holds: a negative one counts from the end, and one out of range fails the run. The op
 // must call `check_indexable`, since an index that fails still reads the first element.

@@ -85,7 +85,7 @@ class LinearAttention {
                                    : filled(e_, state_.shape, Scalar::from_int(0, state_.dtype));
     // The last state, then each token's output and state. With no tokens, nothing reads those.
     const Values results = tokens_ == 0 ? Values{first}
-                                        : add_loop(e_, {.limit = dims_as_tensor(e_, {tokens_}, {}),
+                                        : add_loop(e_, {.limit = spelled_out(e_, {DType::I64}, {tokens_}),
                                                         .carried = {first},
                                                         .body = [&](const Iteration& token) { return step(token); }});
     const Dims heads = {output_heads(), value_size_};

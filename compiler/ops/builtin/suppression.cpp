@@ -1,13 +1,19 @@
 // NonMaxSuppression. The boxes that pass the score threshold are sorted by score. A loop then keeps the best box that
 // is still waiting and drops those that overlap it, in all classes at once. So the work is the most boxes that a class
 // keeps times the most candidates that one has, for each class, and no pair is compared unless one of the two is kept.
+//
+// Where a class may keep only a few of many boxes, the best few candidates nearly always give that many. So they are
+// tried alone, and all the others are sorted only if that falls short.
+#include <algorithm>
 #include <cmath>
+#include <functional>
 #include <optional>
 
 #include "compiler/ops/builtin/compaction.h"
 #include "compiler/ops/builtin/definition.h"
 #include "compiler/ops/builtin/families.h"
 #include "compiler/ops/builtin/statements.h"
+#include "compiler/ops/control/branches.h"
 #include "compiler/ops/control/loops.h"
 
 namespace heddle::builtin {
@@ -19,43 +25,57 @@ enum Input : uint8_t { kBoxes, kScores, kMostKept, kOverlapThreshold, kScoreThre
 constexpr int kDropped = 0, kWaiting = 1, kKept = 2;
 constexpr DType kStateDType = DType::I32;
 
-// Both are [batch, class, rank by score], for as many ranks as any class has candidates.
-struct Candidates {
-  Value *boxes, *states;
+// The operands, ready for a graph or a region to use.
+struct Problem {
+  Value* boxes;
+  Value* keys;    // The scores, with the lowest value for one that is no candidate.
+  Value* counts;  // [batch, class, 1]: how many candidates each class has.
+  Value *threshold, *most_kept;
+  bool is_centred;
+
+  Problem captured(const std::function<Value*(Value*)>& capture) const {
+    return {capture(boxes), capture(keys), capture(counts), capture(threshold), capture(most_kept), is_centred};
+  }
 };
 
-Candidates candidates_of(Expansion& e) {
-  Value* keys = e.input(kScores);
-  const Dims all = keys->shape();
-  const Value* counts = nullptr;
-  Dim ranks = all[2];
-  if (is_given(e.input(kScoreThreshold))) {
-    const Element passes = [&](const Terms& i) {
-      return gt(read(e.input(kScores), i), read_scalar(e, kScoreThreshold));
-    };
-    counts = reduce_axes(e, ReduceOp::Sum, {DType::I64, all}, {2}, passes);
-    const Value* most = reduce_axes(e, ReduceOp::Max, counts->type, {0, 1, 2}, elements_of(counts), false);
-    ranks = counted(e, e.map({DType::I64}, [&](const Terms&) { return maximum(read(most, {}), 0); }), all[2]);
-    keys = e.map(keys->type, [&](const Terms& i) {
-      return select(passes(i), read(e.input(kScores), i), real(-INFINITY, keys->dtype()));
-    });
+Problem problem_of(Expansion& e, Term most) {
+  Value* scores = e.input(kScores);
+  const Dims& all = scores->shape();
+  Problem problem{.boxes = e.input(kBoxes), .keys = scores};
+  problem.is_centred = in_range("'center_point_box'", integer(e, "center_point_box"), 0, 1) == 1;
+  problem.most_kept = e.map({DType::I64}, [&](const Terms&) { return most; });
+  problem.threshold = e.map({widened(scores->dtype())}, [&](const Terms&) {
+    return is_given(e.input(kOverlapThreshold)) ? read_scalar(e, kOverlapThreshold) : Term(0);
+  });
+  if (!is_given(e.input(kScoreThreshold))) {
+    problem.counts = e.map({DType::I64, with(all, 2, 1)}, [&](const Terms&) { return all[2]; });
+    return problem;
   }
-  const Dims shape = with(all, 2, ranks);
-  return {swept(e, {.kind = Sweep::Kind::Sort, .op = ReduceOp::Max}, {keys}, 2, 3, {DType::I64, shape}),
-          e.map({kStateDType, shape}, [&](const Terms& i) {
-            return select(counts != nullptr ? lt(i[2], read_broadcast(counts, i)) : always(), kWaiting, kDropped);
-          })};
+  const Element passes = [&](const Terms& i) { return gt(read(scores, i), read_scalar(e, kScoreThreshold)); };
+  problem.counts = reduce_axes(e, ReduceOp::Sum, {DType::I64, all}, {2}, passes);
+  problem.keys = e.map(scores->type, [&](const Terms& i) {
+    return select(passes(i), read(scores, i), real(-INFINITY, scores->dtype()));
+  });
+  return problem;
+}
+
+// The most candidates that any class has.
+Dim longest_list(Expansion& e, const Problem& problem) {
+  const Dim boxes = problem.keys->shape()[2];
+  if (!is_given(e.input(kScoreThreshold))) return boxes;
+  const Value* most =
+      reduce_axes(e, ReduceOp::Max, problem.counts->type, {0, 1, 2}, elements_of(problem.counts), false);
+  return counted(e, e.map({DType::I64}, [&](const Terms&) { return maximum(read(most, {}), 0); }), boxes);
 }
 
 // [end, axis, batch, class, rank]: each candidate's lower (0) and upper (1) edge along the image's two axes.
-Value* edges_of(Expansion& e, const Value* candidates) {
-  const Value* boxes = e.input(kBoxes);
-  const bool is_centred = in_range("'center_point_box'", integer(e, "center_point_box"), 0, 1) == 1;
-  return e.map({widened(boxes->dtype()), joined({2, 2}, candidates->shape())}, [&](const Terms& i) {
+Value* edges_of(Builder& b, const Problem& problem, const Value* candidates) {
+  const Value* boxes = problem.boxes;
+  return b.map({widened(boxes->dtype()), joined({2, 2}, candidates->shape())}, [&](const Terms& i) {
     const Term box = clamp(read(candidates, from(i, 2)), 0, boxes->shape()[1] - 1);
     const Term first = read(boxes, {i[2], box, i[1]}), second = read(boxes, {i[2], box, i[1] + 2});
-    return is_centred ? select(eq(i[0], 0), first - second / 2, first + second / 2)
-                      : select(eq(i[0], 0), minimum(first, second), maximum(first, second));
+    return problem.is_centred ? select(eq(i[0], 0), first - second / 2, first + second / 2)
+                              : select(eq(i[0], 0), minimum(first, second), maximum(first, second));
   });
 }
 
@@ -78,20 +98,17 @@ Value* best_waiting(Builder& b, const Value* states) {
                      [&](const Terms& i) { return select(eq(read(states, i), kWaiting), i[2], states->shape()[2]); });
 }
 
-// The candidates' states, once each class has kept `most` of them or has none waiting.
-Value* suppressed(Expansion& e, const Candidates& candidates, Term most) {
-  const Dim ranks = candidates.states->shape()[2];
-  Value* edges = edges_of(e, candidates.boxes);
-  Value* threshold = e.map({edges->dtype()}, [&](const Terms&) {
-    return is_given(e.input(kOverlapThreshold)) ? read_scalar(e, kOverlapThreshold) : Term(0);
-  });
+// The states of the candidates, which are boxes' numbers, once each class has kept its most or has none waiting.
+Value* suppressed(Builder& outer, const Problem& problem, const Value* candidates) {
+  const Dim ranks = candidates->shape()[2];
+  Value* edges = edges_of(outer, problem, candidates);
   const auto keep_best = [&](const Iteration& iteration) {
     Builder& b = iteration.builder;
     const Value *before = iteration.carried[0], *best = iteration.carried[1];
     Value* states = b.map(before->type, [&](const Terms& i) {
       const Term rank = read_broadcast(best, i), state = read(before, i);
       const Term overlaps = overlap(iteration.capture(edges), i, with(i, 2, clamp(rank, 0, ranks - 1)),
-                                    read(iteration.capture(threshold), {}));
+                                    read(iteration.capture(problem.threshold), {}));
       return select(eq(i[2], rank), kKept, select(eq(state, kWaiting) & overlaps, kDropped, state));
     });
     Value* next = best_waiting(b, states);
@@ -100,9 +117,36 @@ Value* suppressed(Expansion& e, const Candidates& candidates, Term most) {
         [&](const Terms& i) { return lt(read(next, i), ranks); }, false);
     return IterationResult{.condition = goes_on, .carried = {states, next}};
   };
-  return add_loop(e, {.limit = e.map({DType::I64}, [&](const Terms&) { return clamp(most, 0, ranks); }),
-                      .carried = {candidates.states, best_waiting(e, candidates.states)},
-                      .body = keep_best})[0];
+  Value* start = outer.map({kStateDType, candidates->shape()}, [&](const Terms& i) {
+    return select(lt(i[2], read_broadcast(problem.counts, i)), kWaiting, kDropped);
+  });
+  Value* limit = outer.map({DType::I64}, [&](const Terms&) { return minimum(read(problem.most_kept, {}), ranks); });
+  return add_loop(outer, {.limit = limit, .carried = {start, best_waiting(outer, start)}, .body = keep_best})[0];
+}
+
+// [batch, class, rank by score]: of each class's best `ranks` boxes, the number of one that is kept, or else -1.
+Value* kept_among(Builder& b, const Problem& problem, Dim ranks) {
+  const ValueType type{DType::I64, with(problem.keys->shape(), 2, ranks)};
+  const Value* candidates = swept(b, {.kind = Sweep::Kind::Sort, .op = ReduceOp::Max}, {problem.keys}, 2, 3, type);
+  const Value* states = suppressed(b, problem, candidates);
+  return b.map(type, [&](const Terms& i) { return select(eq(read(states, i), kKept), read(candidates, i), -1); });
+}
+
+// The same, from the best `few` alone if in every class those give its most or are all that it has.
+Value* kept_among_few_first(Builder& b, const Problem& problem, Dim ranks, int64_t few) {
+  Value* first = kept_among(b, problem, minimum(ranks, few));
+  const Value* found =
+      reduce_axes(b, ReduceOp::Sum, first->type, {2}, [&](const Terms& i) { return ge(read(first, i), 0); });
+  const Element is_done = [&](const Terms& i) {
+    return le(read(problem.counts, i), few) | ge(read(found, i), read(problem.most_kept, {}));
+  };
+  const auto branch = [&](bool suffices, Builder& inner, const auto& capture) -> Values {
+    const Problem captured = problem.captured(capture);
+    Value* so_far = capture(first);
+    return {suffices ? so_far : kept_among(inner, captured, ranks)};
+  };
+  Value* suffices = reduce_axes(b, ReduceOp::Min, {DType::Bool, found->shape()}, {0, 1, 2}, is_done, false);
+  return add_branches(b, {.condition = suffices, .branch = branch})[0];
 }
 
 // How many boxes a class may keep. A constant is worth knowing, since it limits the result's length.
@@ -119,16 +163,20 @@ void non_max_suppression(Expansion& e) {
   const Term most = most_kept(e);
   const ValueType nothing{DType::I64, {0, 3}};
   if (most.as_int() == 0 || element_count(scores) == 0) return e.set_output(0, empty(e, nothing));
-  const Candidates candidates = candidates_of(e);
-  const Dims& shape = candidates.states->shape();
-  if (shape[2] == 0) return e.set_output(0, empty(e, nothing));
-  const Value* states = suppressed(e, candidates, most);
+  const Problem problem = problem_of(e, most);
+  const Dim ranks = longest_list(e, problem);
+  if (ranks == 0) return e.set_output(0, empty(e, nothing));
+  // This leaves room for a third of the best to be dropped, and for more where the limit is very low.
+  const int64_t limit = most.range().high, few = limit + std::max<int64_t>(limit / 2, 16);
+  const Value* boxes =
+      ranks.high() > 2 * few ? kept_among_few_first(e, problem, ranks, few) : kept_among(e, problem, ranks);
+  const Dims& shape = boxes->shape();
   const Compaction kept = compact(
-      e, element_count(shape), [&](Term n) { return eq(read(states, unflatten(n, shape)), kKept); },
-      shape[0] * shape[1] * minimum(shape[2], most.range().high));
+      e, element_count(shape), [&](Term n) { return ge(read(boxes, unflatten(n, shape)), 0); },
+      shape[0] * shape[1] * minimum(shape[2], limit));
   e.set_output(0, e.map({DType::I64, {kept.count(), 3}}, [&](const Terms& i) {
     const Terms at = unflatten(kept.position(i[0]), shape);
-    return one_of(with(at, 2, read(candidates.boxes, at)), i[1]);
+    return chosen(with(at, 2, read(boxes, at)), i[1]);
   }));
 }
 
