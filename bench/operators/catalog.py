@@ -1,11 +1,11 @@
 """Every case, and the reason for each built-in op that has none."""
 
-from operators import control, elementwise, movement, products, reductions, vision
+from operators import control, elementwise, movement, products, reductions, selections, vision
 
-CASES = [case for family in (elementwise, movement, reductions, products, vision, control) for case in family.CASES]
+_FAMILIES = (elementwise, movement, reductions, selections, products, vision, control)
+CASES = [case for family in _FAMILIES for case in family.CASES]
 
 _REASONS = {
-    "Heddle refuses it, since the shape of its result depends on data": "Compress NonMaxSuppression NonZero Unique",
     "it is an old spelling of ops that have cases": "heddle.AlongAxis heddle.FromAxis",
     "ONNX Runtime lacks it": "heddle.Assert heddle.Grad heddle.Print heddle.Shard heddle.StopGradient heddle.Watch",
     "ONNX Runtime lacks opset 29": "DequantizePacked Expm1 GeGLU GroupedMatMul Log1p LogCumSumExp Pack Unpack",

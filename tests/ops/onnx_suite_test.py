@@ -31,9 +31,8 @@ DTYPES = {
         "DOUBLE",
     ]
 }
-DYNAMIC_SHAPES = {"Compress", "ImageDecoder", "NonMaxSuppression", "NonZero", "Unique"}
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-OTHER_VALUES = ("Sequence", "Optional", "TfIdf")
+OTHER_VALUES = ("Sequence", "Optional", "TfIdf", "ImageDecoder")
 
 
 def nodes_of(graph):
@@ -52,7 +51,7 @@ def is_in_scope(case):
         return False
     return not any(
         node.domain not in ("", "ai.onnx")
-        or node.op_type in DYNAMIC_SHAPES | RANDOM
+        or node.op_type in RANDOM
         or (node.op_type != "ReverseSequence" and any(word in node.op_type for word in OTHER_VALUES))
         for node in nodes_of(graph)
     )

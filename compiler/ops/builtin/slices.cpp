@@ -14,12 +14,46 @@
 namespace heddle::builtin {
 namespace {
 
-// The axes that an optional operand lists, or the first few.
-Axes listed_axes(Expansion& e, size_t input, size_t fallback_count) {
-  const int rank = e.input(0)->rank();
-  if (e.input(input) != nullptr) return resolve_axes(known_integers(e, input), rank);
-  return axis_range(0, in_range("the number of axes", fallback_count, 0, rank));
-}
+// The axes that an optional operand lists, or else the first few. If only a run knows the operand, any axis may be
+// among them, so they are all taken, and each picks its entries from the op's other lists.
+class ListedAxes {
+ public:
+  ListedAxes(Expansion& e, size_t input, size_t fallback_count) {
+    const int rank = e.input(0)->rank();
+    if (e.input(input) == nullptr) {
+      axes_ = axis_range(0, in_range("the number of axes", fallback_count, 0, rank));
+      return;
+    }
+    const Terms listed = integer_list(e, input);
+    if (std::ranges::all_of(listed, [](Term axis) { return axis.as_int().has_value(); })) {
+      Integers numbers;
+      for (const Term axis : listed) numbers.push_back(*axis.as_int());
+      axes_ = resolve_axes(numbers, rank);
+      return;
+    }
+    in_range("the number of axes", listed.size(), 0, rank);
+    axes_ = axis_range(0, rank);
+    for (const Term axis : listed) unknown_.push_back(user_index(axis, rank));
+  }
+
+  const Axes& axes() const { return axes_; }
+  bool are_known() const { return unknown_.empty(); }
+  size_t listed_count() const { return are_known() ? axes_.size() : unknown_.size(); }
+
+  // From an entry for each axis that is listed, to one for each of `axes()`.
+  Terms spread(const Terms& entries, Term otherwise) const {
+    if (are_known()) return entries;
+    Terms each(axes_.size(), otherwise);
+    for (const int axis : axes_) {
+      for (size_t n = 0; n < entries.size(); ++n) each[axis] = select(eq(unknown_[n], axis), entries[n], each[axis]);
+    }
+    return each;
+  }
+
+ private:
+  Axes axes_;
+  Terms unknown_;
+};
 
 // The elements first, first + step and so on.
 struct Stride {
@@ -56,18 +90,22 @@ std::optional<Stride> sliding_stride(Expansion& e, size_t n, const Stride& strid
 
 void slice(Expansion& e) {
   const Value* x = e.input(0);
-  const Terms starts = integer_list(e, 1), ends = integer_list(e, 2);
-  const Axes axes = listed_axes(e, 3, starts.size());
-  const Terms steps = e.input(4) != nullptr ? integer_list(e, 4) : Terms(starts.size(), 1);
+  Terms starts = integer_list(e, 1), ends = integer_list(e, 2);
+  const ListedAxes listed(e, 3, starts.size());
+  Terms steps = e.input(4) != nullptr ? integer_list(e, 4) : Terms(starts.size(), 1);
   check_length("'ends'", ends.size(), starts.size());
-  check_length("'axes'", axes.size(), starts.size());
+  check_length("'axes'", listed.listed_count(), starts.size());
   check_length("'steps'", steps.size(), starts.size());
+  starts = listed.spread(starts, 0);
+  ends = listed.spread(ends, kMaxElements);
+  steps = listed.spread(steps, 1);
+  const Axes& axes = listed.axes();
   Dims shape = x->shape();
   std::vector<Stride> strides;
   for (size_t n = 0; n < axes.size(); ++n) {
     const Dim dim = shape[axes[n]];
     const Stride stride = stride_of(starts[n], ends[n], steps[n], dim);
-    strides.push_back(sliding_stride(e, n, stride, dim).value_or(stride));
+    strides.push_back(listed.are_known() ? sliding_stride(e, n, stride, dim).value_or(stride) : stride);
     shape[axes[n]] = to_length(e, "a slice's length", strides[n].length, dim);
   }
   e.set_output(0, e.map({x->dtype(), shape}, [&](Terms i) {
@@ -186,14 +224,16 @@ Value* padded(Builder& b, const Value* x, const std::vector<Margin>& margins, Bo
 void pad(Expansion& e) {
   const Value* x = e.input(0);
   Terms pads = integer_list(e, 1);
-  const Axes axes = listed_axes(e, 3, x->rank());
-  check_length("'pads'", pads.size(), 2 * axes.size());
+  const ListedAxes listed(e, 3, x->rank());
+  check_length("'pads'", pads.size(), 2 * listed.listed_count());
   for (Term& amount : pads) {
     if (const std::optional<int64_t> number = amount.as_int()) in_range("'pads'", *number, -kMaxElements);
     amount = clamp(amount, -kMaxElements, kMaxElements);
   }
   std::vector<Margin> margins(x->rank());
-  for (size_t n = 0; n < axes.size(); ++n) margins[axes[n]] = {pads[n], pads[n + axes.size()]};
+  const Terms before = listed.spread(part(pads, 0, pads.size() / 2), 0),
+              after = listed.spread(from(pads, pads.size() / 2), 0);
+  for (size_t n = 0; n < before.size(); ++n) margins[listed.axes()[n]] = {before[n], after[n]};
   const auto border = option<Border>(e, "mode", {"constant", "reflect", "edge", "wrap"});
   e.set_output(0, padded(e, x, margins, border, is_given(e.input(2)) ? read_scalar(e, 2) : real(0, x->dtype())));
 }
