@@ -178,10 +178,11 @@ class Translator {
   std::map<const KernelCode*, int> numbers_;  // In the program.
 };
 
-Program assemble(const Graph& graph, const Target& target, const Kernels& kernels, const CodegenOptions& options) {
+Program assemble(const Graph& graph, const GrowingValues& growing, const Target& target, const Kernels& kernels,
+                 const CodegenOptions& options) {
   const Stopwatch watch;
   const std::vector<Node*> order = delay_updates(graph, graph.nodes());
-  ProgramBuilder builder(graph, order, target);
+  ProgramBuilder builder(graph, growing, order, target);
   Translator translator(builder, target, kernels);
   translate_nodes(graph, order, nullptr, builder, [&](const Node& node) { translator.translate(node); });
   Program program = std::move(builder).finish();
@@ -191,10 +192,11 @@ Program assemble(const Graph& graph, const Target& target, const Kernels& kernel
 
 }  // namespace
 
-Program generate(const Graph& graph, const Target& target, const CodegenOptions& options) {
+Program generate(const Graph& graph, const GrowingValues& growing, const Target& target,
+                 const CodegenOptions& options) {
   check_schedule(options.schedule, target);
   const Kernels kernels(graph, target, options);
-  if (graph.parts.empty()) return assemble(graph, target, kernels, options);
+  if (graph.parts.empty()) return assemble(graph, growing, target, kernels, options);
 
   Program program = outline_of(graph);
   program.target = target.name;
@@ -203,8 +205,8 @@ Program generate(const Graph& graph, const Target& target, const CodegenOptions&
     program.parts.push_back(each->part);
     program.parts.back().program =
         own.is_gpu() == target.is_gpu()
-            ? assemble(each->graph, own, kernels, options)
-            : generate(each->graph, own, {.threads = options.threads, .cache_folder = options.cache_folder});
+            ? assemble(each->graph, {}, own, kernels, options)
+            : generate(each->graph, {}, own, {.threads = options.threads, .cache_folder = options.cache_folder});
   }
   return program;
 }

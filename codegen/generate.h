@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "compiler/ir/graph.h"
+#include "compiler/ir/growing_value.h"
 #include "compiler/ir/target.h"
 #include "runtime/program/program.h"
 
@@ -27,7 +28,9 @@ struct CodegenOptions {
   std::function<void(std::string_view what, double milliseconds)> on_timing;
 };
 
-Program generate(const Graph& graph, const Target& target, const CodegenOptions& options = {});
+// `growing` is what lowering the graph returned.
+Program generate(const Graph& graph, const GrowingValues& growing, const Target& target,
+                 const CodegenOptions& options = {});
 
 enum class CodeStage : uint8_t {
   Loops,

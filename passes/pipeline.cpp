@@ -16,6 +16,8 @@
 #include "passes/fusion/lower_sweeps.h"
 #include "passes/fusion/share_kernel_families.h"
 #include "passes/fusion/update_in_place.h"
+#include "passes/growth/fuse_appends.h"
+#include "passes/growth/grow_in_place.h"
 #include "passes/inlining/inline_maps.h"
 #include "passes/inlining/inline_views.h"
 #include "passes/lowering/inline_scalars.h"
@@ -45,6 +47,8 @@ struct Context : PassOptions {
   Advice advice;          // What that target's schedules want.
   PrecisionOf precision_of;
   Sites sites;
+  const Graph* whole = nullptr;  // The one whose inputs and outputs are the caller's.
+  GrowingValues growing;
 };
 
 struct Pass {
@@ -99,6 +103,11 @@ constexpr Pass kDevicePasses[] = {
     {"inline-views", when_fusing, plain<inline_views>},
     // Equal values that were read through different views are spelled alike by here, and inline-maps counts consumers.
     {"merge-duplicates", when_fusing, plain<merge_duplicates>},
+    // Once views can't hide a concatenation, and before any kernel has worked out the strides at which it reads one.
+    {"grow-in-place", when_fusing,
+     [](Graph& g, Context& c) {
+       if (&g == c.whole) c.growing = grow_in_place(g);
+     }},
     {"inline-maps", when_fusing, plain<inline_maps>},
     {"merge-products", when_fusing, [](Graph& g, Context& c) { merge_products(g, c.advice, c.precision_of); }},
     // Before its products are narrowed, packed or split, which would hide it.
@@ -118,6 +127,7 @@ constexpr Pass kDevicePasses[] = {
        form_kernels(g, c.advice, c.precision_of, c.sites, {c.fuse, c.scopes, c.on_refusal});
      }},
     // No statement is left from here on.
+    {"fuse-appends", when_fusing, plain<fuse_appends>},
     {"lower-sweeps", always, [](Graph& g, Context& c) { lower_sweeps(g, c.advice); }},
     {"defer-guarded-checks", always, plain<defer_guarded_checks>},
     {"share-kernel-families", always, plain<share_kernel_families>},
@@ -158,7 +168,7 @@ std::vector<std::string> pass_names() {
   return names;
 }
 
-void lower_to_kernels(Graph& graph, const PassOptions& options) {
+GrowingValues lower_to_kernels(Graph& graph, const PassOptions& options) {
   if (const std::string& last = options.stop_after; !last.empty() && std::ranges::count(pass_names(), last) == 0) {
     InputError error(fmt::format("unknown pass {}{}", quote(last), suggestion(last, pass_names())));
     error.notes.push_back({.message = "the passes are " + join(pass_names(), ", ")});
@@ -166,15 +176,17 @@ void lower_to_kernels(Graph& graph, const PassOptions& options) {
   }
   HEDDLE_ASSERT(options.advise);
   Context context{options};
+  context.whole = &graph;
   context.precision_of = [&](const Origin& origin) {
     return options.scopes.resolve(origin.scope).precision.value_or(options.precision);
   };
-  if (!run_passes(kGraphPasses, graph, context)) return;
+  if (!run_passes(kGraphPasses, graph, context)) return {};
   if (graph.parts.empty()) run_passes(kDevicePasses, graph, context);
   for (const auto& part : graph.parts) {
     context.target = part->target;
     run_passes(kDevicePasses, part->graph, context);
   }
+  return context.growing;
 }
 
 }  // namespace heddle

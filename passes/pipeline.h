@@ -8,6 +8,7 @@
 
 #include "compiler/ir/advice.h"
 #include "compiler/ir/graph.h"
+#include "compiler/ir/growing_value.h"
 #include "compiler/ir/scopes.h"
 #include "compiler/ir/target.h"
 #include "passes/common/callbacks.h"
@@ -36,7 +37,8 @@ std::vector<std::string> pass_names();
 
 // Takes a graph whose users' rules have run, and leaves only Constants, KernelCalls and ExternalCalls. A kernel whose
 // inputs are all constant has `is_const` outputs; an output of the graph may be an input, a constant, or another
-// output. Throws an InputError if `stop_after` names no pass.
-void lower_to_kernels(Graph& graph, const PassOptions& options);
+// output. Returns the inputs and outputs that grow in place, whose types in the graph are padded from then on. Throws
+// an InputError if `stop_after` names no pass.
+GrowingValues lower_to_kernels(Graph& graph, const PassOptions& options);
 
 }  // namespace heddle

@@ -80,16 +80,16 @@ Graph& Compilation::lowered() {
     if (request_.on_timing) request_.on_timing(pass, milliseconds);
     if (request_.on_graph) request_.on_graph(pass, graph);
   };
-  lower_to_kernels(rewritten(), {.target = request_.target,
-                                 .advise = advice_for,
-                                 .precision = request_.precision,
-                                 .scopes = module_.scopes,
-                                 .disabled_rules = request_.rules.disabled,
-                                 .fuse = request_.fuse,
-                                 .has_ranks = request_.has_ranks,
-                                 .stop_after = request_.stop_after,
-                                 .after_pass = after_pass,
-                                 .on_refusal = request_.on_refusal});
+  growing_ = lower_to_kernels(rewritten(), {.target = request_.target,
+                                            .advise = advice_for,
+                                            .precision = request_.precision,
+                                            .scopes = module_.scopes,
+                                            .disabled_rules = request_.rules.disabled,
+                                            .fuse = request_.fuse,
+                                            .has_ranks = request_.has_ranks,
+                                            .stop_after = request_.stop_after,
+                                            .after_pass = after_pass,
+                                            .on_refusal = request_.on_refusal});
   stage_ = Stage::Lowered;
   return module_.graph;
 }
@@ -98,7 +98,10 @@ std::string Compilation::text(CodeStage stage) {
   return generate_text(lowered(), request_.target, stage, prepare_codegen());
 }
 
-Program Compilation::program() { return generate(lowered(), request_.target, prepare_codegen()); }
+Program Compilation::program() {
+  const Graph& graph = lowered();
+  return generate(graph, growing_, request_.target, prepare_codegen());
+}
 
 Graph& Compilation::with_gradients() {
   build_gradients(rewritten(), module_.scopes);

@@ -13,6 +13,7 @@
 
 #include "cli/driver/request.h"
 #include "cli/driver/tuning_file.h"
+#include "compiler/ir/growing_value.h"
 #include "runtime/device/device.h"
 
 namespace heddle {
@@ -63,6 +64,7 @@ class Compilation {
   Module module_;
   Stage stage_ = Stage::Written;
   RuleReport report_;
+  GrowingValues growing_;
   Tuning tuning_;
 };
 

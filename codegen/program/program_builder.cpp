@@ -57,11 +57,15 @@ void share_fresh(const Instruction& previous, Instruction& instruction) {
 
 }  // namespace
 
-ProgramBuilder::ProgramBuilder(const Graph& graph, std::span<Node* const> order, const Target& target)
-    : graph_(graph), program_(outline_of(graph, formulas_)) {
+ProgramBuilder::ProgramBuilder(const Graph& graph, const GrowingValues& growing, std::span<Node* const> order,
+                               const Target& target)
+    : graph_(graph), program_(outline_of(graph, formulas_, growing)) {
   program_.target = target.name;
   program_.cpu_features = target.cpu.features;
-  for (const Value* input : graph.arguments()) place(input, whole(Storage::Input, input->position));
+  for (const Value* input : graph.arguments()) {
+    const Growth* growth = growth_of(program_, Storage::Input, input->position);
+    place(input, growth ? whole(Storage::Output, growth->output) : whole(Storage::Input, input->position));
+  }
   for (size_t i = 0; const auto& values : values_in_variables(graph, order)) {
     place(graph.variables()[i], whole(Storage::Variable, i));
     for (const Value* value : values) place(value, whole(Storage::Variable, i));

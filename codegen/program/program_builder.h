@@ -14,6 +14,7 @@
 
 #include "compiler/ir/formula_table.h"
 #include "compiler/ir/graph.h"
+#include "compiler/ir/growing_value.h"
 #include "compiler/ir/target.h"
 #include "runtime/program/program.h"
 
@@ -22,7 +23,7 @@ namespace heddle {
 class ProgramBuilder {
  public:
   // The nodes will be translated in this order.
-  ProgramBuilder(const Graph& graph, std::span<Node* const> order, const Target& target);
+  ProgramBuilder(const Graph& graph, const GrowingValues& growing, std::span<Node* const> order, const Target& target);
 
   // Where the value lies. It is chosen on the first call.
   Slice slice_of(const Value* value);

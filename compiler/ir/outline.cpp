@@ -23,10 +23,20 @@ Program outline_of(const Graph& graph) {
   return outline_of(graph, formulas);
 }
 
-Program outline_of(const Graph& graph, FormulaTable& formulas) {
+Program outline_of(const Graph& graph, FormulaTable& formulas, const GrowingValues& growing) {
   Program program;
-  for (const Value* input : graph.arguments()) program.inputs.push_back(port_for(input->name, input->type, formulas));
-  for (const auto& [name, value] : graph.results()) program.outputs.push_back(port_for(name, value->type, formulas));
+  for (const Value* input : graph.arguments()) {
+    const auto grows = std::ranges::find(growing, input->position, &GrowingValue::input);
+    program.inputs.push_back(port_for(input->name, grows == growing.end() ? input->type : grows->input_type, formulas));
+  }
+  for (const auto& [name, value] : graph.results()) {
+    const auto grows = std::ranges::find(growing, std::ssize(program.outputs), &GrowingValue::output);
+    program.outputs.push_back(port_for(name, grows == growing.end() ? value->type : grows->output_type, formulas));
+  }
+  for (const GrowingValue& each : growing) {
+    const Dim capacity = graph.arguments()[each.input]->shape()[each.axis];
+    program.growths.push_back({each.input, each.output, each.axis, capacity.fixed()});
+  }
   program.constants = graph.initial_values();
   for (int32_t i = 0; const Output& update : graph.updates()) program.variables.push_back({update.name, i++});
   for (const Requirement& each : graph.requirements()) {

@@ -4,6 +4,7 @@
 
 #include "compiler/builder/builder.h"
 #include "compiler/ir/half_floats.h"
+#include "passes/common/appends.h"
 #include "passes/common/numbering.h"
 #include "passes/common/statements.h"
 
@@ -53,13 +54,15 @@ std::optional<DType> half_dtype_of(Term a, Term b) {
 }
 
 // The copy has the layout of the tensor that it rounds, not of the view that reads it, so it fuses with that tensor's
-// producer and is shared by every product that reads it.
+// producer and is shared by every product that reads it. A cache that grows in place is rounded as it is loaded
+// instead.
 Term narrowed(Builder& builder, Term operand, DType dtype) {
   if (operand.is(ScalarOp::Select) && operand.operand(2).kind() == TermKind::Constant) {
     return select(operand.operand(0), narrowed(builder, operand.operand(1), dtype), cast(operand.operand(2), dtype));
   }
   if (operand.kind() != TermKind::Read) return cast(operand, dtype);
   const Value* wide = builder.graph().source_of(operand);
+  if (has_room_to_grow(wide)) return cast(operand, dtype);
   const auto rounded = [&](const Terms& i) { return cast(read(wide, i), dtype); };
   return read(builder.map({dtype, wide->shape()}, rounded), subscripts_of(operand));
 }

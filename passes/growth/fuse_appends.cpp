@@ -1,0 +1,71 @@
+#include "passes/growth/fuse_appends.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "compiler/ir/kernel.h"
+#include "passes/common/appends.h"
+#include "passes/common/copies.h"
+#include "passes/common/numbering.h"
+#include "runtime/support/overloaded.h"
+
+namespace heddle {
+namespace {
+
+// The store that makes an output, if the kernel is of a form that can work in place.
+Store* store_of(Kernel& kernel, int output) {
+  const auto find = [&](std::vector<Store>& stores) {
+    const auto store = std::ranges::find(stores, output, &Store::output);
+    return store == stores.end() ? nullptr : &*store;
+  };
+  return std::visit(
+      Overloaded{[&](PointwiseKernel& form) { return find(form.stores); },
+                 [&](RowKernel& form) { return find(find(form.row_stores) ? form.row_stores : form.element_stores); },
+                 [&](ContractionKernel& form) { return find(form.stores); }, [](auto&) -> Store* { return nullptr; }},
+      kernel.form);
+}
+
+void fuse(Graph& graph, Node* append) {
+  Value *whole = append->inputs[0], *rows = append->inputs[1];
+  Node* maker = rows->producer;
+  if (!rows->is_used_once() || rows->is_const || !maker || !maker->as<KernelCall>()) return;
+  // A kernel that works in place may read the old value only where it stores.
+  if (std::ranges::count(maker->inputs, whole) > 0) return;
+  KernelCall call = *maker->as<KernelCall>();
+  const auto kernel = std::make_shared<Kernel>(*call.kernel);
+  Store* store = store_of(*kernel, rows->position);
+  if (!store) return;
+
+  const Kernel& copy = *append->as<KernelCall>()->kernel;
+  const Term place = std::get<PointwiseKernel>(copy.form).stores[0].offset;
+  store->offset = substitute(place, unflatten(store->offset, rows->shape()));
+  Values inputs = maker->inputs;
+  std::vector<ValueType> types = types_of(maker->outputs);
+  kernel->in_place.resize(types.size());
+  kernel->in_place[rows->position] = number(inputs, whole);
+  kernel->inputs.push_back(copy.inputs[0]);
+  kernel->outputs[rows->position] = copy.outputs[0];
+  types[rows->position] = whole->type;
+  call.kernel = kernel;
+  number(call.sources, append->origin.label);
+
+  const Node* fused = graph.add_node(std::move(call), inputs, types, maker->origin);
+  replace_outputs(graph, append, {fused->outputs[rows->position]});
+  for (Value* output : maker->outputs) {
+    if (output != rows) replace_value(graph, output, fused->outputs[output->position]);
+  }
+  graph.erase(maker);
+}
+
+}  // namespace
+
+void fuse_appends(Graph& graph) {
+  std::vector<Node*> appends = graph.nodes();
+  std::erase_if(appends, [](const Node* node) { return !is_append(*node); });
+  for (Node* append : appends) fuse(graph, append);
+}
+
+}  // namespace heddle
