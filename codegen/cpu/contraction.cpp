@@ -217,7 +217,11 @@ class Tiles {
     }
     const Dim count = minimum(ceil_div(each_trip * place.rows, live_rows_), each_trip);
     const Dim each_row = ceil_div(tiling_.k.size * tiling_.width, live_rows_);
-    return {(place.first_row - tiling_.m.first()) * each_row + floor_div(steps, kUnroll) * count, count};
+    // With few rows the time goes in these fetches, and memory gives two streams sooner than one. So trips take turns
+    // between the panel's halves.
+    const Term trip = floor_div(steps, kUnroll), before = (place.first_row - tiling_.m.first()) * each_row;
+    const Term half = floor_mod(trip, 2) * floor_div(tiling_.k.size * tiling_.width, 2);
+    return {half + floor_div(before, 2) + floor_div(trip, 2) * count, count};
   }
 
   // Weights come from far away. The tiles under a panel share the work of fetching its place in the next strip, a

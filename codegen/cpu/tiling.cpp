@@ -6,6 +6,8 @@
 #include <numeric>
 #include <optional>
 
+#include <fmt/core.h>
+
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/tile.h"
 #include "compiler/builder/idioms.h"
@@ -43,6 +45,12 @@ int64_t run_length(const ContractionKernel& kernel) {
 int tile_width(const ContractionKernel& kernel, const Target& target) {
   return static_cast<int>(
       std::min<uint64_t>(panel_width(target, kernel.a.dtype()), std::bit_ceil<uint64_t>(kernel.n.high())));
+}
+
+// Memory gives several panels at once sooner than one, and a short tile has the registers for them.
+int streams_of_b(const ContractionKernel& kernel, const Target& target) {
+  const int streams = kernel.m == 1 ? 4 : kernel.m.high() <= 3 ? 2 : 1;
+  return kernel.b_is_packed && kernel.n.high() > int64_t{streams} * panel_width(target, kernel.a.dtype()) ? streams : 1;
 }
 
 // Rows that are a whole number of pages apart fall in one set of L1.
@@ -204,13 +212,10 @@ bool should_copy_a(const ContractionKernel& kernel, const Target& target) {
 }
 
 Tiling choose_tiling(const ContractionKernel& kernel, const Target& target, bool copies_a) {
-  const int panel = panel_width(target, kernel.a.dtype());
   Tiling tiling{};
   tiling.height = tile_height(target, kernel.m);
   tiling.width = tile_width(kernel, target);
-  // Memory gives several streams sooner than one, and a short tile has the registers for them.
-  const int streams = kernel.m == 1 ? 4 : kernel.m.high() <= 3 ? 2 : 1;
-  tiling.panels = kernel.b_is_packed && kernel.n.high() > int64_t{streams} * panel ? streams : 1;
+  tiling.panels = streams_of_b(kernel, target);
   tiling.copies_a = copies_a;
   tiling.run = copies_a ? 0 : run_length(kernel);
   if (!copies_a && overflows_a_set(kernel, target)) {
@@ -225,7 +230,7 @@ Tiling choose_tiling(const ContractionKernel& kernel, const Target& target, bool
 }
 
 std::string tiling_choices(const ContractionKernel& kernel, const Target& target) {
-  if (kernel.b_is_packed) return kernel.m == 1 ? "" : "several rows";
+  if (kernel.b_is_packed) return kernel.m == 1 ? "one row" : fmt::format("{} streams", streams_of_b(kernel, target));
   return reads_b_by_rows(kernel, target) ? "by rows of B" : "";
 }
 

@@ -259,7 +259,8 @@ class Rewriter {
 
   Value* build(const ValueType& type) {
     const Value *data = transform_data(), *filters = transform_filters();
-    const ValueType products{DType::F32, at_points(candidate_.tiles(transforms_.tile()))};
+    ValueType products{DType::F32, at_points(candidate_.tiles(transforms_.tile()))};
+    for (size_t dim = 0; const Slide& slide : candidate_.slides) products.shape[dim++] = needed_points(slide);
     return interpolate(type, builder_.reduce(products, ReduceOp::Sum, {channels_}, [&](Terms i, const Terms& k) {
       Terms weight = points_of(i);
       weight.insert(weight.end(), {k[0], std::exchange(i.back(), k[0])});
@@ -271,6 +272,13 @@ class Rewriter {
   Dims at_points(Dims shape) const {
     shape.insert(shape.begin(), dims_, transforms_.points());
     return shape;
+  }
+  // Only a tile's last result uses the last point. So where a ranged image turns out shorter than one tile, that
+  // point's weights are not fetched.
+  Dim needed_points(const Slide& slide) const {
+    const Dim extent = candidate_.extents[slide.place];
+    if (extent.is_fixed() || extent.low() >= transforms_.tile()) return transforms_.points();
+    return transforms_.points() - 1 + minimum(floor_div(extent, transforms_.tile()), 1);
   }
   Terms points_of(const Terms& i) const { return {i.begin(), i.begin() + dims_}; }
 
