@@ -76,11 +76,9 @@ void Runner::start(Document document) {
   setup_ = with_open_sizes_settled(std::move(setup_), document, feed_);
   compile(document);
   resume();
-  // The outline that ref has shows which sizes are measured, but not which of those have bounds.
-  const Program& program = stepper_->program();
+  // ref has no instructions that would show whether any length has a bound.
   const auto has_own_bound = [&](const Instruction& instruction) { return may_raise(bound_in(instruction)); };
-  if (compilation_ ? std::ranges::any_of(program.sizes, &NamedSize::is_measured)
-                   : std::ranges::any_of(program.step, has_own_bound)) {
+  if (device_.kind == DeviceKind::Reference || std::ranges::any_of(stepper_->program().step, has_own_bound)) {
     document_ = std::move(document);
   }
 }

@@ -1,6 +1,7 @@
 #include "cli/tuning/tune.h"
 
 #include <algorithm>
+#include <map>
 #include <mutex>
 
 #include <sys/stat.h>
@@ -11,10 +12,10 @@
 #include "cli/running/open_sizes.h"
 #include "cli/tools/ptxas.h"
 #include "cli/tuning/tune_data.h"
+#include "cli/tuning/tune_sizes.h"
 #include "codegen/kernels/kernel_set.h"
 #include "codegen/selector/selector.h"
 #include "compiler/ir/device_graph.h"
-#include "passes/common/copies.h"
 #include "runtime/support/escape.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/parallel.h"
@@ -27,13 +28,16 @@ namespace {
 // A config must beat the usual one by more than noise would.
 constexpr double kMargin = 0.97;
 
-// The node's kernel as a graph of its own.
-Graph isolate(const Node& node) {
+// One variant of the node's kernel, as a graph of its own.
+Graph isolate(const Node& node, const std::shared_ptr<const Kernel>& kernel) {
   Graph graph;
-  for (const Value* input : node.inputs) graph.add_input(fmt::format("x{}", graph.inputs().size()), input->type);
-  for (Value* output : add_copy(graph, node, node.operation, graph.inputs(), node.origin)->outputs) {
+  for (const Buffer& input : kernel->inputs)
+    graph.add_input(fmt::format("x{}", graph.inputs().size()), {input.dtype, {input.size}});
+  std::vector<ValueType> types;
+  for (const Buffer& output : kernel->outputs) types.push_back({output.dtype, {output.size}});
+  const KernelCall call{kernel, node.as<KernelCall>()->sources};
+  for (Value* output : graph.add_node(call, graph.inputs(), types, node.origin)->outputs)
     graph.add_output(fmt::format("y{}", output->position), output);
-  }
   return graph;
 }
 
@@ -75,33 +79,58 @@ std::string extents_text(const Kernel& kernel) {
 struct Subject {
   const NamedKernel* kernel;
   std::vector<std::string> configs;
+  const KernelSet::Use* use = nullptr;  // The first.
+  std::optional<LiveSizes> sizes;       // Those at which it is timed.
   int calls = 0;
   size_t first_program = 0;  // Those of its other configs follow.
 
   std::string name() const { return fmt::format("{}: {}", kernel->name, kernel->call->origin.label); }
+
+  std::map<std::string, int64_t> sizes_by_name() const {
+    std::map<std::string, int64_t> named;
+    for (const auto& [size, value] : *sizes) named[size_name(size)] = value;
+    return named;
+  }
+
+  // "batch=1 m=b n=32 ... calls=2 at b=6"
+  std::string sizes_text() const {
+    const auto show = [](const auto& size) { return fmt::format("{}={}", size.first, size.second); };
+    return fmt::format("{} calls={}{}{}", extents_text(*use->variant.kernel), calls, sizes->empty() ? "" : " at ",
+                       join(sizes_by_name(), " ", show));
+  }
 };
 
 std::vector<Subject> find_subjects(const Graph& graph, const KernelSet& set, const Target& target, int threads) {
   std::vector<Subject> subjects(set.kernels.size());
-  parallel_for(std::ssize(subjects), threads,
-               [&](int64_t i) { subjects[i] = {&set.kernels[i], candidates(set.kernels[i], target)}; });
   for (const Node* node : nodes_for(graph, target)) {
     const auto* call = node->as<KernelCall>();
     if (!call || !set.uses.contains(call->kernel.get())) continue;
-    for (const KernelSet::Use& use : set.uses.at(call->kernel.get())) ++subjects[use.position].calls;
+    for (const KernelSet::Use& use : set.uses.at(call->kernel.get())) {
+      if (subjects[use.position].calls++ == 0) subjects[use.position].use = &use;
+    }
   }
-  std::erase_if(subjects, [](const Subject& subject) { return subject.configs.size() < 2; });
+  parallel_for(std::ssize(subjects), threads, [&](int64_t i) {
+    Subject& subject = subjects[i];
+    subject.kernel = &set.kernels[i];
+    if (subject.use) subject.configs = candidates(set.kernels[i], target);
+    if (subject.configs.size() > 1) subject.sizes = sizes_to_time(*subject.use, graph);
+  });
+  std::erase_if(subjects, [](const Subject& subject) { return !subject.sizes; });
   for (size_t next = 0; Subject& subject : subjects)
     subject.first_program = std::exchange(next, next + subject.configs.size());
   return subjects;
 }
 
-std::string times_table(const TunedKernel& entry, const Kernel& kernel) {
+std::string times_table(const TunedKernel& entry, const Kernel& kernel, const LiveSizes& sizes) {
   double bytes = 0;
   for (const auto* buffers : {&kernel.inputs, &kernel.outputs}) {
-    for (const Buffer& buffer : *buffers) bytes += static_cast<double>(buffer.bytes().usual());
+    for (const Buffer& buffer : *buffers) bytes += static_cast<double>(live_value(buffer.bytes(), sizes));
   }
-  const auto flops = static_cast<double>(flops_of(kernel));
+  auto flops = static_cast<double>(flops_of(kernel));
+  for (const Dim extent : extents_of(kernel)) {
+    if (!extent.is_fixed())
+      flops *= static_cast<double>(live_value(extent, sizes)) / static_cast<double>(extent.usual());
+  }
   std::vector<std::vector<std::string>> rows = {{"  config", "us", "GB/s", "TFLOP/s"}};
   for (const auto& [config, milliseconds] : entry.milliseconds) {
     rows.push_back({"  " + config + (config == entry.usual ? " (usual)" : ""),
@@ -158,19 +187,20 @@ class Tuner {
  private:
   // A program for each config of each kernel.
   std::vector<Program> compile(const std::vector<Subject>& subjects, const Target& target) const {
-    std::vector<std::pair<const Node*, std::string>> jobs;
+    std::vector<std::pair<const Subject*, std::string>> jobs;
     for (const Subject& subject : subjects) {
-      for (const std::string& config : subject.configs) jobs.emplace_back(subject.kernel->call, config);
+      for (const std::string& config : subject.configs) jobs.emplace_back(&subject, config);
     }
     std::vector<Program> programs(jobs.size());
     Progress progress("compiling");
     std::mutex mutex;
     int64_t done = 0;
     parallel_for(std::ssize(jobs), device_.threads, [&](int64_t i) {
-      const auto& [call, config] = jobs[i];
+      const auto& [subject, config] = jobs[i];
       const CompileRequest request{
           .target = target, .threads = 1, .cache_folder = setup_.request.cache_folder, .schedule = config};
-      programs[i] = Compilation(isolate(*call), Compilation::Stage::Lowered, request).program();
+      Graph graph = isolate(*subject->kernel->call, subject->use->variant.kernel);
+      programs[i] = Compilation(std::move(graph), Compilation::Stage::Lowered, request).program();
       if (options_.cubins) add_cubins(programs[i], 1);
       const std::scoped_lock lock(mutex);
       progress.update(++done, std::ssize(jobs));
@@ -181,11 +211,11 @@ class Tuner {
   // Gives the bench the kernel's inputs, and returns the programs whose outputs match the usual one's.
   std::vector<size_t> check(const Subject& subject, Workbench& bench) {
     std::vector<Tensor> inputs;
-    for (const Value* input : subject.kernel->call->inputs) {
-      inputs.push_back(
-          tuning_input(input->type.usual(), setup_.inputs.random.value_or(0), fmt::format("x{}", inputs.size())));
+    for (const Buffer& input : subject.use->variant.kernel->inputs) {
+      inputs.push_back(tuning_input({input.dtype, live_shape({input.size}, *subject.sizes)},
+                                    setup_.inputs.random.value_or(0), fmt::format("x{}", inputs.size())));
     }
-    bench.set_inputs(subject.first_program, inputs);
+    bench.set_inputs(subject.first_program, inputs, subject.sizes_by_name());
     const auto outputs_of = [&](size_t config) {
       try {
         return bench.run(subject.first_program + config);
@@ -214,7 +244,7 @@ class Tuner {
     TunedKernel entry{.target = tuning_target(target),
                       .key = key_of(kernel),
                       .name = subject.name(),
-                      .sizes = fmt::format("{} calls={}", extents_text(*kernel.kernel), subject.calls),
+                      .sizes = subject.sizes_text(),
                       .usual = subject.configs.front()};
     const std::vector<size_t> programs = check(subject, bench);
     for (size_t i = 0; const double milliseconds : bench.time(programs, options_.runs)) {
@@ -226,7 +256,7 @@ class Tuner {
     entry.config = best.first;
     rows_.push_back({kernel.name, usual.first, fmt::format("{:.4f}", usual.second), best.first,
                      fmt::format("{:.4f}", best.second)});
-    if (is_verbose) log(times_table(entry, *kernel.kernel));
+    if (is_verbose) log(times_table(entry, *subject.use->variant.kernel, *subject.sizes));
     tuning_.push_back(std::move(entry));
   }
 

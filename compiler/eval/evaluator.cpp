@@ -76,6 +76,8 @@ Tensors evaluate(const Node& node, const Tensors& inputs, const Wide& wide, Live
     if (node.origin.location) error.location = node.origin.location;
     throw;
   } catch (Error& error) {
+    // A node inside an op's definition has no label to begin the message with.
+    if (dynamic_cast<BoundError*>(&error) && error.message.starts_with(':')) error.message.insert(0, node.origin.label);
     if (!error.location) error.location = node.origin.location;
     throw;
   }

@@ -103,7 +103,13 @@ std::vector<std::byte> gather_parameters(const Function& function, const LaunchR
   }
   std::vector<std::byte> bytes(layout.bytes());
   void** next = request.parameters;
-  for (const Region& region : layout.regions()) std::memcpy(&bytes[region.position], *next++, region.size);
+  for (const Region& region : layout.regions()) {
+    if (*next == nullptr) {
+      refuse(function, fmt::format("it has {}, found {}", plural(layout.regions().size(), "parameter"),
+                                   plural(next - request.parameters, "argument")));
+    }
+    std::memcpy(&bytes[region.position], *next++, region.size);
+  }
   return bytes;
 }
 

@@ -26,6 +26,7 @@ Parameters lay_out(const std::vector<Argument>& arguments) {
     parameters.starts.push_back(next);
     next += words_in(argument);
   }
+  parameters.starts.push_back(nullptr);  // By this the emulator sees that a kernel has more parameters.
   return parameters;
 }
 
