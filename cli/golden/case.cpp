@@ -158,6 +158,8 @@ Tolerance DataSet::default_tolerance(DType dtype) const {
   return {.rtol = dtype == DType::BF16 ? 0x1p-6 : 1e-3, .atol = 1e-7};  // Those of ONNX's own test runner.
 }
 
+std::vector<std::string> expected_step_paths() { return entries("expected", "", ".safetensors"); }
+
 bool Case::allows(std::string_view device) const {
   return devices.empty() || std::ranges::any_of(devices, [&](const std::string& name) { return covers(name, device); });
 }

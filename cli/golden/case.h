@@ -45,6 +45,9 @@ struct DataSet {
   Tolerance default_tolerance(DType dtype) const;
 };
 
+// In a case that has --each: every file that holds a step's expected outputs.
+std::vector<std::string> expected_step_paths();
+
 struct Case {
   CaseOptions options;  // The command line's, with the case's graph, tolerances and flags laid over them.
   std::vector<std::string> devices;

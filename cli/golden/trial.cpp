@@ -41,9 +41,7 @@ class Trial {
       }
       if (&set == &case_.data_sets.front()) compare_stages();
       Runner runner(setup_, document_, feed_);
-      run_to_end(runner, case_.options.steps, [&](const StepFile* file, const std::vector<NamedTensor>& outputs) {
-        file ? compare_file(set, file->result_in("expected"), outputs) : compare_outputs(set, outputs);
-      });
+      feed_.files.empty() ? compare_last_step(set, runner) : compare_each_step(set, runner);
       if (const Target target = target_of(runner.device()); target.is_gpu()) check_kernels(target);
     }
     return std::move(differences_);
@@ -96,6 +94,22 @@ class Trial {
   void compare_text(const std::string& path, const std::string& actual) {
     const std::string diff = unified_diff(read_file(path).text(), actual, path, "actual");
     if (!diff.empty()) differences_.push_back({path, "the text differs\n" + diff, [=] { write_file(path, actual); }});
+  }
+
+  void compare_last_step(const DataSet& set, Runner& runner) {
+    run_to_end(runner, case_.options.steps,
+               [&](const StepFile*, const auto& outputs) { compare_outputs(set, outputs); });
+  }
+
+  void compare_each_step(const DataSet& set, Runner& runner) {
+    std::vector<std::string> unused = expected_step_paths();
+    run_to_end(runner, case_.options.steps, [&](const StepFile* file, const auto& outputs) {
+      const std::string path = file->result_in("expected");
+      std::erase(unused, path);
+      compare_file(set, path, outputs);
+    });
+    for (const std::string& path : unused)
+      differences_.push_back({path, "no step has these outputs\n", [=] { std::remove(path.c_str()); }});
   }
 
   void compare_outputs(const DataSet& set, const std::vector<NamedTensor>& outputs) {
