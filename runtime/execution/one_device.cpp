@@ -18,7 +18,9 @@ void add_work(Span& span, const Instruction& instruction, const SizeValues& size
   const auto* launch = std::get_if<Launch>(&instruction.action);
   span.ran = !launch || sizes.holds(launch->condition);
   if (!span.ran) return;
-  for (const SliceUse& use : slices_of(instruction)) span.bytes += sizes.clamped_bytes_of(use.slice);
+  for (const SliceUse& use : slices_of(instruction)) {
+    if (use.slice.storage != Storage::Sizes) span.bytes += sizes.clamped_bytes_of(use.slice);
+  }
   span.flops = instruction.flops;
   if (!instruction.work || instruction.usual_work <= 0) return;
   const double share = static_cast<double>(sizes[instruction.work]) / static_cast<double>(instruction.usual_work);
