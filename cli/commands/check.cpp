@@ -1,7 +1,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/shared_flags.h"
 #include "cli/reports/json.h"
-#include "cli/running/open_sizes.h"
+#include "cli/running/first_bounds.h"
 #include "runtime/support/escape.h"
 #include "runtime/support/text.h"
 
@@ -83,8 +83,8 @@ Outcome run(Options& options, const Operands& operands) {
   const auto say = options.json ? log : print;
   setup.request.on_refusal = [=](const FusionRefusal& refusal) { say(refusal_line(refusal)); };
 
-  Compilation& compilation = until_exit(
-      start_compiling(with_default_bound(setup), document, feed, of_fusion ? chosen_target(setup) : Target()));
+  Compilation& compilation =
+      until_exit(start_with_first_bounds(setup, document, feed, of_fusion ? chosen_target(setup) : Target()));
   const RuleReport& report = compilation.rule_report();
   print(summary(of_fusion ? compilation.rewritten() : compilation.with_gradients(), report, options.json));
   if (!options.explain.empty())

@@ -4,7 +4,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/shared_flags.h"
 #include "cli/files/graph_files.h"
-#include "cli/running/open_sizes.h"
+#include "cli/running/first_bounds.h"
 #include "cli/training/graph.h"
 #include "cli/training/summary.h"
 #include "compiler/document/instantiate.h"
@@ -96,8 +96,7 @@ void check_gradients(Document document, const NodeSpec& loss, const std::vector<
     document.outputs.push_back({gradient, loss.location});
   }
   document.nodes.push_back(std::move(node));
-  start_compiling(with_default_bound(options.setup), document, read_feed(options.setup.inputs, document.inputs))
-      .with_gradients();
+  start_with_first_bounds(options.setup, document, read_feed(options.setup.inputs, document.inputs)).with_gradients();
 }
 
 Outcome run(Options& options, const Operands& operands) {

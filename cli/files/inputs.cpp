@@ -13,8 +13,12 @@
 namespace heddle::cli {
 namespace {
 
+bool has_extension(std::string_view path, std::string_view extension) {
+  return path.size() >= extension.size() && same_ignoring_case(path.substr(path.size() - extension.size()), extension);
+}
+
 std::vector<NamedTensor> parse_archive(const Bytes& bytes, const std::string& path) {
-  return path.ends_with(".npz") ? parse_npz(bytes) : parse_safetensors(bytes).all();
+  return is_npz(path) ? parse_npz(bytes) : parse_safetensors(bytes).all();
 }
 
 Tensor read_from_archive(const std::string& path, const std::string& name) {
@@ -124,11 +128,13 @@ Tensor fit_input(const Tensor& tensor, const InputSpec& input, bool cast, const 
   return tensor.to(input.type.dtype);
 }
 
-bool is_archive(std::string_view path) { return path.ends_with(".safetensors") || path.ends_with(".npz"); }
+bool is_archive(std::string_view path) { return has_extension(path, ".safetensors") || is_npz(path); }
+
+bool is_npz(std::string_view path) { return has_extension(path, ".npz"); }
 
 std::vector<NamedTensor> pick_from_archive(const Bytes& bytes, std::string_view path,
                                            std::span<const std::string> names) {
-  if (path.ends_with(".npz")) return pick_from_npz(bytes, names);
+  if (is_npz(path)) return pick_from_npz(bytes, names);
   const Safetensors file = parse_safetensors(bytes);
   std::vector<NamedTensor> tensors;
   for (const std::string& name : names) {

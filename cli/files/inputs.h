@@ -47,8 +47,9 @@ void check_dtype(const TensorType& type, const InputSpec& input, bool cast, cons
 // Checks so, and converts.
 Tensor fit_input(const Tensor& tensor, const InputSpec& input, bool cast, const Location& source);
 
-// Whether the path names a .safetensors or an .npz file.
+// Whether the path names a .safetensors or an .npz file, in any letter case.
 bool is_archive(std::string_view path);
+bool is_npz(std::string_view path);
 // Those of the named tensors that such a file has. Its other entries may be of kinds that Heddle can't read.
 std::vector<NamedTensor> pick_from_archive(const Bytes& bytes, std::string_view path,
                                            std::span<const std::string> names);

@@ -46,7 +46,7 @@ std::vector<NamedType> read_types(const std::string& path) {
     fail_input("--each: {} is not a regular file", quote(path));
   return parse_file(path, [&](const Bytes& bytes) {
     std::vector<NamedType> types;
-    if (path.ends_with(".npz")) {
+    if (is_npz(path)) {
       for (const auto& [name, type] : parse_npz_types(bytes)) types.push_back({name, type});
     } else {
       const Safetensors file = parse_safetensors(bytes);

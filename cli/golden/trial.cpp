@@ -5,7 +5,8 @@
 
 #include "cli/golden/diff.h"
 #include "cli/running/feed.h"
-#include "cli/running/open_sizes.h"
+#include "cli/running/first_bounds.h"
+#include "cli/running/open_dims.h"
 #include "cli/tools/ptxas.h"
 #include "runtime/support/escape.h"
 #include "runtime/support/text.h"
@@ -52,7 +53,7 @@ class Trial {
 
  private:
   Compilation start(const Target& target = {}) const {
-    return start_compiling(with_open_sizes_settled(setup_, document_, feed_), document_, feed_, target);
+    return start_with_first_bounds(with_open_dims_settled(setup_, document_, feed_), document_, feed_, target);
   }
 
   void check_kernels(const Target& target) {

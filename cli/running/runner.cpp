@@ -6,7 +6,8 @@
 #include <malloc.h>
 
 #include "cli/running/feed.h"
-#include "cli/running/open_sizes.h"
+#include "cli/running/first_bounds.h"
+#include "cli/running/open_dims.h"
 #include "compiler/eval/reference.h"
 #include "compiler/ir/outline.h"
 #include "runtime/plugin/builtins.h"
@@ -73,7 +74,7 @@ void Runner::start(Document document) {
   device_ = chosen_device(setup_);
   const bool has_dims = !setup_.request.bindings.dims.empty() || !document.dims.empty() || !feed_.constants.empty();
   if (!setup_.inputs.random && !has_dims) check_inputs_with_named_dims(document, feed_);
-  setup_ = with_open_sizes_settled(std::move(setup_), document, feed_);
+  setup_ = with_open_dims_settled(std::move(setup_), document, feed_);
   compile(document);
   resume();
   // ref has no instructions that would show whether any length has a bound.
@@ -100,7 +101,8 @@ void Runner::compile(const Document& document) {
   const Stopwatch front_end;
   Setup setup = setup_;
   setup.request.bindings.bounds.insert(raised_.begin(), raised_.end());
-  compilation_ = start_compiling(setup, document, feed_, target_of(device_));
+  compilation_ = start_with_first_bounds(setup, document, feed_, target_of(device_));
+  setup_.request.bindings.default_bound = compilation_->request().bindings.default_bound;
   compile_ms_ += front_end.milliseconds();
   check_growth(compilation_->graph(), document, feed_);
   check_feed(feed_, outline_of(compilation_->graph()), setup_.inputs.random.has_value());

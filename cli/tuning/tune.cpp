@@ -9,7 +9,8 @@
 #include "cli/driver/tuning_file.h"
 #include "cli/files/destinations.h"
 #include "cli/running/feed.h"
-#include "cli/running/open_sizes.h"
+#include "cli/running/first_bounds.h"
+#include "cli/running/open_dims.h"
 #include "cli/tools/ptxas.h"
 #include "cli/tuning/tune_data.h"
 #include "cli/tuning/tune_sizes.h"
@@ -154,7 +155,8 @@ class Tuner {
     const Target target = target_of(device_);
     const Document document = read_graph(setup_.request);
     const Feed feed = read_step_feed(setup_.inputs, document);
-    Compilation compilation = start_compiling(with_open_sizes_settled(setup_, document, feed), document, feed, target);
+    Compilation compilation =
+        start_with_first_bounds(with_open_dims_settled(setup_, document, feed), document, feed, target);
     const Graph& graph = compilation.lowered();
     if (!graph.parts.empty()) fail_input("--tune takes a graph that runs on one device");
     check_destination(options_.path, FileKind::Json, reads.paths());

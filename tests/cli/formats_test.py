@@ -11,6 +11,8 @@ FIXTURES = {
     "program-3-sm_90a.heddle": "emu",
     "program-4-cpu.heddle": "cpu",
     "program-4-sm_90a.heddle": "emu",
+    "program-5-cpu.heddle": "cpu",
+    "program-5-sm_90a.heddle": "emu",
 }
 
 
@@ -24,6 +26,14 @@ class Formats(Case):
             with self.subTest(name):
                 self.ok("run", folder / name, "-i", f"x={x}", "-i", f"i={rows}", "--device", device, "-o", name)
                 np.testing.assert_array_equal(self.load(f"{name}/y.npy"), expected)
+
+    def test_format_5_has_ranged_dims_and_a_length_from_data(self):
+        x, rows = [[1, 0, 2], [0, -1, 3], [4, 4, 1]], [2, 0, 0, 1]
+        for name in ["program-5-cpu.heddle", "program-5-sm_90a.heddle"]:
+            inputs = ["-i", f"x={x}", "-i", f"i={rows}"]
+            self.ok("run", ROOT / "testdata/formats" / name, *inputs, "--device", FIXTURES[name], "-o", name)
+            np.testing.assert_array_equal(self.load(f"{name}/y.npy"), (x @ np.arange(1, 7).reshape(3, 2))[rows])
+            np.testing.assert_array_equal(self.load(f"{name}/places.npy"), np.nonzero(rows))
 
     def test_a_program_from_before_the_first_release_is_refused(self):
         path = ROOT / "testdata/formats/unreleased-program-1.heddle"

@@ -149,6 +149,7 @@ class Ranges(SizesCase):
 class Each(SizesCase):
     def test_each_file_gets_its_result(self):
         self.write("in/notes.txt", "not a tensor")
+        (self.folder / "in/c.npz").rename(self.folder / "in/c.NPZ")
         for device in DEVICES:
             self.ok("run", "neg.json", "--each", "in", "-o", device, "--device", device)
             self.assertEqual(self.listing(device), [f"{stem}.safetensors" for stem in ROWS])
@@ -221,6 +222,7 @@ class Each(SizesCase):
     def test_what_does_not_make_sense_is_refused(self):
         self.save("more/a.safetensors", x=f32(1))
         self.write("empty/x.npy", f32(1))
+        twins = "'in/a.npz' and 'more/a.safetensors'"
         for words, message in [
             (["in", "--steps", "2"], "--steps can't go with --each, which runs one step for each file"),
             (["in", "--collect", "y"], "--collect can't go with --each, which gives the outputs of every step"),
@@ -229,8 +231,7 @@ class Each(SizesCase):
             (["in", "-o", "in/"], "writing 'in/b.safetensors' would replace the input 'in/b.safetensors'"),
             (
                 ["in", "more", "-o", "out"],
-                "--each: the outputs of both 'in/a.npz' and 'more/a.safetensors' would be named 'a.safetensors'; "
-                "rename one",
+                f"--each: the outputs of both {twins} would be named 'a.safetensors'; rename one",
             ),
             (["empty"], "--each: the folder 'empty' has no .npz or .safetensors files"),
             (["empty/x.npy"], "--each: expected a folder, or a .npz or .safetensors file, found 'empty/x.npy'"),
@@ -322,7 +323,9 @@ class Carry(SizesCase):
         self.assertEqual(self.results("o")["present.k"], [1, 2, 1, 2, 3])
 
     def test_passing_a_range_in_the_middle_of_a_run_fails(self):
-        message = "the output 'present.k' can't be carried to the input 'past.k': its dim 'p' is 9, outside its range 0..8"
+        message = (
+            "the output 'present.k' can't be carried to the input 'past.k': its dim 'p' is 9, outside its range 0..8"
+        )
         for device in DEVICES:
             words = ["-i", "x=[1,2,3]", "--steps", "9", "--device", device]
             self.fails(3, f"heddle: error: {message}\nheddle: note: in step 4", "run", *self.GROW, *words)
@@ -362,7 +365,10 @@ class Carry(SizesCase):
             (["present.*=past.k"], "--carry: expected a * on both sides or on neither, found 'present.*=past.k'"),
             (["totel=x"], "--carry: the graph has no output named 'totel'; did you mean 'total'?"),
             (["present.*=pest.*"], "--carry: the graph has no input named 'pest.k'; did you mean 'past.k'?"),
-            (["total=past.k"], "the output 'total' can't be carried to the input 'past.k': expected f32[p], found f32[]"),
+            (
+                ["total=past.k"],
+                "the output 'total' can't be carried to the input 'past.k': expected f32[p], found f32[]",
+            ),
             (
                 ["present.k=past.k", "--carry", "total=past.k"],
                 "the input 'past.k' is carried from both 'present.k' and 'total'",
@@ -398,7 +404,16 @@ class Bounds(SizesCase):
             self.save(f"ns/{n}.npz", n=np.array(n))
         self.ok("run", "range.json", "--each", "ns", "-o", "out")
         self.assertEqual([self.results(f"out/{n}")["r"] for n in [2, 2000]], [[0, 1], list(range(2000))])
-        self.assertIn("1 pass of 2 files", self.ok("bench", "range.json", "--each", "ns", "--runs", "1", "--warmup", "0"))
+        self.assertIn(
+            "1 pass of 2 files", self.ok("bench", "range.json", "--each", "ns", "--runs", "1", "--warmup", "0")
+        )
+
+    def test_a_shape_of_many_computed_dims_starts_with_a_small_bound(self):
+        for shape in [[2, 1, 3, 2], [2, 1, 9, 2, 1, 2]]:
+            nodes = [node("Expand", [1.5, "s"], "y")]
+            self.write("g.json", {"inputs": {"s": f"i64[{len(shape)}]"}, "nodes": nodes, "outputs": ["y"]})
+            self.ok("run", "g.json", "--stream", f"s={[shape]}", "-o", "out")
+            np.testing.assert_array_equal(self.load("out/y.npy"), np.full(shape, 1.5))
 
     def test_compile_asks_for_a_bound_and_a_given_one_is_kept(self):
         (line,) = self.says(2, "compile", "range.json", "--target", "cpu", "-o", "p")

@@ -1,10 +1,11 @@
-#include "cli/running/open_sizes.h"
+#include "cli/running/open_dims.h"
 
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "cli/running/feed.h"
+#include "cli/running/first_bounds.h"
 #include "compiler/frontend/dims.h"
 #include "compiler/terms/sizes.h"
 #include "runtime/support/text.h"
@@ -14,7 +15,6 @@ namespace {
 
 using Ranges = std::map<std::string, SizeRange>;
 
-constexpr int64_t kDefaultBound = 1024;
 // The range that a dim is lent, to see what the graph makes of it.
 constexpr SizeRange kTrialRange{0, 1024};
 
@@ -185,7 +185,7 @@ class CarriedDims {
     Setup setup = setup_;
     setup.request.bindings.dims.merge(all_as(range));
     try {
-      return start_compiling(setup, document_, feed_);
+      return start_with_first_bounds(setup, document_, feed_);
     } catch (const InputError&) {
       return std::nullopt;
     }
@@ -221,13 +221,7 @@ class CarriedDims {
 
 }  // namespace
 
-Setup with_default_bound(Setup setup) {
-  setup.request.bindings.default_bound = kDefaultBound;
-  return setup;
-}
-
-Setup with_open_sizes_settled(Setup setup, const Document& document, const Feed& feed) {
-  setup = with_default_bound(std::move(setup));
+Setup with_open_dims_settled(Setup setup, const Document& document, const Feed& feed) {
   Ranges& ranges = setup.request.bindings.dims;
   if (!feed.files.empty()) {
     add_ranges_of_files(document, feed, ranges);
