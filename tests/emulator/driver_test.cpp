@@ -177,6 +177,14 @@ TEST_CASE("parameters may come packed in one buffer") {
   CHECK(gpu.download<int>(out, 1) == std::vector{6});
 }
 
+TEST_CASE("a launch with too few arguments is refused") {
+  TestGpu gpu;
+  CUfunction function = gpu.load(kernel_with("st.global.u32 [%out], 6;"));
+  std::array<void*, 1> none{nullptr};
+  CHECK(outcome(launch_kernel(function, threads(1), nullptr, none.data(), nullptr)) ==
+        "CUDA_ERROR_INVALID_VALUE: kernel 'k': it has 1 parameter, found 0 arguments");
+}
+
 TEST_CASE("the lowest block's fault is reported on any number of threads, and it sticks") {
   for (const int thread_count : {1, 4}) {
     TestGpu gpu({.threads = thread_count});
