@@ -73,9 +73,9 @@ class Kokoro(Speech):
     """No two runtimes give this model's waveform alike, since two of its steps magnify rounding without limit.
 
     It sums the pitch into an angle of thousands of radians, and takes the sine. Then it takes the phase of that signal's
-    spectrum, which in unvoiced sounds is nothing but rounding error. So ONNX Runtime's own waveform changes by tens of
-    percent when its rewrites are turned off. Here the graph is cut before and after each of those steps. ONNX Runtime
-    computes each piece from the values that Heddle had at the cuts, and every piece must agree.
+    spectrum, which in unvoiced sounds is nothing but rounding error. So ONNX Runtime's own waveform changes by 40% when
+    its rewrites are turned off, and by more than its own size when the spectrum is computed in f64. Here the graph is
+    cut at those steps. ONNX Runtime computes each piece from the values that Heddle had at the cuts, and all must agree.
     """
 
     def setUp(self):

@@ -110,6 +110,18 @@ def control_flow():
         [(([2, 1000], True), "--bound")],
     )
     yield Case(
+        "a-measured-length-that-is-carried",
+        "float[5] x, float[1] sum, int64 trips",
+        """one = Constant<value_ints=[1]>()
+           y0, y1 = Loop(trips, , sum) <body = add (int64 i, bool going, float[1] before)
+                                          => (bool more, float[?] after, float[?] row) {
+             start = Reshape(i, one) stop = Add(start, one) piece = Slice(x, start, stop)
+             after = Add(before, piece) row = Neg(after) more = Identity(going) }>""",
+        [(reals(5), [1], 4)],
+        ["--bound", "y1=8"],
+        [((reals(5), [1], 6), "must keep its type")],
+    )
+    yield Case(
         "branches-of-two-sizes",
         "float[n,3] x, bool c",
         """rows = Constant<value_ints=[0]>()

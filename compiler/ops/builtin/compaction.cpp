@@ -46,7 +46,7 @@ Compaction compact(Builder& b, Dim length, const std::function<Term(Term)>& flag
     Value* none = empty(b, {DType::I64, {0}});
     return {none, none};
   }
-  const ValueType list{length.high() <= std::numeric_limits<int32_t>::max() ? DType::I32 : DType::I64, {length}};
+  const ValueType list{counting_dtype(length), {length}};
   Value* totals = swept(b, kRunningSum, {b.map(list, [&](const Terms& i) { return flag(i[0]); })}, 0, 1, list);
   Value* last = b.map({DType::I64}, [&](const Terms&) { return count_before(totals, length); });
   const Dim count = counted(b, last, most.value_or(length));
@@ -58,6 +58,8 @@ Compaction compact(Builder& b, Dim length, const std::function<Term(Term)>& flag
             return block * kBlock + cast(read(packed, {block, n}), DType::I64);
           })};
 }
+
+DType counting_dtype(Dim most) { return most.high() <= std::numeric_limits<int32_t>::max() ? DType::I32 : DType::I64; }
 
 Dim counted(Builder& b, Value* count, Dim most) {
   const std::optional<Tensor> known = b.try_contents(count);

@@ -27,6 +27,8 @@ struct Compaction {
 // The count is fixed if the flags follow from constants. Otherwise it is measured, and is at most `most` or the length.
 Compaction compact(Builder& b, Dim length, const std::function<Term(Term)>& flag, std::optional<Dim> most = {});
 
+// The narrower of i32 and i64 that counts this far.
+DType counting_dtype(Dim most);
 // An i64 of rank 0 as a dim: a number if it follows from constants, and else a measured size.
 Dim counted(Builder& b, Value* count, Dim most);
 // result[places[n]] = n along the last axis, for places in [0, length). Of equal places the last wins, and other

@@ -94,8 +94,11 @@ Term overlap(const Value* edges, const Terms& a, const Terms& b, Term threshold)
 
 // [batch, class, 1]: the rank of the best candidate that is waiting, or else a number past all ranks.
 Value* best_waiting(Builder& b, const Value* states) {
-  return reduce_axes(b, ReduceOp::Min, {DType::I64, states->shape()}, {2},
-                     [&](const Terms& i) { return select(eq(read(states, i), kWaiting), i[2], states->shape()[2]); });
+  const Dim ranks = states->shape()[2];
+  const DType dtype = counting_dtype(ranks);
+  return reduce_axes(b, ReduceOp::Min, {dtype, states->shape()}, {2}, [&](const Terms& i) {
+    return select(eq(read(states, i), kWaiting), cast(i[2], dtype), cast(ranks, dtype));
+  });
 }
 
 // The states of the candidates, which are boxes' numbers, once each class has kept its most or has none waiting.
@@ -107,14 +110,16 @@ Value* suppressed(Builder& outer, const Problem& problem, const Value* candidate
     const Value *before = iteration.carried[0], *best = iteration.carried[1];
     Value* states = b.map(before->type, [&](const Terms& i) {
       const Term rank = read_broadcast(best, i), state = read(before, i);
-      const Term overlaps = overlap(iteration.capture(edges), i, with(i, 2, clamp(rank, 0, ranks - 1)),
-                                    read(iteration.capture(problem.threshold), {}));
-      return select(eq(i[2], rank), kKept, select(eq(state, kWaiting) & overlaps, kDropped, state));
+      const Term overlaps =
+          overlap(iteration.capture(edges), i, with(i, 2, clamp(cast(rank, DType::I64), 0, ranks - 1)),
+                  read(iteration.capture(problem.threshold), {}));
+      return select(eq(cast(i[2], rank.dtype()), rank), constant_like(state, kKept),
+                    select(eq(state, kWaiting) & overlaps, kDropped, state));
     });
     Value* next = best_waiting(b, states);
     Value* goes_on = reduce_axes(
         b, ReduceOp::Max, {DType::Bool, next->shape()}, {0, 1, 2},
-        [&](const Terms& i) { return lt(read(next, i), ranks); }, false);
+        [&](const Terms& i) { return lt(cast(read(next, i), DType::I64), ranks); }, false);
     return IterationResult{.condition = goes_on, .carried = {states, next}};
   };
   Value* start = outer.map({kStateDType, candidates->shape()}, [&](const Terms& i) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
+#include <string>
+#include <unordered_map>
 #include <utility>
 
 #include "compiler/builder/conform.h"
@@ -86,11 +88,7 @@ class RolledLoop {
     is_counted_ = always_holds(result_.condition, region_.builder());
     if (is_counted_ && !loop.limit) fail_input("it never ends: it has no trip count, and its condition stays true");
     for (size_t i = 0; i < loop.carried.size(); ++i) keep_type(result_.carried[i], loop.carried[i]->type, varying);
-    for (const Value* slice : result_.stacked) {
-      if (region_.without_locals(slice->type) == slice->type) continue;
-      throw VariesError(fmt::format("a scan output must have one shape in every iteration, but {} is {}",
-                                    quote(slice->name), to_string(slice->type)));
-    }
+    for (Value*& slice : result_.stacked) keep_shape(slice);
   }
 
   // Whether it runs a fixed number of times, and few enough to be written out.
@@ -135,7 +133,21 @@ class RolledLoop {
     };
     const Term is_kept = type_equality(next->type, type);
     if (varying == Varying::Refused ? !is_certain(is_kept) : is_kept.as_int() == 0) throw VariesError(message());
+    for (int axis = 0; axis < type.rank(); ++axis) kept_dims_.try_emplace(next->shape()[axis], type.shape[axis]);
     next = conformed(region_.builder(), next, type, [&] { return builder_.origin.label + ": " + message(); });
+  }
+
+  // A stacked value may have a length that the body measures only if a carried value has it too, and so holds it still.
+  void keep_shape(Value*& slice) {
+    const std::string message = fmt::format("a scan output must have one shape in every iteration, but {} is {}",
+                                            quote(slice->name), to_string(slice->type));
+    ValueType type = slice->type;
+    for (Dim& dim : type.shape) {
+      if (!region_.is_local(dim)) continue;
+      if (!kept_dims_.contains(dim)) throw VariesError(message);
+      dim = kept_dims_.at(dim);
+    }
+    slice = conformed(region_.builder(), slice, type, [&] { return builder_.origin.label + ": " + message; });
   }
 
   // How often it runs, if that follows from constants and sizes.
@@ -161,7 +173,8 @@ class RolledLoop {
   Region region_;
   Iteration iteration_;
   IterationResult result_;
-  bool is_counted_ = false;  // The body never ends the loop.
+  std::unordered_map<Term, Dim> kept_dims_;  // What each dim of the carried results is required to be.
+  bool is_counted_ = false;                  // The body never ends the loop.
 };
 
 Value* stack(Builder& builder, const Values& slices) {
