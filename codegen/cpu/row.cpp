@@ -17,6 +17,7 @@
 #include "codegen/cpu/row_plan.h"
 #include "codegen/cpu/streams.h"
 #include "compiler/builder/idioms.h"
+#include "compiler/ir/fallbacks.h"
 
 namespace heddle::cpu {
 namespace {
@@ -232,12 +233,11 @@ Answer judge(const bool& is_across, const Job& job) {
   const auto emit = [is_across, streaming = streaming_for(job)](const RowPlan& plan, Nest& nest) {
     return is_across ? Across(nest, plan).build() : Along(nest, plan, streaming).build();
   };
-  if (suits_tiles(job.kernel)) {
-    // It is planned only if it is forced.
-    return {in_nest(job, [=](Nest& nest) { return emit(plan_rows(kernel, nest.target, is_across), nest); }),
-            {},
-            "it has enough rows and columns for tiles"};
-  }
+  // Planning takes time, so where another family is sure to win, it is done only if this config is forced.
+  const Build unplanned =
+      in_nest(job, [=](Nest& nest) { return emit(plan_rows(kernel, nest.target, is_across), nest); });
+  if (suits_tiles(job.kernel)) return {unplanned, {}, "it has enough rows and columns for tiles"};
+  if (!kernel.rows.empty() && has_only_fallbacks(kernel)) return {unplanned, {Tier::Slow}};
   const RowPlan plan = plan_rows(kernel, job.target, is_across);
   return {.build = in_nest(job, std::bind_front(emit, plan)),
           .cost = {Tier::General, plan.vectors.cost},

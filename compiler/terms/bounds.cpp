@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <unordered_map>
 #include <utility>
 
 #include "compiler/terms/linear.h"
@@ -138,6 +139,15 @@ bool prove(const Polynomial& polynomial, int depth) {
   return holds_for(direction > 0 ? atom.range().low : atom.range().high);
 }
 
+// That the dim is never negative.
+bool has_proof(Dim least) {
+  if (least.low() >= 0) return true;
+  // The usual sizes are a quick counterexample, unless a narrowed dim has a usual value of its own.
+  const auto is_narrowed = [](Term part) { return part.kind() == TermKind::Size && !is_size(part); };
+  if (least.usual() < 0 && std::ranges::none_of(subterms(least), is_narrowed)) return false;
+  return prove(expand(least), kDeepest);
+}
+
 }  // namespace
 
 Dim upper_bound(Term term) { return Dim(bound(term, true, kDeepest)); }
@@ -146,12 +156,12 @@ Dim lower_bound(Term term) { return Dim(bound(term, false, kDeepest)); }
 bool is_never_negative(Term term) {
   if (term.range().low >= 0 || term.range().high < 0) return term.range().low >= 0;
   if (!term.is_ranged() || !is_bounded(term)) return false;
-  const Dim least = lower_bound(term);
-  if (least.low() >= 0) return true;
-  // The usual sizes are a quick counterexample, unless a narrowed dim has a usual value of its own.
-  const auto is_narrowed = [](Term part) { return part.kind() == TermKind::Size && !is_size(part); };
-  if (least.usual() < 0 && std::ranges::none_of(subterms(least), is_narrowed)) return false;
-  return prove(expand(least), kDeepest);
+  // The simplifier asks about the same few terms each time that it rebuilds a subscript.
+  thread_local std::unordered_map<Term, bool> answers;
+  if (const auto known = answers.find(term); known != answers.end()) return known->second;
+  const bool answer = has_proof(lower_bound(term));
+  answers.emplace(term, answer);
+  return answer;
 }
 
 bool is_within(Term term, Dim extent) {
