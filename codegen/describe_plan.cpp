@@ -72,10 +72,10 @@ std::string describe_size(const Program& program, const Launch& launch) {
     return join(std::array{0, 1, 2}, is_fixed ? "x" : " x ",
                 [&](int i) { return describe_live(program, lives[i], most[i]); });
   };
-  std::string text = !on_cpu
-                         ? fmt::format("grid {}, block {}", dims(live.grid, size.grid), dims(live.block, size.block))
-                     : live.grid[0] ? describe(program, live.grid[0]) + " tasks"
-                                    : plural(size.grid[0], "task");
+  // The formula for a CPU's tasks would fill a screen.
+  const std::string tasks = live.grid[0] ? "ranged tasks" : plural(size.grid[0], "task");
+  std::string text =
+      on_cpu ? tasks : fmt::format("grid {}, block {}", dims(live.grid, size.grid), dims(live.block, size.block));
   if (size.shared_bytes == 0) return text;
   return fmt::format("{}, {} {} bytes", text, describe_live(program, live.shared_bytes, size.shared_bytes),
                      on_cpu ? "scratch" : "shared");
