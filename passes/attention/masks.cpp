@@ -158,6 +158,19 @@ bool follows_from_constants(const Value* map) {
          (!map->producer->sizes.empty() && std::ranges::all_of(map->producer->inputs, &Value::is_const));
 }
 
+// What a mask of bools asks of the indices alone. A mask that is causal, and also gathers from an input, must stay in
+// memory for the sake of the gather's check, but the causal part can still become the band.
+Term condition_on_indices(const Graph& graph, Term mask) {
+  const auto is_bool = [](const Value* value) { return value->dtype() == DType::Bool; };
+  for (int step = 0; step < kLongestChain && cost_of(mask) <= 4 * kCheapMask; ++step)
+    mask = inline_reads(graph, mask, is_bool);
+  Term condition = Scalar::from_bool(true);
+  for (const Term part : mask.has(TermKind::Checked) ? conjuncts_of(mask) : Terms()) {
+    if (!part.has(TermKind::Read) && !part.has(TermKind::Checked)) condition = condition & part;
+  }
+  return condition;
+}
+
 // Whether every row has a key, as it does if the first and the last have.
 bool leaves_no_row_empty(const Band& band, Term position) {
   const auto has_key = [&](Term row) {
@@ -196,7 +209,9 @@ Term MaskExpander::expand(Term score, Dim least_size) {
       expanded = next;
       if (cost_of(expanded) <= kCheapMask && !expanded.has(TermKind::Checked)) best = expanded;
     }
-    return best;
+    return transform_reads(best, [&](Term part) {
+      return part.dtype() == DType::Bool ? condition_on_indices(graph_, part) & part : part;
+    });
   });
 }
 
