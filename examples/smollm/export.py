@@ -10,6 +10,7 @@ what the step before it gave.
 """
 
 from pathlib import Path
+from typing import Any
 
 import onnx
 import torch
@@ -58,7 +59,8 @@ class Decoder(torch.nn.Module):
         for layer in range(len(past) // 2):
             cache.update(past[2 * layer], past[2 * layer + 1], layer)
         logits = self.model(input_ids, attention_mask=mask, position_ids=positions, past_key_values=cache).logits
-        return logits, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
+        layers: list[Any] = cache.layers
+        return logits, *(tensor for layer in layers for tensor in (layer.keys, layer.values))
 
 
 def export(model: PreTrainedModel, path: Path, *, dynamo: bool = True, opset: int = 20) -> None:

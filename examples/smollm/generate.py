@@ -18,9 +18,10 @@ CARRIES = ["--carry", "present.*=past_key_values.*", "--carry", "next=input_ids"
 def main(question: str, count: str = "128") -> None:
     export_once()
     tokenizer = AutoTokenizer.from_pretrained(REPOSITORY, revision=REVISION)
-    prompt = tokenizer.apply_chat_template([{"role": "user", "content": question}], add_generation_prompt=True)
+    chat = [{"role": "user", "content": question}]
+    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=False)
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["-i", f"input_ids={[prompt['input_ids']]}", "--steps", count, "--collect", "next", "-o", folder]
+        flags = ["-i", f"input_ids={[prompt]}", "--steps", count, "--collect", "next", "-o", folder]
         subprocess.run(["heddle", "run", FOLDER / "greedy.onnx", *SIZES, *CARRIES, *flags], check=True)
         chosen = np.load(f"{folder}/next.npy").ravel().tolist()
     if tokenizer.eos_token_id in chosen:
