@@ -3,7 +3,7 @@
 #include <string_view>
 #include <utility>
 
-#include "compiler/frontend/size_range.h"
+#include "compiler/document/size_range.h"
 #include "compiler/ir/printer.h"
 #include "runtime/program/parts.h"
 #include "runtime/support/messages.h"

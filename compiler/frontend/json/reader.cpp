@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <set>
 
+#include "compiler/document/size_range.h"
 #include "compiler/frontend/json/sections.h"
-#include "compiler/frontend/size_range.h"
 #include "compiler/library/library.h"
 #include "runtime/program/program.h"
 #include "runtime/support/messages.h"

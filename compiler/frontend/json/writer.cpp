@@ -5,8 +5,8 @@
 #include <map>
 #include <set>
 
+#include "compiler/document/size_range.h"
 #include "compiler/frontend/json/printer.h"
-#include "compiler/frontend/size_range.h"
 #include "runtime/support/escape.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/text.h"

@@ -5,9 +5,9 @@
 
 #include <doctest/doctest.h>
 
+#include "compiler/document/size_range.h"
 #include "compiler/frontend/json/reader.h"
 #include "compiler/frontend/json/writer.h"
-#include "compiler/frontend/size_range.h"
 #include "runtime/support/text.h"
 #include "tests/compiler/graph_text.h"
 

@@ -1,4 +1,4 @@
-#include "compiler/frontend/size_range.h"
+#include "compiler/document/size_range.h"
 
 #include <optional>
 
