@@ -18,7 +18,7 @@ namespace {
 struct RangedGraph {
   std::string name, json;
   Ranges ranges;
-  std::vector<Point> points;  // The first is odd and well inside the ranges.
+  std::vector<Point> points;  // The first is odd, and must get the forced config.
   Names takers;               // Prefixes of the configs that must take it.
   Tolerance tolerance = {0, 0};
   Precision precision = Precision::F32;
@@ -76,7 +76,7 @@ std::vector<RangedGraph> products() {
              {"gather", "mma"}),
       ranged("convolved image",
              op_graph("Conv", {"f16[2,16,h,w]", "f16[24,16,3,3]"}, padded + R"(, "strides": [2, 2])"),
-             {{"h", {13, 20, 1, 4}}, {"w", {11, 24, 1, 17}}}, {"gather", "mma"}),
+             {{"h", {13, 20, 1, 4}}, {"w", {11, 24, 1, 17}}}, {"gather-64", "gather-128x64", "gather-128x128", "mma"}),
   };
 }
 
@@ -90,7 +90,7 @@ std::vector<RangedGraph> attentions() {
                     fmt::format(R"("is_causal": {})", causal));
   };
   const std::map<std::string, Shape> both = {{"p", {1, 2, 1, 1}}, {"m", {131, 20, 1, 3}}, {"n", {71, 1, 600, 129}}};
-  const std::map<std::string, Shape> square = {{"p", {1, 1, 2, 2}}, {"m", {131, 200, 1, 17}}};
+  const std::map<std::string, Shape> square = {{"p", {1, 1, 2, 2}}, {"m", {261, 70, 1, 17}}};
   return {
       ranged("queries and keys", attention("f16", 2, "n", 0), both, tensor_cores, halves),
       ranged("grouped heads", attention("f16", 1, "n", 0), both, {"attention-mma"}, halves),
@@ -167,6 +167,8 @@ void check_config(const std::string& config, const RangedGraph& graph, const std
   const Trial trial{.device = device, .precision = graph.precision, .schedule = config};
   Program program = compile(graph.json, trial, request_with(graph.ranges)).program();
   check_with_ptxas(program);
+  // One launch alone is never recorded.
+  if (program.step.size() == 1) program.step.push_back(program.step[0]);
   Session session(program, find_device(device, 1));
   for (size_t number = 0; number < graph.points.size(); ++number) check_step(session, graph, number);
   check_step(session, graph, 0);

@@ -22,6 +22,10 @@ Operand as_operand(const Kernel& kernel, Term AttentionKernel::* term, int outer
 
 int64_t padded_head(Dim size) { return round_up(size.high(), kHeadStep); }
 
+std::string padding_objection(const AttentionKernel& form) {
+  return form.keys == 1 ? "with only one key, nearly all of a tile would be padding" : "";
+}
+
 std::string head_choices(const Kernel& kernel) {
   const auto& form = std::get<AttentionKernel>(kernel.form);
   if (sizes_of(kernel).empty()) return "";

@@ -12,6 +12,8 @@ inline constexpr int64_t kHeadStep = 16;
 // A ranged head is padded to its capacity, and so Answer::choices must tell its sizes apart.
 int64_t padded_head(Dim size);
 std::string head_choices(const Kernel& kernel);
+// Why tensor cores would do little but multiply padding, or empty.
+std::string padding_objection(const AttentionKernel& form);
 
 // The outer axis of q is m, that of k the key, and that of v n. Its index is ContractionKernel::kM.
 struct AttentionOperands {

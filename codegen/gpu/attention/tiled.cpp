@@ -203,7 +203,7 @@ Answer judge(const AttentionConfig& config, const Job& job) {
   if (!is_copied && config.warps == 1) return refuse("its keys or values are computed, which is too much for one warp");
   return {in_frame(job, [&config, plan](Frame& frame) { AttentionSchedule(frame, config, plan).build(); }),
           {config.uses_tensor_cores ? Tier::General : Tier::Slow, estimate_time(config, form, job.target)},
-          config.uses_tensor_cores && form.keys == 1 ? "with only one key, nearly all of a tile would be padding" : "",
+          config.uses_tensor_cores ? padding_objection(form) : "",
           head_choices(job.kernel)};
 }
 

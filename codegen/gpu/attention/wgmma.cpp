@@ -290,7 +290,7 @@ Answer judge(const int64_t& tile_keys, const Job& job) {
   const bool chose_folding = shares.are_folded && !sizes_of(job.kernel).empty();
   return {in_frame(job, [plan](Frame& frame) { WgmmaAttention(frame, plan).build(); }),
           {Tier::General, estimate_time(plan, job.target)},
-          is_decoding(form.m, kGroupRows, form.keys) ? kDecoding : "",
+          is_decoding(form.m, kGroupRows, form.keys) ? kDecoding : padding_objection(form),
           head_choices(job.kernel) + (chose_folding ? ", folded" : "")};
 }
 
