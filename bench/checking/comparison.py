@@ -34,6 +34,8 @@ class Comparison:
     device_flags: tuple[str, ...] = ()
     streams: dict[str, str] = field(default_factory=dict)  # The types of inputs that change with each step.
     stats: dict[str, int] = field(default_factory=dict)  # What `--stats` must say on the device.
+    sizes: dict[str, int] = field(default_factory=dict)  # The inputs' values of the graph's named dims.
+    ranges: tuple[str, ...] = ()  # The `--dim` flags of the device's program.
 
     def __post_init__(self) -> None:
         self.lock = threading.Lock()
@@ -43,9 +45,8 @@ class Comparison:
         prepared = self.prepare(trial)
         limits = (f"--rtol={self.tolerance.rtol}", f"--atol={self.tolerance.atol}")
         # The statistics are printed in place of the outputs.
-        output = trial.on_device(
-            *prepared.command, *self.device_flags, *more, "--expect", prepared.expected, *limits, "--stats=-"
-        )
+        flags = (*self.device_flags, *self.ranges, *more)
+        output = trial.on_device(*prepared.command, *flags, "--expect", prepared.expected, *limits, "--stats=-")
         for key, expected in self.stats.items():
             found = re.search(rf'"{key}": (\d+)', output)
             if not found or int(found[1]) != expected:
@@ -62,13 +63,17 @@ class Comparison:
                 self.prepared = prepared
             return self.prepared
 
+    def sized(self, type: str) -> str:
+        return re.sub(r"(?<=[\[,])[a-z]\w*", lambda dim: str(self.sizes[dim[0]]), type)
+
     def write(self, folder: Path) -> "Prepared":
         expected = folder / "expected.safetensors"
         if isinstance(self.graph, Path):
             return Prepared(self.graph, ["run", str(self.graph), "--random=0", *self.flags], expected)
         graph, inputs, streams = folder / "graph.json", folder / "inputs.safetensors", folder / "streams.safetensors"
         graph.write_text(json.dumps(self.graph))
-        write_inputs(inputs, {name: type for name, type in self.graph["inputs"].items() if name not in self.streams})
+        types = {name: self.sized(type) for name, type in self.graph["inputs"].items() if name not in self.streams}
+        write_inputs(inputs, types)
         write_inputs(streams, self.streams)
         feeds = [f"--input={inputs}", *(f"--stream={name}={streams}" for name in self.streams)]
         return Prepared(graph, ["run", str(graph), *feeds, *self.flags], expected)

@@ -20,6 +20,9 @@ class Family:
     graphs: Callable[[bool], dict[str, Comparison]]  # It is told whether to keep `waves` small, for the emulator.
     only_target: str = ""
 
+    def among(self, configs: list[str]) -> list[str]:
+        return [config for config in configs if f"{config}-".startswith(f"{self.prefix}-")]
+
 
 # Those that lean most on the hardware come first.
 FAMILIES = [
@@ -45,7 +48,9 @@ def force(config: str, family: Family, comparison: Comparison, trial: Trial) -> 
         raise Skip(f"it needs {family.only_target}")
     # A kernel that can't take the forced config silently gets its usual one.
     graph = comparison.prepare(trial).graph
-    loops = trial.on_host("compile", graph, "--target", target, "--schedule", config, "--emit=loops")
+    loops = trial.on_host(
+        "compile", graph, *comparison.ranges, "--target", target, "--schedule", config, "--emit=loops"
+    )
     used = re.findall(r"^kernel \S+ \(([^,)]+)", loops, re.MULTILINE)
     if config not in used:
         raise Failure(f"not reached: the kernels took {', '.join(sorted(set(used)))}")
@@ -65,8 +70,7 @@ def cases(machine: Machine) -> list[Case]:
         by_family.append(
             [
                 Case(f"configs/{config}/{name}", partial(force, config, family, comparison), config, name != "waves")
-                for config in reversed(machine.configs)  # The largest tile is the last of its family.
-                if f"{config}-".startswith(f"{family.prefix}-")
+                for config in reversed(family.among(machine.configs))  # The largest tile is the last of its family.
                 for name, comparison in graphs.items()
             ]
         )
