@@ -5,6 +5,7 @@ and each is judged by its fastest step. The part "sentences" times one pass over
 """
 
 import argparse
+import contextlib
 import json
 import math
 import os
@@ -28,7 +29,7 @@ Size = tuple[int, ...]
 Inputs = dict[str, Any]
 
 MOST_ERROR = 1e-4
-TURN_MS = 200  # How long a program is timed for in each round, if its step is shorter.
+TURN_MS = 150  # How long a program is timed for in each round, if its step is shorter.
 SENTENCES = 300
 
 
@@ -198,7 +199,7 @@ def parse_arguments() -> argparse.Namespace:
         help="in place of one model's own: 2x50 for minilm, 4 for resnet50, 240x320 for resnet18",
     )
     parser.add_argument("--threads", type=int, default=1, help="for compiling and running (default: 1)")
-    parser.add_argument("--rounds", type=int, default=3, help="how many turns each program gets (default: 3)")
+    parser.add_argument("--rounds", type=int, default=2, help="how many turns each program gets (default: 2)")
     arguments = parser.parse_args()
     if arguments.sizes:
         if len(arguments.only) != 1 or arguments.only[0] not in SUBJECTS:
@@ -209,21 +210,25 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def main(arguments: argparse.Namespace) -> None:
+def race(part: str, arguments: argparse.Namespace) -> None:
+    subject = SUBJECTS["minilm" if part == "sentences" else part]
+    contest = Contest(subject, subject.write(), arguments.threads, arguments.rounds)
+    if part == "sentences":
+        print(f"{SENTENCES} sentences through MiniLM, one at a time")
+        race_onnx_runtime(contest)
+    else:
+        ranges = ", ".join(f"{name} {values}" for name, values in subject.ranges.items())
+        print(f"one program of {part} for {ranges}, against one for each size")
+        race_fixed_programs(contest, arguments.sizes or subject.sizes)
+
+
+def main() -> None:
+    arguments = parse_arguments()
     show_machine()
     for part in arguments.only:
-        subject = SUBJECTS["minilm" if part == "sentences" else part]
-        contest = Contest(subject, subject.write(), arguments.threads, arguments.rounds)
-        if part == "sentences":
-            print(f"{SENTENCES} sentences through MiniLM, one at a time")
-            race_onnx_runtime(contest)
-        else:
-            ranges = ", ".join(f"{name} {values}" for name, values in subject.ranges.items())
-            print(f"one program of {part} for {ranges}, against one for each size")
-            race_fixed_programs(contest, arguments.sizes or subject.sizes)
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            race(part, arguments)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        main(parse_arguments())
+    main()
