@@ -1,4 +1,4 @@
-// Users' kernels and plugins on operands with ranged dims.
+// Users' kernels, plugins and formulas on operands with ranged dims.
 #include "tests/codegen/ranged.h"
 
 #include <doctest/doctest.h>
@@ -114,6 +114,14 @@ TEST_CASE("ranged kernel ops: what can't hold at every size is checked at each")
   CHECK(at(reverse("f64(1 / size(x))"), 4) ==
         "a kernel's argument may depend on sizes only as an integer, and this is f64(1.0) / f64(n); fix it with --dim "
         "n=N");
+}
+
+TEST_CASE("ranged compute: an argmax of nothing is no error at sizes where no point chooses it") {
+  const std::string json =
+      compute_graph({"x: f32[m]", "w: f32[n]"}, {"y[i] = w[i] + select(i % 2, argmax(k: x[k]), 0)"});
+  const Ranges ranges = {{"m", {0, 3}}, {"n", {1, 3}}};
+  CHECK(outcome(json, ranges, {{"m", 0}, {"n", 1}}, {}) == "f32[1]");
+  CHECK(outcome(json, ranges, {{"m", 0}, {"n", 2}}, {}).starts_with("test.Op 'y': argmax of nothing has no value"));
 }
 
 TEST_CASE("ranged plugins: callbacks give ranged types, and host functions see live shapes") {

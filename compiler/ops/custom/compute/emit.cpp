@@ -153,6 +153,21 @@ class Emitter {
     return result;
   }
 
+  // The sizes at which some guard's indices can only be 0, and it is false there. With fixed dims that code is dead.
+  Term is_guarded_away() const {
+    Term any = never();
+    for (const Term guard : guards_) {
+      const std::optional<Dim> holds = as_dim(substitute(guard, Terms(extents_.size(), 0)));
+      if (!holds) continue;
+      Term is_false = eq(*holds, 0);
+      for (size_t id = 0; id < extents_.size(); ++id) {
+        if (uses_index(guard, static_cast<int>(id))) is_false = is_false & le(extents_[id], 1);
+      }
+      any = any | is_false;
+    }
+    return any;
+  }
+
   // The sizes at which the innermost statement has points, and so has each index that the term uses.
   Term has_points(Term term) const {
     Term all = always();
@@ -282,7 +297,7 @@ class Emitter {
       count += element_count(extents);
     }
     if (gives_position && count.low() == 0 && !is_dead()) {
-      const Term is_skipped = ~(size_guards().first & has_points(0));
+      const Term is_skipped = is_guarded_away() | ~has_points(0);
       const auto message = [&] { return fmt::format("{} of nothing has no value", name_of(reducer)); };
       blamed_on(formula.source->location, "", [&] { builder_.require(is_skipped | lt(0, count), message); });
     }
