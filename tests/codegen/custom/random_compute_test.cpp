@@ -17,6 +17,7 @@ namespace {
 struct Extent {
   std::string declared, text;
   int64_t most;
+  bool may_be_empty = false;
   bool operator==(const Extent&) const = default;
 };
 
@@ -34,7 +35,7 @@ class Generator {
     Ranges ranges;
     for (const std::string name : {"a", "b"}) {
       ranges[name] = {below(3) == 0 ? 0 : 1, pick({3, 7, 16, 33})};
-      ranged_.push_back({name, fmt::format("dim(x0, {})", ranged_.size()), ranges[name].high});
+      ranged_.push_back({name, fmt::format("dim(x0, {})", ranged_.size()), ranges[name].high, ranges[name].low == 0});
     }
     return ranges;
   }
@@ -123,9 +124,11 @@ class Generator {
   }
 
   std::string reduction(int depth) {
-    const std::string reducer = pick({"sum", "sum", "sum", "max", "min", "argmax", "argmin"});
+    std::string reducer = pick({"sum", "sum", "sum", "max", "min", "argmax", "argmin"});
     const size_t outer = indices_.size();
     std::string declared = declare();
+    // The argmax of nothing is an error, which a fixed graph escapes where it folds a select away.
+    if (reducer.starts_with("arg") && indices_.back().extent.may_be_empty) reducer.erase(0, 3);
     if (!reducer.starts_with("arg") && points() < 500 && below(3) == 0) declared += ", " + declare();
     std::string body = depth > 1 && below(2) == 0 ? tamed(value(depth - 1)) : element(1);
     if (below(2) == 0) body += " * " + element(0);
