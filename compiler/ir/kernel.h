@@ -3,7 +3,7 @@
 // Buffers are flat here: a Read has one subscript, an element offset into input id(). One whose range is not within its
 // buffer is safe only where the Selects around it choose it, and a Checked term may fail only there. No extent is zero,
 // no two buffers overlap unless both are inputs or one is `in_place`, and every element of every output is stored
-// exactly once.
+// exactly once, except that a kernel which appends to a growing value stores only the new rows.
 //
 // Extents and buffers may be ranged. A schedule may take each extent to be at least 1, since a step in which one is 0
 // runs another variant of the kernel, or none. A buffer ends at its live size: nothing past that may be touched.

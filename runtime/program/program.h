@@ -86,7 +86,7 @@ struct Argument {
     std::optional<TensorMap> map;  // With one, the slice's encoded map goes there in place of its address.
     LiveMap live_map;
   };
-  // An integer that depends on sizes. A step fails if it doesn't fit the dtype, which is I32 or I64.
+  // An integer that depends on sizes, converted to the dtype. A step fails if that is an integer's, and too narrow.
   struct Number {
     int32_t position = 0;
     DType dtype = DType::I64;
