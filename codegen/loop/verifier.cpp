@@ -16,7 +16,8 @@ class Verifier {
   void verify() {
     const LaunchSize& size = function_.launch.size;
     for (int axis = 0; axis < 3; ++axis) {
-      require(size.grid[axis] >= 1 && size.grid[axis] <= kMaxGridSize[axis], "the grid is out of range");
+      // A CPU counts its tasks along the first axis, with no limit.
+      require(size.grid[axis] >= 1 && (axis == 0 || size.grid[axis] <= kMaxGridSize[axis]), "the grid is out of range");
     }
     require(size.block[0] >= 1 && size.block[0] <= kMaxBlockThreads, "the block is out of range");
     for (const Array& array : function_.arrays) {
