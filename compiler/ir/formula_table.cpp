@@ -85,9 +85,9 @@ std::vector<Live> FormulaTable::add_if_ranged(const Dims& dims) {
 std::vector<Live> FormulaTable::add_all(std::span<const SizeFormula> formulas, const Terms& sizes) {
   std::vector<Live> moved;
   for (SizeFormula formula : formulas) {
-    if (formula.op == FormulaOp::Size) formula.value = position_of(sizes.at(formula.value));
     for (int i = 0; i < formula.arity(); ++i) formula.operands[i] = moved.at(formula.operands[i]).formula;
-    moved.push_back(add(formula));
+    // A number may stand in place of a size.
+    moved.push_back(formula.op == FormulaOp::Size ? add(sizes.at(formula.value)) : add(formula));
   }
   return moved;
 }
