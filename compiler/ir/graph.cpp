@@ -25,6 +25,13 @@ bool is_const_output(const Node& node, int position) {
   return node.sizes.empty() && std::ranges::all_of(node.inputs, &Value::is_const);
 }
 
+// What is computed from known elements no longer reads their value, so one whose gradient is wanted must have none.
+Terms elements_of_output(const Node& node, int position) {
+  const auto* call = node.as<Call>();
+  if (!call || call->op->gradient_role == GradientRole::Marks) return {};
+  return call->definition->outputs()[position].value->elements;
+}
+
 void find_sizes(Node& node, const std::vector<ValueType>& types) {
   Terms& sizes = node.sizes;
   const auto add_all = [&](const Terms& terms) {
@@ -154,7 +161,7 @@ Node* Graph::add_node(Operation operation, Values inputs, std::vector<ValueType>
     value->producer = node;
     value->position = i;
     value->is_const = is_const_output(*node, i);
-    if (const auto* call = node->as<Call>()) value->elements = call->definition->outputs()[i].value->elements;
+    value->elements = elements_of_output(*node, i);
   }
   side_effects_ += node->has_side_effect() ? 1 : 0;
   random_nodes_ += node->is_random() ? 1 : 0;
