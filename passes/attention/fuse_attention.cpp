@@ -49,6 +49,8 @@ class AttentionFuser {
     if (std::ranges::any_of(operands_of(form_), [](const Term* term) { return term->has(TermKind::Checked); })) {
       return "attention's operands or scores are read at subscripts that come from data";
     }
+    // No kernel runs with an empty axis, yet the scores and the rows' totals have values then.
+    if (form_.depth.low() < 1 || form_.n.low() < 1) return "attention's heads may be empty";
     return advice_.attention_objection(form_);
   }
 
