@@ -129,6 +129,11 @@ Dims split_lengths(Expansion& e, Dim dim) {
   check_length("'split'", given.size(), parts);
   Dim total = 0;
   for (const Term length : given) {
+    // A piece may be cut before the later ones are measured, so it can't rely on the check of the whole sum.
+    if (std::ranges::any_of(sizes_in(total), is_measured)) {
+      e.require(le(total, dim),
+                [&] { return fmt::format("expected 'split' to add up to {}, found at least {}", dim, total); });
+    }
     lengths.push_back(in_range(e, "'split'", to_length(e, "'split'", length, dim), 0));
     total = in_range(e, "the sum of 'split'", total + lengths.back(), 0);
   }
