@@ -86,6 +86,15 @@ def computed_shapes():
         ["--bound", "y1=12"],
         [((reals(5, 7), [0], [1], [2], [1], [0, 0]), "out of"), ((reals(5, 7), [0], [1], [1], [1], [3, 3]), "--bound")],
     )
+    # The first piece is too long, which must be found before it is read.
+    yield Case(
+        "split",
+        "float[n] x, int64[2] cuts",
+        "y0, y1 = Split(x, cuts)",
+        [(reals(5), [2, 3]), (reals(64), [64, 0])],
+        ["--dim", "n=1..64"],
+        [((reals(2), [9, 1]), "found at least"), ((reals(2), [1, 9]), "to add up to")],
+    )
     yield Case(
         "range-to-reshape",
         "int64 n, int64[1] k, int64[1] times, int64[2] shape",
@@ -121,6 +130,17 @@ def control_flow():
         ["--bound", "y1=8"],
         [((reals(5), [1], 6), "must keep its type")],
     )
+    # The body could not crop so short an x, but it never runs.
+    yield Case(
+        "a-loop-that-does-not-start",
+        "float[n] x, int64 trips, bool starts",
+        """crop = Constant<value_ints=[-2,0]>() zero = Constant<value_ints=[0]>()
+           rows = Loop(trips, starts) <body = f (int64 i, bool going) => (bool more, float[?] row) {
+             row = Pad(x, crop) more = Identity(going) }>
+           sums = ReduceSum<keepdims=0>(rows, zero) y = Concat<axis=0>(sums, x)""",
+        [(reals(5), 2, True), (reals(1), 0, True)],
+        ["--dim", "n=0..9", "--bound", "rows=4"],
+    )
     yield Case(
         "branches-of-two-sizes",
         "float[n,3] x, bool c",
@@ -130,6 +150,16 @@ def control_flow():
            y1 = Softmax<axis=0>(y0)""",
         [(reals(9, 3), True), (reals(4, 3), False), (reals(1, 3), True)],
         ["--dim", "n=1..9"],
+    )
+    # Cropping requires n >= 1, so only in its own branch is n - 1 the same as the slice's length.
+    yield Case(
+        "branches-that-agree-at-some-sizes",
+        "float[n] x, bool c",
+        """crop = Constant<value_ints=[-1,0]>() start = Constant<value_ints=[1]>() end = Constant<value_ints=[99]>()
+           y = If(c) <then_branch = a () => (float[?] cropped) { cropped = Pad(x, crop) },
+                      else_branch = b () => (float[?] rest) { rest = Slice(x, start, end) }>""",
+        [(reals(5), True), (reals(5), False), (reals(0), False)],
+        ["--dim", "n=0..9"],
     )
     yield Case(
         "an-ill-typed-branch",
@@ -141,6 +171,23 @@ def control_flow():
         ["--dim", "n=1..9", "--dim", "m=3"],
         [((reals(4, 3), False), "don't broadcast")],
     )
+
+
+def kernels():
+    yield Case(
+        "attention-with-empty-heads",
+        "float[2,16,d] q, float[2,d,16] k, float[2,16,w] v",
+        "scores = MatMul(q, k) weights = Softmax(scores) y = MatMul(weights, v)",
+        [(reals(2, 16, d), reals(2, d, 16), reals(2, 16, w)) for d, w in [(8, 8), (0, 8), (3, 0)]],
+        ["--dim", "d=0..16", "--dim", "w=0..16"],
+    )
+    # These share one ranged kernel, and the longer ones need more than one block.
+    pieces = (
+        f"""start{i} = Constant<value_ints=[{i}]>() end{i} = Constant<value_ints=[{i + 2 + 40 * i * i}]>()
+            piece{i} = Slice(x, start{i}, end{i}) y{i} = Exp(piece{i})"""
+        for i in range(36)
+    )
+    yield Case("look-alikes-of-many-blocks", "float[50000] x", " ".join(pieces), [[reals(50000)]])
 
 
 def faults_of(case, heddle, device, folder):
@@ -173,7 +220,7 @@ def faults_of(case, heddle, device, folder):
 
 def main():
     options, failed = arguments(), False
-    for case in (*selections(), *computed_shapes(), *control_flow()):
+    for case in (*selections(), *computed_shapes(), *control_flow(), *kernels()):
         for device in options.devices.split(",") if fnmatch.fnmatch(case.name, options.only) else ():
             with tempfile.TemporaryDirectory() as folder:
                 faults = list(faults_of(case, Path(options.heddle).resolve(), device, Path(folder)))

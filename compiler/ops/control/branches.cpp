@@ -23,8 +23,13 @@ struct Arm {
   std::optional<Error> fault;  // Why it is ill-typed, if it is.
 };
 
-// Whether the first's range holds the second's. One of two equal dims may be narrowed by what only its branch requires.
-bool covers(Dim a, Dim b) { return a.low() <= b.low() && a.high() >= b.high(); }
+// Whether an arm's dim can stand for the equal one of the other arm. It may be narrowed by what only its own branch
+// requires, and then the two are equal only there: n - 1, known to be at least 0, is not max(n - 1, 0) if n is 0.
+bool covers(const Arm& arm, Dim dim, Dim other) {
+  const auto is_shared = [&](Term claim) { return std::ranges::count(subterms(other), claim) > 0; };
+  return dim.low() <= other.low() && dim.high() >= other.high() &&
+         std::ranges::all_of(arm.region->own_claims(dim), is_shared);
+}
 
 class Branches {
  public:
@@ -101,7 +106,8 @@ class Branches {
   // The dim of an output whose branches give these two. Axes with the same two share a size.
   Dim merged(Dim a, Dim b) {
     if (same(a, b) && !arms_[0].region->is_local(a) && !arms_[1].region->is_local(b)) {
-      if (covers(a, b) || covers(b, a)) return covers(a, b) ? a : b;
+      if (covers(arms_[0], a, b)) return a;
+      if (covers(arms_[1], b, a)) return b;
     }
     const size_t position = std::ranges::find(pairs_, std::pair(a, b)) - pairs_.begin();
     if (position == pairs_.size()) {

@@ -143,11 +143,19 @@ class RolledLoop {
                                             quote(slice->name), to_string(slice->type));
     ValueType type = slice->type;
     for (Dim& dim : type.shape) {
-      if (!region_.is_local(dim)) continue;
-      if (!kept_dims_.contains(dim)) throw VariesError(message);
-      dim = kept_dims_.at(dim);
+      if (region_.is_local(dim) && !kept_dims_.contains(dim)) throw VariesError(message);
+      dim = region_.is_local(dim) ? kept_dims_.at(dim) : without_claims(dim);
     }
     slice = conformed(region_.builder(), slice, type, [&] { return builder_.origin.label + ": " + message; });
+  }
+
+  // The same dim where the body runs. A loop that doesn't start checks nothing, and its outputs still need lengths.
+  Dim without_claims(Dim dim) const {
+    if (region_.own_claims(dim).empty()) return dim;
+    const auto opened = [](Term part) {
+      return part.kind() == TermKind::Size && !is_size(part) ? part.operand(0) : part;
+    };
+    return maximum(Dim(transform(dim, opened)), 0);
   }
 
   // How often it runs, if that follows from constants and sizes.

@@ -62,6 +62,17 @@ bool Region::is_local(Dim dim) const {
   return !dim.is_fixed() && std::ranges::any_of(sizes_in(dim), [&](Term size) { return graph_->definer_of(size); });
 }
 
+Terms Region::own_claims(Dim dim) const {
+  Terms given;
+  for (const Value* input : graph_->inputs()) given.insert(given.end(), input->shape().begin(), input->shape().end());
+  given = subterms(given);
+  Terms claims = subterms(dim);
+  std::erase_if(claims, [&](Term part) {
+    return part.kind() != TermKind::Size || is_size(part) || std::ranges::count(given, part) > 0;
+  });
+  return claims;
+}
+
 ValueType Region::without_locals(ValueType type) const {
   std::ranges::replace_if(type.shape, [&](Dim dim) { return is_local(dim); }, 0);
   return type;

@@ -33,6 +33,9 @@ class Region {
 
   // Whether a dim uses a size that is measured in the region, and so means nothing outside it.
   bool is_local(Dim dim) const;
+  // The narrowed dims in this one that none of the region's inputs has. Their ranges may rest on what the region
+  // requires, and so be false in a step where it doesn't run.
+  Terms own_claims(Dim dim) const;
   // The type, with 0 for each such dim.
   ValueType without_locals(ValueType type) const;
 
