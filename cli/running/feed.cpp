@@ -14,6 +14,7 @@ namespace {
 void take_carried_values(const std::string& state, Feed& feed) {
   for (NamedTensor& saved : read_state(state).carried) {
     if (!feed.is_carried(saved.name)) continue;  // Loading the state refuses it.
+    if (!feed.files.empty() && feed.files.front().find(saved.name)) continue;
     std::erase_if(feed.inputs, [&](const NamedTensor& input) { return input.name == saved.name; });
     feed.inputs.push_back(std::move(saved));
   }
@@ -27,14 +28,16 @@ Feed read_whole_feed(const InputOptions& options, std::span<const InputSpec> dec
     if (find_tensor(feed.streams, input)) fail_input("the input {} can't be both carried and streamed", quote(input));
     if (find_tensor(feed.constants, input)) fail_input("the input {} can't be both carried and constant", quote(input));
   }
-  if (!feed.carries.empty() && !options.state.empty()) take_carried_values(options.state, feed);
   std::vector<StepFile> files = list_step_files(options.each, declared, options.cast);
   for (StepFile& file : files) {
     std::erase_if(file.types, [&](const NamedType& input) {
+      // A flag gives only the first value of a carried input, so a later file may start it anew.
+      if (feed.is_carried(input.name) && &file != &files.front()) return false;
       return feed.has(input.name) || find_tensor(feed.constants, input.name);
     });
   }
   feed.files = std::move(files);
+  if (!feed.carries.empty() && !options.state.empty()) take_carried_values(options.state, feed);
   return feed;
 }
 

@@ -132,7 +132,14 @@ void Runner::load(std::optional<Program> program) {
 
 void Runner::resume() {
   const Stopwatch watch;
-  if (!setup_.inputs.state.empty()) load_state(*stepper_, setup_.inputs.state);
+  if (const std::string& path = setup_.inputs.state; !path.empty()) {
+    Snapshot state = read_state(path);
+    // What the first file starts anew need not fit the program.
+    std::erase_if(state.carried, [&](const NamedTensor& saved) {
+      return feed_.is_carried(saved.name) && !feed_.files.empty() && feed_.files.front().find(saved.name);
+    });
+    within_file(path, [&] { stepper_->restore(state); });
+  }
   if (setup_.inputs.seed) stepper_->set_seed(*setup_.inputs.seed);
   load_ms_ += watch.milliseconds();
 }

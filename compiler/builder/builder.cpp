@@ -85,7 +85,7 @@ Term read_broadcast(const Value* value, const Terms& subscripts) {
   HEDDLE_ASSERT(std::ssize(subscripts) >= value->rank());
   Terms own(subscripts.end() - value->rank(), subscripts.end());
   for (size_t axis = 0; axis < own.size(); ++axis) {
-    if (value->shape()[axis] == 1) own[axis] = 0;
+    if (value->shape()[axis].high() == 1) own[axis] = 0;
   }
   return read(value, own);
 }

@@ -71,10 +71,17 @@ Dim Builder::at_least(Dim dim, int64_t least, const std::function<std::string()>
 
 Dims Builder::broadcast(const Dims& a, const Dims& b) {
   const auto message = [&] { return fmt::format("shapes {} and {} don't broadcast", to_string(a), to_string(b)); };
+  // A dim that is at most 1, such as that of x[:1] where x may be empty, stretches as a fixed 1 does.
+  const auto meet = [&](Dim first, Dim second) {
+    const auto [narrow, wide] = std::ranges::minmax({first, second}, {}, &Dim::high);
+    if (narrow.high() != 1 || wide.high() == 1) return agree(first, second, message);
+    require(le(minimum(wide, 1), narrow), message);
+    return wide;
+  };
   Dims result = a.size() >= b.size() ? a : b;
   const Dims& shorter = a.size() >= b.size() ? b : a;
   for (auto dim = result.end() - std::ssize(shorter); const Dim other : shorter) {
-    if (other != 1) *dim = *dim == 1 ? other : agree(*dim, other, message);
+    if (other != 1) *dim = *dim == 1 ? other : meet(*dim, other);
     ++dim;
   }
   return result;

@@ -295,6 +295,17 @@ class Carry(SizesCase):
             self.assertEqual(self.results(f"{device}/a"), {"total": 3, "done": False})
             self.assertEqual(self.results(f"{device}/c"), {"present.k": list(range(1, 9)), "total": 36, "done": True})
 
+    def test_a_file_starts_a_value_anew_after_a_flag_or_a_state(self):
+        self.save("anew.npz", x=f32(1), **{"past.k": f32(20)})
+        self.ok("run", *self.GROW, "-i", "x=[1,2]", "--save-state", "s")
+        for start in (["-i", "past.k=[1,2]"], ["--load-state", "s"]):
+            self.ok("run", *self.GROW, *start, "--each", "in/c.npz", "anew.npz", "-o", "out")
+            self.assertEqual(self.results("out/c")["total"], 11)
+            self.assertEqual(self.results("out/anew")["present.k"], [20, 1])
+        words = ["append.json", "--carry", "present.k=past.k", "--dim", "p=0..1", "--load-state", "s"]
+        self.ok("run", *words, "--each", "anew.npz", "-o", "first")
+        self.assertEqual(self.results("first/anew")["present.k"], [20, 1])
+
     def test_until_makes_an_earlier_step_the_last(self):
         self.ok("run", *self.GROW, "--each", "in", "--until", "done", "-o", "out")
         self.assertEqual(self.listing("out"), ["a.safetensors", "b.safetensors"])

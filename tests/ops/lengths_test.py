@@ -96,6 +96,19 @@ def computed_shapes():
         [((reals(2), [9, 1]), "found at least"), ((reals(2), [1, 9]), "to add up to")],
     )
     yield Case(
+        "a-first-row-that-may-be-missing",
+        "float[n,3] x, bool[n] keep, float[m,3] z",
+        """zero = Constant<value_ints=[0]>() one = Constant<value_ints=[1]>() kept = Compress<axis=0>(x, keep)
+           first = Slice(x, zero, one) y0 = Sub(x, first) y1 = Mul(first, z)
+           best = Slice(kept, zero, one) y2 = Sub(best, kept) shape = Shape(kept) y3 = Expand(best, shape)""",
+        [
+            (reals(4, 3), [0, 1, 1, 1], reals(2, 3)),
+            (reals(0, 3), [], reals(0, 3)),
+            (reals(1, 3), [0], reals(5, 3)),
+        ],
+        ["--dim", "n=0..9", "--dim", "m=0..5"],
+    )
+    yield Case(
         "range-to-reshape",
         "int64 n, int64[1] k, int64[1] times, int64[2] shape",
         """first = Constant<value_int=3>() step = Constant<value_int=2>() y0 = Range(first, n, step)

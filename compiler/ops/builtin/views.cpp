@@ -126,7 +126,7 @@ void expand(Expansion& e) {
   Dims shape;
   for (int64_t axis = x->rank() - std::ssize(asked); const Term length : asked) {
     const Dim own = axis >= 0 ? x->shape()[axis] : 1;
-    const bool is_settled = is_data(length) && own != 1;
+    const bool is_settled = is_data(length) && own.high() != 1;
     // Beside an axis that doesn't stretch, data can only be 1 or that axis's length, so they are merely checked.
     if (is_settled) {
       e.require(eq(to_length(e, "'shape'", select(eq(length, 1), own, length), own), own),

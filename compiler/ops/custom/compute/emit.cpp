@@ -228,7 +228,7 @@ class Emitter {
         continue;
       }
       for (size_t left = tensor->rank() + 1 - formula.operands.size(); left > 0; --left) {
-        const bool broadcasts = tensor->shape()[subscripts.size()] == 1;
+        const bool broadcasts = tensor->shape()[subscripts.size()].high() == 1;
         subscripts.push_back(broadcasts ? Term(0) : indices_[operand.variables[0]].end()[-static_cast<int>(left)]);
       }
     }
