@@ -197,6 +197,13 @@ class NvptxEmitter : public HopperEmitter {
       case Intrinsic::WriteStreaming:
       case Intrinsic::FenceStreaming:
       case Intrinsic::MultiplyPairs:
+      case Intrinsic::MultiplyBytePairs:
+      case Intrinsic::AddByteProducts:
+      case Intrinsic::AddBf16Products:
+      case Intrinsic::LookUp:
+      case Intrinsic::MmaBytes:
+      case Intrinsic::FmaHalves:
+      case Intrinsic::PermuteBytes:
       case Intrinsic::Prefetch: fail_internal("{} is not for GPUs", name_of(call.intrinsic));
       case Intrinsic::ThreadIndex: return read_register(nvvm::nvvm_read_ptx_sreg_tid_x, function_.launch.size.block[0]);
       case Intrinsic::BlockIndex: {

@@ -1,5 +1,6 @@
 // What is particular to x86-64: the entry's signature, calls to libm, and bf16.
 #include <algorithm>
+#include <bit>
 #include <mutex>
 
 #include <llvm-c/Target.h>
@@ -14,6 +15,24 @@
 
 namespace heddle {
 namespace {
+
+// LLVM's names for an intrinsic on registers of 16, 32 and 64 bytes.
+struct VectorInstruction {
+  loop::Intrinsic intrinsic;
+  const char* names[3];
+};
+
+constexpr VectorInstruction kVectorInstructions[] = {
+    {loop::Intrinsic::MultiplyPairs,
+     {"llvm.x86.sse2.pmadd.wd", "llvm.x86.avx2.pmadd.wd", "llvm.x86.avx512.pmaddw.d.512"}},
+    {loop::Intrinsic::MultiplyBytePairs,
+     {"llvm.x86.ssse3.pmadd.ub.sw.128", "llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx512.pmaddubs.w.512"}},
+    {loop::Intrinsic::AddByteProducts,
+     {"llvm.x86.avx512.vpdpbusd.128", "llvm.x86.avx512.vpdpbusd.256", "llvm.x86.avx512.vpdpbusd.512"}},
+    {loop::Intrinsic::AddBf16Products,
+     {"llvm.x86.avx512bf16.dpbf16ps.128", "llvm.x86.avx512bf16.dpbf16ps.256", "llvm.x86.avx512bf16.dpbf16ps.512"}},
+    {loop::Intrinsic::LookUp, {"llvm.x86.avx.vpermilvar.ps", "llvm.x86.avx2.permps", "llvm.x86.avx512.permvar.sf.512"}},
+};
 
 class X86Emitter final : Emitter {
  public:
@@ -67,7 +86,8 @@ class X86Emitter final : Emitter {
   Value* emit_intrinsic(const loop::ExprNode& call, const Values& operands) override {
     if (call.intrinsic == loop::Intrinsic::TaskBegin) return entry_->getArg(kBegin);
     if (call.intrinsic == loop::Intrinsic::TaskEnd) return entry_->getArg(kEnd);
-    if (call.intrinsic == loop::Intrinsic::MultiplyPairs) return multiply_pairs(operands[0], operands[1]);
+    const auto* instruction = std::ranges::find(kVectorInstructions, call.intrinsic, &VectorInstruction::intrinsic);
+    if (instruction != std::end(kVectorInstructions)) return call_instruction(*instruction, operands);
     if (call.intrinsic == loop::Intrinsic::WriteStreaming) {
       const llvm::Align alignment(std::min(call.operands[1].type().bytes(), 64));
       ir_.CreateAlignedStore(operands[1], operands[0], alignment)
@@ -85,14 +105,17 @@ class X86Emitter final : Emitter {
     return nullptr;
   }
 
-  Value* multiply_pairs(Value* a, Value* b) {
-    const int lanes = lanes_of(a);
-    const char* name = lanes == 4   ? "llvm.x86.sse2.pmadd.wd"
-                       : lanes == 8 ? "llvm.x86.avx2.pmadd.wd"
-                                    : "llvm.x86.avx512.pmaddw.d.512";
-    llvm::Type* halves = type_of({DType::I16, 2 * lanes});
-    return ir_.CreateCall(module_.getOrInsertFunction(name, a->getType(), halves, halves),
-                          {ir_.CreateBitCast(a, halves), ir_.CreateBitCast(b, halves)});
+  // The operands and the result are registers, which the instruction may see as lanes of another type.
+  Value* call_instruction(const VectorInstruction& instruction, const Values& operands) {
+    const int lanes = lanes_of(operands[0]);
+    const llvm::Intrinsic::ID id = llvm::Intrinsic::lookupIntrinsicID(instruction.names[std::bit_width(lanes / 8U)]);
+    HEDDLE_ASSERT(id != llvm::Intrinsic::not_intrinsic);
+    llvm::Function* callee = llvm::Intrinsic::getOrInsertDeclaration(&module_, id);
+    Values arguments;
+    for (Value* operand : operands) {
+      arguments.push_back(ir_.CreateBitCast(operand, callee->getArg(arguments.size())->getType()));
+    }
+    return ir_.CreateBitCast(ir_.CreateCall(callee, arguments), operands[0]->getType());
   }
 
   // The parameters come out of memory, so only this tells LLVM that stores leave the inputs alone.

@@ -48,22 +48,30 @@ enum class Intrinsic : uint8_t {
   WriteStreaming,  // (address, vector): a Write around the caches, aligned to its size.
   FenceStreaming,  // (): other threads see this one's streaming writes before its later ones.
   MultiplyPairs,   // (a, b): i32 vectors of one register. In each lane, the sum of the products of their i16 halves.
-  ThreadIndex,     // () -> i32. Blocks have one axis.
-  BlockIndex,      // (AXIS) -> i32.
-  BlockCount,      // () -> i32: along the first axis, where a persistent kernel may get fewer than it asked for.
-  Barrier,         // ()
-  ShuffleXor,      // (value, MASK) -> the value in the warp's thread `own ^ MASK`. All 32 take part.
-  Exp2,            // (f32) -> f32, in each lane: the hardware's, within 2 ulp. A subnormal result becomes 0.
-  Divide,          // (f32, f32) -> f32, in each lane: within 2 ulp, and with no slow path.
-  CopyAsync,       // (shared address, global address, bool): 16 bytes, or 16 zeros if false.
-  CommitCopies,    // (): closes a group of this thread's copies.
-  WaitCopies,      // (COUNT): until at most that many groups are in flight.
-  LoadMatrices,    // (shared address) -> u32x4: ldmatrix.x4.
+  // These four take registers of i32 or f32 lanes too, and a lane may hold a few narrower numbers.
+  MultiplyBytePairs,  // (a, b): in each i16 half, the saturated sum of two products of a's u8s and b's i8s.
+  AddByteProducts,    // (i32 sums, a, b): adds the four products of a's u8s and b's i8s to each lane.
+  AddBf16Products,    // (f32 sums, a, b): adds the two products of their bf16s to each lane.
+  LookUp,             // (table, i32 places): one register each. Lane i is table[places[i] % lanes].
+  ThreadIndex,        // () -> i32. Blocks have one axis.
+  BlockIndex,         // (AXIS) -> i32.
+  BlockCount,         // () -> i32: along the first axis, where a persistent kernel may get fewer than it asked for.
+  Barrier,            // ()
+  ShuffleXor,         // (value, MASK) -> the value in the warp's thread `own ^ MASK`. All 32 take part.
+  Exp2,               // (f32) -> f32, in each lane: the hardware's, within 2 ulp. A subnormal result becomes 0.
+  Divide,             // (f32, f32) -> f32, in each lane: within 2 ulp, and with no slow path.
+  CopyAsync,          // (shared address, global address, bool): 16 bytes, or 16 zeros if false.
+  CommitCopies,       // (): closes a group of this thread's copies.
+  WaitCopies,         // (COUNT): until at most that many groups are in flight.
+  LoadMatrices,       // (shared address) -> u32x4: ldmatrix.x4.
   LoadMatricesTransposed,  // The same with .trans.
   MmaF16,                  // (u32x4 a, u32x2 b, f32x4 c) -> f32x4: mma.sync.m16n8k16.
   MmaBf16,
-  MmaTf32,      // The same, m16n8k8.
-  RoundToTf32,  // (f32) -> f32, in each lane.
+  MmaTf32,    // The same, m16n8k8.
+  MmaBytes,   // (i32x4 or f32x4 c, u32x4 a, u32x2 b, A_DTYPE, B_DTYPE) -> sums: m16n8k32, of 8-bit integers or floats.
+  FmaHalves,  // (u32 a, b, c, DTYPE): a * b + c on two pairs of half floats, rounded once.
+  PermuteBytes,  // (u32 a, b, SELECTOR): prmt.
+  RoundToTf32,   // (f32) -> f32, in each lane.
 
   // For a kernel that starts early, while the one before it still runs.
   AwaitPrevious,  // (): until that one has ended, and its writes can be read.
@@ -111,7 +119,7 @@ std::string_view name_of(Intrinsic intrinsic);
 enum class ExprKind : uint8_t {
   Constant,   // `value` in every lane.
   Variable,   // `id`.
-  Cast,       // Converts as Scalar::to does. Only Cast, Bitcast and moves take f16 and bf16.
+  Cast,       // Converts as Scalar::to does. Only Cast, Bitcast and moves take a dtype that is only for storage.
   Bitcast,    // The same bytes. No bools.
   Apply,      // `op` on each lane. Here Select evaluates both sides, and its condition may be a scalar.
   Fma,        // a * b + c, rounded once. Nothing else is ever fused.

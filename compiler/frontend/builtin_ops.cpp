@@ -12,6 +12,7 @@ const Registry& library_ops() {
   static const Registry registry = [] {
     Registry ops;
     add_custom_ops(ops, parse_document(library_ops_text(), "heddle:ops").ops);
+    for (const auto& [name, text] : onnxruntime_files()) add_custom_ops(ops, parse_document(text, name).ops);
     return ops;
   }();
   return registry;

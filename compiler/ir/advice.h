@@ -8,12 +8,16 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string_view>
 
 #include "compiler/ir/kernel.h"
 
 namespace heddle {
+
+struct CodeLayout;
+struct CodedProduct;
 
 struct ProductSizes {
   int64_t batch, m, n;  // The usual ones, where they are ranged.
@@ -45,6 +49,15 @@ struct Advice {
   bool widens_operands = false;
   // A constant right-hand operand should lie in panels whose rows have this many bytes. 0 wants no panels.
   int64_t panel_bytes = 0;
+  // Integer products are fastest on a u8 and an i8, so zero points should be taken out of their sums.
+  bool multiplies_bytes = false;
+  // Operands of one byte should be contiguous along k.
+  bool wants_bytes_along_k = false;
+  // In a panel of bytes, or of bf16s that are multiplied as they are, this many steps of k lie together.
+  int64_t byte_steps = 1, bf16_steps = 1;
+  // If set: how constant weights should lie that are small integers with a scale for each block of k. It gives null
+  // for a product that no schedule gains on. Both types are in codes.h.
+  std::function<std::shared_ptr<const CodeLayout>(const CodedProduct&)> code_layout_of;
   // Operands load fastest if they come in whole runs of this many bytes.
   int64_t run_bytes = 1;
   // If set, tf32 operands should be contiguous along k, and a copy pays once each element is used this often.

@@ -10,14 +10,15 @@ namespace {
 
 bool is_in_class(DType dtype, std::string_view name) {
   if (name == "any") return true;
+  if (const auto named = parse_dtype(name)) return named == dtype;
+  if (name == "small" || is_small(dtype)) return name == "small" && is_small(dtype);
   if (name == "number") return dtype != DType::Bool;
   if (name == "float") return is_float(dtype);
   if (name == "int") return is_integer(dtype);
   if (name == "signed") return is_signed_integer(dtype);
   if (name == "unsigned") return is_integer(dtype) && !is_signed_integer(dtype);
-  if (name == "index") return dtype == DType::I32 || dtype == DType::I64;
-  HEDDLE_ASSERT(parse_dtype(name).has_value());
-  return parse_dtype(name) == dtype;
+  HEDDLE_ASSERT(name == "index");
+  return dtype == DType::I32 || dtype == DType::I64;
 }
 
 bool fits(Scalar value, DType dtype) {

@@ -31,8 +31,8 @@ struct Parameter {
 };
 
 // Parses "A:number B:=A C?:=A axes?:i64". After a name, `?` is optional and `*` is a list. After the colon come dtypes
-// and classes of them joined by `|` (any, number, float, int, signed, unsigned, index), or `=` and the operand to agree
-// with. Without a colon, anything goes.
+// and classes of them joined by `|` (any, small, number, float, int, signed, unsigned, index), or `=` and the operand
+// to agree with. Only the first two classes have the small types. Without a colon, anything goes.
 std::vector<Parameter> parameters(std::string_view text);
 
 struct AttributeParameter {

@@ -13,17 +13,27 @@ namespace {
 
 constexpr std::array<std::string_view, 4> kPrecisionNames = {"f32", "tf32", "f16", "bf16"};
 
-// Best first. The last needs nothing beyond x86-64.
-const std::vector<CpuLevel>& cpu_levels() {
-  static const std::vector<CpuLevel> levels = {
-      {"cpu:avx512", 64, 32, 16, true, true, {"avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl"}},
-      {"cpu:avx2", 32, 16, 8, true, true, {"avx2", "fma", "f16c"}},
-      {"cpu:sse2", 16, 16, 4, false, false, {}},
-  };
-  return levels;
+std::vector<std::string> with(std::vector<std::string> features, std::initializer_list<const char*> more) {
+  features.insert(features.end(), more.begin(), more.end());
+  return features;
 }
 
 }  // namespace
+
+// The last needs nothing beyond x86-64.
+const std::vector<CpuLevel>& cpu_levels() {
+  static const std::vector<std::string> avx2 = {"avx2", "fma", "f16c"};
+  static const std::vector<std::string> avx512 = with(avx2, {"avx512f", "avx512bw", "avx512dq", "avx512vl"});
+  static const std::vector<CpuLevel> levels = {
+      {"cpu:avx512bf16", 64, 32, 16, true, true, true, true, with(avx512, {"avx512vnni", "avx512bf16"})},
+      {"cpu:avx512vnni", 64, 32, 16, true, true, true, false, with(avx512, {"avx512vnni"})},
+      {"cpu:avx512", 64, 32, 16, true, true, false, false, avx512},
+      {"cpu:avxvnni", 32, 16, 8, true, true, true, false, with(avx2, {"avxvnni"})},
+      {"cpu:avx2", 32, 16, 8, true, true, false, false, avx2},
+      {"cpu:sse2", 16, 16, 4, false, false, false, false, {}},
+  };
+  return levels;
+}
 
 std::string_view name_of(Precision precision) { return kPrecisionNames[static_cast<size_t>(precision)]; }
 
@@ -47,7 +57,8 @@ Target parse_target(std::string_view name) {
       return {.name = std::string(kCpuTarget), .cpu = level, .vector_bytes = level.vector_bytes};
     }
   }
-  fail_input("unknown target {}; expected sm_80 or later, cpu, cpu:avx512, cpu:avx2 or cpu:sse2", quote(name));
+  fail_input("unknown target {}; expected sm_80 or later, cpu, or one of {}", quote(name),
+             join(cpu_levels(), ", ", [](const CpuLevel& level) { return std::string(level.name); }));
 }
 
 }  // namespace heddle

@@ -28,6 +28,8 @@ struct CpuLevel {
   int dot_lanes = 0;  // How many i32 sums one instruction makes, each of two products of i16s.
   bool has_fma = false;
   bool has_prefetchw = false;
+  bool has_byte_dots = false;         // VNNI: one instruction adds four products of a u8 and an i8 to each i32 sum.
+  bool has_bf16_dots = false;         // One instruction adds two products of bf16s to each f32 sum.
   std::vector<std::string> features;  // By LLVM's names. A program records them, and runs only where they all are.
 };
 
@@ -40,7 +42,10 @@ struct Target {
   bool is_gpu() const { return gpu != nullptr; }
 };
 
-// "sm_80" and later, "cpu:avx512", "cpu:avx2", "cpu:sse2", or "cpu" for the best of those three that this CPU runs.
+// Best first.
+const std::vector<CpuLevel>& cpu_levels();
+
+// "sm_80" and later, a CPU level's name, or "cpu" for the best level that this CPU runs.
 Target parse_target(std::string_view name);
 
 }  // namespace heddle

@@ -11,6 +11,10 @@
   extern "C" const char heddle_library_##name[]
 
 EMBED(builtin);
+EMBED(onnxruntime_attention);
+EMBED(onnxruntime_blocks);
+EMBED(onnxruntime_fused);
+EMBED(onnxruntime_integers);
 EMBED(ops);
 EMBED(pytorch);
 
@@ -22,6 +26,14 @@ std::string_view library_file(const std::string& path) {
 }
 
 std::string_view library_ops_text() { return heddle_library_ops; }
+
+std::vector<LibraryFile> onnxruntime_files() {
+  return {{"heddle:onnxruntime_attention", heddle_library_onnxruntime_attention},
+          {"heddle:onnxruntime_blocks", heddle_library_onnxruntime_blocks},
+          {"heddle:onnxruntime_fused", heddle_library_onnxruntime_fused},
+          {"heddle:onnxruntime_integers", heddle_library_onnxruntime_integers}};
+}
+
 std::string_view builtin_rules_text() { return heddle_library_builtin; }
 
 }  // namespace heddle

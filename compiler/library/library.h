@@ -4,6 +4,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace heddle {
 
@@ -15,6 +16,14 @@ std::string_view library_file(const std::string& path);
 
 // The graph file that defines heddle.RmsNorm and the rest.
 std::string_view library_ops_text();
+
+struct LibraryFile {
+  std::string name;
+  std::string_view text;
+};
+
+// The graph files that define ONNX Runtime's own ops.
+std::vector<LibraryFile> onnxruntime_files();
 
 // The graph file of the rules that the compiler applies to every graph.
 std::string_view builtin_rules_text();

@@ -15,7 +15,8 @@ void Registry::add(std::shared_ptr<const Op> op) {
 std::shared_ptr<const Op> Registry::find(std::string_view name) const {
   const auto found = ops_.find(name);
   if (found != ops_.end()) return found->second;
-  return library_ && name.starts_with("heddle.") ? library_().find(name) : nullptr;
+  return library_ && (name.starts_with("heddle.") || name.starts_with("com.microsoft.")) ? library_().find(name)
+                                                                                         : nullptr;
 }
 
 Registry::Table Registry::all() const {

@@ -10,7 +10,8 @@
 
 namespace heddle {
 
-// Operands have one dtype, never f16 or bf16, and so has the result, unless noted. Integers wrap. Floats follow IEEE.
+// Operands have one dtype, never one that is only for storage, and so has the result, unless noted. Integers wrap.
+// Floats follow IEEE.
 enum class ScalarOp : uint8_t {
   Add,
   Sub,

@@ -26,7 +26,9 @@ Term raw_cast(Term term, DType dtype) { return intern({.kind = TermKind::Cast, .
 // Whether a cast between integers cannot change its operand.
 bool is_lossless(Term cast) {
   const Term from = cast.operand(0);
-  if (is_float(from.dtype()) || from.dtype() == DType::U64 || !is_integer(cast.dtype())) return false;
+  if (is_float(from.dtype()) || is_storage_only(from.dtype()) || from.dtype() == DType::U64 ||
+      !is_integer(cast.dtype()))
+    return false;
   return cast.dtype() != DType::U64 && from.range().low == cast.range().low && from.range().high == cast.range().high;
 }
 
@@ -175,14 +177,14 @@ Term local(int id, DType dtype) { return intern({.kind = TermKind::Local, .dtype
 
 Term cast(Term term, DType dtype) {
   if (is_constant(term)) return term.value().to(dtype);
-  if (is_storage_only(term.dtype())) return cast(raw_cast(term, DType::F32), dtype);
+  if (is_storage_only(term.dtype())) return cast(raw_cast(term, widened(term.dtype())), dtype);
   if (term.dtype() == dtype) return term;
   if (term.kind() == TermKind::Cast) {
     if (is_storage_only(dtype) && term.operand(0).dtype() == dtype) return term;
     if (is_lossless(term)) return cast(term.operand(0), dtype);
   }
   const Term result = raw_cast(term, dtype);
-  return is_storage_only(dtype) ? raw_cast(result, DType::F32) : result;
+  return is_storage_only(dtype) ? raw_cast(result, widened(dtype)) : result;
 }
 
 Term checked(Term subscript, Dim extent, int site) {

@@ -48,11 +48,12 @@ class Term {
   Term(int value) : Term(int64_t{value}) {}
   Term(Dim dim);
   Term(double) = delete;
-  Term(Scalar value);  // An f16 or bf16 widens to f32.
+  Term(Scalar value);  // A dtype that is only for storage is widened.
   explicit Term(const TermNode* node) : node_(node) {}
 
   TermKind kind() const;
-  // Only a Read or a Cast has dtype f16 or bf16, and its only user is a Cast to f32.
+  // Only a Read or a Cast has a dtype that is only for storage, such as f16, and its only user is a Cast that widens
+  // it.
   DType dtype() const;
   ScalarOp op() const;
   Scalar value() const;
@@ -87,7 +88,7 @@ Terms indices(const Dims& extents, int first_id = 0);
 Term read(int input, DType dtype, const Terms& subscripts);
 Term read(ValueId value, DType dtype, const Terms& subscripts);
 Term local(int id, DType dtype);
-Term cast(Term term, DType dtype);  // To f16 or bf16: rounds to it, and widens again.
+Term cast(Term term, DType dtype);  // To a dtype that is only for storage: converts to it, and widens again.
 Term checked(Term subscript, Dim extent, int site = 0);
 // The operands have one dtype, except that an i64 constant takes the dtype of the other. FloorDiv and FloorMod of
 // floats and Pow of integers are spelled out in other ops.

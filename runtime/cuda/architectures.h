@@ -23,6 +23,7 @@ struct Architecture {
     kTma = 1,         // The copy engine, which moves boxes of a tensor to and from shared memory.
     kEarlyStart = 2,  // A kernel may start while the one before it still runs.
     kWgmma = 4,       // Tensor cores that four warps drive together, with operands in shared memory.
+    kFp8 = 8,         // Tensor cores that take f8e4m3 and f8e5m2, and instructions that convert to and from those.
   };
 
   std::string_view name;     // "sm_90a".

@@ -1,5 +1,5 @@
-// Floats of 16 bits or fewer, laid out as IEEE's are. Narrowing rounds once, to nearest even, and keeps NaN and
-// subnormals.
+// Floats of 16 bits or fewer. Narrowing rounds once, to nearest even, and keeps subnormals. What is too large becomes
+// an infinity, or NaN in a dtype that has none, or the largest value in one that has neither.
 #pragma once
 
 #include <bit>
@@ -10,8 +10,13 @@
 namespace heddle {
 
 uint16_t narrow_float(double value, DType dtype);
+// The largest finite value of any float.
+double largest_float(DType dtype);
+// For a dtype whose special values are not IEEE's.
+float widen_unusual_float(uint16_t bits, DType dtype);
 
 inline float widen_float(uint16_t bits, DType dtype) {
+  if (facts_of(dtype).specials != DTypeFacts::kIeee) return widen_unusual_float(bits, dtype);
   const int width = bits_of(dtype), fraction = facts_of(dtype).significand_bits - 1;
   const uint32_t top_exponent = (1U << (width - 1 - fraction)) - 1;
   const uint32_t sign = static_cast<uint32_t>(bits) >> (width - 1) << 31;

@@ -13,12 +13,28 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Each size is copied apart, so that it is one load.
-uint64_t load_bits(const std::byte* address, int bytes) {
+uint64_t load_bits(const std::byte* array, int64_t offset, int width) {
+  const std::byte* address = array + offset * width / 8;
   uint64_t bits = 0;
-  if (bytes == 4) return std::memcpy(&bits, address, 4), bits;
-  if (bytes == 8) return std::memcpy(&bits, address, 8), bits;
-  return std::to_integer<uint64_t>(address[0]) | (bytes == 2 ? std::to_integer<uint64_t>(address[1]) << 8 : 0);
+  if (width == 32) return std::memcpy(&bits, address, 4), bits;
+  if (width == 64) return std::memcpy(&bits, address, 8), bits;
+  const int skipped = static_cast<int>(offset * width % 8);
+  bits = std::to_integer<uint64_t>(address[0]) | (skipped + width > 8 ? std::to_integer<uint64_t>(address[1]) << 8 : 0);
+  return bits >> skipped & ((1U << width) - 1);
 }
+
+void store_bits(std::byte* array, int64_t offset, int width, uint64_t bits) {
+  static_assert(std::endian::native == std::endian::little);
+  std::byte* address = array + offset * width / 8;
+  const int skipped = static_cast<int>(offset * width % 8), bytes = (skipped + width + 7) / 8;
+  if (width < 8) {
+    const uint64_t mask = ((1U << width) - 1) << skipped;
+    bits = (load_bits(address, 0, 8 * bytes) & ~mask) | (bits << skipped & mask);
+  }
+  std::memcpy(address, &bits, bytes);
+}
+
+bool has_infinity(DType dtype) { return facts_of(dtype).specials == DTypeFacts::kIeee; }
 
 double round_to(double value, DType dtype) {
   if (dtype == DType::F32) return static_cast<float>(value);
@@ -57,18 +73,19 @@ Scalar Scalar::from_float(double value, DType dtype) {
 }
 
 Scalar Scalar::lowest(DType dtype) {
-  if (is_float(dtype)) return from_float(-kInfinity, dtype);
+  if (facts_of(dtype).specials == DTypeFacts::kPowersOfTwo) return from_float(widen_float(0, dtype), dtype);
+  if (is_float(dtype)) return from_float(-highest(dtype).as_float(), dtype);
   return {dtype, is_signed_integer(dtype) ? ~highest(dtype).bits_ : 0};
 }
 
 Scalar Scalar::highest(DType dtype) {
-  if (is_float(dtype)) return from_float(kInfinity, dtype);
+  if (is_float(dtype)) return from_float(has_infinity(dtype) ? kInfinity : largest_float(dtype), dtype);
   if (dtype == DType::Bool) return from_bool(true);
   return {dtype, ~uint64_t{0} >> (64 - bits_of(dtype) + (is_signed_integer(dtype) ? 1 : 0))};
 }
 
-Scalar Scalar::load(DType dtype, const std::byte* address) {
-  const uint64_t bits = load_bits(address, size_of(dtype));
+Scalar Scalar::load(DType dtype, const std::byte* array, int64_t offset) {
+  const uint64_t bits = load_bits(array, offset, bits_of(dtype));
   if (!is_float(dtype)) return from_int(static_cast<int64_t>(bits), dtype);
   if (dtype == DType::F64) return {dtype, bits};
   const double value =
@@ -76,12 +93,11 @@ Scalar Scalar::load(DType dtype, const std::byte* address) {
   return {dtype, std::bit_cast<uint64_t>(value)};
 }
 
-void Scalar::store(std::byte* address) const {
-  static_assert(std::endian::native == std::endian::little);
+void Scalar::store(std::byte* array, int64_t offset) const {
   uint64_t bits = bits_;
   if (dtype_ == DType::F32) bits = std::bit_cast<uint32_t>(static_cast<float>(as_float()));
   if (is_float(dtype_) && is_storage_only(dtype_)) bits = narrow_float(as_float(), dtype_);
-  std::memcpy(address, &bits, size_of(dtype_));
+  store_bits(array, offset, bits_of(dtype_), bits);
 }
 
 Scalar Scalar::to(DType dtype) const {

@@ -10,7 +10,7 @@
 
 namespace heddle {
 
-// Conversions are those of every device: floats round to nearest even; integers wrap; a float becomes an integer by
+// Conversions are those of every device: floats round as in half.h; integers wrap; a float becomes an integer by
 // truncating and saturating, NaN giving 0; anything but zero is true.
 class Scalar {
  public:
@@ -18,11 +18,12 @@ class Scalar {
   static Scalar from_int(int64_t value, DType dtype = DType::I64);
   static Scalar from_float(double value, DType dtype = DType::F64);
   static Scalar from_bool(bool value) { return {DType::Bool, value ? 1U : 0U}; }
-  static Scalar lowest(DType dtype);   // -inf for a float.
-  static Scalar highest(DType dtype);  // +inf for a float.
-  static Scalar load(DType dtype, const std::byte* address);
+  static Scalar lowest(DType dtype);   // -inf for a float that has it.
+  static Scalar highest(DType dtype);  // +inf for a float that has it.
+  // An element of the array that starts at the address.
+  static Scalar load(DType dtype, const std::byte* array, int64_t offset = 0);
 
-  void store(std::byte* address) const;
+  void store(std::byte* array, int64_t offset = 0) const;
   Scalar to(DType dtype) const;
 
   DType dtype() const { return dtype_; }

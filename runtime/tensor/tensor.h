@@ -32,8 +32,8 @@ class Tensor {
   // For filling a tensor that was made from a type alone.
   std::byte* mutable_data();
 
-  Scalar at(int64_t offset) const { return Scalar::load(dtype(), data() + offset * size_of(dtype())); }
-  void set(int64_t offset, Scalar value) { value.to(dtype()).store(mutable_data() + offset * size_of(dtype())); }
+  Scalar at(int64_t offset) const { return Scalar::load(dtype(), data(), offset); }
+  void set(int64_t offset, Scalar value) { value.to(dtype()).store(mutable_data(), offset); }
   std::vector<int64_t> ints() const;
   std::vector<double> floats() const;
 

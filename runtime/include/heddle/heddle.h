@@ -33,7 +33,21 @@ typedef enum heddle_dtype {
   HEDDLE_F16,
   HEDDLE_BF16,
   HEDDLE_F32,
-  HEDDLE_F64
+  HEDDLE_F64,
+  /* ONNX's small types. Elements of fewer than 8 bits follow each other with no gaps, from the lowest bit of a byte up,
+   * and only the tensor's last byte is padded. */
+  HEDDLE_I4,
+  HEDDLE_U4,
+  HEDDLE_I2,
+  HEDDLE_U2,
+  HEDDLE_F8E4M3,
+  HEDDLE_F8E5M2,
+  HEDDLE_F8E4M3FNUZ,
+  HEDDLE_F8E5M2FNUZ,
+  HEDDLE_F8E8M0,
+  HEDDLE_F4E2M1,
+  HEDDLE_F6E2M3,
+  HEDDLE_F6E3M2
 } heddle_dtype;
 
 /* The lengths that an axis may have, both ends included. */
