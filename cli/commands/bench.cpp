@@ -18,14 +18,14 @@ constexpr int64_t kLeastRuns = 3;
 constexpr int64_t kMostRuns = 100'000;
 constexpr int64_t kMostProfiledRuns = 25;
 
-struct Options {
+struct BenchOptions {
   Setup setup;
   std::string trace, tune;
   std::optional<int64_t> runs, warmup;
   bool json = false, profile = false, cubins = false;
 };
 
-Flags flags_of(Options& options) {
+Flags bench_flags(BenchOptions& options) {
   Setup& setup = options.setup;
   const Flags flags = {
       {kEach, &setup.inputs.each},
@@ -102,7 +102,7 @@ std::string times_line(const Runner& runner, const std::vector<double>& times) {
   return line + "\n";
 }
 
-Outcome run(Options& options, const Operands& operands) {
+Outcome do_bench(BenchOptions& options, const Operands& operands) {
   Setup& setup = options.setup;
   setup.request.path = operands[0];
   if (!options.tune.empty())
@@ -139,6 +139,6 @@ Outcome run(Options& options, const Operands& operands) {
 
 }  // namespace
 
-Action bench_command() { return make_action(flags_of, run); }
+Action bench_command() { return make_action(bench_flags, do_bench); }
 
 }  // namespace heddle::cli

@@ -8,13 +8,13 @@
 namespace heddle::cli {
 namespace {
 
-struct Options {
+struct CheckOptions {
   Setup setup;
   std::string explain;
   bool json = false;
 };
 
-Flags flags_of(Options& options) {
+Flags check_flags(CheckOptions& options) {
   Setup& setup = options.setup;
   const Flags flags = {
       {kJson, &options.json},
@@ -69,7 +69,7 @@ std::string kernel_count_line(const Graph& lowered) {
   return fmt::format("the graph became {}\n", plural(kernels, "kernel"));
 }
 
-Outcome run(Options& options, const Operands& operands) {
+Outcome do_check(CheckOptions& options, const Operands& operands) {
   Setup& setup = options.setup;
   setup.request.path = operands[0];
   const Document& document = until_exit(read_graph(setup.request));
@@ -100,6 +100,6 @@ Outcome run(Options& options, const Operands& operands) {
 
 }  // namespace
 
-Action check_command() { return make_action(flags_of, run); }
+Action check_command() { return make_action(check_flags, do_check); }
 
 }  // namespace heddle::cli

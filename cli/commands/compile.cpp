@@ -12,13 +12,13 @@
 namespace heddle::cli {
 namespace {
 
-struct Options {
+struct CompileOptions {
   Setup setup;
   std::string output, emit, depfile;
   bool cubins = false, check_spills = false;
 };
 
-Flags flags_of(Options& options) {
+Flags compile_flags(CompileOptions& options) {
   // A Makefile's target must not change with the device that its user happens to run on.
   FlagSpec device = kDevice;
   device.variable = "";
@@ -53,7 +53,7 @@ constexpr Stage kStages[] = {{Emit::Graph, "graph"},   {Emit::Ir, "ir"},        
                              {Emit::Cubin, "cubin"},   {Emit::Asm, "asm", "s"},    {Emit::Plan, "plan"},
                              {Emit::Dot, "dot", "gv"}, {Emit::Svg, "svg"},         {Emit::Program, "program"}};
 
-Emit chosen_stage(const Options& options) {
+Emit chosen_stage(const CompileOptions& options) {
   if (!options.setup.request.stop_after.empty()) return Emit::Kernels;
   const auto has_extension = [&](std::string_view extension) {
     return !extension.empty() && options.output.ends_with(fmt::format(".{}", extension));
@@ -67,7 +67,7 @@ Emit chosen_stage(const Options& options) {
              quote(options.emit));
 }
 
-void check_usage(const Options& options, Emit emit, const Target& target) {
+void check_usage(const CompileOptions& options, Emit emit, const Target& target) {
   const bool is_binary = emit == Emit::Cubin || emit == Emit::Program;
   if (is_binary && (options.output.empty() || (options.output == "-" && is_terminal(Stream::Output))))
     fail_input("the output is binary; name a file with -o, or choose a text with --emit");
@@ -98,7 +98,7 @@ std::variant<std::string, Program> compile_to(Emit emit, Compilation& compilatio
   HEDDLE_UNREACHABLE();
 }
 
-Outcome run(Options& options, const Operands& operands) {
+Outcome do_compile(CompileOptions& options, const Operands& operands) {
   Setup& setup = options.setup;
   setup.request.path = operands[0];
   const Emit emit = chosen_stage(options);
@@ -130,6 +130,6 @@ Outcome run(Options& options, const Operands& operands) {
 
 }  // namespace
 
-Action compile_command() { return make_action(flags_of, run); }
+Action compile_command() { return make_action(compile_flags, do_compile); }
 
 }  // namespace heddle::cli

@@ -5,7 +5,7 @@
 namespace heddle::cli {
 namespace {
 
-Outcome run(const Operands&) {
+Outcome do_devices(const Operands&) {
   std::vector<std::vector<std::string>> rows;
   for (const auto& [name, description, usable] : list_devices()) {
     rows.push_back({name, usable ? description : "unavailable: " + description});
@@ -16,6 +16,6 @@ Outcome run(const Operands&) {
 
 }  // namespace
 
-Action devices_command() { return {{}, run}; }
+Action devices_command() { return {{}, do_devices}; }
 
 }  // namespace heddle::cli

@@ -17,7 +17,7 @@
 namespace heddle::cli {
 namespace {
 
-struct Options {
+struct GradOptions {
   Setup setup;
   GraphOutput output;
   OptimizerOptions optimizer;
@@ -26,7 +26,7 @@ struct Options {
   bool list = false;
 };
 
-Flags flags_of(Options& options) {
+Flags grad_flags(GradOptions& options) {
   OptimizerOptions& optimizer = options.optimizer;
   const Flags flags = {
       {{"--loss", "", "NAME", "The value whose sum is minimised."}, &options.loss},
@@ -58,7 +58,7 @@ const NodeSpec& node_of_loss(const Document& document, const std::string& loss) 
 }
 
 std::vector<Weight> choose_weights(const Document& document, std::span<const ConstantSpec> candidates,
-                                   const Options& options) {
+                                   const GradOptions& options) {
   if (!options.wrt.empty()) return named_weights(document, options.wrt);
   Registry registry = registry_with_plugins(options.setup.request.plugins);
   add_custom_ops(registry, document.ops);
@@ -79,7 +79,7 @@ void warn_of_idle_weights(const Document& document, const std::vector<Weight>& w
 
 // Builds the gradients once, so that a fault is reported now, and in the user's own file. That takes every shape.
 void check_gradients(Document document, const NodeSpec& loss, const std::vector<Weight>& weights,
-                     const Options& options) {
+                     const GradOptions& options) {
   const auto has_no_range = [&](const std::variant<int64_t, std::string>& dim) {
     return dim.index() != 0 && std::ranges::count(document.dims, std::get<std::string>(dim), &DimSpec::name) == 0;
   };
@@ -99,7 +99,7 @@ void check_gradients(Document document, const NodeSpec& loss, const std::vector<
   start_with_first_bounds(options.setup, document, read_feed(options.setup.inputs, document.inputs)).with_gradients();
 }
 
-Outcome run(Options& options, const Operands& operands) {
+Outcome do_grad(GradOptions& options, const Operands& operands) {
   if (options.loss.empty()) fail_input("name the value to minimise with --loss");
   const Optimizer optimizer = chosen_optimizer(options.optimizer);
   const GraphOutput& output = options.output;
@@ -136,6 +136,6 @@ Outcome run(Options& options, const Operands& operands) {
 
 }  // namespace
 
-Action grad_command() { return make_action(flags_of, run); }
+Action grad_command() { return make_action(grad_flags, do_grad); }
 
 }  // namespace heddle::cli

@@ -133,18 +133,18 @@ complete -o default -F _heddle heddle
                      join(commands(), " ", std::mem_fn(&Command::name)), flags, join(values, ""));
 }
 
-struct Options {
+struct HelpOptions {
   std::string output = "-";
   bool man = false, bash = false;
 };
 
-Flags flags_of(Options& options) {
+Flags help_flags(HelpOptions& options) {
   return {{{"--man", "", "", "Print the manual page."}, &options.man},
           {{"--bash", "", "", "Print the completion script for bash."}, &options.bash},
           {kOutput, &options.output}};
 }
 
-Outcome run(Options& options, const Operands& operands) {
+Outcome do_help(HelpOptions& options, const Operands& operands) {
   write_file(options.output, options.man        ? manual_page()
                              : options.bash     ? bash_completion()
                              : operands.empty() ? overview_text()
@@ -175,6 +175,6 @@ std::string help_text(const Command& command) {
   return text;
 }
 
-Action help_command() { return make_action(flags_of, run); }
+Action help_command() { return make_action(help_flags, do_help); }
 
 }  // namespace heddle::cli

@@ -7,16 +7,16 @@
 namespace heddle::cli {
 namespace {
 
-struct Options {
+struct ImportOptions {
   GraphOutput output;
   std::vector<std::string> includes;
 };
 
-Flags flags_of(Options& options) {
+Flags import_flags(ImportOptions& options) {
   return {{kOutput, &options.output.path}, {kInclude, &options.includes}, {kDepfile, &options.output.depfile}};
 }
 
-Outcome run(Options& options, const Operands& operands) {
+Outcome do_import(ImportOptions& options, const Operands& operands) {
   const auto& [output, includes] = options;
   const std::string &model = operands[0], weights = output.weights_name();
   const ReadLog reads;
@@ -28,6 +28,6 @@ Outcome run(Options& options, const Operands& operands) {
 
 }  // namespace
 
-Action import_command() { return make_action(flags_of, run); }
+Action import_command() { return make_action(import_flags, do_import); }
 
 }  // namespace heddle::cli

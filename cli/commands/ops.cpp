@@ -7,7 +7,7 @@
 namespace heddle::cli {
 namespace {
 
-Flags flags_of(Setup& setup) { return {{kInclude, &setup.request.includes}, {kPlugin, &setup.request.plugins}}; }
+Flags ops_flags(Setup& setup) { return {{kInclude, &setup.request.includes}, {kPlugin, &setup.request.plugins}}; }
 
 using Rows = std::vector<std::vector<std::string>>;
 
@@ -48,7 +48,7 @@ std::string describe(const Op& op) {
   return text;
 }
 
-Outcome run(Setup& setup, const Operands& operands) {
+Outcome do_ops(Setup& setup, const Operands& operands) {
   Document document;
   for (const std::string& path : setup.request.includes) include_file(document, path);
   const Registry registry = start_compiling(setup, document, {}).module().registry;
@@ -64,6 +64,6 @@ Outcome run(Setup& setup, const Operands& operands) {
 
 }  // namespace
 
-Action ops_command() { return make_action(flags_of, run); }
+Action ops_command() { return make_action(ops_flags, do_ops); }
 
 }  // namespace heddle::cli

@@ -16,7 +16,7 @@
 namespace heddle::cli {
 namespace {
 
-struct Options {
+struct RunOptions {
   Setup setup;
   StepOptions steps;
   SaveOptions save;
@@ -24,7 +24,7 @@ struct Options {
   std::string output = "-", expect, stats;
 };
 
-Flags flags_of(Options& options) {
+Flags run_flags(RunOptions& options) {
   Setup& setup = options.setup;
   const Flags results = {
       {kOutput, &options.output},
@@ -71,14 +71,14 @@ void print_outputs(const std::vector<NamedTensor>& outputs) {
     print(fmt::format("{}: {}\n{}\n", printable(name), to_string(tensor.type()), format_tensor(tensor)));
 }
 
-void check_state_path(const Options& options, std::vector<std::string> sources) {
+void check_state_path(const RunOptions& options, std::vector<std::string> sources) {
   const std::string& path = options.save.path;
   if (path == "-") fail_input("--save-state: expected a file, found '-'");
   std::erase_if(sources, [&](const std::string& source) { return is_same_path(source, options.save.resumed_from); });
   check_destination(path, FileKind::Safetensors, sources);
 }
 
-std::vector<Destination> files_written(const Options& options, const std::vector<std::string>& results) {
+std::vector<Destination> files_written(const RunOptions& options, const std::vector<std::string>& results) {
   std::vector<Destination> files;
   if (options.output != "-") {
     files.push_back({"-o", options.output});
@@ -90,7 +90,7 @@ std::vector<Destination> files_written(const Options& options, const std::vector
   return files;
 }
 
-void check_destinations(const Options& options, const std::vector<std::string>& outputs,
+void check_destinations(const RunOptions& options, const std::vector<std::string>& outputs,
                         std::span<const StepFile> step_files, std::vector<std::string> sources) {
   std::vector<std::string> results;
   for (const StepFile& file : step_files) results.push_back(file.result_in(options.output));
@@ -110,7 +110,7 @@ void check_destinations(const Options& options, const std::vector<std::string>& 
 }
 
 // With --each, -o and --expect name folders that have a file for each step.
-void check_result_folders(const Options& options, std::span<const StepFile> files) {
+void check_result_folders(const RunOptions& options, std::span<const StepFile> files) {
   if (options.output != "-" || !options.expect.empty()) check_stems(files);
   if (is_archive(options.output)) fail_input("-o: with --each, expected a folder, found {}", quote(options.output));
   if (options.expect.empty()) return;
@@ -124,7 +124,7 @@ void check_result_folders(const Options& options, std::span<const StepFile> file
 // Writes, prints and compares outputs.
 class Results {
  public:
-  Results(const Options& options, const Runner& runner, const std::vector<std::string>& names)
+  Results(const RunOptions& options, const Runner& runner, const std::vector<std::string>& names)
       : options_(options), runner_(runner), names_(names) {
     if (!runner.feed().files.empty()) check_result_folders(options, runner.feed().files);
     if (runner.feed().files.empty() && !options.expect.empty()) expected_ = read_expected(options.expect, names);
@@ -162,14 +162,14 @@ class Results {
     if (!options_.stats.empty() && options_.stats != "-") files.add(options_.stats, stats());
   }
 
-  const Options& options_;
+  const RunOptions& options_;
   const Runner& runner_;
   const std::vector<std::string>& names_;
   std::vector<NamedTensor> expected_;
   bool all_match_ = true;
 };
 
-Outcome run(Options& options, const Operands& operands) {
+Outcome do_run(RunOptions& options, const Operands& operands) {
   options.setup.request.path = operands[0];
   options.save.resumed_from = options.setup.inputs.state;
   check_step_options(options.steps, options.setup.inputs);
@@ -198,6 +198,6 @@ Outcome run(Options& options, const Operands& operands) {
 
 }  // namespace
 
-Action run_command() { return make_action(flags_of, run); }
+Action run_command() { return make_action(run_flags, do_run); }
 
 }  // namespace heddle::cli

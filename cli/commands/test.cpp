@@ -25,14 +25,14 @@ void read_case_flags(std::span<const std::string> words, CaseOptions& options) {
   if (!operands.empty()) fail_input("expected a flag, found {}", quote(operands[0]));
 }
 
-struct Options {
+struct TestOptions {
   CaseOptions each{.read_flags = read_case_flags};
   ProcessLimits limits{.jobs = default_thread_count()};
   std::string junit, known_failures;
   bool update = false;
 };
 
-Flags flags_of(Options& options) {
+Flags test_flags(TestOptions& options) {
   Setup& setup = options.each.setup;
   const Flags flags = {
       {{"--update", "", "", "Rewrite the expected files that differ, taking values from ref."}, &options.update},
@@ -72,7 +72,7 @@ std::vector<std::string> chosen_devices(const std::vector<std::string>& lists) {
 
 // A case that can't be updated is left for its run to report.
 void update_cases(const std::vector<std::string>& cases, const std::vector<std::string>& devices,
-                  const Options& options) {
+                  const TestOptions& options) {
   Progress progress("updating");
   run_apart(
       cases.size(), options.limits, [&](size_t i) { return update_case(cases[i], devices, options.each); },
@@ -84,7 +84,7 @@ void update_cases(const std::vector<std::string>& cases, const std::vector<std::
       });
 }
 
-Outcome run(Options& options, const Operands& operands) {
+Outcome do_test(TestOptions& options, const Operands& operands) {
   CompileRequest& request = options.each.setup.request;
   const std::vector<std::string> cases = find_cases(operands);
   const std::vector<std::string> devices = chosen_devices(options.each.setup.devices);
@@ -115,6 +115,6 @@ Outcome run(Options& options, const Operands& operands) {
 
 }  // namespace
 
-Action test_command() { return make_action(flags_of, run); }
+Action test_command() { return make_action(test_flags, do_test); }
 
 }  // namespace heddle::cli

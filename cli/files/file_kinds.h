@@ -21,6 +21,8 @@ enum class FileKind : uint8_t {
   Junit,
 };
 
+// In any letter case. The extension has its dot.
+bool has_extension(std::string_view path, std::string_view extension);
 // `path` is a regular file that is not empty, and `target` is where its links lead.
 FileKind kind_of_file(const std::string& path, const std::string& target);
 // For messages: "an ONNX model".

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "cli/files/file_kinds.h"
 #include "compiler/frontend/json/reader.h"
 #include "compiler/frontend/onnx/reader.h"
 #include "runtime/support/binary.h"
@@ -12,10 +13,6 @@
 
 namespace heddle::cli {
 namespace {
-
-bool has_extension(std::string_view path, std::string_view extension) {
-  return path.size() >= extension.size() && same_ignoring_case(path.substr(path.size() - extension.size()), extension);
-}
 
 std::vector<NamedTensor> parse_archive(const Bytes& bytes, const std::string& path) {
   return is_npz(path) ? parse_npz(bytes) : parse_safetensors(bytes).all();

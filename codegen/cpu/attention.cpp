@@ -33,7 +33,7 @@ using loop::less;
 using enum AttentionKernel::Axis;
 
 constexpr DType kFloat = DType::F32;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kInfiniteScore = std::numeric_limits<double>::infinity();
 
 // One instruction, which gives b if either is NaN.
 Expr larger(const Expr& a, const Expr& b) { return loop::select(less(b, a), a, b); }
@@ -145,7 +145,7 @@ class Attention {
   }
 
   void start_row(Term m) {
-    lowering_.write(tops_, row(m), f32(-kInfinity));
+    lowering_.write(tops_, row(m), f32(-kInfiniteScore));
     lowering_.write(totals_, row(m), f32(0));
     nest_.blocks({kernel_.n}, width_,
                  [&](const Block& n) { lowering_.write(sums_, sum_offset(m, lanes_from(n.first())), f32(0)); });
@@ -224,14 +224,15 @@ class Attention {
     const Term product = lowering_.local(lowering_.load(weights_, weight_offset(band, m, key)));
     const Term score = loop::Point{{batch_, m, Term(), key}, {Term(), Term(), Term(), product}}(kernel_.score);
     const Term is_inside = ge(key, own.begin) & lt(key, own.end);
-    const Expr scores = nest_.vector(select(is_inside, score, constant_like(score, -kInfinity)), keys.lanes);
-    return keys.lanes < width_ ? builder_.let(loop::concat({scores, f32(-kInfinity, width_ - keys.lanes)})) : scores;
+    const Expr scores = nest_.vector(select(is_inside, score, constant_like(score, -kInfiniteScore)), keys.lanes);
+    return keys.lanes < width_ ? builder_.let(loop::concat({scores, f32(-kInfiniteScore, width_ - keys.lanes)}))
+                               : scores;
   }
 
   void score_row(const Block& band, Term m, const Keys& keys) {
     const Keys own{bound(kernel_.begin, m), bound(kernel_.end, m)};
     // A Max takes five instructions. A plain comparison ignores NaNs, which a sum of what is not positive collects.
-    const Expr tops = builder_.variable(f32(-kInfinity, width_)), nans = builder_.variable(f32(0, width_));
+    const Expr tops = builder_.variable(f32(-kInfiniteScore, width_)), nans = builder_.variable(f32(0, width_));
     for_each_group(keys, width_, [&](const Block& panel) {
       const auto score = [&](const Vector& vector) {
         const Expr scores = scores_of(band, m, own, vector);
@@ -248,7 +249,7 @@ class Attention {
     const Expr has_nan = loop::reduce(ReduceOp::Max, loop::apply(ScalarOp::Ne, {nans, nans}));
     top = builder_.let(loop::select(has_nan, f32(std::numeric_limits<double>::quiet_NaN()), top));
     if (old) top = builder_.let(loop::apply(ScalarOp::Max, {top, old}));
-    const Expr base = builder_.let(loop::select(loop::apply(ScalarOp::Eq, {top, f32(-kInfinity)}), f32(0), top));
+    const Expr base = builder_.let(loop::select(loop::apply(ScalarOp::Eq, {top, f32(-kInfiniteScore)}), f32(0), top));
     lowering_.write(tops_, row(m), top);
     lowering_.write(bases_, row(m), base);
     if (old) lowering_.write(scales_, row(m), exp_of_negative(builder_, nest_.target, old - base));
@@ -341,7 +342,7 @@ class Attention {
   loop::Array tops_, totals_, bases_, scales_;
 };
 
-Answer judge(const Job& job) {
+Answer judge_attention(const Job& job) {
   const auto& kernel = std::get<AttentionKernel>(job.kernel.form);
   const bool is_direct = is_ranged(job.kernel) && suits_direct(kernel);
   return {
@@ -349,7 +350,7 @@ Answer judge(const Job& job) {
       .choices = is_direct ? "direct" : ""};
 }
 
-void advise(const Target&, Advice& advice) {
+void advise_attention(const Target&, Advice& advice) {
   advice.attention_objection = [](const AttentionKernel& kernel) {
     constexpr int64_t kFewestQueries = 4;
     const bool needs_all_keys = kernel.begin == 0 && kernel.end == kernel.keys;
@@ -361,6 +362,8 @@ void advise(const Target&, Advice& advice) {
 
 }  // namespace
 
-ScheduleFamily attention_family() { return {is_one_of<AttentionKernel>, {{"attention", judge}}, advise}; }
+ScheduleFamily attention_family() {
+  return {is_one_of<AttentionKernel>, {{"attention", judge_attention}}, advise_attention};
+}
 
 }  // namespace heddle::cpu

@@ -227,7 +227,7 @@ class Across {
   std::vector<loop::Array> results_;  // For each reduction, those of a strip.
 };
 
-Answer judge(const bool& is_across, const Job& job) {
+Answer judge_rows(const bool& is_across, const Job& job) {
   const RowKernel kernel = as_rows(job.kernel);
   if (is_across && kernel.rows.empty()) return refuse("it has only one row");
   const auto emit = [is_across, streaming = streaming_for(job)](const RowPlan& plan, Nest& nest) {
@@ -244,7 +244,7 @@ Answer judge(const bool& is_across, const Job& job) {
           .choices = is_ranged(job.kernel) ? choices_of(plan, is_across) : ""};
 }
 
-void advise(const Target&, Advice& advice) {
+void advise_rows(const Target&, Advice& advice) {
   // Along memory a row is a task's least work, and across it a strip of rows is.
   advice.along_memory = {.enough_rows = 16, .length = 16384};
   advice.across_memory = {.enough_rows = 8192, .length = 256};
@@ -254,8 +254,8 @@ void advise(const Target&, Advice& advice) {
 
 // A config's one setting is whether its lanes run across the rows.
 ScheduleFamily row_family() {
-  return {is_one_of<RowKernel, ContractionKernel>, configs_of(judge, {{"row-along", false}, {"row-across", true}}),
-          advise};
+  return {is_one_of<RowKernel, ContractionKernel>, configs_of(judge_rows, {{"row-along", false}, {"row-across", true}}),
+          advise_rows};
 }
 
 }  // namespace heddle::cpu

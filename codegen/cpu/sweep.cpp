@@ -83,18 +83,18 @@ std::string build(Nest& nest, const SweepKernel& kernel) {
   return std::to_string(items.size.usual()) + " a task";
 }
 
-Answer judge(const Job& job) {
+Answer judge_lines(const Job& job) {
   return {in_nest(job, [&kernel = std::get<SweepKernel>(job.kernel.form)](Nest& nest) { return build(nest, kernel); })};
 }
 
 // A GPU needs the many threads that merging keeps busy, but a few cores do better with heaps.
-void advise(const Target&, Advice& advice) {
+void advise_lines(const Target&, Advice& advice) {
   advice.selects_with_heaps = true;
   advice.whole_scan_lines = 8;
 }
 
 }  // namespace
 
-ScheduleFamily sweep_family() { return {is_one_of<SweepKernel>, {{"lines", judge}}, advise}; }
+ScheduleFamily sweep_family() { return {is_one_of<SweepKernel>, {{"lines", judge_lines}}, advise_lines}; }
 
 }  // namespace heddle::cpu

@@ -150,7 +150,7 @@ std::string build_steps(Nest& nest, const RowKernel& kernel, const Body& body, c
 
 // A map competes only if it has choices to unroll. Rows whose reductions are all fallbacks are nearly a map, and no
 // other schedule skips those reductions, so they are taken with or without choices.
-Answer judge(const Job& job) {
+Answer judge_unrolled(const Job& job) {
   const auto* map = std::get_if<PointwiseKernel>(&job.kernel.form);
   const RowKernel kernel =
       map ? RowKernel{.rows = map->domain, .row_stores = map->stores} : std::get<RowKernel>(job.kernel.form);
@@ -173,6 +173,6 @@ Answer judge(const Job& job) {
 
 }  // namespace
 
-ScheduleFamily unrolled_family() { return {is_one_of<PointwiseKernel, RowKernel>, {{"map-unrolled", judge}}}; }
+ScheduleFamily unrolled_family() { return {is_one_of<PointwiseKernel, RowKernel>, {{"map-unrolled", judge_unrolled}}}; }
 
 }  // namespace heddle::cpu

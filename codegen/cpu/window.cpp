@@ -53,7 +53,7 @@ std::string build(Nest& nest, const RowKernel& kernel) {
   return fmt::format("{} places of {} lanes", places, lanes);
 }
 
-Answer judge(const Job& job) {
+Answer judge_window(const Job& job) {
   const RowKernel kernel = as_rows(job.kernel);
   if (suits_tiles(job.kernel) || !loop::fits_window_tile(kernel)) return refuse(loop::kNoWindow);
   return {in_nest(job, [kernel](Nest& nest) { return build(nest, kernel); }),
@@ -63,6 +63,6 @@ Answer judge(const Job& job) {
 
 }  // namespace
 
-ScheduleFamily window_family() { return {is_one_of<RowKernel, ContractionKernel>, {{"row-window", judge}}}; }
+ScheduleFamily window_family() { return {is_one_of<RowKernel, ContractionKernel>, {{"row-window", judge_window}}}; }
 
 }  // namespace heddle::cpu

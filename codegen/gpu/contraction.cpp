@@ -174,7 +174,7 @@ class ContractionSchedule : InFrame {
   Corner corner_;
 };
 
-Answer judge(const TileConfig& config, const Job& job) {
+Answer judge_tiles(const TileConfig& config, const Job& job) {
   const auto& form = std::get<ContractionKernel>(job.kernel.form);
   const DType sums = form.a.dtype();
   const std::string objection = config.unit == Unit::TensorCores ? tensor_core_objection(form) : "";
@@ -214,7 +214,7 @@ Occupancy occupancy_of(int64_t multiprocessors, const ProductSizes& sizes) {
 }
 
 // The other tiled families for products want the same.
-void advise(const Target& target, Advice& advice) {
+void advise_tiles(const Target& target, Advice& advice) {
   advice.rounds_operands = true;
   advice.run_bytes = kChunkBytes;
   advice.column_multiple = kChunkBytes;  // An epilogue's vector has the most columns when each is one byte.
@@ -224,9 +224,9 @@ void advise(const Target& target, Advice& advice) {
 }  // namespace
 
 ScheduleFamily mma_family() {
-  return {is_one_of<ContractionKernel>, configs_of(judge, kMmaConfigs), advise, /*uses_tensor_cores=*/true};
+  return {is_one_of<ContractionKernel>, configs_of(judge_tiles, kMmaConfigs), advise_tiles, /*uses_tensor_cores=*/true};
 }
 
-ScheduleFamily fma_family() { return {is_one_of<ContractionKernel>, configs_of(judge, kFmaConfigs)}; }
+ScheduleFamily fma_family() { return {is_one_of<ContractionKernel>, configs_of(judge_tiles, kFmaConfigs)}; }
 
 }  // namespace heddle::gpu

@@ -14,7 +14,7 @@ namespace {
 
 using namespace loop;
 
-void emit(Frame& frame, int lanes) {
+void emit_pointwise(Frame& frame, int lanes) {
   const auto& form = std::get<PointwiseKernel>(frame.kernel.form);
   Lowering& lowering = frame.lowering;
   const Dims domain = spelled_as_strides(frame.kernel, form.domain);
@@ -45,15 +45,16 @@ int lanes_for(const Kernel& kernel) {
   return lanes;
 }
 
-Answer judge(const bool& has_vectors, const Job& job) {
+Answer judge_pointwise(const bool& has_vectors, const Job& job) {
   const int lanes = has_vectors ? lanes_for(job.kernel) : 1;
-  return {in_frame(job, [lanes](Frame& frame) { emit(frame, lanes); }), {has_vectors ? Tier::General : Tier::Plain}};
+  return {in_frame(job, [lanes](Frame& frame) { emit_pointwise(frame, lanes); }),
+          {has_vectors ? Tier::General : Tier::Plain}};
 }
 
 }  // namespace
 
 ScheduleFamily map_family() {
-  return {is_one_of<PointwiseKernel>, configs_of(judge, {{"plain", false}, {"vectors", true}})};
+  return {is_one_of<PointwiseKernel>, configs_of(judge_pointwise, {{"plain", false}, {"vectors", true}})};
 }
 
 }  // namespace heddle::gpu

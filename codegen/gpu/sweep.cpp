@@ -9,16 +9,16 @@
 namespace heddle::gpu {
 namespace {
 
-void emit(Frame& frame) {
+void emit_sweep(Frame& frame) {
   constexpr int64_t kGrain = 8;
   loop::build_sweep(frame.builder, frame.lowering, std::get<SweepKernel>(frame.kernel.form), kGrain,
                     [&](Dim count, Dim, const auto& body) { frame.launch_items(count, body); });
 }
 
-Answer judge(const Job& job) { return {in_frame(job, emit), {Tier::Plain}}; }
+Answer judge_sweep(const Job& job) { return {in_frame(job, emit_sweep), {Tier::Plain}}; }
 
 }  // namespace
 
-ScheduleFamily sweep_family() { return {is_one_of<SweepKernel>, {{"plain", judge}}}; }
+ScheduleFamily sweep_family() { return {is_one_of<SweepKernel>, {{"plain", judge_sweep}}}; }
 
 }  // namespace heddle::gpu

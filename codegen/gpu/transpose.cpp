@@ -158,7 +158,7 @@ class TransposeSchedule : InFrame {
   Terms corner_;  // In tiles, along the two sides.
 };
 
-Answer judge(const Job& job) {
+Answer judge_transpose(const Job& job) {
   const std::optional<Crossing> crossing = find_crossing(job.kernel);
   if (!crossing) return refuse("none of its reads runs along another long axis than its stores do");
   return {.build = in_frame(job, [crossing](Frame& frame) { TransposeSchedule(frame, *crossing).build(); }),
@@ -168,6 +168,6 @@ Answer judge(const Job& job) {
 
 }  // namespace
 
-ScheduleFamily transpose_family() { return {is_one_of<PointwiseKernel>, {{"transpose", judge}}}; }
+ScheduleFamily transpose_family() { return {is_one_of<PointwiseKernel>, {{"transpose", judge_transpose}}}; }
 
 }  // namespace heddle::gpu

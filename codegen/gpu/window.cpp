@@ -21,7 +21,7 @@ constexpr int64_t kPlaces = 4;
 // With more, a line's weights would crowd the results out of the registers.
 constexpr int64_t kMostLanes = 8, kFewTaps = 5;
 
-int lanes_for(const Kernel& kernel) {
+int window_lanes(const Kernel& kernel) {
   const auto& form = std::get<RowKernel>(kernel.form);
   const int64_t most = form.columns.back().high() <= kFewTaps ? kMostLanes : kMostLanes / 2;
   return static_cast<int>(common_factor(std::min<int64_t>(vector_lanes(kernel), most), form.rows.back()));
@@ -38,18 +38,18 @@ int places_for(const RowKernel& form) {
 bool slides_over_channels(const Kernel& kernel) {
   const auto& form = std::get<RowKernel>(kernel.form);
   const Term channel = indices(form.rows).back();
-  if (lanes_for(kernel) == 1 || !loop::windows_overlap(form)) return false;
+  if (window_lanes(kernel) == 1 || !loop::windows_overlap(form)) return false;
   return std::ranges::all_of(subterms(form.reductions[0].body), [&](Term term) {
     if (term.is(ScalarOp::Select)) return !uses_index(term.operand(0), channel.id());
     return term.kind() != TermKind::Read || is_contiguous(term.operand(0), channel);
   });
 }
 
-void emit(Frame& frame) {
+void emit_window(Frame& frame) {
   const auto& form = std::get<RowKernel>(frame.kernel.form);
   const size_t along = form.rows.size() - 2;
   const Dim width = width_of(form);
-  const int lanes = lanes_for(frame.kernel), places = places_for(form);
+  const int lanes = window_lanes(frame.kernel), places = places_for(form);
   Dims tiles = form.rows;
   tiles[along] = ceil_div(width, places);
   tiles.back() = floor_div(tiles.back(), lanes);
@@ -68,10 +68,10 @@ void emit(Frame& frame) {
   });
 }
 
-Answer judge(const Job& job) {
+Answer judge_window(const Job& job) {
   const auto& form = std::get<RowKernel>(job.kernel.form);
   if (!loop::fits_window_tile(form)) return refuse(loop::kNoWindow);
-  return {in_frame(job, emit),
+  return {in_frame(job, emit_window),
           {Tier::Tailored},
           slides_over_channels(job.kernel) ? "" : loop::kPoorWindow,
           !sizes_of(job.kernel).empty() && places_for(form) < kPlaces ? "narrow lines" : ""};
@@ -79,6 +79,6 @@ Answer judge(const Job& job) {
 
 }  // namespace
 
-ScheduleFamily window_family() { return {is_one_of<RowKernel>, {{"window", judge}}}; }
+ScheduleFamily window_family() { return {is_one_of<RowKernel>, {{"window", judge_window}}}; }
 
 }  // namespace heddle::gpu

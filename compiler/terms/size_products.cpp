@@ -21,7 +21,7 @@ struct Product {
   Term core;
 };
 
-Term raw(ScalarOp op, Term a, Term b, std::optional<int64_t> high = {}) {
+Term raw_of_sizes(ScalarOp op, Term a, Term b, std::optional<int64_t> high = {}) {
   return intern({.kind = TermKind::Apply, .dtype = DType::I64, .op = op, .operands = {a, b}}, high);
 }
 
@@ -41,7 +41,7 @@ Product product_of(const Linear::Part& part) {
 Term term_of(Product product) {
   std::ranges::sort(product.factors, {}, [](Term factor) { return std::pair(factor.depth(), factor.hash()); });
   Term atom = product.core;
-  for (const Term factor : product.factors) atom = atom ? raw(Mul, atom, factor) : factor;
+  for (const Term factor : product.factors) atom = atom ? raw_of_sizes(Mul, atom, factor) : factor;
   if (!atom) return product.coefficient;
   return product.coefficient == 1 ? atom : atom * product.coefficient;
 }
@@ -90,13 +90,13 @@ std::pair<std::vector<Product>, Term> sort_parts(Term term) {
 }
 
 // term = quotient * divisor + rest
-struct Split {
+struct SizeSplit {
   Term quotient = 0, rest = 0;
 };
 
-Split split(Term term, const Product& divisor) {
+SizeSplit split(Term term, const Product& divisor) {
   auto [products, sizes] = sort_parts(term);
-  Split result;
+  SizeSplit result;
   if (const Product whole = factorize(sizes); divided(whole, divisor)) {
     products.push_back(whole);
   } else {
@@ -115,8 +115,8 @@ Split split(Term term, const Product& divisor) {
 }
 
 // The split whose rest is in [0, divisor), if one can be proved. It takes the divisor to be positive.
-std::optional<Split> split_exactly(Term term, const Product& product) {
-  const Split parts = split(term, product);
+std::optional<SizeSplit> split_exactly(Term term, const Product& product) {
+  const SizeSplit parts = split(term, product);
   const Term divisor = term_of(product), last = divisor - 1;
   const auto holds = [&](Term gap) { return is_never_negative(gap) || is_never_negative(gap - last); };
   // A divisor that is a sum may lie in the rest a few times over, spelled out.
@@ -128,14 +128,14 @@ std::optional<Split> split_exactly(Term term, const Product& product) {
   }
   for (const int64_t moved : {times, times - 1}) {
     const Term rest = parts.rest - divisor * moved;
-    if (holds(rest) && holds(last - rest)) return Split{parts.quotient + moved, rest};
+    if (holds(rest) && holds(last - rest)) return SizeSplit{parts.quotient + moved, rest};
   }
   return std::nullopt;
 }
 
 // An exact split by one of a divisor's several factors, that factor, and the product of the others.
 struct PartialSplit {
-  Split split;
+  SizeSplit split;
   Term factor, others;
 };
 
@@ -194,9 +194,11 @@ Term divide_by_size(Term a, Term b) {
     return whole + floor_mod(floor_div(rest.operand(0), b), floor_div(*modulus, b));
   }
   // Intervals alone would say that i // tokens, for i < 12 * tokens, may be 12 times the capacity.
-  if (is_of_sizes(rest) || rest.as_int() || rest.range().low < 0) return whole + raw(FloorDiv, rest, b);
+  if (is_of_sizes(rest) || rest.as_int() || rest.range().low < 0) return whole + raw_of_sizes(FloorDiv, rest, b);
   const int64_t high = floor_div(upper_bound(rest), Dim(b)).high();
-  return high <= 0 && !rest.has(TermKind::Checked) ? whole : whole + raw(FloorDiv, rest, b, std::max<int64_t>(high, 0));
+  return high <= 0 && !rest.has(TermKind::Checked)
+             ? whole
+             : whole + raw_of_sizes(FloorDiv, rest, b, std::max<int64_t>(high, 0));
 }
 
 Term remainder_by_size(Term a, Term b) {
@@ -213,7 +215,7 @@ Term remainder_by_size(Term a, Term b) {
     const Term wider = rest - part.atom * part.stride + part.atom.operand(0) * part.stride;
     if (is_bounded(wider)) return floor_mod(wider, b);
   }
-  return raw(FloorMod, rest, b);
+  return raw_of_sizes(FloorMod, rest, b);
 }
 
 }  // namespace heddle

@@ -21,14 +21,14 @@ constexpr size_t kFewestKernels = 32, kMostAddedOperands = 8;
 // own.
 constexpr int kFirstBlank = 1 << 16;
 
-struct Member {
+struct Relative {
   Node* node;
   std::vector<Scalar> constants;  // One for each blank.
 };
 
 struct Family {
   Kernel pattern;  // With blanks in place of the constants.
-  std::vector<Member> members;
+  std::vector<Relative> members;
 };
 
 // Transforms what a pointwise or a row kernel computes, and leaves where it stores.
@@ -70,13 +70,13 @@ Term fill_from_operand(Family& family, size_t blank, int input) {
   const Term operand = read(input, first.dtype(), {Term(0)});
   if (is_float(first.dtype())) return operand;
   int64_t lowest = first.as_int(), highest = lowest, step = 0;
-  for (const Member& member : family.members) {
+  for (const Relative& member : family.members) {
     const int64_t start = member.constants[blank].as_int();
     lowest = std::min(lowest, start);
     highest = std::max(highest, start);
     step = std::gcd(step, start - first.as_int());
   }
-  for (Member& member : family.members) {
+  for (Relative& member : family.members) {
     member.constants[blank] = Scalar::from_int((member.constants[blank].as_int() - lowest) / step);
   }
   return minimum(maximum(operand, 0), (highest - lowest) / step) * step + lowest;
@@ -96,7 +96,7 @@ void share(Graph& graph, Family& family) {
   const std::vector<Scalar> first = family.members[0].constants;
   std::vector<int> varying;
   for (int blank = 0; blank < std::ssize(first); ++blank) {
-    const auto differs = [&](const Member& member) { return member.constants[blank] != first[blank]; };
+    const auto differs = [&](const Relative& member) { return member.constants[blank] != first[blank]; };
     if (std::ranges::any_of(family.members, differs)) varying.push_back(blank);
   }
   if (varying.size() > kMostAddedOperands) return;
@@ -110,13 +110,14 @@ void share(Graph& graph, Family& family) {
   transform_values(*kernel, [&](Term term) {
     return term.kind() == TermKind::Local && term.id() >= kFirstBlank ? fillings[term.id() - kFirstBlank] : term;
   });
-  for (const Member& member : family.members) call_instead(graph, member.node, kernel, pick(member.constants, varying));
+  for (const Relative& member : family.members)
+    call_instead(graph, member.node, kernel, pick(member.constants, varying));
 }
 
 // Equal kernels compile once anyway, so only those that differ count.
 bool is_large(const Family& family) {
   std::vector<std::vector<Scalar>> distinct;
-  return std::ranges::any_of(family.members, [&](const Member& member) {
+  return std::ranges::any_of(family.members, [&](const Relative& member) {
     number(distinct, member.constants);
     return distinct.size() == kFewestKernels;
   });
@@ -138,7 +139,7 @@ void share_kernel_families(Graph& graph) {
   std::map<std::string, Family> families;  // By the pattern's text.
   for (Node* node : nodes) {
     const Kernel& kernel = *node->as<KernelCall>()->kernel;
-    Member member{node};
+    Relative member{node};
     const Kernel pattern = with_blanks(kernel, member.constants);
     Family& family = families[to_string(pattern)];
     family.pattern = pattern;

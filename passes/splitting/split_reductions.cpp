@@ -18,11 +18,11 @@ constexpr int64_t kLeastWork = int64_t{1} << 17;
 constexpr int64_t kMargin = 8;
 
 // The last pieces may be short, or empty.
-struct Pieces {
+struct ReductionCut {
   Dim count, length;
 };
 
-Pieces cut(const ReductionPieces& wanted, int64_t rows, Dim length) {
+ReductionCut cut(const ReductionPieces& wanted, int64_t rows, Dim length) {
   constexpr int64_t kMostPieces = 2048;  // One block may have to add these up.
   constexpr int64_t kAlignment = 64;     // A piece of a ranged length starts on a whole vector.
   const int64_t most = wanted.most_partials == 0 ? length.high() : std::min(wanted.most_partials / rows, kMostPieces);
@@ -32,7 +32,7 @@ Pieces cut(const ReductionPieces& wanted, int64_t rows, Dim length) {
   return {count, ceil_div(length, count * kAlignment).narrowed({0, ceil_div(longest, kAlignment)}) * kAlignment};
 }
 
-void split(Graph& graph, Node* node, Term body, const Pieces& pieces, bool along_memory) {
+void split(Graph& graph, Node* node, Term body, const ReductionCut& pieces, bool along_memory) {
   const Statement& statement = *node->as<Statement>();
   const ValueType& type = node->outputs[0]->type;
   const ReduceOp op = *statement.reduction;

@@ -48,7 +48,7 @@ void complete(const std::atomic<bool>* is_abandoned, Function start, Arguments..
 }
 
 // Unsigned sums wrap, and have the bits of signed ones.
-Handle summed_type(DType dtype) {
+Handle mpi_summed_type(DType dtype) {
   const bool is_wide = size_of(dtype) == sizeof(uint64_t);
   return is_float(dtype) ? (is_wide ? api.f64 : api.f32) : is_wide ? api.u64 : api.u32;
 }
@@ -79,7 +79,7 @@ class RankFabric final : public Fabric {
       case AllReduce:
       case ReduceScatter:
         return call(transfer.kind == AllReduce ? api.all_reduce : api.reduce_scatter, from, to,
-                    count(size_of(transfer.dtype)), summed_type(transfer.dtype), api.sum);
+                    count(size_of(transfer.dtype)), mpi_summed_type(transfer.dtype), api.sum);
       case AllGather:
       case AllToAll:
         return call(transfer.kind == AllGather ? api.all_gather : api.all_to_all, from, count(std::ssize(devices)),

@@ -23,9 +23,9 @@ struct Made {
   bool is_exact = true;  // Every device gives the same bits, so its elements may be compared.
 };
 
-class Generator {
+class RangedGenerator {
  public:
-  explicit Generator(uint64_t seed) : random_(seed), dtype_(pick(4) == 0 ? "f16" : "f32") {
+  explicit RangedGenerator(uint64_t seed) : random_(seed), dtype_(pick(4) == 0 ? "f16" : "f32") {
     std::vector<std::string> dims;
     int64_t capacity = 1;
     for (int axis = one_of({1, 2, 2, 3, 3, 3, 4, 4}); axis > 0; --axis) {
@@ -284,7 +284,7 @@ class Generator {
 // The seeds take the devices in turn.
 void check_ranged_graphs(const std::vector<Trial>& devices, int64_t count) {
   for (const int64_t seed : seeds(count)) {
-    Generator generator(seed);
+    RangedGenerator generator(seed);
     const std::string json = generator.json();
     const Trial& trial = devices[seed % devices.size()];
     const std::string difference = difference_over_range(json, generator.ranges, trial, seed);

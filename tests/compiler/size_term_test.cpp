@@ -34,15 +34,15 @@ I value_at(Term term, const Point& point) {
 }
 
 // A term, and the same in plain integer arithmetic.
-struct Sample {
+struct SizeSample {
   Term term;
   std::function<I(const Point&)> plain;
 };
 
 // One that is positive at every size.
-Sample random_dim(std::mt19937& random) {
+SizeSample random_dim(std::mt19937& random) {
   const Dim b = batch(), p = past();
-  const std::array<Sample, 9> all = {{
+  const std::array<SizeSample, 9> all = {{
       {b, [](const Point& at) { return at[0]; }},
       {b * 4, [](const Point& at) { return at[0] * 4; }},
       {b + p, [](const Point& at) { return at[0] + at[1]; }},
@@ -56,17 +56,18 @@ Sample random_dim(std::mt19937& random) {
   return all[random() % all.size()];
 }
 
-Sample random_sample(std::mt19937& random, const Dims& extents, int depth) {
+SizeSample random_sample(std::mt19937& random, const Dims& extents, int depth) {
   if (depth == 0) {
     const int id = static_cast<int>(random() % 3);
-    return id == 2 ? random_dim(random) : Sample{index(id, extents[id]), [id](const Point& at) { return at[2 + id]; }};
+    return id == 2 ? random_dim(random)
+                   : SizeSample{index(id, extents[id]), [id](const Point& at) { return at[2 + id]; }};
   }
-  const Sample a = random_sample(random, extents, depth - 1);
-  const Sample b = random_sample(random, extents, static_cast<int>(random() % depth));
-  const Sample c = random_dim(random), d = random_dim(random);
+  const SizeSample a = random_sample(random, extents, depth - 1);
+  const SizeSample b = random_sample(random, extents, static_cast<int>(random() % depth));
+  const SizeSample c = random_dim(random), d = random_dim(random);
   const auto make = [&](Term term, auto plain) {
-    return Sample{term,
-                  [=](const Point& at) -> I { return plain(a.plain(at), b.plain(at), c.plain(at), d.plain(at)); }};
+    return SizeSample{term,
+                      [=](const Point& at) -> I { return plain(a.plain(at), b.plain(at), c.plain(at), d.plain(at)); }};
   };
   const Term x = a.term, y = b.term, m = c.term, n = d.term;
   switch (random() % 10) {
@@ -90,7 +91,7 @@ Sample random_sample(std::mt19937& random, const Dims& extents, int depth) {
 TEST_CASE("arithmetic with sizes keeps its value and stays within its bounds") {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (int round = 0; round < 3000; ++round) {
-    const Sample rows = random_dim(random), columns = random_dim(random);
+    const SizeSample rows = random_dim(random), columns = random_dim(random);
     const auto [term, plain] = random_sample(random, {Dim(rows.term), Dim(columns.term)}, 1 + round % 4);
     const Term lower = lower_bound(term), upper = upper_bound(term);
     INFO(to_string(term));

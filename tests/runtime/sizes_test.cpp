@@ -25,7 +25,7 @@ namespace {
 using enum SizeFormula::Op;
 using Floats = std::vector<double>;
 
-Tensor step_with(Session& session, const Tensor& x) {
+Tensor step_at_size(Session& session, const Tensor& x) {
   session.set_input("x", x);
   session.step();
   return session.output(0);
@@ -65,7 +65,7 @@ TEST_CASE("sizes: they go up and down from step to step") {
     Session session(reread(passing_on(target)), device);
     for (const int64_t n : {3, 100, 0, 1, 37, 37, 36, 38, 0, 100}) {
       const Tensor x = counting({n}, static_cast<double>(session.steps_taken()));
-      CHECK((step_with(session, x) == x));
+      CHECK((step_at_size(session, x) == x));
     }
   });
 }
@@ -134,7 +134,7 @@ TEST_CASE("sizes: only the variant whose condition holds is launched") {
     Session session(reread(with_variants(target)), device);
     // A kernel that takes no larger grid is replayed only with its own.
     for (const int64_t n : {2, 9, 9, 2, 2, 10, 10, 9}) {
-      CHECK(step_with(session, counting({n})).floats().back() == (n <= 2 ? n : 2 * n));
+      CHECK(step_at_size(session, counting({n})).floats().back() == (n <= 2 ? n : 2 * n));
       CHECK(session.tally().launches == 1);
     }
     const std::vector<Span> spans = session.profile_step();
@@ -164,17 +164,17 @@ TEST_CASE("sizes: the emulator shows a kernel only what is live and was written 
   SUBCASE("even in a replay") {
     count_is(0, draft.apply(Max, {0}, draft.number(40)));
     Session session(draft.program, find_device("emu"));
-    for (const int64_t n : {41, 40}) step_with(session, counting({n}));
+    for (const int64_t n : {41, 40}) step_at_size(session, counting({n}));
     CHECK(session.tally().replayed_steps == 1);
-    CHECK_THROWS_WITH_AS(step_with(session, counting({39})),
+    CHECK_THROWS_WITH_AS(step_at_size(session, counting({39})),
                          doctest::Contains("read of 4 bytes at offset 156 of a buffer (156 bytes) is out of bounds"),
                          RunError);
   }
   SUBCASE("whatever an earlier step wrote") {
     launch_at(draft, 1).condition = draft.apply(Ne, {0}, draft.number(3));
     Session session(draft.program, find_device("emu"));
-    step_with(session, counting({5}));
-    CHECK_THROWS_WITH_AS(step_with(session, counting({3})), "nothing wrote element 0 of the output 'y'", RunError);
+    step_at_size(session, counting({5}));
+    CHECK_THROWS_WITH_AS(step_at_size(session, counting({3})), "nothing wrote element 0 of the output 'y'", RunError);
   }
 }
 
@@ -186,8 +186,8 @@ TEST_CASE("sizes: an empty input has zeros where a failed check reads") {
     draft.program.checks = {"a value is negative"};
     draft.program.step = {add_instruction("Add 'y'", x, x, {Storage::Output, 0, 0, 16})};
     Session session(draft.program, device);
-    CHECK(step_with(session, counting({1, 4})).floats() == Floats{2, 4, 6, 8});
-    const Tensor y = step_with(session, Tensor({.shape = {0, 4}}, Bytes()));
+    CHECK(step_at_size(session, counting({1, 4})).floats() == Floats{2, 4, 6, 8});
+    const Tensor y = step_at_size(session, Tensor({.shape = {0, 4}}, Bytes()));
     if (device.kind != DeviceKind::Cuda) CHECK(y.floats() == Floats(4));
   });
 }
@@ -199,10 +199,10 @@ TEST_CASE("sizes: a capacity beyond the host's memory is refused only when it is
   draft.copy_by_kernel(x, between, n);
   draft.copy_by_kernel(between, y, n);
   Session session(draft.program, find_device("cpu", 1));
-  CHECK((step_with(session, counting({5})) == counting({5})));
-  CHECK_THROWS_WITH_AS(step_with(session, Tensor({.shape = {1 << 20}})),
+  CHECK((step_at_size(session, counting({5})) == counting({5})));
+  CHECK_THROWS_WITH_AS(step_at_size(session, Tensor({.shape = {1 << 20}})),
                        doctest::Contains("out of memory: the program needs 4.0 TiB at these sizes"), RunError);
-  CHECK((step_with(session, counting({6})) == counting({6})));
+  CHECK((step_at_size(session, counting({6})) == counting({6})));
 }
 
 // y is the first `length` elements of x[n]. The size `kept` is measured.
@@ -216,22 +216,23 @@ Draft measuring(const std::string& target, const std::string& bound) {
   return draft;
 }
 
-Tensor step_with(Session& session, const Tensor& x, int64_t length) {
+Tensor step_at_size(Session& session, const Tensor& x, int64_t length) {
   session.set_input("length", i64(length));
-  return step_with(session, x);
+  return step_at_size(session, x);
 }
 
 TEST_CASE("sizes: a step measures one, checks it and goes on") {
   for_each_device([](const std::string& target, const Device& device) {
     Session session(reread(measuring(target, "")), device), bounded(reread(measuring(target, "y")), device);
-    for (const int64_t kept : {3, 0, 5}) CHECK((step_with(session, counting({5}), kept) == counting({kept})));
-    CHECK_THROWS_WITH_AS(step_with(session, counting({5}), 6), "Slice 'y': it is too long, where kept is 6 and n is 5",
+    for (const int64_t kept : {3, 0, 5}) CHECK((step_at_size(session, counting({5}), kept) == counting({kept})));
+    CHECK_THROWS_WITH_AS(step_at_size(session, counting({5}), 6),
+                         "Slice 'y': it is too long, where kept is 6 and n is 5", RunError);
+    CHECK_THROWS_WITH_AS(step_at_size(session, counting({5}), 9), "Slice 'y': a length of 9 is not from 0 to 8",
                          RunError);
-    CHECK_THROWS_WITH_AS(step_with(session, counting({5}), 9), "Slice 'y': a length of 9 is not from 0 to 8", RunError);
-    CHECK((step_with(session, counting({5}), 2) == counting({2})));
-    CHECK_THROWS_WITH_AS(step_with(bounded, counting({5}), -1), "Slice 'y': a length of -1 is not from 0 to 8",
+    CHECK((step_at_size(session, counting({5}), 2) == counting({2})));
+    CHECK_THROWS_WITH_AS(step_at_size(bounded, counting({5}), -1), "Slice 'y': a length of -1 is not from 0 to 8",
                          RunError);
-    CHECK_THROWS_WITH_AS(step_with(bounded, counting({5}), 9),
+    CHECK_THROWS_WITH_AS(step_at_size(bounded, counting({5}), 9),
                          "Slice 'y': a length of 9 passes its bound of 8; raise it with --bound y=N", BoundError);
   });
 }
@@ -244,8 +245,8 @@ TEST_CASE("sizes: a failed check comes before the wrong length that follows it")
     draft.program.step.insert(draft.program.step.begin(),
                               add_instruction("Add", first, first, draft.temporary(draft.number(1))));
     Session session(draft.program, device);
-    CHECK_THROWS_WITH_AS(step_with(session, counting({5}, -1), 9), "a value is negative", RunError);
-    CHECK_THROWS_AS(step_with(session, counting({5}), 9), BoundError);
+    CHECK_THROWS_WITH_AS(step_at_size(session, counting({5}, -1), 9), "a value is negative", RunError);
+    CHECK_THROWS_AS(step_at_size(session, counting({5}), 9), BoundError);
   });
 }
 
@@ -264,7 +265,7 @@ TEST_CASE("sizes: a branch takes them from the side that ran, and checks only th
     Session session(reread(draft), device);
     const auto choose = [&](bool is_whole, int64_t count) {
       session.set_input("whole", i64(is_whole ? 1 : 0).to(DType::Bool));
-      return step_with(session, counting({count})).floats();
+      return step_at_size(session, counting({count})).floats();
     };
     CHECK(choose(true, 3) == Floats{1, 2, 3});
     CHECK(choose(false, 3) == Floats{1, 2});
@@ -286,9 +287,9 @@ TEST_CASE("sizes: a loop's stacks are as long as it ran") {
                     .bound = "y"};
     draft.program.step = {{loop, {"Loop 'y'"}}};
     Session session(reread(draft), device);
-    CHECK(step_with(session, counting({2}), 3).floats() == Floats{1, 2, 1, 2, 1, 2});
-    CHECK(step_with(session, counting({5}), -1).shape() == Shape{0, 5});
-    CHECK_THROWS_WITH_AS(step_with(session, counting({0}), 7),
+    CHECK(step_at_size(session, counting({2}), 3).floats() == Floats{1, 2, 1, 2, 1, 2});
+    CHECK(step_at_size(session, counting({5}), -1).shape() == Shape{0, 5});
+    CHECK_THROWS_WITH_AS(step_at_size(session, counting({0}), 7),
                          "Loop 'y': a length of 4 passes its bound of 3; raise it with --bound y=N", BoundError);
   });
 }
@@ -360,8 +361,8 @@ TEST_CASE("sizes: several devices take them from the whole inputs, and carry the
     for (const bool swaps_rows : {true, false}) {
       Session session(exchanging(target, swaps_rows), find_device(device, 1));
       session.carry("y", "x");
-      for (const int64_t n : {10, 0}) CHECK(step_with(session, counting({2, n})).shape() == Shape{2, n});
-      CHECK(step_with(session, counting({2, 2})).floats() == (swaps_rows ? Floats{3, 4, 1, 2} : Floats{1, 2, 3, 4}));
+      for (const int64_t n : {10, 0}) CHECK(step_at_size(session, counting({2, n})).shape() == Shape{2, n});
+      CHECK(step_at_size(session, counting({2, 2})).floats() == (swaps_rows ? Floats{3, 4, 1, 2} : Floats{1, 2, 3, 4}));
       run_steps(session, {.steps = 3});
       CHECK((session.output(0) == counting({2, 2})));
     }
@@ -402,7 +403,7 @@ TEST_CASE("sizes: a formula that passes its capacity fails the step") {
   Slice from{Storage::Input, 0, 0, 400, draft.product({0}, draft.number(40))};
   draft.program.step.push_back({Copy{from, {Storage::Output, 0, 0, 400}}});
   Session session(draft.program, find_device("cpu", 1));
-  CHECK_THROWS_WITH_AS(step_with(session, counting({11})),
+  CHECK_THROWS_WITH_AS(step_at_size(session, counting({11})),
                        "the program is invalid: these sizes give it a length of 440, where it has room for 400",
                        RunError);
 }

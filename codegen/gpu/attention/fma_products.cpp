@@ -8,7 +8,7 @@ namespace {
 
 using namespace loop;
 
-constexpr int kChunk = 4, kPair = 2;
+constexpr int kChunk = 4, kKeyPair = 2;
 
 class FmaProducts final : public Products, InFrame {
  public:
@@ -23,12 +23,12 @@ class FmaProducts final : public Products, InFrame {
   int piece_lanes() const override { return kChunk; }
 
   Exprs score() override {
-    Exprs sums(rows_ * tiles_.k.count / (kQuad * kPair));
-    for (Expr& sum : sums) sum = builder_.variable(constant(0, {DType::F32, kPair}));
+    Exprs sums(rows_ * tiles_.k.count / (kQuad * kKeyPair));
+    for (Expr& sum : sums) sum = builder_.variable(constant(0, {DType::F32, kKeyPair}));
     lowering_.loop(tiles_.depth / kChunk, [&](Term chunk) {
       const Exprs queries = load_rows(tiles_.q.tile, chunk);
       for (int64_t block = 0; block < std::ssize(sums) / rows_; ++block) {
-        const Term key = (block * kQuad + place_) * kPair;
+        const Term key = (block * kQuad + place_) * kKeyPair;
         const Exprs keys{load(tiles_.k.tile, key, chunk), load(tiles_.k.tile, key + 1, chunk)};
         for (int i = 0; i < kChunk; ++i) add(sums, block, queries, i, shuffle(keys, {i, kChunk + i}));
       }
@@ -39,7 +39,7 @@ class FmaProducts final : public Products, InFrame {
   // The block has passed a barrier since the warp last read its weights.
   Exprs add_values(Exprs sums, const Exprs& weights) override {
     for (int64_t i = 0; i < weights.size(); ++i) {
-      const Term key = (i / rows_ * kQuad + place_) * kPair + lowering_.lane(kPair);
+      const Term key = (i / rows_ * kQuad + place_) * kKeyPair + lowering_.lane(kKeyPair);
       lowering_.write(weights_.array, weights_.offset(stored_row(i % rows_), key), weights[i]);
     }
     builder_.run(Intrinsic::SyncWarp);

@@ -50,17 +50,17 @@ void build_result(Frame& frame, const AttentionKernel& form, Point point) {
   for (const Store& store : form.row_stores) lowering.store(store, point, eq(point.indices[kN], 0));
 }
 
-void emit(Frame& frame) {
+void emit_plain(Frame& frame) {
   const auto& form = std::get<AttentionKernel>(frame.kernel.form);
   const Dims domain{form.batch, form.m, form.n};
   frame.launch_items(element_count(domain),
                      [&](Term result) { build_result(frame, form, {unflatten(result, domain)}); });
 }
 
-Answer judge(const Job& job) { return {in_frame(job, emit), {Tier::Plain}}; }
+Answer judge_plain(const Job& job) { return {in_frame(job, emit_plain), {Tier::Plain}}; }
 
 }  // namespace
 
-ScheduleFamily plain_attention_family() { return {is_one_of<AttentionKernel>, {{"plain", judge}}}; }
+ScheduleFamily plain_attention_family() { return {is_one_of<AttentionKernel>, {{"plain", judge_plain}}}; }
 
 }  // namespace heddle::gpu

@@ -184,7 +184,7 @@ double estimate_time(const AttentionConfig& config, const AttentionKernel& form,
          static_cast<double>(per_key * ceil_div(form.keys.usual(), config.tile_keys) * (config.tile_keys + 16));
 }
 
-Answer judge(const AttentionConfig& config, const Job& job) {
+Answer judge_tiled(const AttentionConfig& config, const Job& job) {
   const auto& form = std::get<AttentionKernel>(job.kernel.form);
   const std::string objection = config.uses_tensor_cores ? tensor_core_objection(form) : "";
   if (!objection.empty()) return refuse(objection);
@@ -226,7 +226,7 @@ Dim piece_length(const AttentionKernel& form) {
   return maximum(ceil_div(ceil_div(form.keys, pieces), kTileKeys), ceil_div(shortest, kTileKeys)) * kTileKeys;
 }
 
-void advise(const Target&, Advice& advice) {
+void advise_tiled(const Target&, Advice& advice) {
   // A block holds whole heads, in registers and shared memory.
   advice.attention_objection = [](const AttentionKernel& form) {
     return std::max(form.depth.high(), form.n.high()) > 256 ? "attention's heads are wider than 256" : "";
@@ -237,9 +237,9 @@ void advise(const Target&, Advice& advice) {
 }  // namespace
 
 ScheduleFamily mma_attention_family() {
-  return {is_one_of<AttentionKernel>, configs_of(judge, kMmaConfigs), advise, /*uses_tensor_cores=*/true};
+  return {is_one_of<AttentionKernel>, configs_of(judge_tiled, kMmaConfigs), advise_tiled, /*uses_tensor_cores=*/true};
 }
 
-ScheduleFamily fma_attention_family() { return {is_one_of<AttentionKernel>, configs_of(judge, kFmaConfigs)}; }
+ScheduleFamily fma_attention_family() { return {is_one_of<AttentionKernel>, configs_of(judge_tiled, kFmaConfigs)}; }
 
 }  // namespace heddle::gpu

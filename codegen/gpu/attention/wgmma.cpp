@@ -31,7 +31,7 @@ constexpr int64_t kGroups = 2, kTileQueries = kGroups * kGroupRows;
 constexpr int64_t kUsualRegisters = 128, kMostRegisters = 176;
 
 // A kernel as one config sees it.
-struct Plan {
+struct WgmmaPlan {
   const AttentionKernel& form;
   int64_t tile_keys, depth, columns;  // The heads are padded.
   Supply q, k, v;
@@ -74,7 +74,7 @@ Exprs pieces_of(const Sums& sums) {
 
 class WgmmaAttention : InFrame {
  public:
-  WgmmaAttention(Frame& frame, const Plan& plan)
+  WgmmaAttention(Frame& frame, const WgmmaPlan& plan)
       : InFrame{frame},
         plan_(plan),
         shares_(plan.form, frame.target),
@@ -242,7 +242,7 @@ class WgmmaAttention : InFrame {
     sums.settle();
   }
 
-  const Plan& plan_;
+  const WgmmaPlan& plan_;
   const Shares shares_;
   const DType dtype_;
   const Feed q_, k_, v_;
@@ -257,7 +257,7 @@ class WgmmaAttention : InFrame {
 
 // The unit is that of the attention on mma.sync, and published kernels of this shape take 0.6 of that one's time. A
 // multiprocessor holds one block, so nothing hides its start and its end.
-double estimate_time(const Plan& plan, const Target& target) {
+double estimate_time(const WgmmaPlan& plan, const Target& target) {
   constexpr int64_t kPerKey = 34, kIdleKeys = 256;
   return static_cast<double>(
              ceil_div(count_query_tiles(plan.form, kTileQueries).usual(), target.gpu->multiprocessors)) *
@@ -265,7 +265,7 @@ double estimate_time(const Plan& plan, const Target& target) {
                              (ceil_div(plan.form.keys.usual(), plan.tile_keys) * (plan.tile_keys + 16) + kIdleKeys));
 }
 
-Answer judge(const int64_t& tile_keys, const Job& job) {
+Answer judge_wgmma(const int64_t& tile_keys, const Job& job) {
   const auto& form = std::get<AttentionKernel>(job.kernel.form);
   if (const std::string objection = hopper_objection(job); !objection.empty()) return refuse(objection);
   if (!is_half(dtype_of(form.precision))) return refuse("it is not computed in half floats");
@@ -276,7 +276,7 @@ Answer judge(const int64_t& tile_keys, const Job& job) {
   const auto v = as_boxes(job.kernel, operands.v, columns, tile_keys);
   if (!q || !k || !v) return refuse("Q, K and V are not strided views that the copy engine can load");
 
-  Plan plan{form, tile_keys, depth, columns, *q, *k, *v};
+  WgmmaPlan plan{form, tile_keys, depth, columns, *q, *k, *v};
   const auto fits = [&] { return plan.shared_bytes() <= job.target.gpu->max_shared_bytes; };
   if (!fits()) plan.stages = 2;
   if (!fits()) plan.q_stages = 1;
@@ -299,7 +299,7 @@ Answer judge(const int64_t& tile_keys, const Job& job) {
 // A config's one setting is how many keys a tile has.
 ScheduleFamily wgmma_attention_family() {
   const std::vector<Config> configs =
-      configs_of(judge, {{"attention-wgmma-128x64", 64}, {"attention-wgmma-128x128", 128}});
+      configs_of(judge_wgmma, {{"attention-wgmma-128x64", 64}, {"attention-wgmma-128x128", 128}});
   return {is_one_of<AttentionKernel>, configs, nullptr, /*uses_tensor_cores=*/true};
 }
 

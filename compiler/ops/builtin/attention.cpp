@@ -173,7 +173,7 @@ void rotary_embedding(Expansion& e) {
   e.set_output(0, like_first_operand(e, y));
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kAttentionOps[] = {
     {"Attention",
      "Q:float K:=Q V:float attn_mask? past_key?:=Q past_value?:=V nonpad_kv_seqlen?:i64 -> Y present_key? "
      "present_value? qk_matmul_output?; is_causal=0 kv_num_heads:i64 left_window_size=-1 q_num_heads:i64 "
@@ -188,6 +188,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_attention(Registry& registry) { add_all(registry, kOps); }
+void add_attention(Registry& registry) { add_all(registry, kAttentionOps); }
 
 }  // namespace heddle::builtin

@@ -112,7 +112,7 @@ void one_hot(Expansion& e) {
   }));
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kConstantOps[] = {
     {"Constant", "-> output; value:tensor value_float:f32 value_floats:f32[] value_int:i64 value_ints:i64[]",
      "The tensor that its one attribute gives.", constant},
     {"ConstantOfShape", "input:i64 -> output; value:tensor", "A shape filled with one value, by default an f32 zero.",
@@ -128,6 +128,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_constants(Registry& registry) { add_all(registry, kOps); }
+void add_constants(Registry& registry) { add_all(registry, kConstantOps); }
 
 }  // namespace heddle::builtin

@@ -18,7 +18,7 @@ void upgrade_scan(Request& request) {
   add_attribute(request, "scan_input_directions", take_attribute(request, "directions", AttributeType::I64s));
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kControlOps[] = {
     {"If", "cond:bool -> outputs*", "The outputs of the graph then_branch if cond holds, else those of else_branch.",
      needs_graphs},
     {"Loop", "M?:i64 cond?:bool v_initial* -> v_final_and_scan_outputs*",
@@ -32,7 +32,7 @@ constexpr Definition kOps[] = {
 }  // namespace
 
 void add_control(Registry& registry) {
-  add_all(registry, kOps, [](Op& op) { op.traits.control = true; });
+  add_all(registry, kControlOps, [](Op& op) { op.traits.control = true; });
 }
 
 }  // namespace heddle::builtin

@@ -209,7 +209,7 @@ void col2im(Expansion& e) {
   e.set_output(0, e.reduce({x->dtype(), joined({x->shape()[0], channels}, image)}, ReduceOp::Sum, tries, share));
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kConvolutionOps[] = {
     {"Conv",
      "X:float W:=X B?:=X -> Y; auto_pad=NOTSET dilations:i64[] group=1 kernel_shape:i64[] pads:i64[] strides:i64[]",
      "Convolution, channels first.", conv},
@@ -236,6 +236,6 @@ Value* convolution(Expansion& e, const Value* x, const Value* weights, DType dty
   });
 }
 
-void add_convolutions(Registry& registry) { add_all(registry, kOps); }
+void add_convolutions(Registry& registry) { add_all(registry, kConvolutionOps); }
 
 }  // namespace heddle::builtin

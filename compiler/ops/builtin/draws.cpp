@@ -183,7 +183,7 @@ void dropout(Expansion& e) {
   e.set_output(1, mask);
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kDrawOps[] = {
     {"RandomUniform", "-> output; shape!:i64[] dtype:dtype=f32 low=0.0 high=1.0 seed:f32",
      "Numbers drawn evenly from low to high.", random_uniform},
     {"RandomUniformLike", "input -> output; dtype:dtype low=0.0 high=1.0 seed:f32",
@@ -203,6 +203,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_draws(Registry& registry) { add_all(registry, kOps); }
+void add_draws(Registry& registry) { add_all(registry, kDrawOps); }
 
 }  // namespace heddle::builtin

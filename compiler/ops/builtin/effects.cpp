@@ -24,7 +24,7 @@ void assert_all(Expansion& e) {
   call_host(e, {reduce_axes(e, ReduceOp::Min, holds->type, axis_range(0, holds->rank()), elements_of(holds), false)});
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kEffectOps[] = {
     {"heddle.Print", "values* -> ; message:string", "Writes the message and the values to standard error.",
      [](Expansion& e) { call_host(e, e.list(0)); }},
     {"heddle.Assert", "condition:bool -> ; message:string",
@@ -34,7 +34,7 @@ constexpr Definition kOps[] = {
 }  // namespace
 
 void add_effects(Registry& registry) {
-  add_all(registry, kOps, [](Op& op) { op.traits.side_effect = true; });
+  add_all(registry, kEffectOps, [](Op& op) { op.traits.side_effect = true; });
 }
 
 }  // namespace heddle::builtin

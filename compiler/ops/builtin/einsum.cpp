@@ -189,7 +189,7 @@ void einsum(Expansion& e) {
   e.set_output(0, factors.back().value);
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kEinsumOps[] = {
     {"Einsum", "Inputs*:number -> Output; equation!:string",
      "A sum of products, in Einstein's notation. The operands are multiplied in the order that takes the least work at "
      "the usual sizes.",
@@ -198,6 +198,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_einsum(Registry& registry) { add_all(registry, kOps); }
+void add_einsum(Registry& registry) { add_all(registry, kEinsumOps); }
 
 }  // namespace heddle::builtin

@@ -203,7 +203,7 @@ void tensor_scatter(Expansion& e) {
   e.set_output(0, scattered(e, {cache, positions, update}, axis, axis + 1, std::nullopt));
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kGatherOps[] = {
     {"Gather", "data indices:index -> output; axis=0", "The slices along an axis that the indices name.", gather},
     {"GatherElements", "data indices:index -> output; axis=0", "One element along an axis for each index.",
      gather_elements},
@@ -225,6 +225,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_gathers(Registry& registry) { add_all(registry, kOps); }
+void add_gathers(Registry& registry) { add_all(registry, kGatherOps); }
 
 }  // namespace heddle::builtin

@@ -30,7 +30,7 @@ struct Row {
   GradientRole role;
 };
 
-constexpr Row kOps[] = {
+constexpr Row kGradientOps[] = {
     {{"heddle.Grad", "loss:float xs* -> gradients*", "The gradient of the sum of the loss with respect to each x.",
       gradient_types},
      GradientRole::Takes},
@@ -44,7 +44,7 @@ constexpr Row kOps[] = {
 }  // namespace
 
 void add_gradients(Registry& registry) {
-  for (const auto& [definition, role] : kOps) {
+  for (const auto& [definition, role] : kGradientOps) {
     Op op = make_op(definition);
     op.gradient_role = role;
     registry.add(std::move(op));

@@ -39,7 +39,7 @@ void softmax_cross_entropy(Expansion& e) {
   e.set_output(1, converted(e, log_probabilities, scores->dtype()));
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kLosseOps[] = {
     {"NegativeLogLikelihoodLoss", "input:float target:index weight?:=input -> loss; ignore_index:i64 reduction=mean",
      "Minus the log-probability of each target, weighted and reduced.",
      [](Expansion& e) { e.set_output(0, negative_log_likelihood(e, of_rank_at_least(e, 0, 2))); }},
@@ -50,6 +50,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_losses(Registry& registry) { add_all(registry, kOps); }
+void add_losses(Registry& registry) { add_all(registry, kLosseOps); }
 
 }  // namespace heddle::builtin

@@ -211,7 +211,7 @@ void local_response_norm(Expansion& e) {
 
 constexpr std::string_view kRows = "input:float -> output; axis=-1";
 
-constexpr Definition kOps[] = {
+constexpr Definition kNormalizationOps[] = {
     {"Softmax", kRows, "exp(x) over its sum along an axis.", along_axis<softmax>, upgrade_softmax, &kSoftmaxGradient},
     {"LogSoftmax", kRows, "The logarithm of Softmax.", along_axis<log_softmax>, upgrade_softmax},
     {"Hardmax", kRows, "1 at the first maximum along an axis, else 0.", along_axis<hardmax>, upgrade_softmax},
@@ -239,6 +239,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_normalizations(Registry& registry) { add_all(registry, kOps); }
+void add_normalizations(Registry& registry) { add_all(registry, kNormalizationOps); }
 
 }  // namespace heddle::builtin

@@ -66,7 +66,7 @@ void top_k(Expansion& e) {
 
 constexpr std::string_view kCumulative = "x:number axis:index -> y; exclusive=0 reverse=0";
 
-constexpr Definition kOps[] = {
+constexpr Definition kOrderingOps[] = {
     {"CumSum", kCumulative, "The running sum along an axis.", cumulative<ReduceOp::Sum>},
     {"CumProd", kCumulative, "The running product along an axis.", cumulative<ReduceOp::Prod>},
     {"LogCumSumExp", "X:float -> Y; axis=0", "The logarithm of the running sum of exponentials, without overflow.",
@@ -77,6 +77,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_orderings(Registry& registry) { add_all(registry, kOps); }
+void add_orderings(Registry& registry) { add_all(registry, kOrderingOps); }
 
 }  // namespace heddle::builtin

@@ -100,7 +100,7 @@ void dequantize_packed(Expansion& e) {
   e.set_output(0, converted(e, reshaped(e, decoded_blocks(e, bytes, format), dims_of(shape)), dtype));
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kPackingOps[] = {
     {"Pack", "X:u8 -> Y; axis=-1 bits:i64 group_size:i64 output_type:dtype=u8 radix:i64",
      "Packs small codes into words along an axis. A code that is too large fails the run.", pack},
     {"Unpack", "X:u8|u32 count:i64 -> Y; axis=-1 bits:i64 group_size:i64 radix:i64", "The codes that Pack stored.",
@@ -113,7 +113,7 @@ constexpr Definition kOps[] = {
 }  // namespace
 
 void add_packing(Registry& registry) {
-  add_all(registry, kOps, [](Op& op) { op.traits.unpacks = op.name != "Pack"; });
+  add_all(registry, kPackingOps, [](Op& op) { op.traits.unpacks = op.name != "Pack"; });
 }
 
 }  // namespace heddle::builtin

@@ -12,13 +12,13 @@ void shard(Expansion& e) {
   e.set_output(0, e.graph().add_node(layout, {input}, {input->type}, e.origin)->outputs[0]);
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kPlacementOps[] = {
     {"heddle.Shard", "input -> output; layout!:string[]",
      "The identity, with a value that is split(AXIS), replicate or partial on each axis of its scope's mesh.", shard},
 };
 
 }  // namespace
 
-void add_placement(Registry& registry) { add_all(registry, kOps); }
+void add_placement(Registry& registry) { add_all(registry, kPlacementOps); }
 
 }  // namespace heddle::builtin

@@ -130,7 +130,7 @@ void lp_pool(Expansion& e) {
   }));
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kPoolOps[] = {
     {"MaxPool",
      "X:number -> Y Indices?; kernel_shape!:i64[] auto_pad=NOTSET ceil_mode=0 dilations:i64[] pads:i64[] "
      "storage_order=0 strides:i64[]",
@@ -149,6 +149,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_pools(Registry& registry) { add_all(registry, kOps); }
+void add_pools(Registry& registry) { add_all(registry, kPoolOps); }
 
 }  // namespace heddle::builtin

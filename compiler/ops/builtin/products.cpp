@@ -96,7 +96,7 @@ void determinant(Expansion& e) {
   e.set_output(0, converted(e, product, e.input(0)->dtype()));
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kProductOps[] = {
     {"MatMul", "A:number B:=A -> Y", "The matrix product, with NumPy's rules for vectors and batches.", matmul},
     {"Gemm", "A:number B:=A C?:=A -> Y; alpha=1.0 beta=1.0 transA=0 transB=0",
      "alpha * A B + beta * C, where B is a matrix and A has any rank from 1 up.", gemm},
@@ -123,6 +123,6 @@ Value* matrix_product(Builder& builder, const Value* a, const Value* b, DType dt
   });
 }
 
-void add_products(Registry& registry) { add_all(registry, kOps); }
+void add_products(Registry& registry) { add_all(registry, kProductOps); }
 
 }  // namespace heddle::builtin

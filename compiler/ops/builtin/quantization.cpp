@@ -131,7 +131,7 @@ void qlinear_conv(Expansion& e) {
 
 #define WINDOW "auto_pad=NOTSET dilations:i64[] group=1 kernel_shape:i64[] pads:i64[] strides:i64[]"
 
-constexpr Definition kOps[] = {
+constexpr Definition kQuantizationOps[] = {
     {"QuantizeLinear",
      "x:float|i32 y_scale:float|i32 y_zero_point?:i8|u8|i16|u16 -> y; axis=1 block_size=0 output_dtype:dtype "
      "precision:dtype saturate=1",
@@ -158,7 +158,7 @@ constexpr Definition kOps[] = {
 }  // namespace
 
 void add_quantization(Registry& registry) {
-  add_all(registry, kOps, [](Op& op) { op.traits.unpacks = op.name == "DequantizeLinear"; });
+  add_all(registry, kQuantizationOps, [](Op& op) { op.traits.unpacks = op.name == "DequantizeLinear"; });
 }
 
 }  // namespace heddle::builtin

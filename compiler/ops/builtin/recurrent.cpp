@@ -273,7 +273,7 @@ void define_layer(Expansion& e, const Cell& cell) {
   "activation_alpha:f32[] activation_beta:f32[] activations:string[] clip:f32 direction=forward hidden_size:i64 " \
   "layout=0"
 
-constexpr Definition kOps[] = {
+constexpr Definition kRecurrentOps[] = {
     {"RNN", OPERANDS " -> Y? Y_h?; " ATTRIBUTES, "A plain recurrent layer.",
      [](Expansion& e) { define_layer(e, {1, 1, {"Tanh"}, plain_cell}); }},
     {"GRU", OPERANDS " -> Y? Y_h?; " ATTRIBUTES " linear_before_reset=0", "A gated recurrent layer.",
@@ -285,6 +285,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_recurrent(Registry& registry) { add_all(registry, kOps); }
+void add_recurrent(Registry& registry) { add_all(registry, kRecurrentOps); }
 
 }  // namespace heddle::builtin

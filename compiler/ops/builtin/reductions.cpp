@@ -80,7 +80,7 @@ constexpr std::string_view kOfNumbers = "data:number axes?:i64 -> reduced; keepd
 constexpr std::string_view kOfAny = "data axes?:i64 -> reduced; keepdims=1 noop_with_empty_axes=0";
 constexpr std::string_view kPosition = "data:number -> reduced; axis=0 keepdims=1 select_last_index=0";
 
-constexpr Definition kOps[] = {
+constexpr Definition kReductionOps[] = {
     {"ReduceSum", kOfNumbers, "The sum over some axes, by default all.", plain<ReduceOp::Sum>},
     {"ReduceProd", kOfNumbers, "The product.", plain<ReduceOp::Prod>},
     {"ReduceMax", kOfAny, "The maximum, or NaN if any element is.", plain<ReduceOp::Max>},
@@ -97,6 +97,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_reductions(Registry& registry) { add_all(registry, kOps); }
+void add_reductions(Registry& registry) { add_all(registry, kReductionOps); }
 
 }  // namespace heddle::builtin

@@ -200,7 +200,7 @@ void max_roi_pool(Expansion& e) {
   }));
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kRegionOps[] = {
     {"RoiAlign",
      "X:float rois:=X batch_indices:index -> Y; coordinate_transformation_mode=half_pixel mode=avg output_height=1 "
      "output_width=1 sampling_ratio=0 spatial_scale=1.0",
@@ -213,6 +213,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_regions(Registry& registry) { add_all(registry, kOps); }
+void add_regions(Registry& registry) { add_all(registry, kRegionOps); }
 
 }  // namespace heddle::builtin

@@ -295,7 +295,7 @@ void upgrade_upsample(Request& request) {
   respell_as_resize(request);
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kResizeOps[] = {
     {"Resize",
      "X roi?:float scales?:f32 sizes?:i64 -> Y; antialias=0 axes:i64[] coordinate_transformation_mode=half_pixel "
      "cubic_coeff_a=-0.75 exclude_outside=0 extrapolation_value=0.0 keep_aspect_ratio_policy=stretch mode=nearest "
@@ -307,6 +307,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_resizes(Registry& registry) { add_all(registry, kOps); }
+void add_resizes(Registry& registry) { add_all(registry, kResizeOps); }
 
 }  // namespace heddle::builtin

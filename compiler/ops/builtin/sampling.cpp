@@ -12,7 +12,7 @@
 namespace heddle::builtin {
 namespace {
 
-enum class Border : uint8_t { Zeros, Edge, Reflection };
+enum class GridBorder : uint8_t { Zeros, Edge, Reflection };
 
 // Mirrors at the outer pixels' centres if the corners are aligned, else at their outer edges.
 Taps reflected(Taps taps, Dim extent, bool aligned) {
@@ -26,17 +26,17 @@ Taps reflected(Taps taps, Dim extent, bool aligned) {
 
 Taps grid_taps(const Expansion& e, Term normalised, Dim extent) {
   const bool aligned = flag(e, "align_corners");
-  const auto border = option<Border>(e, "padding_mode", {"zeros", "border", "reflection"});
+  const auto border = option<GridBorder>(e, "padding_mode", {"zeros", "border", "reflection"});
   const int mode = option(e, "mode", {"nearest", "linear", "cubic"});
   const Term at = aligned ? (normalised + 1) / 2 * dim_like(normalised, extent - 1)
                           : ((normalised + 1) * dim_like(normalised, extent) - 1) / 2;
   // Reflections go on without end, so they need the exact position however far out it is.
-  const Dim reach = border == Border::Reflection ? Dim(kMaxElements) : extent;
+  const Dim reach = border == GridBorder::Reflection ? Dim(kMaxElements) : extent;
   const Taps taps = std::array{nearest_tap, linear_taps, cubic_taps}[mode](at, reach);
   switch (border) {
-    case Border::Zeros: return zero_outside(taps, extent);
-    case Border::Edge: return clamp_to_edge(taps, extent);
-    case Border::Reflection: return reflected(taps, extent, aligned);
+    case GridBorder::Zeros: return zero_outside(taps, extent);
+    case GridBorder::Edge: return clamp_to_edge(taps, extent);
+    case GridBorder::Reflection: return reflected(taps, extent, aligned);
   }
   HEDDLE_UNREACHABLE();
 }
@@ -82,7 +82,7 @@ void affine_grid(Expansion& e) {
   }));
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kSamplingOps[] = {
     {"GridSample", "X grid:float -> Y; align_corners=0 mode=linear padding_mode=zeros",
      "Samples at a grid of coordinates in [-1, 1], in up to 4 dims.", grid_sample, upgrade_grid_sample},
     {"AffineGrid", "theta:float size:i64 -> grid; align_corners=0", "The grid of an affine map, for GridSample.",
@@ -91,6 +91,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_sampling(Registry& registry) { add_all(registry, kOps); }
+void add_sampling(Registry& registry) { add_all(registry, kSamplingOps); }
 
 }  // namespace heddle::builtin

@@ -111,7 +111,7 @@ void unique(Expansion& e) {
   e.set_output(3, counts);
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kSelectionOps[] = {
     {"NonZero", "X -> Y", "The subscripts of the elements that are not 0, with a row for each axis.", non_zero},
     {"Compress", "input condition:bool -> output; axis:i64",
      "The slices along an axis, or with no axis the elements, at which the condition holds. What lies past the end of "
@@ -125,6 +125,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_selections(Registry& registry) { add_all(registry, kOps); }
+void add_selections(Registry& registry) { add_all(registry, kSelectionOps); }
 
 }  // namespace heddle::builtin

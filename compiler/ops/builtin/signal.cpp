@@ -117,7 +117,7 @@ void upgrade_hamming_window(Request& request) {
 
 constexpr std::string_view kWindow = "size:index -> output; output_datatype:dtype=f32 periodic=1";
 
-constexpr Definition kOps[] = {
+constexpr Definition kSignalOps[] = {
     {"DFT", "input:float dft_length?:index axis?:i64 -> output; inverse=0 onesided=0",
      "The discrete Fourier transform, by an FFT in f64, of any fixed length up to 2^24.", dft, upgrade_dft},
     {"STFT", "signal:float frame_step:index window?:=signal frame_length?:index -> output; onesided=1",
@@ -135,6 +135,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_signal(Registry& registry) { add_all(registry, kOps); }
+void add_signal(Registry& registry) { add_all(registry, kSignalOps); }
 
 }  // namespace heddle::builtin

@@ -265,7 +265,7 @@ void trilu(Expansion& e) {
   }));
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kSliceOps[] = {
     {"Slice", "data starts:index ends:index axes?:index steps?:index -> output", "A strided part, as in Python.",
      slice},
     {"Split", "input split?:i64 -> outputs*; axis=0 num_outputs:i64", "Cuts an axis into given or equal lengths.",
@@ -280,6 +280,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_slices(Registry& registry) { add_all(registry, kOps); }
+void add_slices(Registry& registry) { add_all(registry, kSliceOps); }
 
 }  // namespace heddle::builtin

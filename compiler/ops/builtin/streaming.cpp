@@ -176,7 +176,7 @@ class LinearAttention {
   ValueType state_;
 };
 
-constexpr Definition kOps[] = {
+constexpr Definition kStreamingOps[] = {
     {"CausalConvWithState",
      "input:float weight:=input bias?:=input past_state?:=input -> output present_state; activation=none dilation=1",
      "Convolves each channel with its own kernel over earlier samples, and keeps those that the next call needs.",
@@ -192,6 +192,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_streaming(Registry& registry) { add_all(registry, kOps); }
+void add_streaming(Registry& registry) { add_all(registry, kStreamingOps); }
 
 }  // namespace heddle::builtin

@@ -22,7 +22,7 @@ namespace {
 enum Input : uint8_t { kBoxes, kScores, kMostKept, kOverlapThreshold, kScoreThreshold };
 
 // What has become of a candidate, as an i32.
-constexpr int kDropped = 0, kWaiting = 1, kKept = 2;
+constexpr int kSuppressed = 0, kWaiting = 1, kKept = 2;
 constexpr DType kStateDType = DType::I32;
 
 // The operands, ready for a graph or a region to use.
@@ -114,7 +114,7 @@ Value* suppressed(Builder& outer, const Problem& problem, const Value* candidate
           overlap(iteration.capture(edges), i, with(i, 2, clamp(cast(rank, DType::I64), 0, ranks - 1)),
                   read(iteration.capture(problem.threshold), {}));
       return select(eq(cast(i[2], rank.dtype()), rank), constant_like(state, kKept),
-                    select(eq(state, kWaiting) & overlaps, kDropped, state));
+                    select(eq(state, kWaiting) & overlaps, kSuppressed, state));
     });
     Value* next = best_waiting(b, states);
     Value* goes_on = reduce_axes(
@@ -123,7 +123,7 @@ Value* suppressed(Builder& outer, const Problem& problem, const Value* candidate
     return IterationResult{.condition = goes_on, .carried = {states, next}};
   };
   Value* start = outer.map({kStateDType, candidates->shape()}, [&](const Terms& i) {
-    return select(lt(i[2], read_broadcast(problem.counts, i)), kWaiting, kDropped);
+    return select(lt(i[2], read_broadcast(problem.counts, i)), kWaiting, kSuppressed);
   });
   Value* limit = outer.map({DType::I64}, [&](const Terms&) { return minimum(read(problem.most_kept, {}), ranks); });
   return add_loop(outer, {.limit = limit, .carried = {start, best_waiting(outer, start)}, .body = keep_best})[0];
@@ -185,7 +185,7 @@ void non_max_suppression(Expansion& e) {
   }));
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kSuppressionOps[] = {
     {"NonMaxSuppression",
      "boxes:float scores:=boxes max_output_boxes_per_class?:i64 iou_threshold?:=boxes score_threshold?:=boxes -> "
      "selected_indices; center_point_box=0",
@@ -196,6 +196,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_suppression(Registry& registry) { add_all(registry, kOps); }
+void add_suppression(Registry& registry) { add_all(registry, kSuppressionOps); }
 
 }  // namespace heddle::builtin

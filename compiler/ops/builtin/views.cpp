@@ -185,7 +185,7 @@ void space_to_depth(Expansion& e) {
   }));
 }
 
-constexpr Definition kOps[] = {
+constexpr Definition kViewOps[] = {
     {"Reshape", "data shape:i64 -> reshaped; allowzero=0", "Another shape, in which -1 is inferred and 0 is copied.",
      reshape},
     {"Flatten", "input -> output; axis=1", "A matrix of the axes before `axis` by the rest.", flatten_at_axis},
@@ -203,6 +203,6 @@ constexpr Definition kOps[] = {
 
 }  // namespace
 
-void add_views(Registry& registry) { add_all(registry, kOps); }
+void add_views(Registry& registry) { add_all(registry, kViewOps); }
 
 }  // namespace heddle::builtin

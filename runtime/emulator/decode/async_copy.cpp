@@ -90,10 +90,10 @@ void decode_cp(Decoder& d) {
   d.emit(wait).immediate = spared;
 }
 
-constexpr Opcode kOpcodes[] = {{"cp", decode_cp}};
+constexpr Opcode kAsyncCopyOpcodes[] = {{"cp", decode_cp}};
 
 }  // namespace
 
-std::span<const Opcode> async_copy_opcodes() { return kOpcodes; }
+std::span<const Opcode> async_copy_opcodes() { return kAsyncCopyOpcodes; }
 
 }  // namespace heddle::emulator

@@ -13,7 +13,7 @@ namespace heddle::emulator {
 namespace {
 
 // An op's rows. The op's address is the destination's, and is wide, as the mbarrier's is. From kWords comes the value.
-enum StoreRow : uint8_t { kMbarrier, kWords };
+enum StoreRow : uint8_t { kStoreMbarrier, kWords };
 
 int size_of(const Op& op) { return static_cast<int>((op.rows.size() - kWords) * sizeof(uint32_t)); }
 
@@ -23,7 +23,7 @@ Mbarrier& find_mbarrier(Warp& warp, const Op& op, int lane) {
     return find_place(warp, {lane, action, op.address.space, warp.row<uint64_t>(row)[lane], bytes, bytes, true});
   };
   const Place destination = find(op.address.base, Action::Write, size_of(op));
-  const Place barrier = find(op.rows[kMbarrier], Action::Update, sizeof(uint64_t));
+  const Place barrier = find(op.rows[kStoreMbarrier], Action::Update, sizeof(uint64_t));
   if (destination.space != Space::Shared || barrier.block != destination.block) {
     fail_lane(lane, CUDA_ERROR_ILLEGAL_ADDRESS,
               "the destination and the mbarrier must be in one block's shared memory");

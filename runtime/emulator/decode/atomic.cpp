@@ -54,10 +54,10 @@ void decode_atomic(Decoder& d) {
   for (int i = 0; returns && i < count; ++i) d.write(d.elements(0, count)[i], type, olds[i]);
 }
 
-constexpr Opcode kOpcodes[] = {{"atom", decode_atomic}, {"red", decode_atomic}};
+constexpr Opcode kAtomicOpcodes[] = {{"atom", decode_atomic}, {"red", decode_atomic}};
 
 }  // namespace
 
-std::span<const Opcode> atomic_opcodes() { return kOpcodes; }
+std::span<const Opcode> atomic_opcodes() { return kAtomicOpcodes; }
 
 }  // namespace heddle::emulator

@@ -205,7 +205,7 @@ void decode_brev(Decoder& d) {
   d.write(0, type, d.map_scalar(reverse, d.widen(d.read(1, type), type), type.bits));
 }
 
-constexpr Opcode kOpcodes[] = {
+constexpr Opcode kBitsOpcodes[] = {
     {"mov", decode_mov},
     {"and", decode_logic<std::bit_and<>>},
     {"or", decode_logic<std::bit_or<>>},
@@ -230,6 +230,6 @@ constexpr Opcode kOpcodes[] = {
 
 }  // namespace
 
-std::span<const Opcode> bit_opcodes() { return kOpcodes; }
+std::span<const Opcode> bit_opcodes() { return kBitsOpcodes; }
 
 }  // namespace heddle::emulator

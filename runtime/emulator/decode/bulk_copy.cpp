@@ -78,7 +78,7 @@ void copy_between_blocks(Warp& warp, const Op& op, Mask lanes) {
   }
 }
 
-void commit(Warp& warp, const Op&, Mask lanes) {
+void commit_bulk(Warp& warp, const Op&, Mask lanes) {
   for (auto& [lane, queue] : warp.bulk_stores) {
     if ((lanes & kLaneBit[lane]) != 0) queue.commit();
   }
@@ -148,7 +148,7 @@ void decode_prefetch(Decoder& d) {
   if (d.take("L2::cache_hint")) d.read(next, "b64");
 }
 
-void decode_copy(Decoder& d) {
+void decode_any_copy(Decoder& d) {
   const bool stores = d.need_any("global shared::cta shared::cluster") == "global";
   CopyForm form = take_mode(d, stores ? "im2col_no_offs" : "im2col");
   const bool from_shared = d.need_any(stores          ? "shared::cta"
@@ -178,10 +178,10 @@ void decode_copy(Decoder& d) {
 void decode_bulk_copy(Decoder& d) {
   d.need_capability(90);
   const std::string_view form = d.take_any("commit_group wait_group prefetch");
-  if (form.empty()) return decode_copy(d);
+  if (form.empty()) return decode_any_copy(d);
   if (form == "prefetch") return decode_prefetch(d);
   if (form == "commit_group") {
-    d.emit(commit);
+    d.emit(commit_bulk);
     return;
   }
   const int spared = d.small_integer(0);

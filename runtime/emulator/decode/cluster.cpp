@@ -30,7 +30,7 @@ void decode_getctarank(Decoder& d) {
   d.emit(find_rank, {d.target(0, "u32").row, address.row}).with(Effect::Pure, 1);
 }
 
-constexpr Opcode kOpcodes[] = {{"mapa", decode_mapa}, {"getctarank", decode_getctarank}};
+constexpr Opcode kClusterOpcodes[] = {{"mapa", decode_mapa}, {"getctarank", decode_getctarank}};
 
 }  // namespace
 
@@ -47,6 +47,6 @@ void decode_cluster_barrier(Decoder& d) {
   op.is_aligned = is_aligned;
 }
 
-std::span<const Opcode> cluster_opcodes() { return kOpcodes; }
+std::span<const Opcode> cluster_opcodes() { return kClusterOpcodes; }
 
 }  // namespace heddle::emulator

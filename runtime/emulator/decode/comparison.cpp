@@ -104,11 +104,11 @@ void decode_slct(Decoder& d) {
   d.write(0, type, d.select(holds, d.read(1, type), d.read(2, type)));
 }
 
-constexpr Opcode kOpcodes[] = {
+constexpr Opcode kComparisonOpcodes[] = {
     {"setp", decode_setp}, {"set", decode_set}, {"selp", decode_selp}, {"slct", decode_slct}};
 
 }  // namespace
 
-std::span<const Opcode> comparison_opcodes() { return kOpcodes; }
+std::span<const Opcode> comparison_opcodes() { return kComparisonOpcodes; }
 
 }  // namespace heddle::emulator

@@ -166,10 +166,10 @@ void decode_cvt(Decoder& d) {
   d.write(0, to, convert(d, to, from), Fit::OrWider);
 }
 
-constexpr Opcode kOpcodes[] = {{"cvt", decode_cvt}};
+constexpr Opcode kConversionOpcodes[] = {{"cvt", decode_cvt}};
 
 }  // namespace
 
-std::span<const Opcode> conversion_opcodes() { return kOpcodes; }
+std::span<const Opcode> conversion_opcodes() { return kConversionOpcodes; }
 
 }  // namespace heddle::emulator

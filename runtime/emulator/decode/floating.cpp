@@ -151,7 +151,7 @@ void decode_extremum(Decoder& d) {
 }
 
 // abs and neg.
-void decode_sign(Decoder& d) {
+void decode_float_sign(Decoder& d) {
   const Type& type = d.take_type(kFloatTypes);
   const uint64_t sign = sign_bit(type.element());
   const bool negates = d.mnemonic() == "neg";
@@ -196,7 +196,7 @@ void decode_testp(Decoder& d) {
   d.lacks();
 }
 
-constexpr Opcode kOpcodes[] = {
+constexpr Opcode kFloatingOpcodes[] = {
     {"add", decode_binary<std::plus<>>},
     {"sub", decode_binary<std::minus<>>},
     {"mul", decode_binary<std::multiplies<>>},
@@ -213,14 +213,14 @@ constexpr Opcode kOpcodes[] = {
     {"tanh", decode_approximation<tanhf>},
     {"min", decode_extremum<false>},
     {"max", decode_extremum<true>},
-    {"abs", decode_sign},
-    {"neg", decode_sign},
+    {"abs", decode_float_sign},
+    {"neg", decode_float_sign},
     {"copysign", decode_copysign},
     {"testp", decode_testp},
 };
 
 }  // namespace
 
-std::span<const Opcode> float_opcodes() { return kOpcodes; }
+std::span<const Opcode> float_opcodes() { return kFloatingOpcodes; }
 
 }  // namespace heddle::emulator

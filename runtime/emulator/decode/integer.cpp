@@ -191,7 +191,7 @@ void decode_dot_product(Decoder& d) {
   d.write(0, "b32", sum);
 }
 
-constexpr Opcode kOpcodes[] = {
+constexpr Opcode kIntegerOpcodes[] = {
     {"add", decode_sum},
     {"sub", decode_sum},
     {"addc", decode_sum},
@@ -216,6 +216,6 @@ constexpr Opcode kOpcodes[] = {
 
 }  // namespace
 
-std::span<const Opcode> integer_opcodes() { return kOpcodes; }
+std::span<const Opcode> integer_opcodes() { return kIntegerOpcodes; }
 
 }  // namespace heddle::emulator

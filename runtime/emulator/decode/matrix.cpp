@@ -70,11 +70,11 @@ void decode_matrix_transfer(Decoder& d) {
   op.immediate = transposes;
 }
 
-constexpr Opcode kOpcodes[] = {
+constexpr Opcode kMatrixOpcodes[] = {
     {"ldmatrix", decode_matrix_transfer}, {"stmatrix", decode_matrix_transfer}, {"mma", decode_mma}};
 
 }  // namespace
 
-std::span<const Opcode> matrix_opcodes() { return kOpcodes; }
+std::span<const Opcode> matrix_opcodes() { return kMatrixOpcodes; }
 
 }  // namespace heddle::emulator

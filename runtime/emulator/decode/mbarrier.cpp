@@ -141,7 +141,7 @@ void decode_mbarrier(Decoder& d) {
   form == "init" ? emit_at(d, 0, init, {d.read(1, "u32").row}) : emit_at(d, 0, invalidate, {});
 }
 
-constexpr Opcode kOpcodes[] = {{"mbarrier", decode_mbarrier}};
+constexpr Opcode kMbarrierOpcodes[] = {{"mbarrier", decode_mbarrier}};
 
 }  // namespace
 
@@ -151,6 +151,6 @@ void decode_copies_arrival(Decoder& d) {
   emit_at(d, 0, arrive_after_copies, {}).immediate = counts;
 }
 
-std::span<const Opcode> mbarrier_opcodes() { return kOpcodes; }
+std::span<const Opcode> mbarrier_opcodes() { return kMbarrierOpcodes; }
 
 }  // namespace heddle::emulator

@@ -130,7 +130,7 @@ Address take_space_and_address(Decoder& d, int index, std::string_view spaces) {
   return address;
 }
 
-constexpr Opcode kOpcodes[] = {
+constexpr Opcode kMemoryOpcodes[] = {
     {"ld", decode_ld},
     {"ldu", decode_ld},
     {"st", decode_st},
@@ -182,6 +182,6 @@ int take_vector_size(Decoder& d) {
   return size.empty() ? 1 : size[1] - '0';
 }
 
-std::span<const Opcode> memory_opcodes() { return kOpcodes; }
+std::span<const Opcode> memory_opcodes() { return kMemoryOpcodes; }
 
 }  // namespace heddle::emulator

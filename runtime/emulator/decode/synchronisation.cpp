@@ -151,7 +151,7 @@ void sleep(Warp& warp, const Op& op, Mask lanes) {
 
 void decode_nanosleep(Decoder& d) { d.emit(sleep, {d.read(0, d.take_type("u32")).row}); }
 
-constexpr Opcode kOpcodes[] = {
+constexpr Opcode kSynchronisationOpcodes[] = {
     {"bar", decode_barrier},           {"barrier", decode_barrier},     {"fence", decode_fence},
     {"membar", decode_fence},          {"nanosleep", decode_nanosleep}, {"griddepcontrol", decode_griddepcontrol},
     {"setmaxnreg", decode_setmaxnreg},
@@ -167,6 +167,6 @@ Op& emit_collective(Decoder& d, Handler handler, std::vector<Row> rows, Value me
   return op;
 }
 
-std::span<const Opcode> synchronisation_opcodes() { return kOpcodes; }
+std::span<const Opcode> synchronisation_opcodes() { return kSynchronisationOpcodes; }
 
 }  // namespace heddle::emulator

@@ -83,10 +83,10 @@ void decode_tensormap(Decoder& d) {
   emit_collective(d, copy_map, {from.row}, {}).address = to;
 }
 
-constexpr Opcode kOpcodes[] = {{"tensormap", decode_tensormap}};
+constexpr Opcode kTensorMapOpcodes[] = {{"tensormap", decode_tensormap}};
 
 }  // namespace
 
-std::span<const Opcode> tensor_map_opcodes() { return kOpcodes; }
+std::span<const Opcode> tensor_map_opcodes() { return kTensorMapOpcodes; }
 
 }  // namespace heddle::emulator

@@ -180,13 +180,13 @@ void decode_activemask(Decoder& d) {
   d.emit(active, {d.target(0, d.take_type("b32")).row}).with(Effect::Pure, 1);
 }
 
-constexpr Opcode kOpcodes[] = {
+constexpr Opcode kWarpWideOpcodes[] = {
     {"shfl", decode_shfl},   {"vote", decode_vote},   {"redux", decode_redux},
     {"match", decode_match}, {"elect", decode_elect}, {"activemask", decode_activemask},
 };
 
 }  // namespace
 
-std::span<const Opcode> warp_opcodes() { return kOpcodes; }
+std::span<const Opcode> warp_opcodes() { return kWarpWideOpcodes; }
 
 }  // namespace heddle::emulator

@@ -66,10 +66,10 @@ void decode_wgmma(Decoder& d) {
   op.immediate = spared;
 }
 
-constexpr Opcode kOpcodes[] = {{"wgmma", decode_wgmma}};
+constexpr Opcode kWgmmaOpcodes[] = {{"wgmma", decode_wgmma}};
 
 }  // namespace
 
-std::span<const Opcode> wgmma_opcodes() { return kOpcodes; }
+std::span<const Opcode> wgmma_opcodes() { return kWgmmaOpcodes; }
 
 }  // namespace heddle::emulator

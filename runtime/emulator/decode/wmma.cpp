@@ -244,7 +244,7 @@ std::vector<Row> emit_tiles(Decoder& d, ProductForm form, const TileShape& shape
 }
 
 // An f16 product names only the types of D and C, which may differ.
-void decode_product(Decoder& d) {
+void decode_wmma_product(Decoder& d) {
   for (int i = 0; i < 2; ++i) d.need_any("row col");
   const TileShape& shape = take_shape(d);
   if (shape.factors == "f64") return decode_double_product(d);
@@ -270,13 +270,13 @@ void decode_wmma(Decoder& d) {
   d.need_any("sync");
   d.take("aligned");
   const std::string_view form = d.need_any("load store mma");
-  form == "load" ? decode_load(d) : form == "store" ? decode_store(d) : decode_product(d);
+  form == "load" ? decode_load(d) : form == "store" ? decode_store(d) : decode_wmma_product(d);
 }
 
-constexpr Opcode kOpcodes[] = {{"wmma", decode_wmma}};
+constexpr Opcode kWmmaOpcodes[] = {{"wmma", decode_wmma}};
 
 }  // namespace
 
-std::span<const Opcode> wmma_opcodes() { return kOpcodes; }
+std::span<const Opcode> wmma_opcodes() { return kWmmaOpcodes; }
 
 }  // namespace heddle::emulator

@@ -23,8 +23,8 @@ std::string file(const std::string& head, const Texts& nodes, const std::string&
   return text;
 }
 
-std::string node(const std::string& op, const std::string& inputs, const std::string& outputs,
-                 const std::string& attributes = "") {
+std::string json_node(const std::string& op, const std::string& inputs, const std::string& outputs,
+                      const std::string& attributes = "") {
   return fmt::format("{{'op': '{}', 'inputs': [{}], 'outputs': [{}], 'attrs': {{{}}}}}", op, inputs, outputs,
                      attributes);
 }
@@ -58,7 +58,7 @@ std::string types(const std::string& text, const Bindings& bindings = {}) {
 
 std::string custom(const std::string& definition) {
   return file(kVector + ", 'ops': {'t.Op': {'inputs': ['x'], 'outputs': ['y'], " + definition + "}}",
-              {node("t.Op", "'x'", "'y'")});
+              {json_node("t.Op", "'x'", "'y'")});
 }
 
 TEST_CASE("sizes: a range is N, LOW..HIGH or LOW..HIGH@USUAL") {
@@ -71,7 +71,7 @@ TEST_CASE("sizes: a range is N, LOW..HIGH or LOW..HIGH@USUAL") {
 }
 
 TEST_CASE("sizes: a graph's 'dims' gives ranges, and --dim wins") {
-  const std::string text = file(kVector, {node("Neg", "'x'", "'y'")});
+  const std::string text = file(kVector, {json_node("Neg", "'x'", "'y'")});
   CHECK(types(text, {.inputs = {{"x", Tensor::of_ints({1, 2})}}}) == "i64[n] -> i64[n]");
   CHECK(types(text, {.dims = {{"n", {3, 3}}}}) == "i64[3] -> i64[3]");
   CHECK(on(text, {1, 2, 3}, {.dims = {{"n", {1, 2}}}}) ==
@@ -85,7 +85,7 @@ TEST_CASE("sizes: a graph's 'dims' gives ranges, and --dim wins") {
 
 TEST_CASE("sizes: a name that must equal a sum of others stands for that sum") {
   const auto decoder = [](const Texts& nodes) {
-    Texts all = {node("Concat", "'old', 'new'", "'all'", "'axis': 0")};
+    Texts all = {json_node("Concat", "'old', 'new'", "'all'", "'axis': 0")};
     all.insert(all.end(), nodes.begin(), nodes.end());
     return file(
         "'inputs': {'mask': 'i64[total]', 'old': 'i64[past]', 'new': 'i64[tokens]'}, "
@@ -93,27 +93,28 @@ TEST_CASE("sizes: a name that must equal a sum of others stands for that sum") {
         all);
   };
   const std::string summed = "i64[past+tokens] i64[past] i64[tokens] -> i64[past+tokens]";
-  const std::string added = decoder({node("Add", "'mask', 'all'", "'y'")});
+  const std::string added = decoder({json_node("Add", "'mask', 'all'", "'y'")});
   CHECK(types(added) == summed);
   CHECK(types(added, {.dims = {{"total", {1, 12}}}}) == summed);
   CHECK(outcome_of(added, {.dims = {{"total", {1, 6}}}})
             .starts_with("the dim 'total' is past+tokens, which must be in its range 1..6"));
 
   // A longer mask would do here, so one that has a range keeps it.
-  const std::string cut = decoder({node("Shape", "'all'", "'end'"), node("Slice", "'mask', [0], 'end'", "'part'"),
-                                   node("Add", "'part', 'all'", "'y'")});
+  const std::string cut =
+      decoder({json_node("Shape", "'all'", "'end'"), json_node("Slice", "'mask', [0], 'end'", "'part'"),
+               json_node("Add", "'part', 'all'", "'y'")});
   CHECK(types(cut) == summed);
   CHECK(types(cut, {.dims = {{"total", {1, 20}}}}).starts_with("i64[total] "));
 
-  CHECK(types(decoder({node("Gather", "'mask', 'all'", "'y'")})).starts_with("i64[total] "));
-  CHECK(types(decoder({node("Neg", "'mask'", "'y'")})) ==
+  CHECK(types(decoder({json_node("Gather", "'mask', 'all'", "'y'")})).starts_with("i64[total] "));
+  CHECK(types(decoder({json_node("Neg", "'mask'", "'y'")})) ==
         "the dim 'total' of input 'mask' has no value; give it one with --dim total=N @mask");
 }
 
 TEST_CASE("sizes: a bound is asked for by the value's name") {
-  const std::string text =
-      file(kVector, {node("ReduceSum", "'x'", "'sum'", "'keepdims': 0"), node("Range", "0, 'sum', 1", "'steps'")},
-           "'steps'");
+  const std::string text = file(
+      kVector, {json_node("ReduceSum", "'x'", "'sum'", "'keepdims': 0"), json_node("Range", "0, 'sum', 1", "'steps'")},
+      "'steps'");
   CHECK(on(text, {1, 2}, {.bounds = {{"steps", 4}}}) == "i64[3] 0 1 2");
   CHECK(on(text, {1, 1}, {.default_bound = 4}) == "i64[2] 0 1");
   CHECK(on(text, {1}, {.bounds = {{"step", 4}}, .default_bound = 4}) ==
@@ -142,40 +143,41 @@ TEST_CASE("sizes: a `requires` that the range doesn't decide is checked when the
 }
 
 TEST_CASE("sizes: a ranged operand in a body takes the dtype that a fixed one would") {
-  const std::string text =
-      custom("'body': [" + node("Cast", "'x'", "'f'", "'to': 'f32'") + ", " + node("Div", "'f', '$dim(x, 0)'", "'g'") +
-             ", " + node("Reshape", "'g', '$[1] + shape(x)'", "'y'") + "]");
+  const std::string text = custom("'body': [" + json_node("Cast", "'x'", "'f'", "'to': 'f32'") + ", " +
+                                  json_node("Div", "'f', '$dim(x, 0)'", "'g'") + ", " +
+                                  json_node("Reshape", "'g', '$[1] + shape(x)'", "'y'") + "]");
   CHECK(on(text, {1, 2}) == "f32[1,2] 0.5 1.0");
 }
 
 TEST_CASE("sizes: an If on sizes") {
   const auto choice = [](int least, const std::string& then_node) {
-    return file(kVector, {node("Size", "'x'", "'size'"), node("Greater", fmt::format("'size', {}", least), "'long'"),
-                          node("If", "'long'", "'y'", branches(then_node, node("Neg", "'x'", "'r'")))});
+    return file(kVector,
+                {json_node("Size", "'x'", "'size'"), json_node("Greater", fmt::format("'size', {}", least), "'long'"),
+                 json_node("If", "'long'", "'y'", branches(then_node, json_node("Neg", "'x'", "'r'")))});
   };
-  const std::string twice = node("Concat", "'x', 'x'", "'r'", "'axis': 0");
+  const std::string twice = json_node("Concat", "'x', 'x'", "'r'", "'axis': 0");
   CHECK(types(choice(8, twice)) == "i64[n] -> i64[n]");
   CHECK(types(choice(1, twice)) == "i64[n] -> i64[length(y)]");
   CHECK(on(choice(1, twice), {1, 2}) == "i64[4] 1 2 1 2");
   CHECK(on(choice(1, twice), {1}) == "i64[1] -1");
 
-  const std::string ill_typed = choice(1, node("Add", "[1, 2], [1, 2, 3]", "'r'"));
+  const std::string ill_typed = choice(1, json_node("Add", "[1, 2], [1, 2, 3]", "'r'"));
   CHECK(on(ill_typed, {1}) == "i64[1] -1");
   CHECK(on(ill_typed, {1, 2}).starts_with("when running: Add 'r' (i64[2], i64[3]): "));
-  CHECK(on(choice(1, node("Neg", "'nowhere'", "'r'")), {1}) == "nothing defines 'nowhere'");
+  CHECK(on(choice(1, json_node("Neg", "'nowhere'", "'r'")), {1}) == "nothing defines 'nowhere'");
 }
 
 TEST_CASE("sizes: a loop's stacks are as long as it ran") {
   const auto loop = [](const std::string& operands, const Texts& nodes, const std::string& outputs) {
-    return file(kVector, {node("Size", "'x'", "'size'"),
-                          node("Loop", operands, "'y'", graph("body", "'i', 'c'", nodes, outputs))});
+    return file(kVector, {json_node("Size", "'x'", "'size'"),
+                          json_node("Loop", operands, "'y'", graph("body", "'i', 'c'", nodes, outputs))});
   };
-  const Texts sliding = {node("Unsqueeze", "'i', [0]", "'start'"), node("Add", "'start', 1", "'end'"),
-                         node("Slice", "'x', 'start', 'end'", "'item'")};
+  const Texts sliding = {json_node("Unsqueeze", "'i', [0]", "'start'"), json_node("Add", "'start', 1", "'end'"),
+                         json_node("Slice", "'x', 'start', 'end'", "'item'")};
   CHECK(types(loop("'size', null", sliding, "'c', 'item'")) == "i64[n] -> i64[n,1]");
   CHECK(on(loop("'size', null", sliding, "'c', 'item'"), {7, 8}) == "i64[2,1] 7 8");
 
-  const Texts searching = {node("Gather", "'x', 'i'", "'item'"), node("Greater", "'item', 0", "'more'")};
+  const Texts searching = {json_node("Gather", "'x', 'i'", "'item'"), json_node("Greater", "'item', 0", "'more'")};
   CHECK(on(loop("'size', true", searching, "'more', 'item'"), {3, 0, 5}) == "i64[2] 3 0");
   CHECK(on(loop("null, true", searching, "'more', 'item'"), {3, 0, 5}, {.bounds = {{"y", 2}}}) == "i64[2] 3 0");
   CHECK(on(loop("null, true", searching, "'more', 'item'"), {3, 1, 0}, {.bounds = {{"y", 2}}}) ==
@@ -183,10 +185,11 @@ TEST_CASE("sizes: a loop's stacks are as long as it ran") {
 }
 
 TEST_CASE("sizes: a loop that can't be unrolled measures the lengths in its body") {
-  const Texts nodes = {node("Range", "0, 'i', 1", "'r'"), node("ReduceSum", "'r'", "'sum'", "'keepdims': 0")};
+  const Texts nodes = {json_node("Range", "0, 'i', 1", "'r'"), json_node("ReduceSum", "'r'", "'sum'", "'keepdims': 0")};
   const auto loop = [&](const std::string& stacked) {
-    return file(kVector, {node("Size", "'x'", "'size'"),
-                          node("Loop", "'size', null", "'y'", graph("body", "'i', 'c'", nodes, "'c', " + stacked))});
+    return file(kVector,
+                {json_node("Size", "'x'", "'size'"),
+                 json_node("Loop", "'size', null", "'y'", graph("body", "'i', 'c'", nodes, "'c', " + stacked))});
   };
   CHECK(on(loop("'sum'"), {0, 0, 0, 0}, {.default_bound = 8}) == "i64[4] 0 0 1 3");
   CHECK(on(loop("'r'"), {0}, {.default_bound = 8}) ==
@@ -194,9 +197,11 @@ TEST_CASE("sizes: a loop that can't be unrolled measures the lengths in its body
 }
 
 TEST_CASE("sizes: Scan takes a ranged length") {
-  const std::string body = graph("body", "'sum', 'item'", {node("Add", "'sum', 'item'", "'next'")}, "'next', 'next'");
-  const std::string text = file(
-      kVector, {node("Scan", "0, 'x'", "null, 'y'", "'num_scan_inputs': 1, 'scan_output_directions': [1], " + body)});
+  const std::string body =
+      graph("body", "'sum', 'item'", {json_node("Add", "'sum', 'item'", "'next'")}, "'next', 'next'");
+  const std::string text =
+      file(kVector,
+           {json_node("Scan", "0, 'x'", "null, 'y'", "'num_scan_inputs': 1, 'scan_output_directions': [1], " + body)});
   CHECK(types(text) == "i64[n] -> i64[n]");
   CHECK(on(text, {1, 2, 4}) == "i64[3] 7 3 1");
   CHECK(on(text, {}) == "i64[0]");

@@ -19,10 +19,10 @@
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/nest.h"
 #include "codegen/cpu/pairs.h"
+#include "codegen/cpu/products/tiling.h"
 #include "codegen/cpu/row_plan.h"
 #include "codegen/cpu/streams.h"
 #include "codegen/cpu/tile.h"
-#include "codegen/cpu/tiling.h"
 #include "runtime/support/error.h"
 
 namespace heddle::cpu {
@@ -282,7 +282,7 @@ class Tiles {
   Panels b_;
 };
 
-Answer judge(const bool& copies_a, const Job& job) {
+Answer judge_tiles(const bool& copies_a, const Job& job) {
   const auto& given = std::get<ContractionKernel>(job.kernel.form);
   const std::optional<ContractionKernel> paired = pair_steps(given);
   const ContractionKernel kernel = paired.value_or(given);
@@ -302,7 +302,7 @@ Answer judge(const bool& copies_a, const Job& job) {
           copies_a ? "its left operand is read well where it lies" : "its left operand is slow to read in place"};
 }
 
-void advise(const Target& target, Advice& advice) {
+void advise_tiles(const Target& target, Advice& advice) {
   advice.panel_bytes = panel_bytes(target);
   advice.widens_operands = advice.packs_integer_weights = true;
   advice.wants_padded_images = true;  // A window is then a plain read, which a tile takes in place.
@@ -315,7 +315,8 @@ void advise(const Target& target, Advice& advice) {
 
 // A config's one setting is whether it copies A.
 ScheduleFamily tile_family() {
-  return {is_one_of<ContractionKernel>, configs_of(judge, {{"tile", false}, {"tile-copying", true}}), advise};
+  return {is_one_of<ContractionKernel>, configs_of(judge_tiles, {{"tile", false}, {"tile-copying", true}}),
+          advise_tiles};
 }
 
 }  // namespace heddle::cpu

@@ -1,4 +1,4 @@
-#include "codegen/cpu/tiling.h"
+#include "codegen/cpu/products/tiling.h"
 
 #include <algorithm>
 #include <bit>
