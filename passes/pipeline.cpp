@@ -27,6 +27,7 @@
 #include "passes/products/find_contractions.h"
 #include "passes/products/merge_products.h"
 #include "passes/products/narrow_operands.h"
+#include "passes/products/pack_codes.h"
 #include "passes/products/pack_weights.h"
 #include "passes/products/transpose_tf32.h"
 #include "passes/rewrite/builtin_rules.h"
@@ -64,6 +65,7 @@ bool if_transposing(const Context& c) { return c.advice.tf32_copy_reuse.has_valu
 bool if_splitting(const Context& c) { return c.advice.occupancy_of != nullptr; }
 bool if_sampling(const Context& c) { return c.fuse && c.advice.samples_along_channels; }
 bool if_packing(const Context& c) { return c.advice.panel_bytes > 0; }
+bool if_coding(const Context& c) { return c.advice.code_layout_of != nullptr; }
 bool with_gradients(const Context& c) { return c.root->awaits_gradients(); }
 bool with_winograd(const Context& c) {
   return c.fuse && c.advice.products_per_cycle && std::ranges::count(c.disabled_rules, kWinogradRule) == 0;
@@ -117,6 +119,8 @@ constexpr Pass kDevicePasses[] = {
     {"narrow-operands", if_rounding, [](Graph& g, Context& c) { narrow_operands(g, c.precision_of); }},
     {"transpose-tf32", if_transposing,
      [](Graph& g, Context& c) { transpose_tf32_operands(g, c.advice, c.precision_of); }},
+    // Before a product is cut into pieces, which then share one copy of its codes.
+    {"pack-codes", if_coding, [](Graph& g, Context& c) { pack_codes(g, c.advice); }},
     {"split-products", if_splitting, [](Graph& g, Context& c) { split_products(g, c.advice); }},
     {"pack-weights", if_packing, [](Graph& g, Context& c) { pack_weights(g, c.advice); }},
     {"split-reductions", always, [](Graph& g, Context& c) { split_reductions(g, c.advice); }},
