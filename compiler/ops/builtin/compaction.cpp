@@ -62,7 +62,7 @@ Compaction compact(Builder& b, Dim length, const std::function<Term(Term)>& flag
 DType counting_dtype(Dim most) { return most.high() <= std::numeric_limits<int32_t>::max() ? DType::I32 : DType::I64; }
 
 Dim counted(Builder& b, Value* count, Dim most) {
-  const std::optional<Tensor> known = b.try_contents(count);
+  const std::optional<Tensor> known = count->is_const ? b.try_contents(count) : std::nullopt;
   return known ? Dim(known->at(0).as_int()) : b.length(read(count, {}), most);
 }
 

@@ -124,6 +124,19 @@ TEST_CASE("ranged compute: an argmax of nothing is no error at sizes where no po
   CHECK(outcome(json, ranges, {{"m", 0}, {"n", 2}}, {}).starts_with("test.Op 'y': argmax of nothing has no value"));
 }
 
+TEST_CASE("ranged compute: a subscript that wraps around an empty axis fails the step") {
+  const Ranges ranges = {{"m", {0, 3}}, {"n", {1, 9}}};
+  const auto at = [&](const std::string& formula, int64_t m) {
+    return outcome(compute_graph({"x: f32[m]", "w: f32[n]"}, {formula}), ranges, {{"m", m}, {"n", 5}}, {});
+  };
+  for (const char* formula : {"y[i] = w[i] + x[i % size(x)]", "y[i] = w[i] + x[size(w) % size(x)]"}) {
+    CHECK(at(formula, 2) == "f32[5]");
+    CHECK(at(formula, 0).find("test.Op 'y'") != std::string::npos);
+  }
+  CHECK(at("y[i] = w[i] + w[i % size(x) % size(w)]", 0) == "f32[5]");
+  CHECK(at("y[i < size(x) * size(w)] = x[i % size(x)] * w[i // size(x)]", 0) == "f32[0]");
+}
+
 TEST_CASE("ranged plugins: callbacks give ranged types, and host functions see live shapes") {
   const std::string json = replaced(read_text(source_path("examples/plugin/graph.json")), "2,4", "m,n");
   for (const char* device : {"cpu", "emu"}) {

@@ -8,6 +8,7 @@
 #include "compiler/expr/arithmetic.h"
 #include "compiler/ops/custom/compute/bounds.h"
 #include "compiler/terms/bounds.h"
+#include "compiler/terms/linear.h"
 #include "compiler/terms/sizes.h"
 #include "runtime/support/messages.h"
 
@@ -177,6 +178,21 @@ class Emitter {
     return all;
   }
 
+  // Proofs about subscripts take a dim that divides to be positive. That is so wherever an index's extent is a multiple
+  // of it. Elsewhere this spells out that dividing by 0 gives 0.
+  Term with_positive_divisors(Term position) const {
+    return transform(position, [&](Term part) {
+      const bool is_mod = part.is(ScalarOp::FloorMod);
+      const std::optional<Dim> divisor = divisor_of(part, is_mod ? ScalarOp::FloorMod : ScalarOp::FloorDiv);
+      if (!divisor || divisor->low() > 0) return part;
+      for (size_t id = 0; id < extents_.size(); ++id) {
+        if (uses_index(part, static_cast<int>(id)) && is_multiple(extents_[id], *divisor)) return part;
+      }
+      const Term result = apply(part.op(), part.operand(0), maximum(*divisor, 1));
+      return is_mod ? result : zero_unless(lt(0, *divisor), result);
+    });
+  }
+
   Term subscript(const Formula& formula, const Formula& owner, size_t axis) {
     Term position = term(formula, DType::F32);
     const bool is_whole = position.kind() == TermKind::Constant &&
@@ -184,7 +200,7 @@ class Emitter {
     if (is_float(position.dtype()) && !is_whole) {
       fail_input(formula.source->location, "a subscript must be an integer; // divides to one, and i64() casts to one");
     }
-    position = cast(position, DType::I64);
+    position = with_positive_divisors(cast(position, DType::I64));
     const Dim extent = shape_read(owner)[axis];
     if (is_dead() || is_within(position, extent)) return position;
     ++guarded_subscripts_;
