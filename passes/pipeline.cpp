@@ -30,9 +30,15 @@
 #include "passes/products/pack_codes.h"
 #include "passes/products/pack_weights.h"
 #include "passes/products/transpose_tf32.h"
+#include "passes/quantisation/combine_scales.h"
+#include "passes/quantisation/integer_products.h"
+#include "passes/quantisation/keep_bytes.h"
+#include "passes/quantisation/parameters.h"
+#include "passes/quantisation/zero_points.h"
 #include "passes/rewrite/builtin_rules.h"
 #include "passes/rewrite/fold.h"
 #include "passes/rewrite/merge_duplicates.h"
+#include "passes/splitting/split_extremes.h"
 #include "passes/splitting/split_products.h"
 #include "passes/splitting/split_reductions.h"
 #include "passes/splitting/split_scans.h"
@@ -67,6 +73,8 @@ bool if_sampling(const Context& c) { return c.fuse && c.advice.samples_along_cha
 bool if_packing(const Context& c) { return c.advice.panel_bytes > 0; }
 bool if_coding(const Context& c) { return c.advice.code_layout_of != nullptr; }
 bool with_gradients(const Context& c) { return c.root->awaits_gradients(); }
+bool with_bytes(const Context& c) { return c.fuse && reads_bytes(*c.root); }
+bool with_byte_products(const Context& c) { return c.advice.multiplies_bytes && with_bytes(c); }
 bool with_winograd(const Context& c) {
   return c.fuse && c.advice.products_per_cycle && std::ranges::count(c.disabled_rules, kWinogradRule) == 0;
 }
@@ -96,6 +104,9 @@ constexpr Pass kDevicePasses[] = {
     {"inline-scalars", always, plain<inline_scalars>},
     {"scatter-masked-updates", always, plain<scatter_masked_updates>},
     {"split-scans", always, [](Graph& g, Context& c) { split_scans(g, c.advice); }},
+    // First of the passes that change products, since Winograd's transforms would hide the dequantised operands.
+    {"integer-products", with_byte_products, plain<make_integer_products>},
+    {"keep-bytes", with_bytes, plain<keep_bytes>},
     // These five need plain subscripts. Once views are inlined, a product's axes are lost among divisions.
     {"channels-last", when_fusing, plain<move_channels_last>},
     {"winograd", with_winograd, [](Graph& g, Context& c) { apply_winograd(g, c.advice, c.precision_of, c.scopes); }},
@@ -105,6 +116,9 @@ constexpr Pass kDevicePasses[] = {
     {"inline-views", when_fusing, plain<inline_views>},
     // Equal values that were read through different views are spelled alike by here, and inline-maps counts consumers.
     {"merge-duplicates", when_fusing, plain<merge_duplicates>},
+    // Once it is settled which operand of a product is `a`, and how each is laid out and padded.
+    {"zero-points", with_byte_products, [](Graph& g, Context& c) { remove_zero_points(g, c.advice); }},
+    {"combine-scales", with_bytes, plain<combine_scales>},
     // Once views can't hide a concatenation, and before any kernel has worked out the strides at which it reads one.
     {"grow-in-place", when_fusing,
      [](Graph& g, Context& c) {
@@ -123,6 +137,7 @@ constexpr Pass kDevicePasses[] = {
     {"pack-codes", if_coding, [](Graph& g, Context& c) { pack_codes(g, c.advice); }},
     {"split-products", if_splitting, [](Graph& g, Context& c) { split_products(g, c.advice); }},
     {"pack-weights", if_packing, [](Graph& g, Context& c) { pack_weights(g, c.advice); }},
+    {"split-extremes", with_bytes, plain<split_extremes>},
     {"split-reductions", always, [](Graph& g, Context& c) { split_reductions(g, c.advice); }},
     // Products that share an operand have each made their own copy of it.
     {"merge-duplicates-2", always, plain<merge_duplicates>},

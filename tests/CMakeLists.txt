@@ -49,6 +49,7 @@ foreach(name oracle traps)
   heddle_python_test(ops_${name} ops/${name}_test.py $<TARGET_FILE:heddle> ref,cpu,emu)
 endforeach()
 heddle_python_test(ops_lengths ops/lengths_test.py $<TARGET_FILE:heddle> cpu,emu)
+heddle_python_test(ops_quantised ops/quantised_test.py $<TARGET_FILE:heddle> cpu,emu)
 heddle_python_test(ops_benchmark ops/benchmark_test.py $<TARGET_FILE:heddle>)
 # Compiling ONNX's 1,900 cases is too slow with the sanitizers.
 heddle_python_test(ops_onnx_suite ops/onnx_suite_test.py $<TARGET_FILE:heddle>

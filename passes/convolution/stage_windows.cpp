@@ -59,14 +59,17 @@ class Stager {
     return is_plain ? std::optional(axis) : std::nullopt;
   }
 
-  // On a GPU, the channels rounded up to whole vector loads, unless that wastes too much.
+  // The channels rounded up to a GPU's vector loads, or to a dot product's bytes, unless that wastes too much.
   Dim padded_depth() const {
     if (channel_ < rank_ || !depth_.is_fixed() || !channel_axis()) return depth_;
     const bool narrows = is_half(dtype_of(precision_));
     const DType dtype = convolution_.image->dtype();
     const int64_t lanes = ceil_div(advice_.run_bytes, size_of(narrows && dtype == DType::F32 ? DType::F16 : dtype));
-    const int64_t padded = round_up(depth_.fixed(), lanes);
-    return padded <= kMostGrowth * depth_.fixed() ? padded : depth_;
+    // Integers become bytes once their zero points are gone, and bytes are cheap enough for twice the waste.
+    const bool has_bytes = advice_.multiplies_bytes && is_integer(dtype) && size_of(dtype) <= 2;
+    const int64_t padded =
+        round_up(depth_.fixed(), has_bytes ? std::max(advice_.run_bytes, advice_.byte_steps) : lanes);
+    return padded <= (has_bytes ? 2 : 1) * kMostGrowth * depth_.fixed() ? padded : depth_;
   }
 
   // On a CPU, whether the copy of the image should hold the zeros around it.

@@ -126,6 +126,7 @@ class Grouper {
                        : join(*sources[i], node, sources);
       if (reasons[i].empty()) home = sources[i];
     }
+    if (!home && fuses) home = join_opposite(node);
     if (!home) home = &start(node, is_product);
     // As if each side effect read the one before, so that no kernel comes both before that one and after this.
     if (node->has_side_effect()) home->level = effect_level_ + 1;
@@ -236,6 +237,25 @@ class Grouper {
     if (!has_room(group, {&*fit, 1})) return "the kernel would be too large";
     add(cluster, *fit);
     return "";
+  }
+
+  // A minimum shares a pass over its operand with a maximum of the same, though neither reads the other.
+  Cluster* join_opposite(Node* node) {
+    Statement opposite = *node->as<Statement>();
+    if ((opposite.reduction != ReduceOp::Min && opposite.reduction != ReduceOp::Max) || node->inputs.empty())
+      return nullptr;
+    opposite.reduction = opposite.reduction == ReduceOp::Min ? ReduceOp::Max : ReduceOp::Min;
+    for (const Use& use : node->inputs[0]->uses) {
+      const Node& other = *use.node;
+      const Home home = homes_[other.id];
+      if (!home.cluster || !other.as<Statement>() || *other.as<Statement>() != opposite) continue;
+      if (other.inputs != node->inputs || other.outputs[0]->type != node->outputs[0]->type) continue;
+      const Member member{node, home.position, true};
+      if (other.origin.recomputes != node->origin.recomputes || !has_room(*home.cluster->group, {&member, 1})) continue;
+      add(*home.cluster, member);
+      return home.cluster;
+    }
+    return nullptr;
   }
 
   // The members of `source` as they would stand in `group`, which `consumer` has just joined.

@@ -8,6 +8,7 @@
 #include "passes/common/contractions.h"
 #include "passes/common/half_floats.h"
 #include "passes/common/statements.h"
+#include "passes/convolution/convolution.h"
 #include "passes/inlining/inline_views.h"
 
 namespace heddle {
@@ -36,9 +37,21 @@ std::optional<Terms> reading_at(const Node& node, const Value* value, Term posit
   return invert_permutation(flatten(subscripts_of(reads[0]), value->shape()), value->type.size(), position);
 }
 
-bool is_plain_epilogue(const Node& node, const Value* value) {
+// Whether a value goes with an integer operand, as its scale, its zero point and the sums of its rows do. Such a value
+// is known before any product of that operand.
+bool goes_with(const Graph& graph, const Value* value, Term operand) {
+  if (!is_integer(operand.dtype()) || !read_behind(operand)) return false;
+  const Value* integers = graph.source_of(read_behind(operand));
+  const Node* maker = value->producer;
+  if (!maker || (integers->producer && std::ranges::count(integers->producer->inputs, value) > 0)) return true;
+  return maker->inputs.size() == 1 && maker->inputs[0] == integers && maker->as<Statement>() && !as_contraction(*maker);
+}
+
+bool is_plain_epilogue(const Graph& graph, const Node& node, const Value* value, Term operand) {
   const Statement& statement = *node.as<Statement>();
-  const auto is_at_hand = [&](const Value* input) { return input == value || input->is_const; };
+  const auto is_at_hand = [&](const Value* input) {
+    return input == value || input->is_const || goes_with(graph, input, operand);
+  };
   // The merged result would be stored wide, and its readers could no longer tell that it holds half floats.
   if (is_half(value->dtype()) && !is_half(node.outputs[0]->dtype())) return false;
   return !statement.is_staged && !statement.body.has(TermKind::Checked) && std::ranges::all_of(node.inputs, is_at_hand);
@@ -60,10 +73,14 @@ std::optional<Branch> as_branch(const Graph& graph, Node* node, int64_t column_m
   // The joined weights are made once, so they can't depend on sizes.
   if (!product->n.is_fixed() || !product->k.is_fixed() || product->b.is_ranged()) return std::nullopt;
   if (!is_multiple(product->n, column_multiple)) return std::nullopt;
-  const Term weight = as_read(product->b);
+  const Term weight = read_behind(product->b);
   if (!weight || weight.has(TermKind::Checked) || reads_of(weight).size() > 1) return std::nullopt;
-  // A weight with another use would be held twice.
-  if (!graph.source_of(weight)->is_const || graph.source_of(weight)->uses.size() > 1) return std::nullopt;
+  // A weight with another use would be held twice. The sums of an integer weight's columns don't keep it.
+  const auto holds_it = [&](const Use& use) {
+    return !is_integer(weight.dtype()) || !use.node->as<Statement>() || !use.node->outputs[0]->is_const;
+  };
+  if (!graph.source_of(weight)->is_const || std::ranges::count_if(graph.source_of(weight)->uses, holds_it) > 1)
+    return std::nullopt;
 
   const Dims& shape = result->shape();
   Branch branch{*product, node, result, flatten(indices(shape), shape), local(0, product->a.dtype())};
@@ -72,7 +89,9 @@ std::optional<Branch> as_branch(const Graph& graph, Node* node, int64_t column_m
     const auto fuses = [&](const Use& use) { return reading_at(*use.node, branch.last, branch.position).has_value(); };
     if (branch.last->uses.empty() || !std::ranges::all_of(branch.last->uses, fuses)) return branch;
     const Node& next = *branch.last->uses[0].node;
-    if (branch.last->uses.size() > 1 || length == kLongestEpilogue || !is_plain_epilogue(next, branch.last)) break;
+    if (branch.last->uses.size() > 1 || length == kLongestEpilogue ||
+        !is_plain_epilogue(graph, next, branch.last, product->a))
+      break;
     if (waits_longer(graph, next, *node)) break;
     const Terms at = *reading_at(next, branch.last, branch.position);
     if (!may_stay_wide(branch.last)) branch.value = cast(branch.value, branch.last->dtype());
@@ -95,13 +114,13 @@ class Merger {
     const Contraction product = *as_contraction(*branches_[0].first);
     const Dims shape = {1, product.m, starts_.back()};
     const Term n = index(kN, starts_.back());
-    const ValueType weight_type{as_read(product.b).dtype(), {product.k, starts_.back()}};
+    const ValueType weight_type{read_behind(product.b).dtype(), {product.k, starts_.back()}};
     const Value* weights = builder_.map(weight_type, [&](const Terms& i) {
       return side_by_side(i[1], [&](size_t part, Term column) {
         return substitute(branches_[part].product.b, {Term(), Term(), column, i[0]});
       });
     });
-    const Term b = read(weights, {index(kK, product.k), n});
+    const Term b = cast(read(weights, {index(kK, product.k), n}), product.b.dtype());
     const Value* sums = add_contraction(builder_, b.dtype(), {1, product.m, starts_.back(), product.k, product.a, b});
     const Terms epilogues = join_constants(n);
     const Value* results = builder_.map({branches_[0].last->dtype(), shape}, [&](const Terms& i) {
@@ -128,8 +147,9 @@ class Merger {
     std::vector<Terms> by_column;
     for (const Branch& branch : branches_) {
       Terms& reads = by_column.emplace_back(reads_of(branch.value));
-      std::erase_if(reads, [](Term read) {
-        return indices_in(read) != only(kN) || read.is_ranged() || reads_of(read).size() > 1;
+      std::erase_if(reads, [&](Term read) {
+        return indices_in(read) != only(kN) || read.is_ranged() || reads_of(read).size() > 1 ||
+               !graph_.source_of(read)->is_const;
       });
     }
     const auto has_like = [&](size_t slot) {
@@ -177,7 +197,7 @@ class Merger {
 
 bool can_merge(const Branch& a, const Branch& b, const PrecisionOf& precision_of) {
   return a.product.m == b.product.m && a.product.k == b.product.k && a.last->dtype() == b.last->dtype() &&
-         as_read(a.product.b).dtype() == as_read(b.product.b).dtype() &&
+         read_behind(a.product.b).dtype() == read_behind(b.product.b).dtype() &&
          a.first->origin.recomputes == b.first->origin.recomputes &&
          precision_of(a.first->origin) == precision_of(b.first->origin);
 }

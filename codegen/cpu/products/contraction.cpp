@@ -305,6 +305,8 @@ Answer judge_tiles(const bool& copies_a, const Job& job) {
 void advise_tiles(const Target& target, Advice& advice) {
   advice.panel_bytes = panel_bytes(target);
   advice.widens_operands = advice.packs_integer_weights = true;
+  advice.multiplies_bytes = true;
+  advice.byte_steps = 4;
   advice.wants_padded_images = true;  // A window is then a plain read, which a tile takes in place.
   advice.column_multiple = kCacheLine / size_of(DType::F32);  // No CPU's register holds more floats.
   // Many cores take one 64-byte FMA a cycle, but two narrower ones.
