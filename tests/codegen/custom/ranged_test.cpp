@@ -137,6 +137,13 @@ TEST_CASE("ranged compute: a subscript that wraps around an empty axis fails the
   CHECK(at("y[i < size(x) * size(w)] = x[i % size(x)] * w[i // size(x)]", 0) == "f32[0]");
 }
 
+TEST_CASE("ranged compute: a reduction's subscripts don't matter in a step where its tensor is empty") {
+  const std::string json = compute_graph({"x: f32[m]", "w: f32[n]"}, {"y[i] = w[i] + sum(k < 2: x[k])"});
+  const Ranges ranges = {{"m", {0, 3}}, {"n", {0, 3}}};
+  CHECK(outcome(json, ranges, {{"m", 0}, {"n", 0}}, {}) == "f32[0]");
+  CHECK(outcome(json, ranges, {{"m", 1}, {"n", 1}}, {}).find("the subscript k reaches 1") != std::string::npos);
+}
+
 TEST_CASE("ranged plugins: callbacks give ranged types, and host functions see live shapes") {
   const std::string json = replaced(read_text(source_path("examples/plugin/graph.json")), "2,4", "m,n");
   for (const char* device : {"cpu", "emu"}) {

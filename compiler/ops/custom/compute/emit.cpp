@@ -169,12 +169,10 @@ class Emitter {
     return any;
   }
 
-  // The sizes at which the innermost statement has points, and so has each index that the term uses.
-  Term has_points(Term term) const {
+  // The sizes at which each index in scope has values.
+  Term has_points() const {
     Term all = always();
-    for (size_t id = 0; id < extents_.size(); ++id) {
-      if (id >= innermost_ || uses_index(term, static_cast<int>(id))) all = all & lt(0, extents_[id]);
-    }
+    for (const Dim extent : extents_) all = all & lt(0, extent);
     return all;
   }
 
@@ -218,7 +216,7 @@ class Emitter {
     const bool is_ranged = position.is_ranged() || !extent.is_fixed() || is_chosen.is_ranged();
     const auto ends = is_exact && is_ranged ? exact_ends(position) : std::nullopt;
     if (!ends) return checked(position, extent);
-    const Term is_skipped = ~(is_chosen & has_points(position));
+    const Term is_skipped = ~(is_chosen & has_points());
     blamed_on(formula.source->location, "", [&] {
       builder_.require(is_skipped | le(0, ends->front()), [&] { return reaching(ends->front()); });
       builder_.require(is_skipped | lt(ends->back(), extent), [&] { return reaching(ends->back()); });
@@ -258,6 +256,10 @@ class Emitter {
     if (count == 0) return body;
     for (size_t i = guards_.size(); keeps_guards && i-- > 0;) body = select(guards_[i], body, nothing);
     const size_t outer = axes_.size() - count;
+    // The new statement runs even where an index that it ignores has no values, and its subscripts may then be bad.
+    for (size_t id = 0; keeps_guards && id < outer; ++id) {
+      if (!uses_index(body, static_cast<int>(id))) body = select(lt(0, extents_[id]), body, nothing);
+    }
     ValueType type{body.dtype()};
     Terms subscripts, renumbered(axes_.size());
     for (size_t id = 0; id < outer; ++id) {
@@ -301,10 +303,8 @@ class Emitter {
     Dim count = 0;
     for (const Formula& loop : formula.operands) {
       const int64_t guarded_before = guarded_subscripts_;
-      const size_t around = std::exchange(innermost_, loop.variables.empty() ? innermost_ : axes_.size());
       const Dims extents = open(loop.variables);
       Term body = term(loop.operands[0], real);
-      innermost_ = around;
       if (body.dtype() == DType::Bool && !keeps_bools) body = cast(body, DType::I64);
       const bool keeps_guards = guarded_subscripts_ > guarded_before;
       parts.push_back(gives_position && !loop.variables.empty() ? position_of_extreme(body, op, extents, keeps_guards)
@@ -313,7 +313,7 @@ class Emitter {
       count += element_count(extents);
     }
     if (gives_position && count.low() == 0 && !is_dead()) {
-      const Term is_skipped = is_guarded_away() | ~has_points(0);
+      const Term is_skipped = is_guarded_away() | ~has_points();
       const auto message = [&] { return fmt::format("{} of nothing has no value", name_of(reducer)); };
       blamed_on(formula.source->location, "", [&] { builder_.require(is_skipped | lt(0, count), message); });
     }
@@ -333,7 +333,6 @@ class Emitter {
   Terms axes_;
   Dims extents_;
   size_t rank_ = 0;
-  size_t innermost_ = 0;            // The first index of the innermost reduction, or 0 outside any.
   Terms guards_;                    // The conditions of the selects around, outermost first.
   int64_t guarded_subscripts_ = 0;  // So far: those that may rely on the guards.
   Value* last_ = nullptr;           // The latest reduction.
