@@ -244,7 +244,12 @@ class Grouper {
     Statement opposite = *node->as<Statement>();
     if ((opposite.reduction != ReduceOp::Min && opposite.reduction != ReduceOp::Max) || node->inputs.empty())
       return nullptr;
-    opposite.reduction = opposite.reduction == ReduceOp::Min ? ReduceOp::Max : ReduceOp::Min;
+    const ReduceOp op = *opposite.reduction;
+    opposite.reduction = op == ReduceOp::Min ? ReduceOp::Max : ReduceOp::Min;
+    // The last piece of a split reduction is padded with its identity.
+    if (const Term body = opposite.body; body.is(ScalarOp::Select) && body.operand(2) == identity(op, body.dtype())) {
+      opposite.body = select(body.operand(0), body.operand(1), identity(*opposite.reduction, body.dtype()));
+    }
     for (const Use& use : node->inputs[0]->uses) {
       const Node& other = *use.node;
       const Home home = homes_[other.id];

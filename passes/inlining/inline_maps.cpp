@@ -27,6 +27,14 @@ bool is_cheap_beside_input(const Value* value) {
          bits_of(input->dtype()) <= bits_of(value->dtype());
 }
 
+// Whether a map quantises by a scale that is known only once the whole tensor is made, and so can't join its kernel.
+bool waits_for_range(const Value* value) {
+  const auto is_scale = [](const Value* input) {
+    return input->producer && !input->is_const && input->type.size() == 1;
+  };
+  return value->dtype() == DType::U8 && std::ranges::any_of(value->producer->inputs, is_scale);
+}
+
 double at_least_one(int64_t count) { return static_cast<double>(std::max<int64_t>(count, 1)); }
 
 // Weighs the work that the consumer would repeat against the trip through memory that it would save. A map that is read
@@ -52,7 +60,7 @@ bool is_worth_inlining(const Graph& graph, const Value* value, const Node& consu
   };
   const double repeats = std::max(repeats_at(&Dim::usual), repeats_at(&Dim::high));
   if (repeats <= 1) return true;
-  if (std::ranges::any_of(value->producer->inputs, follows_work)) return false;
+  if (std::ranges::any_of(value->producer->inputs, follows_work) && !waits_for_range(value)) return false;
   constexpr double kLaunchCost = 4096;  // Tiny tensors aren't worth a kernel of their own.
   const double repeated_work = (repeats - 1) * static_cast<double>(cost_of(inlinable_map(value)->body) - 1);
   return repeated_work <= kRoundTripCost + kLaunchCost / at_least_one(size.usual());

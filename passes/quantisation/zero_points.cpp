@@ -64,7 +64,7 @@ class ZeroRemover {
       if (const Term narrow = centred_bytes(old, is_tiled ? wanted : DType::I8)) return {narrow};
     }
     // A row kernel gains only from what can be summed once, and would make a pass of its own for any other sum.
-    if (!is_tiled && is_weight) return {old};
+    if (!is_tiled && is_weight) return {operand.zero.as_int() == 0 ? operand.uncentred() : old};
     if (!is_tiled && !reads_only_constants(graph_, other)) {
       return {zero_unless(operand.condition, cast(operand.byte, DType::I32) - operand.zero)};
     }

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "compiler/builder/builder.h"
+#include "compiler/builder/idioms.h"
 #include "compiler/terms/linear.h"
 #include "passes/common/numbering.h"
 #include "passes/common/statements.h"
@@ -46,12 +47,26 @@ std::optional<Dims> rows_behind(const Graph& graph, const Value* tensor) {
   return std::nullopt;
 }
 
+// The fewest of the last axes that make a long row, if the tensor is worth sharing among threads.
+std::optional<Dims> rows_of_axes(const Value* tensor) {
+  constexpr int64_t kFewestElements = 1 << 14, kShortestRow = 256, kLongestRow = 1 << 16;
+  const Dims& shape = tensor->shape();
+  int axis = tensor->rank();
+  while (axis > 0 && element_count(from(shape, axis)).usual() < kShortestRow) --axis;
+  const Dims domain = {element_count(part(shape, 0, axis)), element_count(from(shape, axis))};
+  const bool suits =
+      tensor->type.size().usual() >= kFewestElements && domain[0] != 1 && domain[1].usual() <= kLongestRow;
+  return suits ? std::optional(domain) : std::nullopt;
+}
+
 }  // namespace
 
 void split_extremes(Graph& graph) {
   for (Node* node : graph.nodes()) {
     const Value* tensor = searched_tensor(graph, *node);
-    const auto domain = tensor ? rows_behind(graph, tensor) : std::nullopt;
+    if (!tensor) continue;
+    auto domain = rows_behind(graph, tensor);
+    if (!domain) domain = rows_of_axes(tensor);
     if (!domain) continue;
     const ReduceOp op = *node->as<Statement>()->reduction;
     const Dim rows = domain->front(), columns = domain->back();

@@ -1,6 +1,6 @@
 // Splits the minimum or the maximum of a whole tensor, as dynamic quantisation takes, into one for each row and one of
-// those, if the tensor is made row by row. The first stage then joins the norm or the softmax that makes the tensor,
-// and the tensor is not read again. No result changes, since the order of a minimum doesn't matter.
+// those. If a norm, a softmax or a map makes the tensor, the first stage joins its kernel, and the tensor is not read
+// again. Otherwise threads share the rows, in the order of memory. No result changes, since order doesn't matter here.
 //
 //   before  %n: f32[16,64] = %x[i0, i1] / %total[i0]
 //           %y: f32[] = max(i0 < 16, i1 < 64: %n[i0, i1])
