@@ -1,6 +1,7 @@
 #include "passes/quantisation/byte_operands.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/builder/idioms.h"
 #include "compiler/terms/linear.h"
@@ -19,19 +20,20 @@ bool is_as_in_i32(Term term) {
   return term.dtype() == DType::I32 || fits(apply(term.op(), a, b).range(), term.dtype());
 }
 
-// Whether the readers of a map may as well read its source. A product loads runs along the map's last axis.
+// Whether the readers of a map may as well read its source.
 bool can_read_through(const Graph& graph, const Value* value, const ByteOperand& inner) {
-  if (as_map(value->producer)->is_staged || !is_certain(inner.condition) || reads_of(inner.byte).size() > 1)
-    return false;
+  if (as_map(value->producer)->is_staged || !is_certain(inner.condition)) return false;
   // A measured size is known only after its definer, which the map waits for.
   const auto is_measured = [&](Term size) { return graph.definer_of(size) != nullptr; };
-  if (std::ranges::any_of(value->producer->sizes, is_measured) &&
-      !same(value->shape(), graph.source_of(inner.byte)->shape())) {
-    return false;
-  }
+  return reads_of(inner.byte).size() == 1 && (std::ranges::none_of(value->producer->sizes, is_measured) ||
+                                              same(value->shape(), graph.source_of(inner.byte)->shape()));
+}
+
+// Whether neighbours along a map's last axis are neighbours in what it reads.
+bool keeps_runs(const Graph& graph, const Value* value, Term source) {
   int last = value->rank() - 1;
   while (last >= 0 && value->shape()[last] == 1) --last;
-  return last < 0 || stride_along(offset_of(graph, inner.byte), last) == 1;
+  return last < 0 || stride_along(offset_of(graph, source), last) == 1;
 }
 
 class ByteFinder {
@@ -68,9 +70,12 @@ class ByteFinder {
 
   std::optional<ByteOperand> in_map(Term element) {
     const Value* value = builder_.graph().source_of(element);
+    // A product loads runs along the last axis of the map that it reads. The order of those behind that doesn't matter.
+    const bool is_loaded = std::exchange(is_outermost_, false);
     auto found = as_map(value->producer) ? in(body_of(*value->producer)) : std::nullopt;
     if (!found) return {};
-    if (!can_read_through(builder_.graph(), value, *found)) {
+    if (!can_read_through(builder_.graph(), value, *found) ||
+        (is_loaded && !keeps_runs(builder_.graph(), value, found->byte))) {
       const DType dtype = found->byte.dtype();
       const Term body = select(found->condition, found->byte, cast(found->zero, dtype));
       const Value* copy = Builder(builder_.graph(), value->producer->origin)
@@ -82,6 +87,7 @@ class ByteFinder {
   }
 
   Builder& builder_;
+  bool is_outermost_ = true;
   int budget_ = 64;  // The terms that it may still visit.
 };
 
@@ -105,7 +111,7 @@ ByteOperand with_other_sign(Builder& builder, const ByteOperand& operand) {
 }
 
 void share_flipped_bytes(Graph& graph, const Value* flipped) {
-  if (flipped->producer->erased || flipped->is_const) return;
+  if (flipped->producer->erased || flipped->is_const || flipped->producer->inputs.empty()) return;
   const Value* source = flipped->producer->inputs[0];
   // A product's operand must stay a plain Read.
   const auto can_change = [](const Use& use) { return use.node->as<Statement>() && !as_contraction(*use.node); };
