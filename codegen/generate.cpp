@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "codegen/cpu/extensions.h"
 #include "codegen/kernels/cache.h"
 #include "codegen/kernels/kernel_set.h"
 #include "codegen/kernels/ptx_file.h"
@@ -186,6 +187,9 @@ Program assemble(const Graph& graph, const GrowingValues& growing, const Target&
   Translator translator(builder, target, kernels);
   translate_nodes(graph, order, nullptr, builder, [&](const Node& node) { translator.translate(node); });
   Program program = std::move(builder).finish();
+  cpu::Extensions used;
+  for (const KernelCode& code : kernels.codes) used = used | code.extensions;
+  program.cpu_features = cpu::features_with(target.cpu, used);
   if (options.on_timing) options.on_timing("memory plan", watch.milliseconds());
   return program;
 }

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "codegen/cpu/math.h"
-#include "codegen/cpu/pairs.h"
+#include "codegen/cpu/dots.h"
 
 namespace heddle::cpu {
 
@@ -23,8 +22,8 @@ int tile_height(const Target& target, Dim extent, int panels) {
   return time(tallest - 1) < time(tallest) ? tallest - 1 : tallest;
 }
 
-Tile::Tile(Nest& nest, int rows, const std::vector<loop::Type>& types, int chains, bool takes_pairs)
-    : nest_(nest), sums_(chains, std::vector<loop::Exprs>(rows)), takes_pairs_(takes_pairs) {
+Tile::Tile(Nest& nest, int rows, const std::vector<loop::Type>& types, int chains, Dot dot)
+    : nest_(nest), sums_(chains, std::vector<loop::Exprs>(rows)), dot_(dot) {
   for (std::vector<loop::Exprs>& chain : sums_) {
     for (loop::Exprs& row : chain) {
       for (const loop::Type type : types) row.push_back(nest.builder.variable(loop::constant(0, type)));
@@ -38,8 +37,7 @@ void Tile::step(const std::function<loop::Expr(int)>& left, const loop::Exprs& r
   for (int row = 0; const loop::Exprs& sums : sums_[steps_ % sums_.size()]) {
     const loop::Expr factor = nest_.builder.let(left(row++));
     for (size_t i = 0; i < sums.size(); ++i) {
-      nest_.builder.assign(
-          sums[i], (takes_pairs_ ? multiply_add_pairs : multiply_add)(nest_.target, factor, columns[i], sums[i]));
+      nest_.builder.assign(sums[i], add_products(nest_.target, dot_, factor, columns[i], sums[i]));
     }
   }
   ++steps_;

@@ -4,10 +4,11 @@
 #include <functional>
 
 #include "codegen/cpu/nest.h"
+#include "compiler/ir/dots.h"
 
 namespace heddle::cpu {
 
-// The steps of K in one trip of a tile's loop.
+// The steps of K, or its words, in one trip of a tile's loop.
 inline constexpr int kUnroll = 4;
 
 // A tile is two registers wide, and so is a panel of its right operand.
@@ -19,12 +20,12 @@ int tile_height(const Target& target, Dim rows, int panels = 1);
 class Tile {
  public:
   // It spans a panel for each of `types`. Its sums start as zero.
-  Tile(Nest& nest, int rows, const std::vector<loop::Type>& types, int chains, bool takes_pairs = false);
+  Tile(Nest& nest, int rows, const std::vector<loop::Type>& types, int chains, Dot dot = Dot::Single);
 
   // How many sets of sums, taken in turn, hide an FMA's latency in tiles of this many panel rows.
   static int chains_for(int panel_rows) { return panel_rows == 1 ? kUnroll : panel_rows <= 3 ? 2 : 1; }
 
-  // Adds left(row) * right[panel] to each sum.
+  // Adds left(row) * right[panel] to each sum. Unless the dot is Single, both are words.
   void step(const std::function<loop::Expr(int row)>& left, const loop::Exprs& right);
   // After the last step: a variable for each row and panel.
   std::vector<loop::Exprs> finish();
@@ -32,7 +33,7 @@ class Tile {
  private:
   Nest& nest_;
   std::vector<std::vector<loop::Exprs>> sums_;  // By chain, row and panel.
-  bool takes_pairs_;                            // As `pair_steps` makes them.
+  Dot dot_;
   size_t steps_ = 0;
 };
 

@@ -40,7 +40,7 @@ KernelCode launch_of(const loop::Function& function, const Kernel& kernel) {
   const Terms sizes = sizes_of(kernel);
   FormulaTable formulas;
   for (const Term size : sizes) formulas.position_of(size);
-  KernelCode code{.launch = function.launch};
+  KernelCode code{.launch = function.launch, .extensions = cpu::extensions_in(function)};
   for (size_t axis = 0; axis < function.grid.size(); ++axis)
     code.launch.live.grid[axis] = formulas.add_if_ranged(function.grid[axis]);
   for (const loop::MapParameter& map : function.tensor_maps) code.tensor_maps.push_back(map_for(map, formulas));
@@ -62,7 +62,7 @@ void copy_launch(KernelCode& code, CopyFields copy) {
     for (auto& item : list) copy(item);
   };
   Launch& launch = code.launch;
-  copy(launch.size, launch.live.grid, launch.is_persistent, launch.starts_early, launch.cluster);
+  copy(launch.size, launch.live.grid, launch.is_persistent, launch.starts_early, launch.cluster, code.extensions);
   copy_length(code.tensor_maps);
   for (auto& [array, map, live] : code.tensor_maps) {
     copy(array, map.dtype, map.offset, map.swizzle_bytes, map.rounds_to_tf32, live.offset);

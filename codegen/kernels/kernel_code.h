@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "codegen/cpu/extensions.h"
 #include "codegen/kernels/cache.h"
 #include "compiler/ir/graph.h"
 #include "compiler/ir/kernel.h"
@@ -36,6 +37,7 @@ struct KernelCode {
   // What the Lives of the grid and the maps name. Its sizes are positions in sizes_of(kernel), so it serves every
   // kernel of the same text.
   std::vector<SizeFormula> formulas;
+  cpu::Extensions extensions;
   bool was_cached = false;
 };
 

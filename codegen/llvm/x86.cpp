@@ -4,11 +4,14 @@
 #include <mutex>
 
 #include <llvm-c/Target.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
 
 #include "codegen/cpu/cost.h"
+#include "codegen/cpu/extensions.h"
 #include "codegen/cpu/math.h"
 #include "codegen/llvm/emitter.h"
+#include "codegen/llvm/x86_bytes.h"
 #include "codegen/loop/builder.h"
 #include "runtime/support/error.h"
 #include "runtime/support/text.h"
@@ -34,6 +37,12 @@ constexpr VectorInstruction kVectorInstructions[] = {
     {loop::Intrinsic::LookUp, {"llvm.x86.avx.vpermilvar.ps", "llvm.x86.avx2.permps", "llvm.x86.avx512.permvar.sf.512"}},
 };
 
+std::string feature_text(const Target& target, cpu::Extensions used) {
+  std::vector<std::string> features = cpu::features_with(target.cpu, used);
+  if (target.cpu.has_prefetchw) features.emplace_back("prfchw");
+  return join(features, ",", [](const std::string& feature) { return "+" + feature; });
+}
+
 class X86Emitter final : Emitter {
  public:
   using Emitter::Emitter;
@@ -49,6 +58,8 @@ class X86Emitter final : Emitter {
     for (const char* name : {"prefer-vector-width", "min-legal-vector-width"}) {
       entry_->addFnAttr(name, std::to_string(8 * target.vector_bytes));
     }
+    entry_->addFnAttr("target-features", feature_text(target, cpu::extensions_in(function_)));
+    register_lanes_ = target.cpu.dot_lanes;
     ir_.SetInsertPoint(llvm::BasicBlock::Create(module_.getContext(), "entry", entry_));
 
     Values parameters;
@@ -88,6 +99,7 @@ class X86Emitter final : Emitter {
     if (call.intrinsic == loop::Intrinsic::TaskEnd) return entry_->getArg(kEnd);
     const auto* instruction = std::ranges::find(kVectorInstructions, call.intrinsic, &VectorInstruction::intrinsic);
     if (instruction != std::end(kVectorInstructions)) return call_instruction(*instruction, operands);
+    if (call.intrinsic == loop::Intrinsic::Pin) return pin(operands[0]);
     if (call.intrinsic == loop::Intrinsic::WriteStreaming) {
       const llvm::Align alignment(std::min(call.operands[1].type().bytes(), 64));
       ir_.CreateAlignedStore(operands[1], operands[0], alignment)
@@ -118,6 +130,14 @@ class X86Emitter final : Emitter {
     return ir_.CreateBitCast(ir_.CreateCall(callee, arguments), operands[0]->getType());
   }
 
+  // An empty instruction, which LLVM can't see through. The value is one register.
+  Value* pin(Value* value) {
+    auto* type = llvm::FunctionType::get(value->getType(), {value->getType()}, false);
+    llvm::CallInst* call = ir_.CreateCall(llvm::InlineAsm::get(type, "", "=v,0", false), {value});
+    call->setDoesNotAccessMemory();
+    return call;
+  }
+
   // The parameters come out of memory, so only this tells LLVM that stores leave the inputs alone.
   Value* emit_load(const Access& access) override {
     Value* value = Emitter::emit_load(access);
@@ -143,6 +163,9 @@ class X86Emitter final : Emitter {
   Value* float_to_integer(Value* value, DType to) override {
     if (to == DType::U32 || size_of(to) > size_of(DType::I32)) return Emitter::float_to_integer(value, to);
     const int lanes = lanes_of(value);
+    if (bits_of(to) == 8 && lanes > 1 && value->getType()->getScalarType()->isFloatTy()) {
+      return floats_to_bytes(ir_, value, is_signed_integer(to), register_lanes_);
+    }
     Value* result = ir_.CreateFPToSI(value, type_of({DType::I32, lanes}));
     for (const auto& [limit, is_past] : {std::pair{Scalar::lowest(to).as_int(), llvm::CmpInst::FCMP_OLE},
                                          {Scalar::highest(to).as_int(), llvm::CmpInst::FCMP_OGE}}) {
@@ -155,6 +178,7 @@ class X86Emitter final : Emitter {
   }
 
   llvm::Function* entry_ = nullptr;
+  int register_lanes_ = 0;
 };
 
 // Picks the lanes from two vectors, which start at the first lane and end at the last. Under a mask, each of the two
@@ -213,12 +237,10 @@ Machine x86_machine(const Target& target) {
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
   });
-  std::vector<std::string> features = target.cpu.features;
-  if (target.cpu.has_prefetchw) features.emplace_back("prfchw");
   // Schedules have vectorised and unrolled already.
   return {.triple = "x86_64-unknown-linux-gnu",
           .cpu = "x86-64",
-          .features = join(features, ",", [](const std::string& feature) { return "+" + feature; }),
+          .features = feature_text(target, {}),
           .passes = "function(sroa,early-cse,simplifycfg,loop-mssa(licm),simplifycfg)",
           .emit = emit_x86};
 }

@@ -61,7 +61,6 @@ ProgramBuilder::ProgramBuilder(const Graph& graph, const GrowingValues& growing,
                                const Target& target)
     : graph_(graph), program_(outline_of(graph, formulas_, growing)) {
   program_.target = target.name;
-  program_.cpu_features = target.cpu.features;
   for (const Value* input : graph.arguments()) {
     const Growth* growth = growth_of(program_, Storage::Input, input->position);
     place(input, growth ? whole(Storage::Output, growth->output) : whole(Storage::Input, input->position));

@@ -9,6 +9,7 @@
 #include <fmt/core.h>
 
 #include "codegen/cpu/cost.h"
+#include "codegen/cpu/dots.h"
 #include "codegen/cpu/tile.h"
 #include "compiler/builder/idioms.h"
 #include "compiler/terms/linear.h"
@@ -23,23 +24,44 @@ constexpr int64_t kBlockBytes = 256 << 10;
 
 int gathers(Term operand, int axis, Dim extent) { return count_gathers({{operand}}, axis, extent, kSquare); }
 
-// For a left operand that is a window, and so lies in memory as several runs of K: a length that divides them all and
-// suits a block of K. Else 0.
-int64_t run_length(const ContractionKernel& kernel) {
+// The Read from which a tile could take the words of A as they lie; else null.
+Term plain_left(const ContractionKernel& kernel, Dot dot) {
+  const Term source = dot != Dot::Single && kernel.a.kind() == TermKind::Cast ? kernel.a.operand(0) : kernel.a;
+  return source.kind() == TermKind::Read && source.dtype() == left_dtype(dot, kernel.a.dtype()) ? source : Term();
+}
+
+// If a term cuts K into digits, as a window does: a length that divides their runs and suits a block of K. Else 0.
+int64_t length_of_digits(Term whole_term, Dim k) {
   constexpr int64_t kShortestRun = 4, kLongestRun = 512;
-  if (kernel.a.kind() != TermKind::Read || stride_along(kernel.a.operand(0), kK)) return 0;
-  const Term offset = kernel.a.operand(0);
-  int64_t whole = known_factor(kernel.k);
-  for (const Term term : subterms(offset)) {
+  int64_t whole = 0;
+  for (const Term term : subterms(whole_term)) {
     const auto digit = as_digit(term);
-    if (!digit || digit->index.id() != kK) continue;
+    if (!digit || digit->index.id() != kK || term == digit->index) continue;
     whole = std::gcd(whole, known_factor(digit->below != 1 ? digit->below : digit->extent));
   }
+  if (whole == 0) return 0;
+  whole = std::gcd(whole, known_factor(k));
   int64_t run = std::min(whole, kLongestRun);
   while (whole % run != 0) --run;
+  return run >= kShortestRun ? run : 0;
+}
+
+// For a left operand that is a window, and so lies in memory as several runs of whole words: their length. Else 0.
+int64_t run_length(const ContractionKernel& kernel, Dot dot) {
+  const Term source = plain_left(kernel, dot);
+  if (!source || stride_along(source.operand(0), kK)) return 0;
+  const Term offset = source.operand(0);
+  const int64_t run = length_of_digits(offset, kernel.k);
+  if (run == 0 || run % steps_of(dot) != 0) return 0;
   const Term k = index(kK, floor_div(kernel.k, run)) * run + index(kK + 1, run);
-  const bool is_contiguous = stride_along(substitute(offset, {Term(), Term(), Term(), k}), kK + 1) == 1;
-  return is_contiguous && run >= kShortestRun ? run : 0;
+  return stride_along(substitute(offset, {Term(), Term(), Term(), k}), kK + 1) == 1 ? run : 0;
+}
+
+// Whether each word of A is whole and in one piece, so that a tile can broadcast it from where it lies.
+bool has_words_in_place(const ContractionKernel& kernel, Dot dot) {
+  const Term source = plain_left(kernel, dot);
+  return run_length(kernel, dot) > 0 ||
+         (source && stride_along(source.operand(0), kK) == 1 && known_factor(kernel.k) % steps_of(dot) == 0);
 }
 
 int tile_width(const ContractionKernel& kernel, const Target& target) {
@@ -67,9 +89,18 @@ bool overflows_a_set(const ContractionKernel& kernel, const Target& target) {
          kernel.n.high() > tile_width(kernel, target);
 }
 
+// A row of four registers becomes one register of bytes, and a whole cache line. Half as many rows also leave fewer
+// addresses to hold, and fewer words to broadcast.
+bool wants_wide_tiles(const ContractionKernel& kernel, const Target& target, Dot dot) {
+  constexpr int64_t kShortest = 6;
+  if (getenv("NARROW")) return false;
+  return dot != Dot::Single && tile_height(target, kernel.m) > kShortest &&
+         kernel.n.high() > tile_width(kernel, target);
+}
+
 // In registers an epilogue is repeated for each row, and has few left to compute in.
 bool is_light(const ContractionKernel& kernel, int width) {
-  constexpr int64_t kMostWork = 16;
+  const int64_t kMostWork = getenv("LIGHT") ? atoi(getenv("LIGHT")) : 16;
   const Body epilogue = body_of(kernel.stores);
   return work_of(epilogue) <= kMostWork && !has_polynomial(epilogue) &&
          count_gathers(epilogue, kN, kernel.n, width) == 0;
@@ -156,24 +187,32 @@ Patch derive_blocks(Dim batch, const Side& rows, const Side& columns, Term is_na
           block_of(columns, Dim(select(is_narrow, 1, width)))};
 }
 
+// A block of K holds whole runs of A, whole vectors of what is copied, and whole trips of a tile. It counts words.
+int64_t depth_unit_of(const Tiling& tiling, bool b_is_packed, int64_t copy_unit) {
+  if (tiling.run == 0) return copy_unit;
+  const int64_t steps = steps_of(tiling.dot), trips = tiling.copies_a ? kUnroll : 1;
+  return std::lcm(std::lcm(tiling.run, steps) / steps, b_is_packed ? trips : copy_unit);
+}
+
 void choose_blocks(Tiling& tiling, const ContractionKernel& kernel, const Target& target) {
   const int64_t row_unit = tiling.transposes_a ? std::lcm(tiling.height, kSquare) : tiling.height;
   // The epilogue's loop wants two panels at a time.
   int64_t column_unit =
       int64_t{tiling.width} * (tiling.panels == 1 && !tiling.finishes_in_registers ? 2 : tiling.panels);
   const int64_t copy_unit = std::max(kSquare, panel_width(target, kernel.a.dtype()));
-  const int64_t depth_unit = tiling.run == 0 ? copy_unit : std::lcm(tiling.run, kernel.b_is_packed ? 1 : copy_unit);
+  const int64_t depth_unit = depth_unit_of(tiling, kernel.b_is_packed, copy_unit);
+  const Dim words = ceil_div(kernel.k, steps_of(tiling.dot));
   const auto cut_to = [&](Dim rows, Dim columns, int64_t depth) {
     tiling.m = cut(kernel.m, rows, row_unit);
     tiling.strip = tiling.n = cut(kernel.n, columns, column_unit);
-    tiling.k = cut(kernel.k, depth, depth_unit);
+    tiling.k = cut(words, depth, depth_unit);
   };
   // With few rows the time goes in reading B, so take it in long runs: down its panels, or along its rows.
   const Term reads_b_by_panels = kernel.b_is_packed ? le(kernel.m, tiling.height) : ~always();
   if (is_certain(reads_b_by_panels)) return cut_to(tiling.height, column_unit, 4096);
   if (reads_b_by_rows(kernel, target)) return cut_to(48, minimum(floor_div(kernel.n, 4), 1024), 32);
 
-  tiling.k = cut(kernel.k, kernel.b_is_packed ? 1024 : tiling.copies_a ? 256 : 512, depth_unit);
+  tiling.k = cut(words, kernel.b_is_packed ? 1024 : tiling.copies_a ? 256 : 512, depth_unit);
   const int64_t most = kBlockBytes / size_of(kernel.a.dtype()) / tiling.k.size.high();
   // A copy of A can stay in L2 while any number of packed panels pass by, a narrow strip at a time.
   const bool has_strips = tiling.copies_a && kernel.b_is_packed;
@@ -197,11 +236,15 @@ Block Tiling::task(Dim batch) const {
   const Dim count = element_count(grid(batch));
   // A tile does about two multiply-adds in the time that a map takes for one operation, unless it waits for B.
   const Dim rows = maximum(m.size, 6);
-  return cut(count, points_per_task(count, ceil_div(minimum(k.extent, 1 << 20), 2) * rows * n.size));
+  // A sum of words is often so short that its epilogue takes as long.
+  const Dim steps = minimum(k.extent, 1 << 20) + (dot == Dot::Single ? 0 : 8);
+  return cut(count, points_per_task(count, ceil_div(steps, 2) * rows * n.size));
 }
 
 bool should_copy_a(const ContractionKernel& kernel, const Target& target) {
-  if (run_length(kernel) > 0) return false;
+  const Dot dot = dot_of(kernel, target);
+  if (dot != Dot::Single) return !has_words_in_place(kernel, dot);
+  if (run_length(kernel, dot) > 0) return false;
   // A tile reads A one element at a time, once for each panel, so any work or stride is better dealt with beforehand.
   if (kernel.a.kind() != TermKind::Read) return true;
   if (kernel.n.high() > tile_width(kernel, target) && gathers(kernel.a, kK, kernel.k) > 0) return true;
@@ -212,17 +255,23 @@ bool should_copy_a(const ContractionKernel& kernel, const Target& target) {
 }
 
 Tiling choose_tiling(const ContractionKernel& kernel, const Target& target, bool copies_a) {
-  Tiling tiling{};
+  Tiling tiling{.dot = dot_of(kernel, target)};
   tiling.height = tile_height(target, kernel.m);
   tiling.width = tile_width(kernel, target);
   tiling.panels = streams_of_b(kernel, target);
-  tiling.copies_a = copies_a;
-  tiling.run = copies_a ? 0 : run_length(kernel);
-  if (!copies_a && overflows_a_set(kernel, target)) {
+  tiling.copies_a = copies_a || (tiling.dot != Dot::Single && !has_words_in_place(kernel, tiling.dot));
+  if (wants_wide_tiles(kernel, target, tiling.dot) || (!copies_a && overflows_a_set(kernel, target))) {
     tiling.panels = 2;
     tiling.height = tile_height(target, kernel.m, tiling.panels);
   }
   tiling.transposes_a = tiling.copies_a && gathers(kernel.a, kM, kernel.m) < gathers(kernel.a, kK, kernel.k);
+  if (!tiling.copies_a) {
+    tiling.run = run_length(kernel, tiling.dot);
+  } else if (tiling.dot != Dot::Single) {
+    // Vectors that straddled two runs would be gathers.
+    tiling.run = length_of_digits(kernel.a, kernel.k);
+    if (tiling.run > 0) tiling.transposes_a = false;
+  }
   tiling.transposes_b = should_transpose_b(kernel, target);
   tiling.finishes_in_registers = is_light(kernel, tiling.width);
   choose_blocks(tiling, kernel, target);

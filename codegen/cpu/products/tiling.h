@@ -5,15 +5,17 @@
 #include <string>
 
 #include "codegen/cpu/nest.h"
+#include "compiler/ir/dots.h"
 
 namespace heddle::cpu {
 
 struct Tiling {
+  Dot dot;
   int height, width;  // Of a register tile's part of one panel.
   int panels;         // That a tile spans.
-  Block m, n, k;
-  Block strip;  // Of `n`: the panels that pass by one band of rows before the next band starts.
-  int64_t run;  // Where A is read in place as runs of K, such as the lines of a window: their length. Else 0.
+  Block m, n, k;      // `k` counts words.
+  Block strip;        // Of `n`: the panels that pass by one band of rows before the next band starts.
+  int64_t run;        // Where A is read or copied as runs of K, such as the lines of a window: their elements. Else 0.
   bool copies_a, transposes_a, transposes_b;
   bool finishes_in_registers;  // Else the epilogue is a loop over sums in scratch.
 
