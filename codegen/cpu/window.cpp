@@ -3,11 +3,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <string>
 
 #include <fmt/core.h>
 
 #include "codegen/cpu/cost.h"
+#include "codegen/cpu/dots.h"
 #include "codegen/cpu/nest.h"
 #include "codegen/cpu/row_plan.h"
 
@@ -17,8 +19,31 @@ namespace {
 // Their results take half of the registers.
 constexpr int64_t kMostPlaces = 8;
 
+bool sums_small_products(const Reduction& reduction) {
+  const Term body = reduction.body;
+  return reduction.op == ReduceOp::Sum && body.is(ScalarOp::Mul) &&
+         exact_dot(body.operand(0), body.operand(1), false) != Dot::Single;
+}
+
+// Each factor has a lane to itself, and is multiplied as a word. The other steps of one word are zeros, so it doesn't
+// matter that those of the other hold its sign.
+loop::Expr add_small_product(const Target& target, Term product, const loop::Expr& a, const loop::Expr& b,
+                             const loop::Expr& sum) {
+  const Term left = product.operand(0);
+  if (target.cpu.has_byte_dots && exact_dot(left, product.operand(1), true) == Dot::Bytes) {
+    return add_products(target, Dot::Bytes, a, b, sum);
+  }
+  const loop::Expr low_half = loop::apply(ScalarOp::And, {b, loop::i32(UINT16_MAX)});
+  return add_products(target, Dot::Shorts, a, left.range().low >= 0 ? b : low_half, sum);
+}
+
+// One register of results. Sums of integers take two if there are enough, since they are then cheaper to pack as bytes.
 int lanes_for(const RowKernel& kernel, const Target& target) {
-  const int lanes = target.vector_bytes / std::max(size_of(kernel.reductions[0].body.dtype()), size_of(DType::F32));
+  const Reduction& reduction = kernel.reductions[0];
+  const DType dtype = reduction.body.dtype();
+  int lanes =
+      target.vector_bytes / (is_integer(dtype) ? size_of(dtype) : std::max(size_of(dtype), size_of(DType::F32)));
+  if (sums_small_products(reduction) && target.cpu.vector_registers >= 4 * kMostPlaces && !getenv("ONE")) lanes *= 2;
   return static_cast<int>(std::min<uint64_t>(lanes, std::bit_ceil<uint64_t>(kernel.rows.back().high())));
 }
 
@@ -37,7 +62,10 @@ std::string build(Nest& nest, const RowKernel& kernel) {
   const Dim points = points_per_task(element_count(kernel.rows), std::max<int64_t>(work, 1));
   const Patch task{cut(element_count(outer), floor_div(points, width * channels)),
                    cut(width, ceil_div(points, channels), places)};
-  const loop::WindowTile tile(nest.builder, nest.lowering, kernel, nest.target.cpu.has_fma);
+  loop::WindowTile tile(nest.builder, nest.lowering, kernel, nest.target.cpu.has_fma);
+  if (sums_small_products(kernel.reductions[0])) {
+    tile.own_multiply_add = std::bind_front(add_small_product, std::cref(nest.target));
+  }
   const auto build_tiles = [&](Term down, Term first, int count) {
     nest.vectors({channels}, lanes, [&](const Vector& vector) {
       Terms corner = unflatten(down, outer);

@@ -101,6 +101,9 @@ void WindowTile::add_line(Term body, const Terms& line, const Exprs& results, Te
       if (fuses) {
         const Expr pixel = value(body.operand(0));
         builder_.assign(result, fma(pixel, value(body.operand(1)), result));
+      } else if (own_multiply_add && body.is(ScalarOp::Mul)) {
+        const Expr pixel = value(body.operand(0));
+        builder_.assign(result, own_multiply_add(body, pixel, value(body.operand(1)), result));
       } else {
         builder_.assign(result, apply(combiner(reduction_.op), {result, value(body)}));
       }

@@ -9,6 +9,8 @@
 // The last axis of the kernel's rows is the channel, and the one before it the place.
 #pragma once
 
+#include <functional>
+
 #include "codegen/loop/lowering.h"
 
 namespace heddle::loop {
@@ -29,6 +31,10 @@ class WindowTile {
   // Reduces the windows of that many places. The corner has the rows' indices at the first. Gives the point of each
   // place, with its result. A guard may rule out some of the channels.
   std::vector<Point> reduce(const Terms& corner, int places, int lanes, Term guard = {}) const;
+
+  // A back end's own way to add a product to a sum, given the values of its factors. It must be set only for a sum of
+  // products.
+  std::function<Expr(Term product, const Expr& a, const Expr& b, const Expr& sum)> own_multiply_add;
 
  private:
   Point at_place(Terms corner, int place) const;
