@@ -80,7 +80,7 @@ def convolve(m, x, channels, filters, stride=1):
     w = m.weights((filters, channels // group, size, size), 0)
     bias = m.random.integers(-3000, 3000, filters).astype(np.int32)
     window = {"group": group, "pads": [size // 2] * 4, "strides": [stride] * 2}
-    scale, zero, clip = x[1] * 4, m.zero(m.dtype), m.pick([None, None, (0, 1000), (-1, 6)])
+    scale, zero, clip = x[1] * m.pick([1, 2]), m.zero(m.dtype), m.pick([None, None, (0, 1000), (-1, 6)])
     if m.form == "operators" and not clip and (m.dtype == np.uint8 or w[0].dtype == np.int8):
         return m.node("QLinearConv", *x, *w, np.float32(scale), zero, bias, **window), np.float32(scale), zero
     y = m.node("Conv", m.real(x), m.real(w), m.real((bias, x[1] * w[1])), **window)
@@ -150,6 +150,26 @@ def dynamic(m):
     m.outputs.append(integer_product(m, "Conv", q, zero, w[0], w[2], (-1, 1, 1), **window))
 
 
+def corners(m):
+    """Operands and zero points from data, gathered rows, a dequantisation spelled out, and a transposed convolution."""
+    other = m.pick(BYTES)
+    a, b = m.input(m.dtype, ["n", 12]), m.input(other, [12, 5])
+    rows = m.node("Gather", a, m.node("ArgMax", m.node("Cast", a, to=TensorProto.FLOAT), axis=0, keepdims=0))
+    a_zero, b_zero = m.input(m.dtype, m.pick([[], [12, 1]])), m.input(other, m.pick([[], [5]]))
+    left, right = (
+        m.node("Sub", *(m.node("Cast", each, to=TensorProto.FLOAT) for each in pair))
+        for pair in [(rows, a_zero), (b, b_zero)]
+    )
+    m.outputs = [m.node("MatMul", m.node("Mul", np.float32(0.25), left), m.node("Div", right, np.float32(8)))]
+    if m.form == "floats":
+        m.outputs.append(m.node("MatMul", left, right))
+    else:
+        m.outputs.append(m.node("Cast", m.node("MatMulInteger", rows, b, a_zero, b_zero), to=TensorProto.FLOAT))
+    x = m.quantised(m.input("f4", [1, 8, "n"]), 1 / 64)
+    w = m.weights((8, 12, m.pick([3, 4])), 1)
+    m.outputs.append(m.quantised(m.node("ConvTranspose", m.real(x), m.real(w, 1), strides=[2], pads=[1, 0]), 1 / 16)[0])
+
+
 def write(folder, build, seed, form):
     """Odd seeds make one program for several lengths."""
     model, twin = Model(seed, form), Model(seed, "floats")
@@ -177,7 +197,7 @@ def main():
     options = arguments()
     first, last = map(int, os.environ.get("HEDDLE_SEEDS", "0..3").split(".."))
     with tempfile.TemporaryDirectory() as root:
-        for build in [images, matrices, dynamic]:
+        for build in [images, matrices, dynamic, corners]:
             for seed in range(first, last + 1):
                 name = f"{build.__name__}-{seed}"
                 if fnmatch.fnmatch(name, options.only):
