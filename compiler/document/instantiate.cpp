@@ -420,6 +420,12 @@ std::vector<std::string_view> outputs_of(const NodeSpec& node) {
   return names;
 }
 
+std::vector<std::string> names_read(const NodeSpec& node) {
+  std::vector<std::string> names;
+  for (const Mention& mention : mentions_of(node)) names.emplace_back(without_suffix(mention.name));
+  return names;
+}
+
 std::vector<const NodeSpec*> nested_nodes(std::span<const NodeSpec> nodes) {
   std::vector<const NodeSpec*> all;
   for (const NodeSpec& node : nodes) {

@@ -31,6 +31,8 @@ Definitions instantiate(Builder& builder, const Registry& registry, std::span<co
 
 // The names that a node defines, in order.
 std::vector<std::string_view> outputs_of(const NodeSpec& node);
+// The names that its operands, its `$` expressions and its graphs read, without a `?` or `*`.
+std::vector<std::string> names_read(const NodeSpec& node);
 // "xs" for "xs*" and "b" for "b?".
 std::string_view without_suffix(std::string_view name);
 

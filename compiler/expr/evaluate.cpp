@@ -327,6 +327,17 @@ class Evaluator {
     return !datum.is_absent();
   }
 
+  bool is_known(Value* value) const {
+    if (value->is_const || follows_from_sizes(*value)) return true;
+    return environment_.builder != nullptr && environment_.builder->try_contents(value).has_value();
+  }
+
+  static bool is_fixed_datum(const Datum& datum) {
+    if (const auto* value = datum.as<Value*>()) return (*value)->type.is_fixed();
+    if (const auto* items = datum.as<Data>()) return std::ranges::all_of(*items, is_fixed_datum);
+    return !datum.as<Ranged>();
+  }
+
   Dims broadcast_of(const Expression& call) {
     const Dims a = dims(call.operands[0]), b = dims(call.operands[1]);
     if (const std::optional<Dims> both = broadcast(a, b)) return *both;
@@ -340,6 +351,8 @@ class Evaluator {
     const Expression& first = call.operands[0];
     if (function == Function::Present) return Scalar::from_bool(!datum(first).is_absent());
     if (function == Function::IsConst) return Scalar::from_bool(is_const(datum(first)));
+    if (function == Function::IsKnown) return Scalar::from_bool(is_known(get<Value*>(first, "a tensor")));
+    if (function == Function::IsFixed) return Scalar::from_bool(is_fixed_datum(datum(first)));
     if (function == Function::Len) return Scalar::from_int(std::ssize(get<Data>(first, "a list")));
     if (function == Function::Scalar) return elements(call)[0];
     if (function == Function::Values) return elements(call);

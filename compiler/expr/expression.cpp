@@ -32,6 +32,8 @@ constexpr std::array kFunctions = std::to_array<FunctionInfo>({
     {"dtype", 1},
     {"present", 1},
     {"is_const", 1},
+    {"is_known", 1},
+    {"is_fixed", 1},
     {"scalar", 1},
     {"values", 1},
     {"len", 1},

@@ -50,6 +50,8 @@ enum class Function : uint8_t {
   DType,
   Present,
   IsConst,
+  IsKnown,
+  IsFixed,
   Scalar,
   Values,
   Len,

@@ -13,15 +13,18 @@ void Registry::add(std::shared_ptr<const Op> op) {
 }
 
 std::shared_ptr<const Op> Registry::find(std::string_view name) const {
+  std::shared_ptr<const Op> op = find_added(name);
+  return op || !find_bundled_ ? op : find_bundled_(name);
+}
+
+std::shared_ptr<const Op> Registry::find_added(std::string_view name) const {
   const auto found = ops_.find(name);
-  if (found != ops_.end()) return found->second;
-  return library_ && (name.starts_with("heddle.") || name.starts_with("com.microsoft.")) ? library_().find(name)
-                                                                                         : nullptr;
+  return found == ops_.end() ? nullptr : found->second;
 }
 
 Registry::Table Registry::all() const {
-  Table ops = library_ ? library_().all() : Table();
-  ops.insert(ops_.begin(), ops_.end());
+  Table ops = ops_;
+  if (list_bundled_) ops.merge(list_bundled_());
   return ops;
 }
 

@@ -184,7 +184,7 @@ class OpReader {
     }
     if (const Json* body = json.find("body")) {
       if (!op_.compute.empty()) fail_input(body->location, "an op has 'compute' or 'body', not both");
-      op_.body = read_nodes(*body, Dollar::Computes, file_);
+      op_.body = read_body(*body, file_);
     }
     if (const Json* kernel = json.find("kernel")) op_.kernel = read_kernel(*kernel, file_, op_.plugin);
     if (op_.plugin && op_.is_portable()) fail_input(op_.location, "a plugin's op has no 'compute' or 'body'");

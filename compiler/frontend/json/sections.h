@@ -58,6 +58,8 @@ std::string read_optional_text(const Json& object, std::string_view key);
 enum class Dollar : uint8_t { Plain, Computes };
 std::vector<NodeSpec> read_nodes(const Json& json, Dollar dollar, File& file);
 
+Body read_body(const Json& json, File& file);
+
 // A setting that the scope has already, from another file, stays.
 void read_scope(const Json::Member& scope, Scopes& scopes);
 

@@ -1,7 +1,8 @@
 #include "compiler/ops/custom/check.h"
 
 #include <algorithm>
-#include <set>
+#include <iterator>
+#include <span>
 
 #include "compiler/document/instantiate.h"
 #include "compiler/expr/evaluate.h"
@@ -22,29 +23,63 @@ Names given_names(const OpSpec& spec) {
   return given;
 }
 
+void check_new(const std::string& name, const Names& names, const Location& location) {
+  if (contains(names, name)) fail_input(location, "{} is already defined", quote(name));
+}
+
+void check_statement(const OpSpec& spec, const ComputeStatement& statement, Names& names) {
+  const size_t outer = names.size();
+  for (const IndexSpec& index : statement.indices) {
+    for (const Expression& bound : index.bound) check_names(bound, names);
+    names.push_back(index.name);
+  }
+  check_names(statement.value, names);
+  names.resize(outer);
+  names.push_back(statement.name);
+  if (!statement.is_tensor && std::ranges::count(spec.outputs, statement.name, &Parameter::name) > 0) {
+    fail_input(statement.location, "the output {} is a tensor; one of rank 0 is written {}[]", quote(statement.name),
+               statement.name);
+  }
+  const auto output = std::ranges::find(spec.outputs, statement.name, &Parameter::name);
+  if (output != spec.outputs.end() && output->arity == Arity::List) {
+    fail_input(spec.output_specs[output - spec.outputs.begin()].location,
+               "a statement defines one tensor, so 'compute' can't define the list {}", quote(statement.name));
+  }
+}
+
+// Adds what the steps define to `names`. What nodes read is checked when they are instantiated.
+void check_steps(const OpSpec& spec, const Body& body, bool may_define_again, Names& names) {
+  for (const BodyStep& step : body) {
+    if (const auto* run = step.as<std::vector<NodeSpec>>()) {
+      for (const NodeSpec& node : may_define_again ? std::span<const NodeSpec>() : *run) {
+        for (const std::string_view name : outputs_of(node))
+          check_new(std::string(without_suffix(name)), names, node.location);
+      }
+      std::ranges::move(names_defined({step}), std::back_inserter(names));
+    } else if (const auto* statement = step.as<ComputeStatement>()) {
+      if (!may_define_again) check_new(statement->name, names, statement->location);
+      check_statement(spec, *statement, names);
+    } else if (const auto* choice = step.as<BodyChoice>()) {
+      check_names(choice->condition, names);
+      Names others = names;
+      check_steps(spec, choice->then, true, names);
+      check_steps(spec, choice->otherwise, true, others);
+      std::ranges::move(names_defined(choice->otherwise), std::back_inserter(names));
+    } else {
+      check_names(*step.as<Expression>(), names);
+    }
+  }
+}
+
 void check_compute(const OpSpec& spec, Names names) {
   for (const ComputeStatement& statement : spec.compute) {
-    if (contains(names, statement.name)) fail_input(statement.location, "{} is already defined", quote(statement.name));
-    const size_t outer = names.size();
-    for (const IndexSpec& index : statement.indices) {
-      for (const Expression& bound : index.bound) check_names(bound, names);
-      names.push_back(index.name);
-    }
-    check_names(statement.value, names);
-    names.resize(outer);
-    names.push_back(statement.name);
+    check_new(statement.name, names, statement.location);
+    check_statement(spec, statement, names);
   }
   for (size_t i = 0; i < spec.outputs.size(); ++i) {
     const std::string& name = spec.outputs[i].name;
-    const Location& location = spec.output_specs[i].location;
-    if (spec.outputs[i].arity == Arity::List) {
-      fail_input(location, "a statement defines one tensor, so 'compute' can't define the list {}", quote(name));
-    }
-    const auto statement = std::ranges::find(spec.compute, name, &ComputeStatement::name);
-    if (statement == spec.compute.end()) fail_input(location, "no statement defines the output {}", quote(name));
-    if (!statement->is_tensor) {
-      fail_input(statement->location, "the output {} is a tensor; one of rank 0 is written {}[]", quote(name), name);
-    }
+    if (!contains(names, name))
+      fail_input(spec.output_specs[i].location, "no statement defines the output {}", quote(name));
   }
 }
 
@@ -83,16 +118,10 @@ std::optional<size_t> default_source(const OpSpec& spec, size_t output) {
 }
 
 void check_body(const OpSpec& spec) {
-  const Names given = given_names(spec);
-  std::set<std::string_view> defined;
-  for (const NodeSpec& node : *spec.body) {
-    for (const std::string_view name : outputs_of(node)) {
-      defined.insert(without_suffix(name));
-      if (contains(given, without_suffix(name))) fail_input(node.location, "{} is already defined", quote(name));
-    }
-  }
+  Names names = given_names(spec);
+  check_steps(spec, *spec.body, false, names);
   for (size_t i = 0; i < spec.outputs.size(); ++i) {
-    if (defined.contains(spec.outputs[i].name)) continue;
+    if (contains(names, spec.outputs[i].name)) continue;
     fail_input(spec.output_specs[i].location, "no node of the body defines the output {}", quote(spec.outputs[i].name));
   }
 }

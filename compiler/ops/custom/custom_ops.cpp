@@ -14,8 +14,15 @@ namespace {
 
 using Spec = std::shared_ptr<const OpSpec>;
 
+std::vector<const NodeSpec*> body_nodes(const OpSpec& spec) {
+  return spec.body ? nodes_in(*spec.body) : std::vector<const NodeSpec*>();
+}
+
 bool is_same(const OpSpec& a, const OpSpec& b) {
-  const auto opset = [](const OpSpec& spec) { return spec.body && !spec.body->empty() ? spec.body->front().opset : 0; };
+  const auto opset = [](const OpSpec& spec) {
+    const std::vector<const NodeSpec*> nodes = body_nodes(spec);
+    return nodes.empty() ? 0 : nodes.front()->opset;
+  };
   return a.text == b.text && a.plugin == b.plugin && opset(a) == opset(b) &&
          (!a.kernel || a.kernel->ptx->text == b.kernel->ptx->text);
 }
@@ -25,7 +32,7 @@ Spec gradient_of(const OpSpec& spec) {
   OpSpec gradient{.name = spec.name + ".grad",
                   .inputs = spec.inputs,
                   .attributes = spec.attributes,
-                  .body = spec.grad,
+                  .body = Body{{*spec.grad}},
                   .location = spec.grad_location};
   for (const std::string_view suffix : {"", ".grad"}) {
     for (const Parameter& output : spec.outputs) {
@@ -60,7 +67,7 @@ class Definer {
       sources_ = std::make_shared<const Sources>(Sources{registry, {specs.begin(), specs.end()}});
     }
     for (const Spec& spec : specs) {
-      if (const auto other = registry.find(spec->name)) {
+      if (const auto other = registry.find_added(spec->name)) {
         fail_input(spec->location, "{} is already defined, {}", quote(spec->name),
                    other->location ? "by " + to_string(other->location) : "as a built-in op");
       }
@@ -75,7 +82,7 @@ class Definer {
   // Adds an op after those that its body uses. `location` is where it is wanted.
   void define(const std::string& name, const Location& location) {
     const auto found = specs_.find(name);
-    if (found == specs_.end() || registry_.find(name)) return;
+    if (found == specs_.end() || registry_.find_added(name)) return;
     if (const auto first = std::ranges::find(open_, name); first != open_.end()) {
       fail_input(location, "a body can't be recursive: {} -> {}", join(std::span(first, open_.end()), " -> ", quote),
                  quote(name));
@@ -97,9 +104,13 @@ class Definer {
           .traits = {.side_effect = spec->side_effect},
           .location = spec->location};
     Registry callees;
-    for (const NodeSpec* node : nested_nodes(spec->body ? *spec->body : std::span<const NodeSpec>())) {
+    for (const NodeSpec* node : body_nodes(*spec)) {
       define(node->op, node->location);
       const std::shared_ptr<const Op> callee = registry_.get(node->op, node->location);
+      // It marks its operands only for the nodes of its own run.
+      if (callee->gradient_role == GradientRole::Takes &&
+          (spec->body->size() > 1 || spec->body->front().as<BodyChoice>()))
+        fail_input(node->location, "a body that has {} can have only nodes", callee->name);
       op.traits.side_effect |= callee->traits.side_effect;
       if (!callees.find(node->op)) callees.add(callee);
     }

@@ -14,41 +14,6 @@
 namespace heddle {
 namespace {
 
-std::vector<Values> from_body(Expansion& node, const OpSpec& spec, const Environment& environment,
-                              const Registry& callees) {
-  // A node that only serves an absent output may well read an absent operand.
-  std::vector<std::string> wanted;
-  for (size_t i = 0; i < spec.outputs.size(); ++i) {
-    if (node.output_count(i) > 0) wanted.push_back(spec.outputs[i].name);
-  }
-  const bool wants_all = wanted.size() == spec.outputs.size();
-  const Definitions defined =
-      instantiate(node, callees, wants_all ? *spec.body : needed_nodes(callees, *spec.body, wanted), environment);
-  std::vector<Values> outputs(spec.outputs.size());
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (node.output_count(i) == 0) continue;
-    const Parameter& output = spec.outputs[i];
-    const Data* list = output.arity == Arity::List ? defined.at(output.name).as<Data>() : nullptr;
-    for (const Datum& item : list ? *list : Data()) outputs[i].push_back(*item.as<Value*>());
-    if (!list) outputs[i] = {value_named(defined, {output.name, spec.output_specs[i].location})};
-  }
-  return outputs;
-}
-
-std::vector<Values> from_compute(Expansion& node, const OpSpec& spec, const Environment& environment) {
-  std::vector<ComputeOutput> wanted;
-  for (size_t i = 0; i < spec.outputs.size(); ++i) {
-    const Parameter& output = spec.outputs[i];
-    wanted.push_back({.name = output.name, .is_wanted = node.output_count(i) > 0});
-    if (!wanted.back().is_wanted) continue;
-    wanted.back().dtype = output.in_place ? node.input(*output.in_place)->dtype()
-                                          : inferred_type(spec.output_specs[i], environment).dtype;
-  }
-  std::vector<Values> outputs;
-  for (Value* value : elaborate_compute(node, spec.compute, environment, wanted)) outputs.push_back({value});
-  return outputs;
-}
-
 // If it fails when compiling, the error points to `location`.
 void require_at(Expansion& node, const Location& location, Term condition,
                 const std::function<std::string()>& message) {
@@ -64,12 +29,98 @@ void meet_requirement(Expansion& node, const OpSpec& spec, const Expression& req
              [&] { return fmt::format("{} requires {}", spec.name, to_string(requirement)); });
 }
 
+std::vector<ComputeOutput> compute_outputs(const Expansion& node, const OpSpec& spec, const Environment& environment) {
+  std::vector<ComputeOutput> outputs;
+  for (size_t i = 0; i < spec.outputs.size(); ++i) {
+    const Parameter& output = spec.outputs[i];
+    outputs.push_back({.name = output.name, .is_wanted = node.output_count(i) > 0});
+    if (!outputs.back().is_wanted || output.arity == Arity::List) continue;
+    outputs.back().dtype = output.in_place ? node.input(*output.in_place)->dtype()
+                                           : inferred_type(spec.output_specs[i], environment).dtype;
+  }
+  return outputs;
+}
+
+// Takes a body's steps for one node.
+class BodyRunner {
+ public:
+  BodyRunner(Expansion& node, const OpSpec& spec, const Environment& environment, const Registry& callees)
+      : node_(node),
+        spec_(spec),
+        callees_(callees),
+        outputs_(compute_outputs(node, spec, environment)),
+        scope_(first_scope(node, environment)) {}
+
+  std::vector<Values> run() {
+    // A step that only serves an absent output may well read an absent operand.
+    std::vector<std::string> wanted;
+    for (const ComputeOutput& output : outputs_) {
+      if (output.is_wanted) wanted.push_back(output.name);
+    }
+    if (wanted.size() == outputs_.size()) {
+      take(*spec_.body);
+    } else {
+      take(needed_steps(callees_, *spec_.body, wanted));
+    }
+    std::vector<Values> results;
+    for (size_t i = 0; i < outputs_.size(); ++i) results.push_back(outputs_[i].is_wanted ? result(i) : Values());
+    return results;
+  }
+
+ private:
+  void take(const Body& body) {
+    for (const BodyStep& step : body) std::visit([&](const auto& what) { take_step(what); }, step.what);
+  }
+
+  void take_step(const std::vector<NodeSpec>& nodes) {
+    for (auto& [name, datum] : instantiate(node_, callees_, nodes, scope_.environment))
+      scope_.environment.bind(name, std::move(datum));
+  }
+
+  void take_step(const ComputeStatement& statement) {
+    scope_.environment.bind(statement.name, elaborate_statement(node_, statement, scope_, outputs_));
+  }
+
+  void take_step(const Expression& requirement) { meet_requirement(node_, spec_, requirement, scope_.environment); }
+
+  void take_step(const BodyChoice& choice) {
+    const bool holds = evaluate_condition(choice.condition, scope_.environment);
+    take(holds ? choice.then : choice.otherwise);
+    for (const std::string& name : names_defined(holds ? choice.otherwise : choice.then)) {
+      if (!scope_.environment.find(name)) scope_.environment.bind(name, {});
+    }
+  }
+
+  Values result(size_t position) const {
+    const Parameter& output = spec_.outputs[position];
+    const Datum& datum = *scope_.environment.find(output.name);
+    const Data* list = output.arity == Arity::List ? datum.as<Data>() : nullptr;
+    if (!list) return {value_named({{output.name, datum}}, {output.name, spec_.output_specs[position].location})};
+    Values values;
+    for (const Datum& item : *list) values.push_back(*item.as<Value*>());
+    return values;
+  }
+
+  Expansion& node_;
+  const OpSpec& spec_;
+  const Registry& callees_;
+  std::vector<ComputeOutput> outputs_;
+  compute::Scope scope_;
+};
+
+std::vector<Values> from_compute(Expansion& node, const OpSpec& spec, const Environment& environment) {
+  std::vector<Values> outputs;
+  for (Value* value : elaborate_compute(node, spec.compute, environment, compute_outputs(node, spec, environment)))
+    outputs.push_back({value});
+  return outputs;
+}
+
 }  // namespace
 
 void define_portable(Expansion& node, const OpSpec& spec, const Registry& callees) {
   const Environment environment = checked_operands(node, spec);
   std::vector<Values> outputs =
-      spec.body ? from_body(node, spec, environment, callees) : from_compute(node, spec, environment);
+      spec.body ? BodyRunner(node, spec, environment, callees).run() : from_compute(node, spec, environment);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (node.output_count(i) == 0) continue;
     const std::vector<ValueType> types =

@@ -8,6 +8,7 @@
 
 #include "compiler/document/document.h"
 #include "compiler/expr/expression.h"
+#include "compiler/ops/custom/body.h"
 #include "runtime/emulator/ptx/interface.h"
 
 struct heddle_op;
@@ -51,7 +52,7 @@ struct OpSpec {
 
   // At least one of these is there. `compute`, `body` and a plugin exclude each other.
   std::vector<ComputeStatement> compute;
-  std::optional<std::vector<NodeSpec>> body;
+  std::optional<Body> body;
   std::optional<KernelSpec> kernel;
   const heddle_op* plugin = nullptr;
 

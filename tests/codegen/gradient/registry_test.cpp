@@ -178,7 +178,10 @@ Function function_of(const Sample& sample, std::string_view op) {
 
 TEST_CASE("every op has a sample for its gradient, or a reason") {
   std::set<std::string, std::less<>> left;
-  for (const auto& [name, op] : Registry::builtins().all()) left.insert(name);
+  for (const auto& [name, op] : Registry::builtins().all()) {
+    // ONNX Runtime's own ops are for inference. They are custom ops, whose gradients are derived as any other's are.
+    if (!op->location || !op->location.source->path.starts_with("heddle:onnxruntime")) left.insert(name);
+  }
   for (const Sample& sample : kSamples) {
     for (const std::string_view op : split(sample.ops, ' ')) left.erase(std::string(op));
   }

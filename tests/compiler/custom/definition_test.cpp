@@ -143,6 +143,42 @@ TEST_CASE("custom ops: a body is checked, and its types must agree with infer") 
   CHECK(body(neg, R"(, "compute": ["y[] = 1"])") == "an op has 'compute' or 'body', not both @[{op");
 }
 
+TEST_CASE("custom ops: a body's statements, requirements and choices read what is above them") {
+  const std::string steps = op(R"~("inputs": ["x", "b?"], "attrs": {"n": "i64"}, "outputs": ["y", "z?"], "body": [
+      {"when": "n < 0", "then": [{"op": "Neg", "inputs": ["x"], "outputs": ["x"]}, "n = -n"]},
+      "twice = 2 * n", {"requires": ["twice < 10"]}, "s[i] = x[i] * twice",
+      {"when": "present(b)", "then": ["top[] = b[] + 1"], "else": [{"op": "Add", "inputs": ["s", 1], "outputs": ["s"]}]},
+      {"op": "Clip", "inputs": ["s", null, "top"], "outputs": ["y"]}, "z[] = b[]"])~");
+  CHECK(graph(steps, call(R"("a")", R"("n": 2)")) == "f32[2] 5.0 9.0");
+  CHECK(graph(steps, call(R"("a")", R"("n": -2)")) == "f32[2] -3.0 -7.0");
+  CHECK(graph(steps, call(R"("a", "s")", R"("n": 2)")) == "f32[2] 4.0 6.0");
+  CHECK(graph(steps, call(R"("a", "s")", R"("n": 2)", R"("y", "z")"), R"("z")") == "f32[] 5.0");
+  CHECK(graph(steps, call(R"("a")", R"("n": 5)")) == "t.Op requires twice < 10 @<");
+  CHECK(graph(steps, call(R"("a")", R"("n": 2)", R"("y", "z")")) ==
+        "'b' is absent; write select(present(b), ...) around its use @b");
+}
+
+TEST_CASE("custom ops: the steps of a body are checked") {
+  const auto body = [](const std::string& steps) {
+    return graph(op(R"("inputs": ["x"], "outputs": ["y"], "body": [)" + steps + "]"), call(R"("a")"));
+  };
+  CHECK(body(R"("y[i] = x[i]", "y[i] = 1")") == "'y' is already defined @y");
+  CHECK(body(R"("y[i] = x[i] * late", "late = 2")") == "unknown name 'late' @late");
+  CHECK(body(R"({"when": "false", "then": ["y[i] = x[i]"]})") == "'y' is absent @y");
+  CHECK(body(R"({"when": "true", "then": ["mine = 1"], "else": ["y[] = mine"]})") == "unknown name 'mine' @mine");
+  CHECK(body(R"({"when": "true"})") == "a choice needs the key 'then' @{when");
+  CHECK(body(R"("s[i] = x[i] * x[i]", {"op": "heddle.Grad", "inputs": ["s", ["x"]], "outputs": [["y"]]})") ==
+        "a body that has heddle.Grad can have only nodes @{op");
+}
+
+TEST_CASE("custom ops: a user's definition hides the bundled library's") {
+  for (const std::string name : {"heddle.Gelu", "com.microsoft.Gelu"}) {
+    const std::string node = R"({"op": ")" + name + R"(", "inputs": ["a"], "outputs": ["y"]})";
+    CHECK(graph('"' + name + R"(": {)" + kCopy + "}", node) == "f32[2] 1.0 2.0");
+    CHECK(graph("", node).starts_with("f32[2] 0.8413"));
+  }
+}
+
 std::string calling(const std::string& name, const std::string& callee) {
   return fmt::format(
       R"("{0}": {{"inputs": ["x"], "outputs": ["y"], "body": [{{"op": "{1}", "inputs": ["x"], "outputs": ["t"]}},

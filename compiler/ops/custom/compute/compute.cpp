@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ops/custom/compute/emit.h"
+#include "runtime/support/messages.h"
 
 namespace heddle {
 namespace {
@@ -35,22 +36,32 @@ Datum define(Expansion& node, const ComputeStatement& statement, compute::Scope&
 
 }  // namespace
 
-Values elaborate_compute(Expansion& node, std::span<const ComputeStatement> statements, Environment environment,
-                         std::span<const ComputeOutput> outputs) {
+compute::Scope first_scope(const Expansion& node, Environment environment) {
   compute::Scope scope{.environment = std::move(environment)};
   for (const AttributeParameter& attribute : node.op().attributes) {
     if (attribute.type == AttributeType::F64) scope.doubles.insert(attribute.name);
   }
+  return scope;
+}
+
+Datum elaborate_statement(Expansion& node, const ComputeStatement& statement, compute::Scope& scope,
+                          std::span<const ComputeOutput> outputs) {
+  const auto output = std::ranges::find(outputs, statement.name, &ComputeOutput::name);
+  return blamed_on(statement.location, "",
+                   [&] { return define(node, statement, scope, output == outputs.end() ? nullptr : &*output); });
+}
+
+Values elaborate_compute(Expansion& node, std::span<const ComputeStatement> statements, Environment environment,
+                         std::span<const ComputeOutput> outputs) {
+  compute::Scope scope = first_scope(node, std::move(environment));
   Values values(outputs.size());
   for (const ComputeStatement& statement : statements) {
     const auto found = std::ranges::find(outputs, statement.name, &ComputeOutput::name);
-    const ComputeOutput* output = found == outputs.end() ? nullptr : &*found;
-    const bool is_wanted = output && output->is_wanted;
+    const bool is_wanted = found != outputs.end() && found->is_wanted;
     Datum result;
     try {
-      result = define(node, statement, scope, output);
-    } catch (InputError& error) {
-      if (!error.location) error.location = statement.location;
+      result = elaborate_statement(node, statement, scope, outputs);
+    } catch (const InputError& error) {
       // What is made from an absent operand is absent, and is an error only where it is needed.
       if (is_wanted || !mentions_absent(statement, scope.environment)) throw;
       scope.failures.emplace(statement.name, error);

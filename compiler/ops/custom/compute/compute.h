@@ -8,6 +8,7 @@
 
 #include "compiler/builder/builder.h"
 #include "compiler/expr/evaluate.h"
+#include "compiler/ops/custom/compute/formula.h"
 
 namespace heddle {
 
@@ -16,6 +17,12 @@ struct ComputeOutput {
   bool is_wanted = true;
   std::optional<DType> dtype;  // If it is stated.
 };
+
+// `environment` has the node's operands and attributes.
+compute::Scope first_scope(const Expansion& node, Environment environment);
+// What one statement defines, for the caller to bind. It may be one of `outputs`.
+Datum elaborate_statement(Expansion& node, const ComputeStatement& statement, compute::Scope& scope,
+                          std::span<const ComputeOutput> outputs);
 
 // `environment` has the node's operands and attributes. Returns the outputs in order, null for those not wanted.
 Values elaborate_compute(Expansion& node, std::span<const ComputeStatement> statements, Environment environment,
