@@ -17,13 +17,13 @@ bool is_clamp(Term term) {
          !std::isnan(term.operand(1).value().as_float());
 }
 
-// The term with the maps written out that only it reads, once each, and that make an f32 or an i32.
-Term with_own_maps(const Graph& graph, Term term) {
+// A part of a map's body, with the f32 and i32 maps written out whose elements only it reads, once each.
+Term with_own_maps(const Graph& graph, const Node& map, Term term) {
   constexpr int kLongestChain = 8;
   for (int step = 0; step < kLongestChain && subterms(term).size() <= kLargestInlined; ++step) {
     const Terms reads = reads_of(term);
     const Term next = inline_reads(graph, term, [&](const Value* value) {
-      return value->is_used_once() && !value->is_const &&
+      return value->is_used_once() && !value->is_const && same(value->type.size(), map.outputs[0]->type.size()) &&
              (value->dtype() == DType::F32 || value->dtype() == DType::I32) &&
              std::ranges::count(reads, ValueId{value->id}, &Term::value_id) == 1;
     });
@@ -36,10 +36,10 @@ Term with_own_maps(const Graph& graph, Term term) {
 // Rewrites one quantiser's operand. Its functions give null for a term that is not a sum of scaled integers.
 class ScaleCombiner {
  public:
-  ScaleCombiner(Graph& graph, const Origin& origin) : graph_(graph), builder_(graph, origin) {}
+  ScaleCombiner(Graph& graph, const Node& map) : graph_(graph), map_(map), builder_(graph, map.origin) {}
 
   Term body_for(const Quantiser& quantiser) {
-    Term real = combined(with_own_maps(graph_, quantiser.real));
+    Term real = combined(with_own_maps(graph_, map_, quantiser.real));
     if (!real || is_constant(real)) return {};
     Terms clamps;
     for (; is_clamp(real); real = real.operand(0)) clamps.push_back(real);
@@ -113,6 +113,7 @@ class ScaleCombiner {
   }
 
   Graph& graph_;
+  const Node& map_;
   Builder builder_;
   int budget_ = 64;  // The terms that it may still visit.
 };
@@ -129,9 +130,9 @@ bool is_dynamic_scale(const Value* value) {
 }
 
 // If a map multiplies the i32 sums of a product by scales: its body with both written out.
-Term with_dynamic_scale(const Graph& graph, Term body) {
+Term with_dynamic_scale(const Graph& graph, const Node& map, Term body) {
   if (!body.is(ScalarOp::Mul) || body.dtype() != DType::F32) return body;
-  const Term sums = with_own_maps(graph, body.operand(0));
+  const Term sums = with_own_maps(graph, map, body.operand(0));
   const auto is_product = [&](Term read) {
     const Node* producer = graph.source_of(read)->producer;
     return producer && is_sum_of_products(*producer) && read.dtype() == DType::I32;
@@ -145,8 +146,8 @@ Term with_dynamic_scale(const Graph& graph, Term body) {
 void combine_scales(Graph& graph) {
   change_bodies(graph, [&](const Node& node, Term body) {
     const auto quantiser = as_quantiser(node);
-    if (!quantiser) return as_map(&node) ? with_dynamic_scale(graph, body) : body;
-    const Term combined = ScaleCombiner(graph, node.origin).body_for(*quantiser);
+    if (!quantiser) return as_map(&node) ? with_dynamic_scale(graph, node, body) : body;
+    const Term combined = ScaleCombiner(graph, node).body_for(*quantiser);
     return combined ? combined : body;
   });
 }
