@@ -5,8 +5,8 @@
 //           %d: f32[4,16] = %c[i0, i1] + %bias[i1]
 //           %r: f32[4,16] = max(%d[i0, i1], 0.0)
 //           %y: u8[4,16] = u8(round(%r[i0, i1] / 0.1) + 5.0)
-//   after   %0: i32[16] = i32(round(%bias[i0] / %s[i0]))
-//           %1: f32[16] = %s[i0] / 0.1
+//   after   %0: i32[16] = constant {...}  the bias over `s`
+//           %1: f32[16] = constant {...}  `s` over 0.1
 //           %y: u8[4,16] = max(u8(round(f32(%sums[i0, i1] + %0[i1]) * %1[i1]) + 5.0), 5)
 //
 // A bias joins the integer only if it is a whole multiple of the scale, and too small to make that overflow. A Relu or

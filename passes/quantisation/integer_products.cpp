@@ -41,7 +41,7 @@ class DequantisedFinder {
   std::optional<Dequantised> in(Term term, int depth = 0) {
     constexpr int kDeepest = 16;
     if (term.dtype() != DType::F32 || depth == kDeepest) return {};
-    if (term.kind() == TermKind::Read) return in_map(term, depth);
+    if (as_read(term)) return in_map(as_read(term), depth);
     if (term.kind() == TermKind::Cast) {
       return is_centred_byte(term.operand(0)) && as_short(term) ? std::optional(Dequantised{as_short(term)})
                                                                 : std::nullopt;
@@ -124,7 +124,8 @@ bool cannot_overflow(const Graph& graph, Term step, Dim steps) {
 void make_integer_products(Graph& graph) {
   DequantisedFinder finder(graph);
   for (Node* node : graph.nodes()) {
-    if (!is_sum_of_products(*node) || node->outputs[0]->dtype() != DType::F32 || node->outputs[0]->is_const) continue;
+    if (!is_sum_of_products(*node) || widened(node->outputs[0]->dtype()) != DType::F32 || node->outputs[0]->is_const)
+      continue;
     const auto product = as_integer_product(*node, finder);
     const Dims reduced = node->as<Statement>()->reduced, shape = node->outputs[0]->shape();
     if (!product || !cannot_overflow(graph, product->whole, element_count(reduced))) continue;

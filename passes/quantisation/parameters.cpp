@@ -9,6 +9,9 @@
 namespace heddle {
 namespace {
 
+// The most elements that are computed when compiling.
+constexpr int64_t kLongestTable = 1 << 16;
+
 Range whole_range(DType dtype) { return {Scalar::lowest(dtype).as_int(), Scalar::highest(dtype).as_int()}; }
 
 template <class Byte>
@@ -72,6 +75,15 @@ class RangeTracer {
   int budget_ = 256;  // The terms that it may still visit.
 };
 
+// Whether a constant is short, and a few maps make it from short tensors.
+bool is_quick_to_compute(const Value* value, int depth = 0) {
+  constexpr int kDeepest = 4;
+  if (value->type.size().high() > kLongestTable) return false;
+  if (constant_of(value)) return true;
+  const auto is_quick = [&](const Value* input) { return is_quick_to_compute(input, depth + 1); };
+  return depth < kDeepest && as_map(value->producer) && std::ranges::all_of(value->producer->inputs, is_quick);
+}
+
 }  // namespace
 
 bool reads_bytes(const Graph& graph) {
@@ -106,7 +118,10 @@ Term tabulated(Builder& builder, Term term) {
     return builder.graph().source_of(read)->type.size().high() >= element_count(shape).high();
   };
   if (std::ssize(shape) > kMaxRank || std::ranges::none_of(reads_of(term), is_as_large)) return {};
-  return read(builder.statement({term.dtype(), shape}, {substitute(term, renamed)}), used);
+  Value* table = builder.statement({term.dtype(), shape}, {substitute(term, renamed)});
+  // That is quicker than compiling a kernel for it.
+  const auto tensor = is_quick_to_compute(table) ? builder.try_contents(table) : std::nullopt;
+  return read(tensor ? builder.constant(*tensor) : table, used);
 }
 
 Term with_constants_tabulated(Builder& builder, Term term) {
@@ -128,12 +143,11 @@ Term with_constants_tabulated(Builder& builder, Term term) {
 }
 
 std::optional<std::vector<double>> values_of(Builder& builder, Term term) {
-  constexpr int64_t kMostValues = 1 << 18;
   const Term table = is_constant_term(builder.graph(), term) ? tabulated(builder, term) : Term();
   if (!table) return std::nullopt;
   if (table.kind() == TermKind::Constant) return std::vector{table.value().as_float()};
   Value* value = builder.graph().source_of(as_read(table));
-  const auto tensor = value->type.size().high() <= kMostValues ? builder.try_contents(value) : std::nullopt;
+  const auto tensor = value->type.size().high() <= kLongestTable ? builder.try_contents(value) : std::nullopt;
   return tensor ? std::optional(tensor->floats()) : std::nullopt;
 }
 
