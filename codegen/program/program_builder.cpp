@@ -6,6 +6,7 @@
 #include "codegen/program/memory_plan.h"
 #include "codegen/program/transfers.h"
 #include "codegen/program/updates.h"
+#include "compiler/ir/kernel.h"
 #include "compiler/ir/outline.h"
 #include "runtime/program/inspect.h"
 #include "runtime/support/text.h"
@@ -33,6 +34,11 @@ const Value* overwritten_by(const Value* value) {
   const std::optional<int> position = starting_input(value);
   const Value* input = position ? value->producer->inputs[*position] : nullptr;
   return input && input->uses.size() == 1 && input->output_uses == 0 ? input : nullptr;
+}
+
+// For a value that grows in place: what it was before its last append.
+const Value* appended_to(const Value* value) {
+  return value->producer->inputs[*value->producer->as<KernelCall>()->kernel->in_place[value->position]];
 }
 
 std::vector<Slice*> arena_slices(Instruction& instruction) {
@@ -64,6 +70,10 @@ ProgramBuilder::ProgramBuilder(const Graph& graph, const GrowingValues& growing,
   for (const Value* input : graph.arguments()) {
     const Growth* growth = growth_of(program_, Storage::Input, input->position);
     place(input, growth ? whole(Storage::Output, growth->output) : whole(Storage::Input, input->position));
+  }
+  for (const Growth& growth : program_.growths) {
+    for (const Value* each = graph.results()[growth.output].value; each->producer; each = appended_to(each))
+      place(each, whole(Storage::Output, growth.output));
   }
   for (size_t i = 0; const auto& values : values_in_variables(graph, order)) {
     place(graph.variables()[i], whole(Storage::Variable, i));

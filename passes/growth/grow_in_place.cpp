@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "compiler/builder/builder.h"
+#include "compiler/builder/idioms.h"
+#include "compiler/terms/linear.h"
 #include "passes/common/appends.h"
 #include "passes/common/copies.h"
 #include "passes/common/equalities.h"
@@ -16,7 +20,8 @@ namespace {
 struct Concatenation {
   Value *input, *output;
   int axis;
-  Dims rows;  // The shape of what follows the input.
+  Dims rows;                // The shape of what follows the input.
+  Node* scatter = nullptr;  // It then writes some of the rows anew.
 };
 
 // Whether the term is just this element of the value.
@@ -63,49 +68,140 @@ std::optional<Concatenation> match(Value* input, Value* output, const Equalities
   return Concatenation{input, output, *axis, rows};
 }
 
+// A scatter that writes a run of neighbouring rows in each line, as TensorScatter does.
+bool writes_runs(const Node& scatter, int axis) {
+  const Sweep& sweep = *scatter.as<Sweep>();
+  const Value *positions = scatter.inputs[1], *rows = scatter.inputs[2];
+  const Dims shape = with(scatter.outputs[0]->shape(), axis, sweep.length);
+  if (!same(rows->shape(), shape) || !same(positions->shape(), part(shape, 0, axis + 1))) return false;
+  if (!same(sweep.outer, element_count(part(shape, 0, axis))) || sweep.length.low() < 1) return false;
+  if (!as_map(positions->producer)) return false;
+  return sweep.length == 1 || stride_along(body_of(*positions->producer), axis) == 1;
+}
+
+bool is_plain_scatter(const Node* node) {
+  const Sweep* sweep = node ? node->as<Sweep>() : nullptr;
+  return sweep && sweep->kind == Sweep::Kind::Scatter && !sweep->op;
+}
+
 std::optional<Concatenation> as_concatenation(const Graph& graph, Value* result, const Equalities& equalities) {
   Value* output = result;
   for (Value* original = original_of(output); original && may_be_padded(output, output == result ? 1 : 0);
        original = original_of(output)) {
     output = original;
   }
-  if (!as_map(output->producer) || !may_be_padded(output, output == result ? 1 : 0)) return std::nullopt;
+  if (!may_be_padded(output, output == result ? 1 : 0)) return std::nullopt;
+  Node* scatter = is_plain_scatter(output->producer) ? output->producer : nullptr;
+  if (scatter) output = scatter->inputs[0];
+  if (!as_map(output->producer) || (scatter && !output->is_used_once())) return std::nullopt;
   for (Value* input : output->producer->inputs) {
     if (input->producer || input->position >= std::ssize(graph.arguments())) continue;
-    if (auto found = match(input, output, equalities)) return found;
+    auto found = match(input, output, equalities);
+    // A scatter may overwrite old rows, so nothing else may want them.
+    if (!found || (scatter && !(input->is_used_once() && writes_runs(*scatter, found->axis)))) continue;
+    found->scatter = scatter;
+    return found;
   }
   return std::nullopt;
 }
 
-// `result` is the concatenation, or a copy of it.
-void grow(Graph& graph, const Concatenation& found, Value* result) {
-  const auto& [input, output, axis, shape] = found;
-  const Node& node = *output->producer;
-  const Dim start = input->shape()[axis];
-  Terms at = indices(shape);
-  at[axis] = at[axis] + start;
-  Value* rows = Builder(graph, node.origin).statement({input->dtype(), shape}, {.body = substitute(body_of(node), at)});
+class Grower {
+ public:
+  explicit Grower(Graph& graph) : graph_(graph) {}
 
-  ValueType padded = input->type;
-  padded.shape[axis] = output->shape()[axis].high();
-  input->type = output->type = result->type = padded;
-  Value* grown = add_append(graph, input, rows, axis, start, node.origin);
-  replace_value(graph, result, grown);
-  if (output != result) replace_value(graph, output, grown);
-}
+  // `result` is the concatenation or its scatter, or a copy of that.
+  void grow(const Concatenation& found, Value* result) {
+    const auto& [input, output, axis, shape, scatter] = found;
+    const Node& node = *output->producer;
+    const Dim start = input->shape()[axis];
+    Terms at = indices(shape);
+    at[axis] = at[axis] + start;
+    const Term element = substitute(body_of(node), at);
+    Value* rows = Builder(graph_, node.origin).statement({input->dtype(), shape}, {.body = element});
+
+    Value* last = scatter ? scatter->outputs[0] : output;
+    ValueType padded = input->type;
+    padded.shape[axis] = output->shape()[axis].high();
+    input->type = last->type = result->type = padded;
+    Value* grown = add_append(graph_, input, rows, axis, start, node.origin);
+    if (scatter && element.kind() == TermKind::Constant) paddings_.push_back({grown, shape, axis, start, element});
+    if (scatter)
+      grown = add_append(graph_, grown, scatter->inputs[2], axis, starts_of(*scatter, axis), scatter->origin);
+    replace_value(graph_, result, grown);
+    if (last != result) replace_value(graph_, last, grown);
+  }
+
+  // A decoder pads each layer's keys and values alike, so a few launches do it for all.
+  void merge_paddings() {
+    constexpr size_t kMostInFill = 64;
+    while (!paddings_.empty()) {
+      const Padding first = paddings_.front();
+      Values grown, wholes;
+      std::erase_if(paddings_, [&](const Padding& each) {
+        if (grown.size() == kMostInFill || !each.is_like(first)) return false;
+        grown.push_back(each.grown);
+        wholes.push_back(each.grown->producer->inputs[0]);
+        return true;
+      });
+      const Values filled =
+          add_fill(graph_, wholes, first.rows, first.axis, first.start, first.number, first.grown->producer->origin);
+      for (size_t i = 0; i < grown.size(); ++i) replace_value(graph_, grown[i], filled[i]);
+    }
+  }
+
+ private:
+  // An append of rows that are all one number.
+  struct Padding {
+    Value* grown;
+    Dims rows;
+    int axis;
+    Dim start;
+    Term number;
+
+    bool is_like(const Padding& other) const {
+      return grown->type == other.grown->type && rows == other.rows && axis == other.axis && start == other.start &&
+             number == other.number;
+    }
+  };
+
+  // Where each line's run begins. Scatters that differ only in whom their checks blame share this, and blame the first.
+  Value* starts_of(const Node& scatter, int axis) {
+    const Value* positions = scatter.inputs[1];
+    Terms at(axis + 1);
+    at[axis] = 0;
+    const Term body = substitute(body_of(*positions->producer), at);
+    ValueType type{DType::I64, part(positions->shape(), 0, axis)};
+    for (int i = 0; i < axis; ++i) {
+      if (!uses_index(body, i)) type.shape[i] = 1;
+    }
+    const Term blameless = transform(body, [](Term term) {
+      return term.kind() == TermKind::Checked ? checked(term.operand(0), term.extent()) : term;
+    });
+    for (const auto& [known, value] : starts_) {
+      if (known == blameless && value->type == type) return value;
+    }
+    return starts_.emplace_back(blameless, Builder(graph_, scatter.origin).statement(type, {.body = body})).second;
+  }
+
+  Graph& graph_;
+  std::vector<Padding> paddings_;
+  std::vector<std::pair<Term, Value*>> starts_;
+};
 
 }  // namespace
 
 GrowingValues grow_in_place(Graph& graph) {
   const Equalities equalities(graph);
   GrowingValues growing;
+  Grower grower(graph);
   for (int position = 0; position < std::ssize(graph.results()); ++position) {
     Value* result = graph.results()[position].value;
     const std::optional<Concatenation> found = as_concatenation(graph, result, equalities);
     if (!found) continue;
     growing.push_back({found->input->position, position, found->axis, found->input->type, result->type});
-    grow(graph, *found, result);
+    grower.grow(*found, result);
   }
+  grower.merge_paddings();
   if (!growing.empty()) remove_dead_nodes(graph);
   return growing;
 }

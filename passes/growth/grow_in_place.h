@@ -12,6 +12,9 @@
 //           %0: f32[2,n,4] = %x[i0, i1, i2]
 //           %all: f32[2,72,4] = @0(%old, %0)
 //
+// Where the sequences of a batch differ in length, the cache is padded instead, and a scatter then writes each
+// sequence's new rows at a place of its own. That becomes a fill, and a second append that reads those places.
+//
 // The pass doesn't know whether the output will be carried. If it is not, the runtime copies the input in and the
 // output out, which costs about what the concatenation did.
 #pragma once

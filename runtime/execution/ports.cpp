@@ -23,7 +23,7 @@ DevicePorts::DevicePorts(const SizeValues& sizes, Backend& backend, ProgramMemor
       sizes_(sizes),
       backend_(backend),
       memory_(memory),
-      waiting_(program_.growths.size()),
+      bound_(program_.growths.size()),
       spares_(program_.growths.size()) {}
 
 DevicePorts::Rows DevicePorts::rows_of(const TensorType& type, const Growth* growth) {
@@ -46,8 +46,9 @@ DeviceAddress DevicePorts::output_address(size_t index) const {
 
 void DevicePorts::set_input(size_t index, const Tensor& tensor) {
   HEDDLE_ASSERT(is_within_capacity(tensor.type(), program_.inputs[index]));
+  has_new_inputs_ = true;
   if (const Growth* growth = growth_of(program_, Storage::Input, index)) {
-    waiting_[growth - program_.growths.data()] = tensor;
+    bound_[growth - program_.growths.data()] = tensor;
   } else {
     memory_.set_input(static_cast<int32_t>(index), tensor);
   }
@@ -84,6 +85,8 @@ void DevicePorts::carry(std::span<const Carry> carries) {
     const Growth *from = growth_of(program_, Storage::Output, output), *to = growth_of(program_, Storage::Input, input);
     const TensorType& type = live_type(program_.outputs[output]);
     HEDDLE_ASSERT(is_within_capacity(type, program_.inputs[input]));
+    has_new_inputs_ = true;
+    if (to) bound_[to - program_.growths.data()].reset();
     if (!to) gather(output, memory_.make_room_for_input(static_cast<int32_t>(input), type.bytes()));
     if (to && from && from != to) gather(output, spare_for(*to));
   }
@@ -110,15 +113,15 @@ void DevicePorts::read_output(size_t index, std::span<std::byte> buffer) const {
 }
 
 void DevicePorts::begin_step() {
-  for (size_t i = 0; i < waiting_.size(); ++i) {
-    if (!waiting_[i]) continue;
+  const bool is_new_step = std::exchange(has_new_inputs_, false) || !program_.variables.empty();
+  for (size_t i = 0; is_new_step && i < bound_.size(); ++i) {
+    if (!bound_[i]) continue;
     const Growth& growth = program_.growths[i];
-    const Rows rows = rows_of(waiting_[i]->type(), &growth);
+    const Rows rows = rows_of(bound_[i]->type(), &growth);
     for (int64_t row = 0; rows.bytes > 0 && row < rows.count; ++row) {
       backend_.upload(output_address(growth.output) + row * rows.pitch,
-                      waiting_[i]->bytes().span.subspan(row * rows.bytes, rows.bytes));
+                      bound_[i]->bytes().span.subspan(row * rows.bytes, rows.bytes));
     }
-    waiting_[i].reset();
   }
   if (backend_.emulator() != nullptr && !program_.sizes.empty()) forget_last_step();
 }

@@ -42,8 +42,11 @@ class DevicePorts {
   const SizeValues& sizes_;
   Backend& backend_;
   ProgramMemory& memory_;
-  // For each growth. Its input is copied in only when a step begins, since the buffer holds an output until then.
-  std::vector<std::optional<Tensor>> waiting_;
+  // For each growth whose input was bound, and not carried. It is copied in only when a step begins, since the buffer
+  // holds an output until then.
+  std::vector<std::optional<Tensor>> bound_;
+  // A step may write over old rows, at places that its inputs choose. So a step with other inputs needs a fresh copy.
+  bool has_new_inputs_ = false;
   std::vector<DeviceBuffer> spares_;  // For each growth, once another growth's output has been carried to it.
   mutable TensorType live_type_;      // It is reused, so that a step allocates nothing.
 };
