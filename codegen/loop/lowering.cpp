@@ -58,6 +58,28 @@ bool may_always_read(const Array& array, Term offset, bool is_gpu) {
   return is_within(offset, array.size) && !(is_gpu && array.space == Space::Global && !array.read_only);
 }
 
+// The f32 that has the same value as this f64, or null if that isn't sure to be one.
+Term exactly_f32(Term wide) {
+  if (wide.kind() == TermKind::Constant)
+    return cast(cast(wide, DType::F32), DType::F64) == wide ? cast(wide, DType::F32) : Term();
+  if (wide.kind() != TermKind::Cast) return {};
+  const Term from = wide.operand(0);
+  return from.dtype() == DType::F32 || size_of(from.dtype()) <= 2 ? cast(from, DType::F32) : Term();
+}
+
+// The a, b and c of f32(f64(a) * f64(b) + f64(c)), or nothing. That is how a graph spells a fused multiply-add, since
+// the product is exact in f64.
+Terms fused_operands(Term term) {
+  const Term sum = term.operand(0);
+  if (term.dtype() != DType::F32 || sum.dtype() != DType::F64 || !sum.is(ScalarOp::Add)) return {};
+  const int side = sum.operand(0).is(ScalarOp::Mul) ? 0 : 1;
+  const Term product = sum.operand(side);
+  if (!product.is(ScalarOp::Mul)) return {};
+  const Terms operands = {exactly_f32(product.operand(0)), exactly_f32(product.operand(1)),
+                          exactly_f32(sum.operand(1 - side))};
+  return std::ranges::count(operands, Term()) == 0 ? operands : Terms();
+}
+
 }  // namespace
 
 Term Point::operator()(Term term) const {
@@ -204,7 +226,13 @@ Expr Lowering::compute(Term term, Term guard) {
       if (term.operands().empty()) fail_internal("the kernel has no size {}", heddle::to_string(term));
       return evaluate(term.operand(0), {});
     case TermKind::Read: return load(inputs_[term.id()], term.operand(0), guard);
-    case TermKind::Cast: return cast(evaluate(term.operand(0), guard), term.dtype());
+    case TermKind::Cast:
+      if (const Terms fused = fused_operands(term); !fused.empty()) {
+        Exprs operands;
+        for (const Term operand : fused) operands.push_back(evaluate(operand, guard));
+        return fma(operands[0], operands[1], operands[2]);
+      }
+      return cast(evaluate(term.operand(0), guard), term.dtype());
     case TermKind::Apply:
       if (term.is(ScalarOp::Select)) return compute_select(term, guard);
       return is_sum(term) ? compute_sum(term, guard) : compute_apply(term, guard);
