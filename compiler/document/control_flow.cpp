@@ -8,6 +8,7 @@
 #include "compiler/builder/errors.h"
 #include "compiler/builder/idioms.h"
 #include "compiler/builder/signature.h"
+#include "compiler/document/layout.h"
 #include "compiler/ops/builtin/operands.h"
 #include "compiler/ops/control/branches.h"
 #include "compiler/ops/control/loops.h"
@@ -26,16 +27,18 @@ class ControlFlow {
   ControlFlow(Builder& builder, const NodeSpec& spec, Request request,
               const std::vector<std::pair<std::string, Datum>>& outer, const AddGraph& add_graph,
               const Nesting* nesting)
-      : builder_(builder), spec_(spec), outer_(outer), add_graph_(add_graph), nesting_(nesting) {
+      : builder_(builder),
+        spec_(spec),
+        outer_(outer),
+        add_graph_(add_graph),
+        nesting_(nesting),
+        layout_(layout_of(request.operands)) {
     BoundRequest bound = bind_signature(std::move(request));
+    inputs_ = input_values(builder, bound);
     call_ = std::move(bound.call);
-    for (auto& input : bound.inputs) {
-      auto* tensor = std::get_if<Tensor>(&input);
-      inputs_.push_back(tensor ? builder.constant(std::move(*tensor)) : std::get<Value*>(input));
-    }
   }
 
-  Values add() {
+  Data add() {
     const bool is_if = spec_.op == "If";
     for (const auto& [name, value, location] : spec_.attributes) {
       const bool is_known = is_if ? name == "then_branch" || name == "else_branch" : name == "body";
@@ -45,19 +48,29 @@ class ControlFlow {
     }
     if (is_if) return add_if();
     if (spec_.op == "Loop") return add_onnx_loop();
-    return spec_.opset < 9 ? add_batched_scan() : add_scan(builder_, std::identity(), inputs_);
+    if (spec_.op == "SequenceMap") return add_sequence_map();
+    return as_data(spec_.opset < 9 ? add_batched_scan() : add_scan(builder_, std::identity(), inputs_));
   }
 
  private:
-  const GraphSpec& graph(std::string_view name, size_t inputs, size_t least_outputs) const {
+  const AttributeSpec& graph_attribute(std::string_view name) const {
     const auto attribute = std::ranges::find(spec_.attributes, name, &AttributeSpec::name);
     if (attribute == spec_.attributes.end()) fail_input("the graph attribute {} is required", quote(name));
-    const GraphSpec& graph = *std::get<std::shared_ptr<const GraphSpec>>(attribute->value);
+    return *attribute;
+  }
+
+  const GraphSpec& graph(std::string_view name) const {
+    return *std::get<std::shared_ptr<const GraphSpec>>(graph_attribute(name).value);
+  }
+
+  const GraphSpec& graph(std::string_view name, size_t inputs, size_t least_outputs) const {
+    const Location& location = graph_attribute(name).location;
+    const GraphSpec& graph = this->graph(name);
     if (graph.inputs.size() != inputs) {
-      fail_input(attribute->location, "{} must have {}, found {}", name, plural(inputs, "input"), graph.inputs.size());
+      fail_input(location, "{} must have {}, found {}", name, plural(inputs, "input"), graph.inputs.size());
     }
     if (graph.outputs.size() < least_outputs) {
-      fail_input(attribute->location, "{} must have at least {}, found {}", name, plural(least_outputs, "output"),
+      fail_input(location, "{} must have at least {}, found {}", name, plural(least_outputs, "output"),
                  graph.outputs.size());
     }
     return graph;
@@ -73,9 +86,9 @@ class ControlFlow {
   }
 
   // With a `limit`, the first argument is the number of an iteration.
-  Values add_graph(Builder& builder, const Capture& capture, const GraphSpec& graph, const Values& arguments,
+  Data add_graph(Builder& builder, const Capture& capture, const GraphSpec& graph, const Data& arguments,
                    Value* limit = nullptr) const {
-    Nesting nesting{.outer = nesting_, .iteration = limit ? arguments[0] : nullptr, .limit = [&] {
+    Nesting nesting{.outer = nesting_, .iteration = limit ? std::get<Value*>(arguments[0]) : nullptr, .limit = [&] {
                       return as_dim(builder_.elements(limit)[0]);
                     }};
     const auto noted = [&](Value* outer) {
@@ -87,45 +100,101 @@ class ControlFlow {
     for (size_t i = 0; i < arguments.size(); ++i) {
       const auto& [name, location] = graph.inputs[i];
       if (!defined.emplace(name, arguments[i]).second) fail_input(location, "{} is defined twice", quote(name));
-      if (!arguments[i]->producer && &builder != &builder_) arguments[i]->name = name;
+      if (&builder != &builder_) name_values(arguments[i], name, [](const Value* value) { return !value->producer; });
     }
     for (const auto& [name, datum] : outer_) defined.emplace(name, map_values(datum, noted));
     return add_graph_(builder, graph, std::move(defined), nesting);
   }
 
-  Values add_if() {
+  Data add_if() {
     const std::array branches = {&graph("then_branch", 0, 0), &graph("else_branch", 0, 0)};
     if (branches[0]->outputs.size() != branches[1]->outputs.size()) {
       fail_input("then_branch has {}, and else_branch has {}", plural(branches[0]->outputs.size(), "output"),
                  branches[1]->outputs.size());
     }
+    std::array<Data, 2> results;
+    size_t last = 0;  // The branch that was built last, which is the one that takes the node's place if either does.
     // Both capture whatever either reads, so they have the same inputs.
     const auto branch = [&](bool holds, Builder& builder, const Capture& capture) {
-      return add_graph(builder, capture, *branches[holds ? 0 : 1], {});
+      const size_t side = holds ? 0 : 1;
+      results[side] = add_graph(builder, capture, *branches[side], {});
+      last = side;
+      return flattened(results[side]);
     };
-    return add_branches(builder_, {inputs_[0], branch, subject(0)});
+    const auto difference = [&] {
+      const auto [a, b] = std::ranges::mismatch(results[0], results[1], is_laid_out_alike);
+      return a == results[0].end() ? "" : layout_text(*a) + " and " + layout_text(*b);
+    };
+    const Values outputs = add_branches(builder_, {inputs_[0], branch, subject(0), difference});
+    return laid_out(outputs, results[last]);
   }
 
-  Values add_onnx_loop() {
+  // A list operand is one carried sequence if the body has one input for it. Otherwise it is several carried tensors,
+  // and so is a list that is written out in the node.
+  Data carried_layout(const Values& carried) const {
+    const auto is_written_list = [](const OperandSpec& operand) {
+      return std::holds_alternative<std::vector<OperandSpec>>(operand.value);
+    };
+    const bool is_one_each = layout_.size() > 2 && layout_.size() == graph("body").inputs.size() &&
+                             std::ranges::none_of(spec_.inputs, is_written_list);
+    return is_one_each ? from(layout_, 2) : as_data(carried);
+  }
+
+  Data add_onnx_loop() {
     LoopSpec loop;
     auto next = inputs_.begin();
     if (call_.input_counts[0] > 0) loop.limit = *next++;
     if (call_.input_counts[1] > 0) loop.condition = *next++;
     loop.carried.assign(next, inputs_.end());
-    const size_t count = loop.carried.size();
+    Data layout = carried_layout(loop.carried);  // It follows the iterations of an unrolled loop.
+    const size_t count = layout.size();
     loop.subject = subject(count);
     const GraphSpec& body = graph("body", count + 2, count + 1);
     loop.body = [&](const Iteration& iteration) {
+      Data arguments = laid_out(iteration.carried, layout);
       // An iteration runs only if its condition holds.
-      Values arguments = {iteration.number, iteration.builder.constant(Tensor::of(Scalar::from_bool(true)))};
-      arguments.insert(arguments.end(), iteration.carried.begin(), iteration.carried.end());
-      const Values outputs = add_graph(iteration.builder, iteration.capture, body, arguments, loop.limit);
-      check_single(outputs[0], DType::Bool, "the body's first output");
-      const auto stacked = outputs.begin() + 1 + count;
-      return IterationResult{
-          loop.condition ? outputs[0] : nullptr, {outputs.begin() + 1, stacked}, {stacked, outputs.end()}};
+      Value* going = iteration.builder.constant(Tensor::of(Scalar::from_bool(true)));
+      arguments.insert(arguments.begin(), {iteration.number, going});
+      const Data outputs = add_graph(iteration.builder, iteration.capture, body, arguments, loop.limit);
+      Value* condition = only_tensors({outputs[0]}, "the body's first output")[0];
+      check_single(condition, DType::Bool, "the body's first output");
+      const Data carried = part(outputs, 1, 1 + count);
+      IterationResult result{loop.condition ? condition : nullptr, flattened(carried),
+                             only_tensors(from(outputs, 1 + count), "a scan output")};
+      if (const auto [before, after] = std::ranges::mismatch(layout, carried, is_laid_out_alike);
+          before != layout.end()) {
+        result.change = fmt::format("{} starts as {} and becomes {}, so the loop must be unrolled",
+                                    quote(body.inputs[2 + (before - layout.begin())].name), layout_text(*before),
+                                    layout_text(*after));
+      }
+      if (&iteration.builder == &builder_) layout = carried;
+      return result;
     };
-    return add_loop(builder_, loop);
+    const Values outputs = add_loop(builder_, loop);
+    return laid_out(outputs, layout);
+  }
+
+  Data add_sequence_map() const {
+    const Data operands = laid_out(inputs_, layout_);
+    if (operands.empty() || !operands[0].as<Data>()) {
+      throw IllTypedError("the input 'input_sequence' must be a sequence, found " +
+                          layout_text(operands.empty() ? Datum() : operands[0]));
+    }
+    const size_t length = operands[0].as<Data>()->size();
+    for (const Datum& operand : operands) {
+      if (!operand.as<Data>() || operand.as<Data>()->size() == length) continue;
+      throw IllTypedError(fmt::format("its sequences differ in length: {} and {}", length, operand.as<Data>()->size()));
+    }
+    const GraphSpec& body = graph("body", operands.size(), 1);
+    Data results(body.outputs.size(), Data());
+    for (size_t n = 0; n < length; ++n) {
+      Data arguments;
+      for (const Datum& operand : operands) arguments.push_back(operand.as<Data>() ? (*operand.as<Data>())[n] : operand);
+      const ForkedSource source(builder_, builder_.constant(Tensor::of(Scalar::from_int(n))));
+      const Values items = only_tensors(add_graph(builder_, std::identity(), body, arguments), "an output of the body");
+      for (size_t i = 0; i < items.size(); ++i) std::get<Data>(results[i]).emplace_back(items[i]);
+    }
+    return results;
   }
 
   size_t scan_count() const {
@@ -174,7 +243,8 @@ class ControlFlow {
         arguments.push_back(slice_of(iteration.builder, whole, at, resolve_axis(axes[i], whole->rank())));
       }
       const auto both = [&](Value* outer) { return iteration.capture(capture(outer)); };
-      const Values outputs = add_graph(iteration.builder, both, body, arguments);
+      const Values outputs =
+          only_tensors(add_graph(iteration.builder, both, body, as_data(arguments)), "an output of the body");
       return IterationResult{
           nullptr, {outputs.begin(), outputs.begin() + states}, {outputs.begin() + states, outputs.end()}};
     };
@@ -227,32 +297,19 @@ class ControlFlow {
   const std::vector<std::pair<std::string, Datum>>& outer_;
   const AddGraph& add_graph_;
   const Nesting* nesting_;
+  Data layout_;  // Of the operands.
   Call call_;
   Values inputs_;
 };
 
 }  // namespace
 
-Datum map_values(const Datum& datum, const std::function<Value*(Value*)>& change) {
-  if (const auto* value = datum.as<Value*>()) return change(*value);
-  const auto* list = datum.as<Data>();
-  if (!list) return datum;
-  Data items;
-  for (const Datum& item : *list) items.push_back(map_values(item, change));
-  return items;
-}
-
-Values add_control_flow(Builder& builder, const NodeSpec& spec, Request request,
-                        const std::vector<std::pair<std::string, Datum>>& outer, const AddGraph& add_graph,
-                        const Nesting* nesting) {
+Data add_control_flow(Builder& builder, const NodeSpec& spec, Request request,
+                      const std::vector<std::pair<std::string, Datum>>& outer, const AddGraph& add_graph,
+                      const Nesting* nesting) {
   const Origin origin = builder.origin;
-  return blamed_on(origin.location, origin.label + ": ", [&] {
-    Values outputs = ControlFlow(builder, spec, std::move(request), outer, add_graph, nesting).add();
-    if (spec.outputs.size() > outputs.size()) {
-      fail_input("it has {}, and the node names {}", plural(outputs.size(), "output"), spec.outputs.size());
-    }
-    return outputs;
-  });
+  return blamed_on(origin.location, origin.label + ": ",
+                   [&] { return ControlFlow(builder, spec, std::move(request), outer, add_graph, nesting).add(); });
 }
 
 }  // namespace heddle

@@ -6,8 +6,10 @@
 
 #include "compiler/builder/signature.h"
 #include "compiler/document/control_flow.h"
+#include "compiler/document/layout.h"
 #include "compiler/document/moving_slice.h"
 #include "compiler/document/ranged_operands.h"
+#include "compiler/document/sequences.h"
 #include "compiler/ops/control/loops.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/text.h"
@@ -329,7 +331,10 @@ class Instantiator {
       for (const OperandSpec& input : spec.inputs) operands.push_back(operand(input, ranged));
       return operands;
     });
-    if (request.op->traits.control) return add_control(spec, std::move(request), registry);
+    const int first_value = builder_.graph().value_limit();
+    if (request.op->traits.control) return define_results(spec, add_control(spec, std::move(request), registry), first_value);
+    if (works_on_sequences(spec, request))
+      return define_results(spec, {add_sequence_op(builder_, std::move(request))}, first_value);
     Node* node = add_call(std::move(request));
     if (given_) node->origin.location = inherited_.location;
     define_outputs(spec, *node);
@@ -342,7 +347,7 @@ class Instantiator {
     return slice->producer;
   }
 
-  void add_control(const NodeSpec& spec, Request request, const Registry& registry) {
+  Data add_control(const NodeSpec& spec, Request request, const Registry& registry) {
     std::vector<Mention> mentions;
     for (const AttributeSpec& attribute : spec.attributes) {
       if (const GraphSpec* graph = graph_of(attribute)) add_mentions(*graph, mentions);
@@ -361,18 +366,29 @@ class Instantiator {
         }
       }
       defined = Instantiator(builder, graph.nodes, std::move(defined), nullptr, holder).run(registry);
-      Values outputs;
-      for (const NameSpec& output : graph.outputs) outputs.push_back(value_named(defined, output));
+      Data outputs;
+      for (const NameSpec& output : graph.outputs) {
+        const auto found = defined.find(output.name);
+        const bool holds_tensors = found != defined.end() && has_only_tensors(found->second);
+        outputs.push_back(holds_tensors ? found->second : value_named(defined, output));
+      }
       return outputs;
     };
-    const int first_value = builder_.graph().value_limit();
-    const Values outputs = add_control_flow(builder_, spec, std::move(request), outer, add_graph, holder_.nesting);
+    return add_control_flow(builder_, spec, std::move(request), outer, add_graph, holder_.nesting);
+  }
+
+  // For a node that is not one Call. The values from `first_value` on are its own, and so take its outputs' names.
+  void define_results(const NodeSpec& spec, const Data& results, int first_value) {
+    if (spec.outputs.size() > results.size()) {
+      fail_input(spec.location, "{}: it has {}, and the node names {}", label_of(spec),
+                 plural(results.size(), "output"), spec.outputs.size());
+    }
     for (size_t i = 0; i < spec.outputs.size(); ++i) {
       const auto* name = std::get_if<std::string>(&spec.outputs[i]);
       if (!name) fail_input(spec.location, "{}: each output is one name, not a list", label_of(spec));
       if (name->empty()) continue;
-      if (outputs[i]->id >= first_value) outputs[i]->name = plain(*name);
-      defined_.emplace(plain(*name), outputs[i]);
+      name_values(results[i], plain(*name), [&](const Value* value) { return value->id >= first_value; });
+      defined_.emplace(plain(*name), results[i]);
     }
   }
 

@@ -46,6 +46,16 @@ void define(Definitions& defined, const std::string& name, Value* value, const L
   if (!defined.emplace(name, value).second) fail_input(location, "{} is defined twice", quote(name));
 }
 
+Value* output_named(const Definitions& defined, const NameSpec& output) {
+  if (const auto found = defined.find(output.name); found != defined.end() && found->second.as<Data>()) {
+    fail_input(output.location,
+               "the output {} is a sequence, but a graph's outputs are tensors; give its items with SequenceAt, or join "
+               "them with ConcatFromSequence",
+               quote(output.name));
+  }
+  return value_named(defined, output);
+}
+
 void set_update(Builder& builder, const Definitions& defined, const VariableSpec& spec) {
   const Value* variable = value_named(defined, {spec.initial.name});
   Value* update = value_named(defined, spec.update);
@@ -143,7 +153,7 @@ class Typing {
       std::ranges::move(dims_.clashes(), std::back_inserter(error.notes));
       throw;
     }
-    for (const NameSpec& output : document_.outputs) graph.add_output(output.name, value_named(defined, output));
+    for (const NameSpec& output : document_.outputs) graph.add_output(output.name, output_named(defined, output));
     for (const VariableSpec& variable : document_.variables) set_update(builder, defined, variable);
   }
 

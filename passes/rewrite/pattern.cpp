@@ -5,6 +5,7 @@
 #include <set>
 
 #include "compiler/document/instantiate.h"
+#include "compiler/document/sequences.h"
 #include "passes/rewrite/results.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/overloaded.h"
@@ -36,6 +37,7 @@ class NodeCompiler {
   PatternNode compile(const Registry& registry) {
     Request request{.op = registry.get(spec_.op, spec_.location), .outputs = spec_.outputs, .opset = spec_.opset};
     if (request.op->traits.control) fail_input("control flow can't be matched; rules apply inside it");
+    if (is_sequence_op(spec_.op)) fail_input("an op on sequences or optionals leaves no node for a rule to match");
     for (const OperandSpec& input : spec_.inputs) request.operands.push_back(stand_in(input));
     for (const auto& [name, value, location] : spec_.attributes) {
       if (const auto* literal = std::get_if<Attribute>(&value))

@@ -19,6 +19,7 @@ def run_onnx_runtime(path, inputs):
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Before the library loads.
     import onnxruntime
 
+    onnxruntime.set_default_logger_severity(3)  # Errors only.
     return onnxruntime.InferenceSession(path).run(None, inputs)
 
 

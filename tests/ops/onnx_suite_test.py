@@ -10,6 +10,7 @@ import onnx
 from harness import arguments, run_cases, write_case
 from onnx import TensorProto
 from onnx.backend.test.loader import load_model_tests
+from tensor_ports import tensor_type, with_tensor_ports
 
 KNOWN_FAILURES = Path(__file__).parents[2] / "testdata/onnx-known-failures.txt"
 
@@ -32,7 +33,7 @@ DTYPES = {
     ]
 }
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-OTHER_VALUES = ("Sequence", "Optional", "TfIdf", "ImageDecoder")
+OTHER_VALUES = ("TfIdf", "ImageDecoder")
 
 
 def nodes_of(graph):
@@ -47,12 +48,12 @@ def is_in_scope(case):
     if "training_dropout" in case.name and "zero_ratio" not in case.name:
         return False
     graph = (case.model or onnx.load(Path(case.model_dir) / "model.onnx")).graph
-    if any(value.type.tensor_type.elem_type not in DTYPES for value in [*graph.input, *graph.output]):
+    if any(tensor_type(value.type).elem_type not in DTYPES for value in [*graph.input, *graph.output]):
         return False
     return not any(
         node.domain not in ("", "ai.onnx")
         or node.op_type in RANDOM
-        or (node.op_type != "ReverseSequence" and any(word in node.op_type for word in OTHER_VALUES))
+        or any(word in node.op_type for word in OTHER_VALUES)
         for node in nodes_of(graph)
     )
 
@@ -71,7 +72,8 @@ def write_node_cases(root, pattern):
         # The usual absolute tolerance of 1e-7 would hide what the cases about tiny values test, so they ask for none.
         # Their "expanded" twins can't all meet that, as some spell LogSoftmax with a Log of a sum that rounds to 1.
         is_strict = case.atol == 0 and "_expanded" not in case.name
-        write_case(root / case.name, case.model, case.data_sets, **({"atol": 0} if is_strict else {}))
+        model, data_sets = with_tensor_ports(case.model, case.data_sets)
+        write_case(root / case.name, model, data_sets, **({"atol": 0} if is_strict else {}))
 
 
 def main():

@@ -228,6 +228,7 @@ class ModelReader {
       const auto& [name, argument] = *arguments.begin();
       return add_constant(outputs[0], constant_value(name, attribute_value(argument.attribute, tensors_)));
     }
+    if (op == "Optional") arguments.erase("type");  // Like any declared type, it is not needed.
     NodeSpec spec = make_node(op, inputs, outputs);
     spec.name = node.text(NodeProto::kName);
     for (const auto& [name, argument] : arguments) {

@@ -34,6 +34,7 @@ void add_signal(Registry& registry);
 void add_draws(Registry& registry);
 void add_effects(Registry& registry);
 void add_control(Registry& registry);
+void add_sequences(Registry& registry);
 void add_gradients(Registry& registry);
 void add_placement(Registry& registry);
 
@@ -70,6 +71,7 @@ inline constexpr Family kFamilies[] = {
     {"Random numbers", add_draws},
     {"Side effects", add_effects},
     {"Control flow", add_control},
+    {"Sequences and optionals", add_sequences},
     {"Gradients", add_gradients},
     {"Placement", add_placement},
 };

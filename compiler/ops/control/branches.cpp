@@ -91,13 +91,17 @@ class Branches {
 
   // Where the branches' types differ, the condition is wanted now. Only a difference in lengths can do without it.
   std::optional<bool> decision() const {
+    const auto needed = [&](const std::string& difference) {
+      return with_prefix(fmt::format("its branches give {}, so ", difference),
+                         [&] { return builder_.contents(spec_.condition).at(0).as_bool(); });
+    };
+    if (const std::string difference = spec_.difference ? spec_.difference() : ""; !difference.empty())
+      return needed(difference);
     bool lengths_differ = false;
     for (size_t i = 0; i < arms_[0].outputs.size(); ++i) {
       const ValueType &a = arms_[0].outputs[i]->type, &b = arms_[1].outputs[i]->type;
       lengths_differ |= !same(a.shape, b.shape);
-      if (a.dtype == b.dtype && a.rank() == b.rank()) continue;
-      return with_prefix(fmt::format("its branches give {} and {}, so ", to_string(a), to_string(b)),
-                         [&] { return builder_.contents(spec_.condition).at(0).as_bool(); });
+      if (a.dtype != b.dtype || a.rank() != b.rank()) return needed(to_string(a) + " and " + to_string(b));
     }
     const std::optional<int64_t> holds = lengths_differ ? builder_.elements(spec_.condition)[0].as_int() : std::nullopt;
     return holds ? std::optional(*holds != 0) : std::nullopt;

@@ -17,9 +17,13 @@ namespace heddle {
 struct BranchSpec {
   Value* condition;
   // Builds the branch for `holds`, in a region or straight into the graph, and gives its outputs. `capture` is for a
-  // value from outside. Both branches must capture the same values in the same order, and give equally many outputs.
+  // value from outside. Both branches must capture the same values in the same order, and give equally many outputs
+  // unless `difference` names one.
   std::function<Values(bool holds, Builder& builder, const std::function<Value*(Value*)>& capture)> branch;
   std::string subject;  // The name that its sizes take.
+  // If it is set, it is asked once both branches are built. It may name a difference that their outputs' types don't
+  // show, as in "a tensor and an empty optional". The condition is then needed when compiling.
+  std::function<std::string()> difference;
 };
 
 Values add_branches(Builder& builder, const BranchSpec& spec);

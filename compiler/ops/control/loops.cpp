@@ -50,25 +50,8 @@ std::optional<Dim> most_trips(Builder& builder, const LoopSpec& loop) {
   return as_dim(select(starts, limit, 0));
 }
 
-// While it lives, random nodes draw by the iteration too.
-class ForkedSource {
- public:
-  explicit ForkedSource(const Iteration& iteration) : builder_(iteration.builder), around_(builder_.random_source) {
-    if (!around_) return;
-    builder_.random_source = made_once(
-        [this, number = iteration.number] { return source_of(builder_, forked(around_(), read(number, {}))); });
-  }
-  ~ForkedSource() { builder_.random_source = std::move(around_); }
-  ForkedSource(const ForkedSource&) = delete;
-  ForkedSource& operator=(const ForkedSource&) = delete;
-
- private:
-  Builder& builder_;
-  std::function<Value*()> around_;
-};
-
 IterationResult add_iteration(const LoopSpec& loop, const Iteration& iteration) {
-  const ForkedSource source(iteration);
+  const ForkedSource source(iteration.builder, iteration.number);
   return loop.body(iteration);
 }
 
@@ -85,6 +68,7 @@ class RolledLoop {
     for (const Value* value : loop.carried)
       iteration_.carried.push_back(region_.add_argument(value->name, value->type));
     result_ = add_iteration(loop, iteration_);
+    if (!result_.change.empty()) throw VariesError(result_.change);
     is_counted_ = always_holds(result_.condition, region_.builder());
     if (is_counted_ && !loop.limit) fail_input("it never ends: it has no trip count, and its condition stays true");
     for (size_t i = 0; i < loop.carried.size(); ++i) keep_type(result_.carried[i], loop.carried[i]->type, varying);
@@ -277,6 +261,12 @@ Values add_skipped(Builder& builder, const LoopSpec& loop) {
 }
 
 }  // namespace
+
+ForkedSource::ForkedSource(Builder& builder, Value* number) : builder_(builder), around_(builder.random_source) {
+  if (!around_) return;
+  builder_.random_source =
+      made_once([this, number] { return source_of(builder_, forked(around_(), read(number, {}))); });
+}
 
 Values add_loop(Builder& builder, const LoopSpec& loop) {
   if (loop.limit) check_single(loop.limit, DType::I64, "the trip count");

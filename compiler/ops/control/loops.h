@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "compiler/builder/builder.h"
@@ -21,6 +22,9 @@ struct Iteration {
 struct IterationResult {
   Value* condition = nullptr;  // Null to go on.
   Values carried, stacked;
+  // If it is not empty, it says how the carried values differ from those that came in, other than in their types. Only
+  // an unrolled loop can go on with them.
+  std::string change;
 };
 
 struct LoopSpec {
@@ -28,6 +32,19 @@ struct LoopSpec {
   Values carried;
   std::function<IterationResult(const Iteration&)> body;
   std::string subject;  // The name under which the user bounds the length of its stacks.
+};
+
+// While it lives, random nodes draw by the number of an iteration too.
+class ForkedSource {
+ public:
+  ForkedSource(Builder& builder, Value* number);
+  ~ForkedSource() { builder_.random_source = std::move(around_); }
+  ForkedSource(const ForkedSource&) = delete;
+  ForkedSource& operator=(const ForkedSource&) = delete;
+
+ private:
+  Builder& builder_;
+  std::function<Value*()> around_;
 };
 
 // Returns the carried values after the last iteration, then the stacked ones.

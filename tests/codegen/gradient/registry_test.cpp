@@ -159,6 +159,9 @@ constexpr std::pair<std::string_view, std::string_view> kReasons[] = {
     {"it takes only f32", "DynamicQuantizeLinear"},
     {"it is refused", "Compress NonMaxSuppression NonZero Unique"},
     {"it takes graphs: see control_test.cpp", "If Loop Scan"},
+    {"it leaves no node of its own",
+     "ConcatFromSequence Optional OptionalGetElement OptionalHasElement SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
+     "SequenceInsert SequenceLength SequenceMap SplitToSequence"},
     {"it steers gradients: see steering_test.cpp", "heddle.Grad heddle.StopGradient"},
 };
 // clang-format on
