@@ -35,6 +35,7 @@ def run_onnx_runtime(model, feed):
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     settings.log_severity_level = 3
+    settings.intra_op_num_threads = 1  # With more, DynamicQuantizeLSTM quantises each thread's rows by their own range.
     return onnxruntime.InferenceSession(model.SerializeToString(), settings).run(None, feed)
 
 
