@@ -17,6 +17,13 @@ bool is_clamp(Term term) {
          !std::isnan(term.operand(1).value().as_float());
 }
 
+bool reads_integer_product(const Graph& graph, Term term) {
+  return std::ranges::any_of(reads_of(term), [&](Term read) {
+    const Node* producer = graph.source_of(read)->producer;
+    return producer && is_sum_of_products(*producer) && read.dtype() == DType::I32;
+  });
+}
+
 // A part of a map's body, with the f32 and i32 maps written out whose elements only it reads, once each.
 Term with_own_maps(const Graph& graph, const Node& map, Term term) {
   constexpr int kLongestChain = 8;
@@ -39,7 +46,10 @@ class ScaleCombiner {
   ScaleCombiner(Graph& graph, const Node& map) : graph_(graph), map_(map), builder_(graph, map.origin) {}
 
   Term body_for(const Quantiser& quantiser) {
-    Term real = combined(with_own_maps(graph_, map_, quantiser.real));
+    const Term written = with_own_maps(graph_, map_, quantiser.real);
+    // One tensor that only changes its scale gains little, and with round scales it has many ties to keep.
+    const auto varying = std::ranges::count_if(reads_of(written), [&](Term read) { return !is_constant(read); });
+    Term real = varying > 1 || reads_integer_product(graph_, written) ? combined(written) : Term();
     if (!real || is_constant(real)) return {};
     Terms clamps;
     for (; is_clamp(real); real = real.operand(0)) clamps.push_back(real);
@@ -74,6 +84,8 @@ class ScaleCombiner {
     if (term.is(ScalarOp::Mul)) return term.operand(0) * apply(op, term.operand(1), factor);
     if (is_clamp(term) && !scales_by_positive_number(apply(op, term, factor)))
       return factor == constant_like(term, 1) ? term : Term();
+    // Integers that are added as they are would lose an exact sum, and gain a multiplication.
+    if (!is_clamp(term) && std::ranges::any_of(term.operands(), is_whole_as_float)) return {};
     const Term a = scaled(term.operand(0), op, factor), b = scaled(term.operand(1), op, factor);
     return a && b ? apply(term.op(), a, b) : Term();
   }
@@ -133,11 +145,7 @@ bool is_dynamic_scale(const Value* value) {
 Term with_dynamic_scale(const Graph& graph, const Node& map, Term body) {
   if (!body.is(ScalarOp::Mul) || body.dtype() != DType::F32) return body;
   const Term sums = with_own_maps(graph, map, body.operand(0));
-  const auto is_product = [&](Term read) {
-    const Node* producer = graph.source_of(read)->producer;
-    return producer && is_sum_of_products(*producer) && read.dtype() == DType::I32;
-  };
-  if (!is_whole_as_float(sums) || std::ranges::none_of(reads_of(sums), is_product)) return body;
+  if (!is_whole_as_float(sums) || !reads_integer_product(graph, sums)) return body;
   return sums * inline_reads(graph, body.operand(1), is_dynamic_scale);
 }
 

@@ -1,5 +1,5 @@
 // Shortens the arithmetic that takes integers from one scale to another, which is the epilogue of most 8-bit kernels.
-// Where a quantisation's operand is a sum of integers times constant scales, each gets one combined scale:
+// Where a product's sums, or a sum of dequantised tensors, are quantised, each integer gets one combined scale:
 //
 //   before  %c: f32[4,16] = f32(%sums[i0, i1]) * %s[i1]
 //           %d: f32[4,16] = %c[i0, i1] + %bias[i1]

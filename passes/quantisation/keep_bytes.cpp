@@ -27,8 +27,16 @@ bool is_dequantisation(const Value* value) {
   return !value->is_const && dequantised_byte(body) && !body.has(TermKind::Checked) && cost_of(body) <= kRoundTripCost;
 }
 
+// Whether the node is a product, or a view that one reads. The floats are then stored, and best in their own order.
+bool multiplies(const Node& node, int depth = 0) {
+  constexpr int kDeepest = 4;
+  if (is_sum_of_products(node)) return true;
+  if (depth == kDeepest || !as_map(&node) || !as_read(as_map(&node)->body)) return false;
+  return std::ranges::any_of(node.outputs[0]->uses, [&](const Use& use) { return multiplies(*use.node, depth + 1); });
+}
+
 Term with_dequantisations(const Graph& graph, const Node& node, Term body) {
-  if (is_sum_of_products(node)) return body;
+  if (multiplies(node)) return body;
   const IndexSet all = indices_in(body);
   // One that is broadcast, such as a gate for each channel, is small, and would be dequantised again and again.
   return inline_reads(graph, body, [&](const Value* value) {

@@ -38,7 +38,7 @@ std::optional<Dims> rows_behind(const Graph& graph, const Value* tensor) {
       for (const Value* input : node->inputs) number(met, input);
       continue;
     }
-    const Dims domain = {met[next]->type.size(), element_count(statement->reduced)};
+    Dims domain = {met[next]->type.size(), element_count(statement->reduced)};
     if (domain[0] != 1 && domain[1].usual() >= kShortestRow && same(element_count(domain), tensor->type.size()) &&
         runs_along_memory(graph, *node, body_of(*node))) {
       return domain;
