@@ -110,8 +110,15 @@ ByteOperand with_other_sign(Builder& builder, const ByteOperand& operand) {
           operand.zero + (body.dtype() == DType::U8 ? kSignShift : -kSignShift)};
 }
 
+std::optional<int> sign_shift_of(const Node& node) {
+  const Value* source = as_map(&node) && node.inputs.size() == 1 ? node.inputs[0] : nullptr;
+  if (!source || !is_byte(source->dtype()) || source->shape() != node.outputs[0]->shape()) return {};
+  if (body_of(node) != flipped_byte(read(source, indices(source->shape())))) return {};
+  return source->dtype() == DType::I8 ? kSignShift : -kSignShift;
+}
+
 void share_flipped_bytes(Graph& graph, const Value* flipped) {
-  if (flipped->producer->erased || flipped->is_const || flipped->producer->inputs.empty()) return;
+  if (flipped->producer->erased || flipped->is_const || !sign_shift_of(*flipped->producer)) return;
   const Value* source = flipped->producer->inputs[0];
   // A product's operand must stay a plain Read.
   const auto can_change = [](const Use& use) { return use.node->as<Statement>() && !as_contraction(*use.node); };

@@ -23,6 +23,8 @@ std::optional<ByteOperand> as_byte_operand(Builder& builder, Term operand);
 
 // The same operand with bytes of the other sign: they and their zero point move by 128.
 ByteOperand with_other_sign(Builder& builder, const ByteOperand& operand);
+// What a byte gains in such a copy, if the node makes one.
+std::optional<int> sign_shift_of(const Node& node);
 // If the value is such a copy of another that a statement makes, the other's readers take their bytes from the copy.
 // The kernel that makes both then stores only one.
 void share_flipped_bytes(Graph& graph, const Value* flipped);

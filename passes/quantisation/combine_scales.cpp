@@ -5,6 +5,7 @@
 
 #include "passes/common/statements.h"
 #include "passes/inlining/substitution.h"
+#include "passes/quantisation/byte_operands.h"
 #include "passes/quantisation/parameters.h"
 #include "passes/quantisation/quantiser.h"
 
@@ -149,11 +150,25 @@ Term with_dynamic_scale(const Graph& graph, const Node& map, Term body) {
   return sums * inline_reads(graph, body.operand(1), is_dynamic_scale);
 }
 
+bool is_only_flipped(const Value* value) { return value->is_used_once() && sign_shift_of(*value->uses[0].node); }
+
+// A quantiser and a change of its result's sign are one quantiser, except for NaN, which combined scales never give.
+std::optional<Quantiser> quantiser_with_sign(const Node& node) {
+  const auto shift = sign_shift_of(node);
+  if (!shift) return as_quantiser(node);
+  const Value* source = node.inputs[0];
+  const auto first = source->producer && is_only_flipped(source) ? as_quantiser(*source->producer) : std::nullopt;
+  if (!first) return {};
+  return Quantiser{node.outputs[0]->dtype(), first->real, first->zero + *shift};
+}
+
 }  // namespace
 
 void combine_scales(Graph& graph) {
   change_bodies(graph, [&](const Node& node, Term body) {
-    const auto quantiser = as_quantiser(node);
+    // The copy with the other sign does its work.
+    if (as_map(&node) && is_only_flipped(node.outputs[0])) return body;
+    const auto quantiser = quantiser_with_sign(node);
     if (!quantiser) return as_map(&node) ? with_dynamic_scale(graph, node, body) : body;
     const Term combined = ScaleCombiner(graph, node).body_for(*quantiser);
     return combined ? combined : body;

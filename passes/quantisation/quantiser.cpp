@@ -21,7 +21,7 @@ std::optional<Quantiser> as_quantiser(const Node& node) {
     zero = whole.operand(1);
     whole = whole.operand(0);
   }
-  if (!whole.is(ScalarOp::Round) || !std::isfinite(zero.value().as_float())) return {};
+  if (!whole.is(ScalarOp::Round) || zero != cast(cast(zero, DType::I16), DType::F32)) return {};
   return Quantiser{body.dtype(), whole.operand(0), zero};
 }
 

@@ -11,7 +11,7 @@ namespace heddle {
 struct Quantiser {
   DType dtype;
   Term real;  // An f32.
-  Term zero;  // An f32 number.
+  Term zero;  // An f32 that is a small whole number.
 
   // The body, with another term in place of `real`.
   Term of(Term other) const;
