@@ -29,7 +29,7 @@
 #include "passes/products/narrow_operands.h"
 #include "passes/products/pack_codes.h"
 #include "passes/products/pack_weights.h"
-#include "passes/products/transpose_tf32.h"
+#include "passes/products/transpose_operands.h"
 #include "passes/quantisation/combine_scales.h"
 #include "passes/quantisation/integer_products.h"
 #include "passes/quantisation/keep_bytes.h"
@@ -67,7 +67,7 @@ struct Pass {
 bool always(const Context&) { return true; }
 bool when_fusing(const Context& c) { return c.fuse; }
 bool if_rounding(const Context& c) { return c.advice.rounds_operands; }
-bool if_transposing(const Context& c) { return c.advice.tf32_copy_reuse.has_value(); }
+bool if_transposing(const Context& c) { return c.advice.tf32_copy_reuse || c.advice.wants_bytes_along_k; }
 bool if_splitting(const Context& c) { return c.advice.occupancy_of != nullptr; }
 bool if_sampling(const Context& c) { return c.fuse && c.advice.samples_along_channels; }
 bool if_packing(const Context& c) { return c.advice.panel_bytes > 0; }
@@ -131,8 +131,8 @@ constexpr Pass kDevicePasses[] = {
      [](Graph& g, Context& c) { fuse_attention(g, c.advice, c.precision_of, c.on_refusal); }},
     // These make copies of operands, which inlining would undo.
     {"narrow-operands", if_rounding, [](Graph& g, Context& c) { narrow_operands(g, c.precision_of); }},
-    {"transpose-tf32", if_transposing,
-     [](Graph& g, Context& c) { transpose_tf32_operands(g, c.advice, c.precision_of); }},
+    {"transpose-operands", if_transposing,
+     [](Graph& g, Context& c) { transpose_operands(g, c.advice, c.precision_of); }},
     // Before a product is cut into pieces, which then share one copy of its codes.
     {"pack-codes", if_coding, [](Graph& g, Context& c) { pack_codes(g, c.advice); }},
     {"split-products", if_splitting, [](Graph& g, Context& c) { split_products(g, c.advice); }},

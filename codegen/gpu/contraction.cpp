@@ -64,17 +64,20 @@ constexpr int64_t kFewSums = 32;
 
 // A kernel as one config sees it.
 struct Product {
-  Product(const Kernel& kernel, const TileConfig& config)
-      : result(kernel),
+  Product(const Job& job, const TileConfig& config)
+      : result(job.kernel),
         form(*result.form),
+        factors(config.unit == Unit::TensorCores ? factors_of(form, job.target)
+                                                 : Factors{form.a.dtype(), form.a.dtype()}),
         order(result, config.tile_m, config.tile_n),
-        a(result.a(config.unit == Unit::TensorCores ? dtype_of(form.precision) : form.a.dtype())),
-        b(result.b(a.dtype)),
+        a(result.a(factors)),
+        b(result.b(factors)),
         stages(a.copy && b.copy ? config.stages : 2),
         threads(config.warps_m * config.warps_n * kWarpSize) {}
 
   Orientation result;
   const ContractionKernel& form;
+  Factors factors;
   TileOrder order;
   Operand a, b;
   int64_t stages, threads;
@@ -108,8 +111,10 @@ class ContractionSchedule : InFrame {
 
     wait_for_copies(0);
     builder_.release_shared();
-    const SharedTile sums{builder_.allocate(product_.form.a.dtype(), config_.tile_m * config_.tile_n, 128),
-                          config_.tile_m, config_.tile_n, Swizzle::Pairs};
+    const int64_t area = config_.tile_m * config_.tile_n;
+    const SharedTile sums{
+        builder_.allocate(product_.form.a.dtype(), area, 128), config_.tile_m, config_.tile_n,
+        config_.unit == Unit::Fma ? Swizzle::Pairs : swizzle_for_sums(product_.result, area / product_.threads)};
     multiplier->write(sums);
     builder_.run(Intrinsic::Barrier);
     run_epilogue(frame_, product_.result, {sums, 0, sums.rows, sums.columns}, corner_, thread_, product_.threads);
@@ -182,14 +187,14 @@ Answer judge_tiles(const TileConfig& config, const Job& job) {
   if (size_of(sums) < 4)
     return refuse(fmt::format("its sums are {}, which is narrower than a register", name_of(sums)));
 
-  const Product product(job.kernel, config);
+  const Product product(job, config);
   const int64_t area = config.tile_m * config.tile_n, sides = config.tile_m + config.tile_n;
   if (std::max(area * size_of(sums), product.stages * sides * config.tile_k_bytes) > job.target.gpu->max_shared_bytes) {
     return refuse("its tiles would not fit in shared memory");
   }
   if (area * size_of(sums) / 4 / product.threads > kFewSums &&
-      !(product.a.copy && product.b.copy && sums == DType::F32)) {
-    return refuse("so large a tile has registers only for f32 sums of operands that are copied as they lie");
+      !(product.a.copy && product.b.copy && (sums == DType::F32 || config.unit == Unit::TensorCores))) {
+    return refuse("so large a tile has registers only for 32-bit sums of operands that are copied as they lie");
   }
   // The time is a multiprocessor's tiles, times what one k costs in a tile: its products, and its loads at the rate
   // that makes a 128 x 128 tile spend as long on each.
@@ -216,6 +221,7 @@ Occupancy occupancy_of(int64_t multiprocessors, const ProductSizes& sizes) {
 // The other tiled families for products want the same.
 void advise_tiles(const Target& target, Advice& advice) {
   advice.rounds_operands = true;
+  advice.multiplies_bytes = advice.wants_bytes_along_k = true;
   advice.run_bytes = kChunkBytes;
   advice.column_multiple = kChunkBytes;  // An epilogue's vector has the most columns when each is one byte.
   advice.occupancy_of = std::bind_front(occupancy_of, target.gpu->multiprocessors);

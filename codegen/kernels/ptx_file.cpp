@@ -21,6 +21,12 @@ bool is_header_line(std::string_view code) {
   return code.starts_with(".version") || code.starts_with(".target") || code.starts_with(".address_size");
 }
 
+// ".version 8.4". These sort as their versions do.
+std::string_view version_line(std::string_view module) {
+  const std::string_view rest = module.substr(std::min(module.find(".version"), module.size()));
+  return rest.substr(0, rest.find('\n'));
+}
+
 Item take_item(std::string_view& rest) {
   Item item;
   for (int depth = 0; !rest.empty();) {
@@ -43,11 +49,17 @@ std::string join_ptx_modules(const std::vector<std::string>& modules, const Targ
     const int version = target.gpu->ptx_version;
     return fmt::format(".version {}.{}\n.target {}\n.address_size 64\n", version / 10, version % 10, target.name);
   }
+  // Some kernels need a later version than their target does, and a file has only one.
+  const std::string_view latest = version_line(*std::ranges::max_element(modules, {}, version_line));
   std::string file;
   std::unordered_set<std::string> seen;
   for (std::string_view rest : modules) {
     while (!rest.empty()) {
-      const Item item = take_item(rest);
+      Item item = take_item(rest);
+      if (item.head.starts_with(".version")) {
+        item.text.replace(item.text.find(".version"), item.head.size(), latest);
+        item.head = latest;
+      }
       if (item.head.empty() || seen.insert(item.head).second) file += item.text;
     }
   }

@@ -55,7 +55,7 @@ std::string generate(LLVMModuleRef module, LLVMTargetMachineRef machine, LLVMCod
 
 std::string compile_function(const loop::Function& function, const Target& target, CodeFormat format) {
   loop::verify(function);
-  const Machine machine = target.is_gpu() ? nvptx_machine(target) : x86_machine(target);
+  const Machine machine = target.is_gpu() ? nvptx_machine(function, target) : x86_machine(target);
   const Owned<LLVMTargetMachineRef> target_machine = create(machine);
 
   llvm::LLVMContext context;

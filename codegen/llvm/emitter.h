@@ -23,7 +23,7 @@ struct Machine {
 };
 
 // These also register their back end with LLVM, once.
-Machine nvptx_machine(const Target& target);
+Machine nvptx_machine(const loop::Function& kernel, const Target& target);
 Machine x86_machine(const Target& target);
 
 class Emitter {

@@ -35,6 +35,13 @@ std::string constraint_for(const llvm::Type* type) {
   return type->isIntegerTy(1) ? "b" : type->isIntegerTy(32) ? "r" : "l";
 }
 
+// PTX's name for what tensor cores take.
+std::string_view factor_name(DType dtype) {
+  if (dtype == DType::F32) return "tf32";
+  if (dtype == DType::I8) return "s8";
+  return is_small(dtype) ? name_of(dtype).substr(2) : name_of(dtype);
+}
+
 // "$3", or "{$3, $4}".
 std::string placeholders(unsigned first, unsigned count) {
   std::vector<std::string> names;
@@ -127,10 +134,11 @@ Value* HopperEmitter::wgmma(const loop::ExprNode& call, const Values& operands) 
   Value *sums = operands[0], *a = operands[1], *adds = operands[3];
   const unsigned lanes = lanes_of(sums), a_lanes = lanes_of(a);
   const auto dtype = static_cast<DType>(setting(4));
-  const std::string_view type = dtype == DType::F32 ? "tf32" : name_of(dtype);
-  std::string text = fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.f32.{}.{} {}, {}, ${}, ${}, 1, 1", 2 * lanes,
-                                 32 / size_of(dtype), type, type, placeholders(0, lanes), placeholders(lanes, a_lanes),
-                                 lanes + a_lanes, lanes + a_lanes + 1);
+  std::string text =
+      fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} {}, {}, ${}, ${}", 2 * lanes, 32 / size_of(dtype),
+                  is_float(dtype) ? "f32" : "s32", factor_name(dtype), factor_name(static_cast<DType>(setting(7))),
+                  placeholders(0, lanes), placeholders(lanes, a_lanes), lanes + a_lanes, lanes + a_lanes + 1);
+  if (is_float(dtype)) text += ", 1, 1";  // Neither operand is negated.
   // Only 16-bit operands in shared memory can be transposed.
   HEDDLE_ASSERT((is_half(dtype) || setting(6) == 0) && ((is_half(dtype) && a_lanes == 1) || setting(5) == 0));
   if (is_half(dtype) && a_lanes == 1) text += fmt::format(", {}", setting(5));

@@ -33,6 +33,46 @@ constexpr const char* kPasses =
     "nvvm-reflect,function(sroa,scalarizer,early-cse,simplifycfg),always-inline,globaldce,"
     "function(instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),early-cse)";
 
+struct ByteMma {
+  DType a, b;
+  nvvm::ID id;
+};
+
+constexpr ByteMma kByteMmas[] = {
+    {DType::U8, DType::U8, nvvm::nvvm_mma_m16n8k32_row_col_u8},
+    {DType::U8, DType::I8, nvvm::nvvm_mma_m16n8k32_row_col_u8_s8},
+    {DType::I8, DType::U8, nvvm::nvvm_mma_m16n8k32_row_col_s8_u8},
+    {DType::I8, DType::I8, nvvm::nvvm_mma_m16n8k32_row_col_s8},
+    {DType::F8E4M3, DType::F8E4M3, nvvm::nvvm_mma_m16n8k32_row_col_f32_e4m3_e4m3_f32},
+    {DType::F8E4M3, DType::F8E5M2, nvvm::nvvm_mma_m16n8k32_row_col_f32_e4m3_e5m2_f32},
+    {DType::F8E5M2, DType::F8E4M3, nvvm::nvvm_mma_m16n8k32_row_col_f32_e5m2_e4m3_f32},
+    {DType::F8E5M2, DType::F8E5M2, nvvm::nvvm_mma_m16n8k32_row_col_f32_e5m2_e5m2_f32},
+};
+
+nvvm::ID byte_mma(DType a, DType b) {
+  const auto* found = std::ranges::find_if(kByteMmas, [&](const ByteMma& each) { return each.a == a && each.b == b; });
+  HEDDLE_ASSERT(found != std::end(kByteMmas));
+  return found->id;
+}
+
+DType dtype_in(const loop::ExprNode& call, size_t position) {
+  return static_cast<DType>(call.operands[position]->value.as_int());
+}
+
+// A later version needs a later driver, so only the kernels that can't do without one ask for it.
+int ptx_version_for(const loop::Function& function, const Target& target) {
+  constexpr int kMixedBytes = 84;  // It added mma.sync of 8-bit floats, and wgmma of a u8 and an i8.
+  int version = target.gpu->ptx_version;
+  loop::visit(function.body, [&](const loop::Expr& expr) {
+    if (expr->kind != loop::ExprKind::Call) return;
+    const bool is_mma = expr->intrinsic == Intrinsic::MmaBytes && is_float(expr.dtype());
+    const bool is_wgmma =
+        expr->intrinsic == Intrinsic::Wgmma && is_integer(expr.dtype()) && dtype_in(*expr, 4) != dtype_in(*expr, 7);
+    if (is_mma || is_wgmma) version = std::max(version, kMixedBytes);
+  });
+  return version;
+}
+
 class NvptxEmitter : public HopperEmitter {
  public:
   using HopperEmitter::HopperEmitter;
@@ -201,9 +241,6 @@ class NvptxEmitter : public HopperEmitter {
       case Intrinsic::AddByteProducts:
       case Intrinsic::AddBf16Products:
       case Intrinsic::LookUp:
-      case Intrinsic::MmaBytes:
-      case Intrinsic::FmaHalves:
-      case Intrinsic::PermuteBytes:
       case Intrinsic::Prefetch: fail_internal("{} is not for GPUs", name_of(call.intrinsic));
       case Intrinsic::ThreadIndex: return read_register(nvvm::nvvm_read_ptx_sreg_tid_x, function_.launch.size.block[0]);
       case Intrinsic::BlockIndex: {
@@ -233,6 +270,10 @@ class NvptxEmitter : public HopperEmitter {
       case Intrinsic::MmaF16: return mma(nvvm::nvvm_mma_m16n8k16_row_col_f32_f32, operands);
       case Intrinsic::MmaBf16: return mma(nvvm::nvvm_mma_m16n8k16_row_col_bf16, operands);
       case Intrinsic::MmaTf32: return mma(nvvm::nvvm_mma_m16n8k8_row_col_tf32, operands);
+      case Intrinsic::MmaBytes:
+        return mma(byte_mma(dtype_in(call, 3), dtype_in(call, 4)), {operands[1], operands[2], operands[0]});
+      case Intrinsic::FmaHalves: return fma_halves(dtype_in(call, 3), {operands[0], operands[1], operands[2]});
+      case Intrinsic::PermuteBytes: return ir_.CreateIntrinsic(nvvm::nvvm_prmt, operands);
       case Intrinsic::RoundToTf32:
         return map_lanes(operands, [&](const Values& scalars) {
           return ir_.CreateBitCast(ir_.CreateIntrinsic(nvvm::nvvm_f2tf32_rna, scalars), ir_.getFloatTy());
@@ -319,6 +360,12 @@ class NvptxEmitter : public HopperEmitter {
     return fields_of(ir_.CreateCall(callee, registers));
   }
 
+  Value* fma_halves(DType dtype, Values words) {
+    for (Value*& word : words) word = ir_.CreateBitCast(word, type_of({dtype, 2}));
+    const nvvm::ID id = dtype == DType::F16 ? nvvm::nvvm_fma_rn_f16x2 : nvvm::nvvm_fma_rn_bf16x2;
+    return ir_.CreateBitCast(ir_.CreateIntrinsic(id, words), ir_.getInt32Ty());
+  }
+
   Value* fields_of(Value* record) {
     Values fields(record->getType()->getStructNumElements());
     for (unsigned i = 0; i < fields.size(); ++i) fields[i] = ir_.CreateExtractValue(record, i);
@@ -341,10 +388,10 @@ void initialise() {
 
 }  // namespace
 
-Machine nvptx_machine(const Target& target) {
+Machine nvptx_machine(const loop::Function& kernel, const Target& target) {
   static std::once_flag once;
   std::call_once(once, initialise);
-  return {"nvptx64-nvidia-cuda", target.name, fmt::format("+ptx{}", target.gpu->ptx_version), kPasses,
+  return {"nvptx64-nvidia-cuda", target.name, fmt::format("+ptx{}", ptx_version_for(kernel, target)), kPasses,
           [](const loop::Function& function, const Target&, llvm::Module& module) {
             NvptxEmitter(function, module).emit_kernel();
           }};

@@ -74,7 +74,7 @@ constexpr std::array kIntrinsics = std::to_array<Signature>({
     {"store_box", 3},
     {"commit_boxes", 0},
     {"wait_boxes", 1},
-    {"wgmma", 7},
+    {"wgmma", 8},
     {"fence_wgmmas", 0},
     {"commit_wgmmas", 0},
     {"wait_wgmmas", 1},

@@ -58,7 +58,7 @@ class MmaProducts final : public Products, InFrame {
     for (const int half : {0, 1}) {
       for (int64_t slab = 0; slab < slabs_; ++slab) {
         Expr& sum = sums[(column / kMatrixRows + half) * slabs_ + slab];
-        sum = builder_.let(multiply_fragments(dtype_, a[slab], slice(b, 2 * half, 2), sum), "sum");
+        sum = builder_.let(multiply_fragments({dtype_, dtype_}, a[slab], slice(b, 2 * half, 2), sum), "sum");
       }
     }
   }

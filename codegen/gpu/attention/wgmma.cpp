@@ -206,7 +206,6 @@ class WgmmaAttention : InFrame {
     builder_.run(Intrinsic::FenceWgmmas);
     for (int64_t k = 0; k < plan_.depth; k += kHeadStep) {
       products.multiply(
-          dtype_,
           describe(frame_, q_.tile, q_.operand.is_k_major, consumer.group * kGroupRows, k, q_ring_.stage(q_use_)),
           describe(frame_, k_.tile, k_.operand.is_k_major, 0, k, k_ring_.stage(in_ring(use))), k > 0);
     }
@@ -231,7 +230,7 @@ class WgmmaAttention : InFrame {
     v_ring_.await(in_ring(use));
     builder_.run(Intrinsic::FenceWgmmas);
     for (int i = 0; i * kHeadStep < plan_.tile_keys; ++i) {
-      sums.multiply(dtype_, {slice(weights, i * kFragment, kFragment)},
+      sums.multiply({slice(weights, i * kFragment, kFragment), dtype_},
                     describe(frame_, v_.tile, v_.operand.is_k_major, 0, i * kHeadStep, v_ring_.stage(in_ring(use))));
     }
     builder_.run(Intrinsic::CommitWgmmas);

@@ -19,7 +19,7 @@ using namespace loop;
 
 // A warp fills one box while the copy engine reads the other.
 constexpr int64_t kBoxes = 2;
-// Swizzle::Pairs needs rows that span the banks.
+// The swizzles for sums need rows that span the banks.
 constexpr int64_t kBankWords = 32;
 // An epilogue with more arithmetic than this is not repeated for each piece.
 constexpr int64_t kShortEpilogue = 4;
@@ -104,7 +104,8 @@ WarpEpilogue::WarpEpilogue(Frame& frame, const Orientation& result, int64_t warp
   }
   const bool is_flipped = result.is_transposed != Orientation(frame.kernel).is_transposed;
   const int64_t size = kWarpRows * width_, row = is_flipped ? kBankWords : std::max(width_, kBankWords);
-  staging_ = {frame.builder.allocate(DType::F32, warps * size, 128), size / row, row, Swizzle::Pairs};
+  staging_ = {frame.builder.allocate(result.form->a.dtype(), warps * size, 128), size / row, row,
+              swizzle_for_sums(Orientation(frame.kernel), size / kWarpSize)};
 }
 
 void WarpEpilogue::prefetch() const {

@@ -27,7 +27,7 @@ struct Supply {
 // for as many blocks to load.
 std::optional<Supply> as_boxes(const Kernel& kernel, const Operand& operand, int64_t outer, int64_t depth,
                                int64_t shares = 1);
-// Nothing, unless it is half floats that come in 16-byte runs along k, or are padding.
+// Nothing, unless it is half floats or bytes that come in 16-byte runs along k, or are padding.
 std::optional<Supply> as_runs(const Operand& operand);
 
 // An operand's stages.

@@ -16,11 +16,13 @@
 //
 // An operand that is no strided view, such as a convolution's windows, is gathered by a whole warpgroup of producers
 // with cp.async: 16 bytes of one pixel's channels at a time, or 16 zeros where the window is over padding.
+//
+// Tensor cores keep only about 14 bits of a sum of 8-bit floats. So each stage of those, which is 128 of k, is summed
+// from zero and then added to totals in other registers. One warpgroup multiplies while the other adds.
 #include "codegen/gpu/hopper/matmul.h"
 
 #include "codegen/gpu/hopper/epilogue_reads.h"
 #include "codegen/gpu/hopper/ring.h"
-#include "codegen/gpu/parts/tensor_cores.h"
 
 namespace heddle::gpu {
 namespace {
@@ -50,7 +52,8 @@ class MatmulSchedule : InFrame {
         uses_(plan.steps + reads_.uses()) {}
 
   void build() {
-    const Team team{config_.groups, config_.sums() > kFewSums, config_.has(kGather), config_.has(kPair)};
+    const Team team{config_.groups, config_.groups > 1 && plan_.registers(config_) > kFewSums, config_.has(kGather),
+                    config_.has(kPair)};
     const Dim tiles = plan_.order.count();
     builder_.launch().is_persistent = true;
     frame_.launch_early(tiles, team.threads(), [&](Term block, Term thread) {
@@ -73,8 +76,10 @@ class MatmulSchedule : InFrame {
     });
   }
 
+  bool stores_padding() const { return a_.operand.has_padding() || b_.operand.has_padding(); }
+
   void prepare(Term block) {
-    ring_.initialise(sharing_ * kGroupWarps, config_.has(kGather) ? kGroupThreads : 0);
+    ring_.initialise(sharing_ * kGroupWarps, config_.has(kGather) ? kGroupThreads * (stores_padding() ? 2 : 1) : 0);
     for (const Feed* feed : {&a_, &b_}) {
       if (feed->copier) feed->copier->prefetch();
     }
@@ -138,6 +143,7 @@ class MatmulSchedule : InFrame {
     if (!config_.has(kGather)) return;
     gather(stage);
     ring_.finish_gathering(use);
+    if (stores_padding()) ring_.finish_storing(use);
   }
 
   void consume(const Consumer& consumer) {
@@ -146,8 +152,9 @@ class MatmulSchedule : InFrame {
     for_each_tile(config_.has(kTurns) ? consumer.group : Term(0), stride, [&](Term turn, const Corner& corner) {
       const Exprs vectors = reads_.load_vectors(consumer, corner);
       std::vector<Sums> sums;
-      for (int64_t i = 0; i < blocks; ++i) sums.emplace_back(builder_, config_.tile_columns);
-      sum_tile(consumer, turn, first_row, sums);
+      for (int64_t i = 0; i < blocks; ++i) sums.emplace_back(builder_, config_.tile_columns, plan_.shape().sums);
+      plan_.shape().has_short_sums ? total_tile(turn, first_row, sums.front())
+                                   : sum_tile(consumer, turn, first_row, sums);
       for (int64_t i = 0; i < blocks; ++i) {
         const Term row = first_row + i * kGroupRows + consumer.warp * kWarpRows;
         epilogue_.store(consumer, sums[i], {corner.batch, corner.row + row, corner.column},
@@ -178,17 +185,28 @@ class MatmulSchedule : InFrame {
     ring_.release(use_at(turn, plan_.steps - 1));
   }
 
+  void total_tile(Term turn, Term first_row, const Sums& totals) {
+    const Sums sums(builder_, config_.tile_columns);
+    lowering_.loop(plan_.steps, [&](Term step) {
+      multiply_stage(use_at(turn, step), first_row, {sums}, false);
+      builder_.run(Intrinsic::WaitWgmmas, {i32(0)});
+      sums.settle();
+      ring_.release(use_at(turn, step));
+      builder_.assign(totals.values(), totals.values() + sums.values());
+      totals.settle();
+    });
+  }
+
   void multiply_stage(Term use, Term first_row, const std::vector<Sums>& sums, bool adds) {
-    const DType dtype = plan_.a.operand.dtype;
     const Term stage = frame_.opaque(ring_.stage(use));
     ring_.await(use);
     if (config_.has(kGather)) builder_.run(Intrinsic::FenceAsyncProxy);
     builder_.run(Intrinsic::FenceWgmmas);
-    for (int64_t k = 0; k < plan_.depth; k += tensor_core_shape(dtype).depth) {
+    for (int64_t k = 0; k < plan_.depth; k += plan_.shape().depth) {
       const WgmmaOperand b = describe(frame_, b_.tile, b_.operand.is_k_major, 0, k, stage);
       for (int64_t i = 0; i < std::ssize(sums); ++i) {
         const WgmmaOperand a = describe(frame_, a_.tile, a_.operand.is_k_major, first_row + i * kGroupRows, k, stage);
-        sums[i].multiply(dtype, a, b, adds || k > 0);
+        sums[i].multiply(a, b, adds || k > 0);
       }
     }
     builder_.run(Intrinsic::CommitWgmmas);

@@ -39,6 +39,10 @@ struct MatmulPlan {
   std::optional<BoxEpilogue> boxes;
   int64_t depth;  // The k of a stage.
   Dim steps;      // The stages of a tile.
+
+  const TensorCoreShape& shape() const { return tensor_core_shape(a.operand.dtype); }
+  // How many of a thread's registers hold sums. Short sums have their totals beside them.
+  int64_t registers(const WgmmaConfig& config) const { return config.sums() * (shape().has_short_sums ? 2 : 1); }
 };
 
 void emit_matmul(Frame& frame, const WgmmaConfig& config, const MatmulPlan& plan);

@@ -47,17 +47,18 @@ constexpr int64_t kMostGatheredRows = 128;
 // How many matrices an epilogue may read through the ring. Where groups take turns, all of a tile's must fit beside its
 // last step.
 constexpr int64_t kMostMatrices = 2;
+constexpr int64_t kMostSumRegisters = 192;
 // A block counts its stages in 32 bits.
 constexpr int64_t kMostSteps = int64_t{1} << 30;
 
 // A config that gathers does so for whichever operands need it, or else for A.
 std::optional<std::pair<Supply, Supply>> find_supplies(const WgmmaConfig& config, const Orientation& result,
-                                                       DType dtype, int64_t depth) {
-  auto a = as_boxes(*result.kernel, result.a(dtype), config.tile_rows, depth);
-  auto b = as_boxes(*result.kernel, result.b(dtype), config.tile_columns, depth, config.has(kPair) ? 2 : 1);
+                                                       Factors factors, int64_t depth) {
+  auto a = as_boxes(*result.kernel, result.a(factors), config.tile_rows, depth);
+  auto b = as_boxes(*result.kernel, result.b(factors), config.tile_columns, depth, config.has(kPair) ? 2 : 1);
   if (config.has(kGather)) {
-    if (!a || b) a = as_runs(result.a(dtype));
-    if (!b && config.tile_columns <= kMostGatheredRows) b = as_runs(result.b(dtype));
+    if (!a || b) a = as_runs(result.a(factors));
+    if (!b && config.tile_columns <= kMostGatheredRows) b = as_runs(result.b(factors));
   }
   return a && b ? std::optional(std::pair(*a, *b)) : std::nullopt;
 }
@@ -108,18 +109,22 @@ Answer judge(const WgmmaConfig& config, const Job& job) {
   if (config.has(kPair) && !order.down.is_fixed()) order.down = round_up(order.down, 2);
   if (config.has(kPair) && !is_multiple(order.down, 2))
     return refuse("it has an odd number of tiles down, which can't be paired");
-  const DType dtype = dtype_of(form.precision);
-  const int64_t depth = kStageBytes / size_of(dtype);
+  const Factors factors = factors_of(form, job.target);
+  const int64_t depth = kStageBytes / size_of(factors.a);
   const Dim steps = ceil_div(form.k, depth);
-  const auto supplies = find_supplies(config, result, dtype, depth);
+  const auto supplies = find_supplies(config, result, factors, depth);
   if (!supplies) {
-    return refuse(config.has(kGather) ? "its operands are not half floats in runs of 16 bytes that this tile can gather"
-                                      : "its operands are not strided views that the copy engine can load");
+    return refuse(config.has(kGather)
+                      ? "its operands are not half floats or bytes in runs of 16 bytes that this tile can gather"
+                      : "its operands are not strided views that the copy engine can load");
   }
   if (order.count().high() > kMostSteps / (steps.high() + config.stages * kMostMatrices))
     return refuse("it has too many steps to count in 32 bits");
-  const auto boxes = plan_boxes(result, dtype, {config.tile_rows, config.tile_columns, config.sums()}, kMostMatrices);
+  const auto boxes =
+      plan_boxes(result, factors.a, {config.tile_rows, config.tile_columns, config.sums()}, kMostMatrices);
   const MatmulPlan plan{result, order, supplies->first, supplies->second, boxes, depth, steps};
+  if (plan.registers(config) > kMostSumRegisters)
+    return refuse("its sums of 8-bit floats leave no registers for their totals");
   const double time =
       time_over_range(order.count(), [&](int64_t tiles) { return estimate_time(config, plan, job.target, tiles); });
   const bool is_flipped =

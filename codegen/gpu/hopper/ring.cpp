@@ -12,9 +12,9 @@ Ring::Ring(Frame& frame, int64_t stages, bool is_paired)
       is_paired_(is_paired),
       mbarriers_(frame.builder.allocate(DType::U64, 2 * stages, size_of(DType::U64))) {}
 
-void Ring::initialise(int64_t warps, int64_t gatherers) const {
+void Ring::initialise(int64_t warps, int64_t finishes) const {
   for (int64_t stage = 0; stage < stages_; ++stage) {
-    frame_.builder.run(Intrinsic::InitMbarrier, {full(stage), i32(1 + gatherers)});
+    frame_.builder.run(Intrinsic::InitMbarrier, {full(stage), i32(1 + finishes)});
     frame_.builder.run(Intrinsic::InitMbarrier, {empty(stage), i32(is_paired_ ? 2 * warps : warps)});
   }
 }
@@ -23,6 +23,8 @@ void Ring::initialise(int64_t warps, int64_t gatherers) const {
 void Ring::await_room(Term use) const { wait(empty(stage(use)), floor_div(use, stages_) + 1); }
 
 void Ring::finish_gathering(Term use) const { frame_.builder.run(Intrinsic::ArriveAfterCopies, {full(stage(use))}); }
+
+void Ring::finish_storing(Term use) const { frame_.builder.run(Intrinsic::Arrive, {full(stage(use))}); }
 
 void Ring::drain(Term uses) const {
   frame_.lowering.loop(stages_, [&](Term later) { await_room(frame_.opaque(uses + later)); });

@@ -18,8 +18,8 @@ class Ring {
   Ring(Frame& frame, int64_t stages, bool is_paired = false);
 
   // One thread calls this, before the block's threads part. That many warps of each block release each use. A use is
-  // full when its boxes have arrived, and the copies of that many threads that gather.
-  void initialise(int64_t warps, int64_t gatherers = 0) const;
+  // full when its boxes have arrived, and threads that gather have finished that many times.
+  void initialise(int64_t warps, int64_t finishes = 0) const;
   Term stage(Term use) const { return floor_mod(use, stages_); }
 
   void await_room(Term use) const;
@@ -27,6 +27,8 @@ class Ring {
   loop::Expr expect(Term use, int64_t bytes) const;
   // Each thread that gathers calls this after its copies, for every use.
   void finish_gathering(Term use) const;
+  // It calls this too if it may have stored to the stage itself, which the other doesn't wait for.
+  void finish_storing(Term use) const;
   // After that many uses. A block must not end while its partner may still arrive at its mbarriers.
   void drain(Term uses) const;
 

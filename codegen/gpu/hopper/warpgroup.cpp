@@ -84,15 +84,16 @@ WgmmaOperand describe(Frame& frame, const PanelTile& tile, bool is_k_major, Term
   const Expr low = first + frame.lowering.offset(floor_div(start, width) + (panel_step << 16));
   const int64_t swizzle = 4 - std::countr_zero(static_cast<uint64_t>(row_chunks));
   return {frame.builder.let(bitcast(concat({low, i32(swizzle << 30 | 8 * row_chunks)}), DType::U64), "descriptor"),
-          !is_k_major};
+          tile.array.dtype, !is_k_major};
 }
 
-Sums::Sums(Builder& builder, int64_t columns)
-    : builder_(builder), values_(builder.variable(constant(0, {DType::F32, static_cast<int>(columns / 2)}), "sums")) {}
+Sums::Sums(Builder& builder, int64_t columns, DType dtype)
+    : builder_(builder), values_(builder.variable(constant(0, {dtype, static_cast<int>(columns / 2)}), "sums")) {}
 
-void Sums::multiply(DType dtype, const WgmmaOperand& a, const WgmmaOperand& b, bool adds) const {
-  builder_.assign(values_, call(Intrinsic::Wgmma, {values_, a.value, b.value, truth(adds), i32(static_cast<int>(dtype)),
-                                                   truth(a.is_transposed), truth(b.is_transposed)}));
+void Sums::multiply(const WgmmaOperand& a, const WgmmaOperand& b, bool adds) const {
+  builder_.assign(values_, call(Intrinsic::Wgmma,
+                                {values_, a.value, b.value, truth(adds), i32(static_cast<int>(a.dtype)),
+                                 truth(a.is_transposed), truth(b.is_transposed), i32(static_cast<int>(b.dtype))}));
 }
 
 void Sums::settle() const { builder_.assign(values_, call(Intrinsic::Pin, {values_})); }

@@ -61,6 +61,7 @@ struct Team {
 // An operand of wgmma: a descriptor of a place in a tile, or for A a fragment in registers.
 struct WgmmaOperand {
   loop::Expr value;
+  DType dtype;
   bool is_transposed = false;
 };
 
@@ -73,10 +74,10 @@ WgmmaOperand describe(Frame& frame, const PanelTile& tile, bool is_k_major, Term
 //     FenceWgmmas; multiply; multiply; CommitWgmmas; ... WaitWgmmas; settle
 class Sums {
  public:
-  Sums(loop::Builder& builder, int64_t columns);
+  Sums(loop::Builder& builder, int64_t columns, DType dtype = DType::F32);
 
-  // Adds a product of that dtype to the sums, or with `adds` false replaces them.
-  void multiply(DType dtype, const WgmmaOperand& a, const WgmmaOperand& b, bool adds = true) const;
+  // Adds a product to the sums, or with `adds` false replaces them.
+  void multiply(const WgmmaOperand& a, const WgmmaOperand& b, bool adds = true) const;
   // Call this after the wait; and between assigning to the sums and the next fence.
   void settle() const;
   // A variable with a lane for each of the thread's sums. It starts as zero.

@@ -1,7 +1,5 @@
 #include "codegen/gpu/parts/fragments.h"
 
-#include "codegen/gpu/parts/tensor_cores.h"
-
 namespace heddle::gpu {
 
 using namespace loop;
@@ -33,8 +31,13 @@ Expr round_fragment(DType dtype, const Expr& fragment) {
   return bitcast(call(Intrinsic::RoundToTf32, {bitcast(fragment, DType::F32)}), DType::U32);
 }
 
-Expr multiply_fragments(DType dtype, const Expr& a, const Expr& half_of_b, const Expr& sums) {
-  return call(tensor_core_shape(dtype).mma, {a, half_of_b, sums});
+Expr multiply_fragments(Factors factors, const Expr& a, const Expr& half_of_b, const Expr& sums) {
+  const TensorCoreShape& shape = tensor_core_shape(factors.a);
+  if (shape.mma != Intrinsic::MmaBytes) return call(shape.mma, {a, half_of_b, sums});
+  // Starting each short sum from zero takes no second set of registers.
+  const Expr products = call(shape.mma, {shape.has_short_sums ? constant(0, sums.type()) : sums, a, half_of_b,
+                                         i32(static_cast<int>(factors.a)), i32(static_cast<int>(factors.b))});
+  return shape.has_short_sums ? sums + products : products;
 }
 
 }  // namespace heddle::gpu

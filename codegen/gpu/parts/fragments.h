@@ -10,6 +10,7 @@
 #pragma once
 
 #include "codegen/gpu/parts/multiplier.h"
+#include "codegen/gpu/parts/tensor_cores.h"
 
 namespace heddle::gpu {
 
@@ -22,6 +23,7 @@ loop::Expr load_fragment(loop::Lowering& lowering, const WarpOperand& operand, F
                          int64_t k, Term stage);
 // Rounds tf32 to nearest, which tensor cores would truncate.
 loop::Expr round_fragment(DType dtype, const loop::Expr& fragment);
-loop::Expr multiply_fragments(DType dtype, const loop::Expr& a, const loop::Expr& half_of_b, const loop::Expr& sums);
+loop::Expr multiply_fragments(Factors factors, const loop::Expr& a, const loop::Expr& half_of_b,
+                              const loop::Expr& sums);
 
 }  // namespace heddle::gpu

@@ -13,7 +13,7 @@ class MmaMultiplier final : public Multiplier, InFrame {
   MmaMultiplier(Frame& frame, const WarpOperand& a, const WarpOperand& b, Term lane)
       : InFrame{frame}, a_(a), b_(b), lane_(lane), dtype_(a.tile.array.dtype) {
     for (int64_t i = 0; i < a.count / kFragmentRows * across(); ++i) {
-      sums_.push_back(builder_.variable(constant(0, {DType::F32, 4})));
+      sums_.push_back(builder_.variable(constant(0, {tensor_core_shape(dtype_).sums, 4})));
     }
   }
 
@@ -37,7 +37,8 @@ class MmaMultiplier final : public Multiplier, InFrame {
     for (int64_t i = 0; i < sums_.size(); ++i) {
       const int column = static_cast<int>(i % across());
       const Expr b = slice(fragments[a_.count / kFragmentRows + column / 2], column % 2 * 2, 2);
-      builder_.assign(sums_[i], multiply_fragments(dtype_, fragments[i / across()], b, sums_[i]));
+      builder_.assign(sums_[i],
+                      multiply_fragments({dtype_, b_.tile.array.dtype}, fragments[i / across()], b, sums_[i]));
     }
   }
 

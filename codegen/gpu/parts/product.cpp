@@ -107,6 +107,13 @@ Term StagedSums::offset(Term row, Term column) const {
   return tile.offset(place[0], place[1], stage);
 }
 
+// A thread that stores 16 bytes of 8-bit results reads four chunks of sums in a row.
+Swizzle swizzle_for_sums(const Orientation& result, int64_t each) {
+  const auto is_byte = [](const Buffer& output) { return size_of(output.dtype) == 1 && output.dtype != DType::Bool; };
+  const bool stores_bytes = std::ranges::all_of(result.kernel->outputs, is_byte);
+  return stores_bytes && each >= kChunkBytes && divides(kChunkBytes, result.columns) ? Swizzle::Quads : Swizzle::Pairs;
+}
+
 void run_epilogue(Frame& frame, const Orientation& result, const StagedSums& sums, const Corner& corner, Term thread,
                   int64_t threads) {
   Lowering& lowering = frame.lowering;
@@ -114,13 +121,18 @@ void run_epilogue(Frame& frame, const Orientation& result, const StagedSums& sum
   const bool has_narrow_output = std::ranges::any_of(
       frame.kernel.outputs, [&](const Buffer& output) { return size_of(output.dtype) < sum_bytes; });
   // Ragged rows are not aligned, and neighbouring threads had then better store neighbouring elements.
-  const int lanes = static_cast<int>(common_factor(has_narrow_output ? 2 * chunk : chunk, result.columns));
+  const bool takes_quads = sums.tile.swizzle == Swizzle::Quads;
+  const int64_t wanted = std::min<int64_t>(chunk * (takes_quads         ? 4
+                                                    : has_narrow_output ? 2
+                                                                        : 1),
+                                           sums.rows * sums.columns / threads);
+  const int lanes = static_cast<int>(common_factor(wanted, result.columns));
   const int64_t row_threads = std::min(sums.columns / lanes, threads), rows = threads / row_threads;
   // A result with fewer rows than a tile takes fewer turns.
   const Dim turns_down = minimum(ceil_div(result.rows, rows), sums.rows / rows);
   const int64_t turns_across = sums.columns / lanes / row_threads;
-  const int64_t trip =
-      std::gcd(turns_down.high() * turns_across, has_calls(result.form->stores) ? kEpilogueTurns / 2 : kEpilogueTurns);
+  const int64_t most_turns = kEpilogueTurns / (has_calls(result.form->stores) ? 2 : 1) / (takes_quads ? 2 : 1);
+  const int64_t trip = std::gcd(turns_down.high() * turns_across, most_turns);
   lowering.loop(ceil_div(turns_down * turns_across, trip), [&](Term i) {
     std::vector<Visit> visits;
     for (int64_t j = 0; j < trip; ++j) {

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "codegen/gpu/parts/tensor_cores.h"
 #include "codegen/gpu/parts/tile.h"
 
 namespace heddle::gpu {
@@ -17,6 +18,8 @@ struct Orientation {
   // A gives the rows, and B the columns.
   Operand a(DType dtype) const { return operand(!is_transposed, dtype); }
   Operand b(DType dtype) const { return operand(is_transposed, dtype); }
+  Operand a(Factors factors) const { return a(is_transposed ? factors.b : factors.a); }
+  Operand b(Factors factors) const { return b(is_transposed ? factors.a : factors.b); }
   loop::Point point(Term batch, Term row, Term column) const;
 
   const Kernel* kernel;
@@ -58,6 +61,9 @@ struct StagedSums {
 
   Term offset(Term row, Term column) const;
 };
+
+// The swizzle for sums that tensor cores have made, where each thread of the epilogue will take that many of them.
+Swizzle swizzle_for_sums(const Orientation& result, int64_t each);
 
 // Some threads make the kernel's stores as a map would: in a loop, row by row, 16 bytes a thread.
 void run_epilogue(Frame& frame, const Orientation& result, const StagedSums& sums, const Corner& corner, Term thread,

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "passes/common/bytes.h"
 #include "passes/common/half_floats.h"
 #include "runtime/support/error.h"
 
@@ -14,6 +15,10 @@ constexpr TensorCoreShape kShapes[] = {
     {DType::F16, 16, loop::Intrinsic::MmaF16, true, false},
     {DType::BF16, 16, loop::Intrinsic::MmaBf16, true, false},
     {DType::F32, 8, loop::Intrinsic::MmaTf32, false, true},
+    {DType::U8, 32, loop::Intrinsic::MmaBytes, false, false, DType::I32},
+    {DType::I8, 32, loop::Intrinsic::MmaBytes, false, false, DType::I32},
+    {DType::F8E4M3, 32, loop::Intrinsic::MmaBytes, false, false, DType::F32, true},
+    {DType::F8E5M2, 32, loop::Intrinsic::MmaBytes, false, false, DType::F32, true},
 };
 
 // The narrowest dtype that is known to hold every value of an operand.
@@ -28,8 +33,11 @@ const TensorCoreShape& tensor_core_shape(DType dtype) {
 }
 
 std::string tensor_core_objection(const ContractionKernel& form) {
+  if (form.a.dtype() == DType::I32) {
+    return byte_dtype_of(form.a) && byte_dtype_of(form.b) ? "" : "its operands are integers of more than 8 bits";
+  }
   if (form.a.dtype() != DType::F32) {
-    return fmt::format("its sums are {}, and only products with f32 sums use them", name_of(form.a.dtype()));
+    return fmt::format("its sums are {}, and only products with f32 or i32 sums use them", name_of(form.a.dtype()));
   }
   if (form.precision != Precision::F32) return "";
   const std::string_view a = held_in(form.a), b = held_in(form.b);
@@ -43,6 +51,12 @@ std::string tensor_core_objection(const AttentionKernel& form) {
   if (q != k || q != v) return fmt::format("Q is {}, K is {} and V is {}, and the precision is f32", q, k, v);
   if (!half_dtype_of(form.q)) return "Q, K and V are f32, and the precision is f32";
   return fmt::format("Q, K and V are {}, but the probabilities are not, and the precision is f32", q);
+}
+
+Factors factors_of(const ContractionKernel& form, const Target& target) {
+  const std::optional<DType> a = byte_dtype_of(form.a), b = byte_dtype_of(form.b);
+  if (a && b && (is_integer(*a) || target.gpu->has(Architecture::kFp8))) return {*a, *b};
+  return {dtype_of(form.precision), dtype_of(form.precision)};
 }
 
 }  // namespace heddle::gpu

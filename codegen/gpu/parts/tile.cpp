@@ -21,8 +21,11 @@ Term exclusive_or(Term a, Term b) { return apply(ScalarOp::Xor, a, b); }
 std::optional<Operand::Copy> find_copy(const Kernel& kernel, Term term, Term axis, DType dtype) {
   const int chunk = kChunkBytes / size_of(dtype);
   if (!divides(chunk, extent_of(axis))) return std::nullopt;
-  Term condition = Scalar::from_bool(true);
-  if (term.is(ScalarOp::Select) && term.operand(2) == constant_like(term, 0)) {
+  Term condition = Scalar::from_bool(true), padding;
+  if (term.kind() == TermKind::Cast && term.operand(0).dtype() == dtype) term = term.operand(0);
+  if (term.is(ScalarOp::Select)) {
+    if (term.operand(2) != constant_like(term, 0)) padding = term.operand(2);
+    if (padding && (bits_of(dtype) != 8 || padding.has(TermKind::Index))) return std::nullopt;
     condition = term.operand(0);
     term = term.operand(1);
   }
@@ -38,7 +41,7 @@ std::optional<Operand::Copy> find_copy(const Kernel& kernel, Term term, Term axi
       uses_index(substitute(condition, chunks), lane.id())) {
     return std::nullopt;
   }
-  return Operand::Copy{term.id(), term.operand(0), condition};
+  return Operand::Copy{term.id(), term.operand(0), condition, padding};
 }
 
 }  // namespace
@@ -53,6 +56,11 @@ Term SharedTile::offset(Term row, Term column, Term stage) const {
     key = exclusive_or(floor_mod(row, 4), floor_mod(floor_div(row, 4), 4)) * 2 +
           floor_mod(floor_div(row * row_chunks + chunk, kBankChunks), 2);
   }
+  if (swizzle == Swizzle::Quads) {
+    // The low two bits of the key tell apart the four spans of the banks that a run of 32 chunks covers.
+    const Term spans = row_chunks == kBankChunks ? floor_mod(floor_div(row, 2), 2) : floor_div(chunk, kBankChunks);
+    key = exclusive_or(floor_mod(row, 4) * 2, floor_mod(spans, 4));
+  }
   const Term moved =
       swizzle == Swizzle::None ? chunk : floor_div(chunk, span) * span + exclusive_or(floor_mod(chunk, span), key);
   return (stage * rows + row) * columns + moved * width + floor_mod(column, width);
@@ -63,7 +71,7 @@ Operand::Operand(const Kernel& kernel, Term term, Term outer, Term k, DType dtyp
       outer(outer),
       k(k),
       dtype(dtype),
-      is_k_major(bytes_read_along(kernel, {term}, k) >= bytes_read_along(kernel, {term}, outer)),
+      is_k_major(size_of(dtype) == 1 || bytes_read_along(kernel, {term}, k) >= bytes_read_along(kernel, {term}, outer)),
       copy(find_copy(kernel, term, is_k_major ? k : outer, dtype)) {}
 
 void TileLoader::fetch(Term first_k, Term stage) {
@@ -75,21 +83,32 @@ void TileLoader::fetch(Term first_k, Term stage) {
     const Term row = chunk[0], column = chunk[1] * width + (operand_.copy ? Term(0) : lowering.lane(width));
     const Term outer = place_.first_outer + (operand_.is_k_major ? row : column);
     const Term k = first_k + (operand_.is_k_major ? column : row);
-    Term inside = lt(outer, extent_of(operand_.outer)) & lt(k, extent_of(operand_.k));
+    const Term inside = lt(outer, extent_of(operand_.outer)) & lt(k, extent_of(operand_.k));
     // The operand has only one of M and N, whichever it is.
     const Point point{{place_.batch, outer, outer, k}};
     const Term destination = tile_.offset(row, column, stage);
-    if (const auto& copy = operand_.copy) {
-      inside = inside & point(copy->condition);
-      frame_.builder.run(
-          Intrinsic::CopyAsync,
-          {lowering.address(tile_.array, destination),
-           lowering.address(lowering.input(copy->input), point(copy->offset), inside), lowering.value(inside)});
+    if (operand_.copy) {
+      copy_chunk(point, inside, destination);
     } else {
       const Expr value = lowering.value_as(operand_.dtype, point(operand_.term), inside);
       computed_.emplace_back(destination, select(lowering.value(inside), value, constant(0, {operand_.dtype})));
     }
   }
+}
+
+// cp.async can fill in only zeros, so the thread stores any other padding itself.
+void TileLoader::copy_chunk(const Point& point, Term inside, Term destination) {
+  Lowering& lowering = frame_.lowering;
+  const Operand::Copy& copy = *operand_.copy;
+  const Term is_read = inside & point(copy.condition);
+  const Expr to = lowering.address(tile_.array, destination);
+  const Expr from = lowering.address(lowering.input(copy.input), point(copy.offset), is_read);
+  const auto start = [&] { frame_.builder.run(Intrinsic::CopyAsync, {to, from, lowering.value(is_read)}); };
+  if (!copy.padding) return start();
+  const auto pad = [&] {
+    frame_.builder.write(to, broadcast(lowering.value_as(operand_.dtype, copy.padding), kChunkBytes));
+  };
+  frame_.builder.when(lowering.value(inside & ~point(copy.condition)), pad, start);
 }
 
 void TileLoader::finish() {

@@ -13,6 +13,7 @@ enum class Swizzle : uint8_t {
   None,
   Columns,  // For reading one chunk of each of 8 consecutive rows.
   Pairs,    // For two chunks of each of 4 rows, consecutive or 4 apart; and for every other chunk of a run of 16.
+  Quads,    // For two chunks of each of 4 consecutive rows, and for every fourth chunk of a run of 32.
 };
 
 // Row-major, and as many of them as the pipeline has stages.
@@ -27,22 +28,25 @@ struct SharedTile {
 
 // One side of a product. Its outer axis is M or N.
 struct Operand {
-  // The term is this input at `offset` where `condition` holds, else zero, and whole chunks of it can be copied.
+  // The term is this input at `offset` where `condition` holds, else padding, and whole chunks of it can be copied.
   struct Copy {
     int input;
     Term offset, condition;
+    Term padding;  // Null for zeros. A quantised image is padded with its zero point, which is the same everywhere.
   };
 
   Operand(const Kernel& kernel, Term term, Term outer, Term k, DType dtype);
 
   Term term;
-  Term outer, k;  // The kernel's Index terms, or 0 where the extent is 1.
-  DType dtype;    // In shared memory.
-  bool is_k_major;
+  Term outer, k;    // The kernel's Index terms, or 0 where the extent is 1.
+  DType dtype;      // In shared memory.
+  bool is_k_major;  // Bytes always are, since no instruction transposes them.
   std::optional<Copy> copy;
+
+  bool has_padding() const { return copy && copy->padding; }
 };
 
-// Moves an operand's tiles into shared memory, keeping the layout that it has in global memory.
+// Moves an operand's tiles into shared memory, in the layout that the Operand has.
 class TileLoader {
  public:
   struct Place {
@@ -60,6 +64,8 @@ class TileLoader {
   void finish();
 
  private:
+  void copy_chunk(const loop::Point& point, Term inside, Term destination);
+
   Frame& frame_;
   const Operand& operand_;
   const SharedTile& tile_;
