@@ -33,6 +33,7 @@
 #include "passes/quantisation/combine_scales.h"
 #include "passes/quantisation/integer_products.h"
 #include "passes/quantisation/keep_bytes.h"
+#include "passes/quantisation/narrow_sums.h"
 #include "passes/quantisation/parameters.h"
 #include "passes/quantisation/zero_points.h"
 #include "passes/rewrite/builtin_rules.h"
@@ -104,6 +105,7 @@ constexpr Pass kDevicePasses[] = {
     {"inline-scalars", always, plain<inline_scalars>},
     {"scatter-masked-updates", always, plain<scatter_masked_updates>},
     {"split-scans", always, [](Graph& g, Context& c) { split_scans(g, c.advice); }},
+    {"narrow-sums", with_byte_products, plain<narrow_sums>},
     // First of the passes that change products, since Winograd's transforms would hide the dequantised operands.
     {"integer-products", with_byte_products, plain<make_integer_products>},
     {"keep-bytes", with_bytes, plain<keep_bytes>},

@@ -11,8 +11,8 @@ ScheduleFamily map_family(), unrolled_family(), row_family(), window_family(), t
 
 namespace gpu {
 ScheduleFamily sweep_family(), map_family(), transpose_family(), row_family(), window_family(), mma_family(),
-    fma_family(), wgmma_family(), plain_attention_family(), mma_attention_family(), fma_attention_family(),
-    wgmma_attention_family();
+    fma_family(), wgmma_family(), mma_codes_family(), fma_codes_family(), plain_attention_family(),
+    mma_attention_family(), fma_attention_family(), wgmma_attention_family();
 }  // namespace gpu
 
 std::span<const ScheduleFamily> families_for(const Target& target) {
@@ -21,10 +21,20 @@ std::span<const ScheduleFamily> families_for(const Target& target) {
       cpu::tile_family(), cpu::sweep_family(),    cpu::attention_family(), cpu::streaming_family(),
   };
   static const ScheduleFamily kGpu[] = {
-      gpu::sweep_family(),         gpu::map_family(),           gpu::transpose_family(),
-      gpu::row_family(),           gpu::window_family(),        gpu::mma_family(),
-      gpu::fma_family(),           gpu::wgmma_family(),         gpu::plain_attention_family(),
-      gpu::mma_attention_family(), gpu::fma_attention_family(), gpu::wgmma_attention_family(),
+      gpu::sweep_family(),
+      gpu::map_family(),
+      gpu::transpose_family(),
+      gpu::row_family(),
+      gpu::window_family(),
+      gpu::mma_family(),
+      gpu::fma_family(),
+      gpu::wgmma_family(),
+      gpu::mma_codes_family(),
+      gpu::fma_codes_family(),
+      gpu::plain_attention_family(),
+      gpu::mma_attention_family(),
+      gpu::fma_attention_family(),
+      gpu::wgmma_attention_family(),
   };
   return target.is_gpu() ? std::span<const ScheduleFamily>(kGpu) : kCpu;
 }

@@ -25,7 +25,12 @@ Expr load_sums(Lowering& lowering, const StagedSums& sums, Term row, Term column
   const int piece = std::min(lanes, kChunkBytes / size_of(sums.tile.array.dtype));
   Exprs pieces;
   for (int first = 0; first < lanes; first += piece) {
-    pieces.push_back(lowering.load(sums.tile.array, sums.offset(row, column + first + lowering.lane(piece))));
+    const auto load_part = [&](int64_t part) {
+      return lowering.load(sums.tile.array, sums.offset(row, column + first + lowering.lane(piece), part));
+    };
+    Expr sum = load_part(0);
+    for (int64_t part = 1; part < sums.parts; ++part) sum = sum + load_part(part);
+    pieces.push_back(sum);
   }
   return concat(pieces);
 }
@@ -102,9 +107,9 @@ Corner TileOrder::corner(Frame& frame, Term position) const {
   return {own_batch, row * tile_rows, below(by_height(floor_div), across) * tile_columns};
 }
 
-Term StagedSums::offset(Term row, Term column) const {
+Term StagedSums::offset(Term row, Term column, int64_t part) const {
   const Terms place = unflatten(row * columns + column, {tile.rows, tile.columns});
-  return tile.offset(place[0], place[1], stage);
+  return tile.offset(place[0], place[1], stage + part);
 }
 
 // A thread that stores 16 bytes of 8-bit results reads four chunks of sums in a row.

@@ -58,8 +58,9 @@ struct StagedSums {
   SharedTile tile;
   Term stage;
   int64_t rows, columns;
+  int64_t parts = 1;  // This many stages hold parts of each sum, which the epilogue adds in order.
 
-  Term offset(Term row, Term column) const;
+  Term offset(Term row, Term column, int64_t part = 0) const;
 };
 
 // The swizzle for sums that tensor cores have made, where each thread of the epilogue will take that many of them.

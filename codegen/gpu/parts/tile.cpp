@@ -56,6 +56,7 @@ Term SharedTile::offset(Term row, Term column, Term stage) const {
     key = exclusive_or(floor_mod(row, 4), floor_mod(floor_div(row, 4), 4)) * 2 +
           floor_mod(floor_div(row * row_chunks + chunk, kBankChunks), 2);
   }
+  if (swizzle == Swizzle::Halves) key = floor_mod(row, 2) * 4;
   if (swizzle == Swizzle::Quads) {
     // The low two bits of the key tell apart the four spans of the banks that a run of 32 chunks covers.
     const Term spans = row_chunks == kBankChunks ? floor_mod(floor_div(row, 2), 2) : floor_div(chunk, kBankChunks);
@@ -66,12 +67,13 @@ Term SharedTile::offset(Term row, Term column, Term stage) const {
   return (stage * rows + row) * columns + moved * width + floor_mod(column, width);
 }
 
-Operand::Operand(const Kernel& kernel, Term term, Term outer, Term k, DType dtype)
+Operand::Operand(const Kernel& kernel, Term term, Term outer, Term k, DType dtype, bool must_be_k_major)
     : term(term),
       outer(outer),
       k(k),
       dtype(dtype),
-      is_k_major(size_of(dtype) == 1 || bytes_read_along(kernel, {term}, k) >= bytes_read_along(kernel, {term}, outer)),
+      is_k_major(must_be_k_major || size_of(dtype) == 1 ||
+                 bytes_read_along(kernel, {term}, k) >= bytes_read_along(kernel, {term}, outer)),
       copy(find_copy(kernel, term, is_k_major ? k : outer, dtype)) {}
 
 void TileLoader::fetch(Term first_k, Term stage) {

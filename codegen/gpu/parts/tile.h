@@ -14,6 +14,7 @@ enum class Swizzle : uint8_t {
   Columns,  // For reading one chunk of each of 8 consecutive rows.
   Pairs,    // For two chunks of each of 4 rows, consecutive or 4 apart; and for every other chunk of a run of 16.
   Quads,    // For two chunks of each of 4 consecutive rows, and for every fourth chunk of a run of 32.
+  Halves,   // For four chunks of each of 2 consecutive rows.
 };
 
 // Row-major, and as many of them as the pipeline has stages.
@@ -35,7 +36,7 @@ struct Operand {
     Term padding;  // Null for zeros. A quantised image is padded with its zero point, which is the same everywhere.
   };
 
-  Operand(const Kernel& kernel, Term term, Term outer, Term k, DType dtype);
+  Operand(const Kernel& kernel, Term term, Term outer, Term k, DType dtype, bool must_be_k_major = false);
 
   Term term;
   Term outer, k;    // The kernel's Index terms, or 0 where the extent is 1.
