@@ -6,7 +6,7 @@ namespace heddle {
 
 namespace cpu {
 ScheduleFamily map_family(), unrolled_family(), row_family(), window_family(), tile_family(), sweep_family(),
-    attention_family(), streaming_family();
+    attention_family(), streaming_family(), coded_family();
 }  // namespace cpu
 
 namespace gpu {
@@ -17,8 +17,8 @@ ScheduleFamily sweep_family(), map_family(), transpose_family(), row_family(), w
 
 std::span<const ScheduleFamily> families_for(const Target& target) {
   static const ScheduleFamily kCpu[] = {
-      cpu::map_family(),  cpu::unrolled_family(), cpu::row_family(),       cpu::window_family(),
-      cpu::tile_family(), cpu::sweep_family(),    cpu::attention_family(), cpu::streaming_family(),
+      cpu::map_family(),   cpu::unrolled_family(),  cpu::row_family(),       cpu::window_family(), cpu::tile_family(),
+      cpu::sweep_family(), cpu::attention_family(), cpu::streaming_family(), cpu::coded_family(),
   };
   static const ScheduleFamily kGpu[] = {
       gpu::sweep_family(),
