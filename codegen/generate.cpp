@@ -21,6 +21,7 @@
 #include "codegen/selector/selector.h"
 #include "compiler/ir/device_graph.h"
 #include "compiler/ir/outline.h"
+#include "compiler/ir/relabelling.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/parallel.h"
 #include "runtime/support/stopwatch.h"
@@ -100,19 +101,30 @@ class Translator {
       : builder_(builder), kernels_(kernels), externals_(builder, target) {}
 
   void translate(const Node& node) {
-    std::visit(Overloaded{[&](const KernelCall& call) { translate(node, call); },
-                          [&](const ExternalCall& call) { externals_.translate(node, *call.external); },
-                          [&](const TransferCall& call) { translate_transfer(node, call, builder_); },
-                          [&](const Control&) {
-                            translate_control(node, builder_, [&](const Node& inner) { translate(inner); });
-                          },
-                          [&](const Measure& measure) { translate_measure(node, measure, builder_); },
-                          [](const Constant&) {},  // It gets its slice when it is first read.
-                          [&](const auto&) { fail_internal("{} was not lowered to a kernel", node.origin.label); }},
-               node.operation);
+    std::visit(
+        Overloaded{
+            [&](const KernelCall& call) { translate(node, call); },
+            [&](const ExternalCall& call) { externals_.translate(node, *call.external); },
+            [&](const TransferCall& call) { translate_transfer(node, call, builder_); },
+            [&](const Control&) { translate_control(node, builder_, [&](const Node& inner) { translate(inner); }); },
+            [&](const Measure& measure) { translate_measure(node, measure, builder_); },
+            [&](const Sweep&) { relabel(node); }, [](const Constant&) {},  // It gets its slice when it is first read.
+            [&](const auto&) { fail_internal("{} was not lowered to a kernel", node.origin.label); }},
+        node.operation);
   }
 
  private:
+  // Nothing writes an input during a step, and only kernels read the bytes of a packed one, so those need no copy.
+  void relabel(const Node& node) {
+    if (!is_relabelling(node)) fail_internal("{} was not lowered to a kernel", node.origin.label);
+    const Slice from = builder_.slice_of(node.inputs[0]);
+    if (from.storage == Storage::Input && node.outputs[0]->dtype() == DType::U8) {
+      builder_.place(node.outputs[0], from);
+    } else {
+      builder_.start_as(node.outputs[0], node.inputs[0]);
+    }
+  }
+
   void copy_piece(const Node& node, const KernelCall& call, int64_t start) {
     Copy copy{builder_.slice_of(node.inputs[0]), builder_.slice_of(node.outputs[0])};
     copy.from.offset += start;

@@ -22,6 +22,7 @@
 #include "passes/inlining/inline_views.h"
 #include "passes/lowering/inline_scalars.h"
 #include "passes/lowering/lower.h"
+#include "passes/lowering/lower_packed_types.h"
 #include "passes/lowering/scatter_masked_updates.h"
 #include "passes/placement/place.h"
 #include "passes/products/find_contractions.h"
@@ -103,6 +104,8 @@ constexpr Pass kGraphPasses[] = {
 constexpr Pass kDevicePasses[] = {
     {"fold", always, plain<fold_constants>},
     {"inline-scalars", always, plain<inline_scalars>},
+    // No statement has a dtype of less than a byte from here on.
+    {"lower-packed-types", always, plain<lower_packed_types>},
     {"scatter-masked-updates", always, plain<scatter_masked_updates>},
     {"split-scans", always, [](Graph& g, Context& c) { split_scans(g, c.advice); }},
     {"narrow-sums", with_byte_products, plain<narrow_sums>},

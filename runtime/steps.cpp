@@ -9,6 +9,7 @@
 #include "runtime/program/inspect.h"
 #include "runtime/support/error.h"
 #include "runtime/support/text.h"
+#include "runtime/tensor/elements.h"
 
 namespace heddle {
 namespace {
@@ -103,8 +104,8 @@ Tensor slice_for_step(const NamedTensor& stream, int64_t step) {
     fail_input("the stream {}: expected one or more slices along the first axis, found {}", quote(stream.name),
                to_string(stream.tensor.type()));
   }
-  const TensorType type{stream.tensor.dtype(), {shape.begin() + 1, shape.end()}};
-  return {type, stream.tensor.bytes().slice(step % shape[0] * type.bytes(), type.bytes())};
+  const Shape slice(shape.begin() + 1, shape.end());
+  return run_of_elements(stream.tensor, step % shape[0] * element_count(slice), slice);
 }
 
 int64_t run_steps(Stepper& stepper, const StepPlan& plan) {

@@ -8,6 +8,7 @@
 #include "compiler/frontend/onnx/reader.h"
 #include "runtime/support/binary.h"
 #include "runtime/support/text.h"
+#include "runtime/tensor/elements.h"
 #include "runtime/tensor/npy.h"
 #include "runtime/tensor/safetensors.h"
 
@@ -122,7 +123,13 @@ void check_dtype(const TensorType& type, const InputSpec& input, bool cast, cons
 
 Tensor fit_input(const Tensor& tensor, const InputSpec& input, bool cast, const Location& source) {
   check_dtype(tensor.type(), input, cast, source);
-  return tensor.to(input.type.dtype);
+  const DType wanted = input.type.dtype;
+  if (cast || !is_small(wanted) || tensor.dtype() == wanted) return tensor.to(wanted);
+  try {
+    return converted_exactly(tensor, wanted);
+  } catch (const InputError& error) {
+    fail_input(source, "input {}: {}; --cast converts it", quote(input.name), error.message);
+  }
 }
 
 bool is_archive(std::string_view path) { return has_extension(path, ".safetensors") || is_npz(path); }

@@ -154,7 +154,7 @@ void DataSet::write_expected(const std::string& path, const NamedTensor& output)
 }
 
 Tolerance DataSet::default_tolerance(DType dtype) const {
-  if (onnx_folder.empty()) return heddle::default_tolerance(dtype);
+  if (onnx_folder.empty() || is_small(dtype)) return heddle::default_tolerance(dtype);
   return {.rtol = dtype == DType::BF16 ? 0x1p-6 : 1e-3, .atol = 1e-7};  // Those of ONNX's own test runner.
 }
 

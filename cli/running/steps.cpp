@@ -12,6 +12,7 @@
 #include "runtime/support/escape.h"
 #include "runtime/support/mappings.h"
 #include "runtime/support/text.h"
+#include "runtime/tensor/elements.h"
 
 namespace heddle::cli {
 namespace {
@@ -103,9 +104,7 @@ class Collection {
 
   void move_into(std::vector<NamedTensor>& outputs) {
     for (auto& [index, stack] : stacks_) {
-      stack.type.shape.insert(stack.type.shape.begin(), steps_);
-      check_shape(stack.type.shape);
-      outputs[index].tensor = Tensor(stack.type, Bytes::from_string(std::move(stack.bytes)));
+      outputs[index].tensor = stack_of(stack.type, steps_, Bytes::from_string(std::move(stack.bytes)));
     }
   }
 

@@ -84,12 +84,15 @@ bool matches(std::string_view pattern, const std::string& name) {
   return fnmatch(escaped.c_str(), name.c_str(), 0) == 0;
 }
 
+bool may_be_trained(const Tensor& tensor) { return is_float(tensor.dtype()) && !is_small(tensor.dtype()); }
+
 [[noreturn]] void fail_unmatched(const Document& document, std::string_view pattern) {
   std::vector<std::string> names;
   for (const auto& [name, tensor, location] : document.constants) {
     if (name == pattern)
-      fail_input(location, "--wrt: only floats have gradients, and {} is {}", quote(name), to_string(tensor.type()));
-    if (is_float(tensor.dtype())) names.push_back(name);
+      fail_input(location, "--wrt: only floats{} have gradients, and {} is {}",
+                 is_float(tensor.dtype()) ? " of 16 bits or more" : "", quote(name), to_string(tensor.type()));
+    if (may_be_trained(tensor)) names.push_back(name);
   }
   fail_input("--wrt: the graph has no float constant named {}{}", quote(pattern), suggestion(pattern, names));
 }
@@ -101,7 +104,7 @@ std::vector<Weight> usual_weights(std::span<const ConstantSpec> candidates, std:
   std::vector<Weight> weights;
   for (const ConstantSpec& constant : candidates) {
     const Tensor& tensor = constant.tensor;
-    if (!is_float(tensor.dtype()) || tensor.shape().empty() || !readers.contains(constant.name) || !is_finite(tensor))
+    if (!may_be_trained(tensor) || tensor.shape().empty() || !readers.contains(constant.name) || !is_finite(tensor))
       continue;
     weights.push_back(weight_of(constant, readers));
   }
@@ -115,7 +118,7 @@ std::vector<Weight> named_weights(const Document& document, const std::vector<st
     for (const std::string_view pattern : is_name ? std::vector<std::string_view>{list} : split(list, ',')) {
       bool has_matched = false;
       for (const auto& [name, tensor, location] : document.constants) {
-        if (!is_float(tensor.dtype()) || (is_name ? name != pattern : !matches(pattern, name))) continue;
+        if (!may_be_trained(tensor) || (is_name ? name != pattern : !matches(pattern, name))) continue;
         chosen.insert(name);
         has_matched = true;
       }

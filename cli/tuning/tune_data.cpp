@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
-#include <cstring>
 
 #include "runtime/support/arithmetic.h"
 #include "runtime/support/parallel.h"
+#include "runtime/tensor/elements.h"
 #include "runtime/tensor/random.h"
 
 namespace heddle::cli {
@@ -20,9 +20,8 @@ constexpr int64_t kPieceElements = 1 << 16;
 int64_t pieces_in(const Tensor& tensor) { return ceil_div(tensor.size(), kPieceElements); }
 
 Tensor piece_of(const Tensor& tensor, int64_t piece) {
-  const int64_t first = piece * kPieceElements, bytes = size_of(tensor.dtype());
-  const int64_t count = std::min(kPieceElements, tensor.size() - first);
-  return {{tensor.dtype(), {count}}, tensor.bytes().slice(first * bytes, count * bytes)};
+  const int64_t first = piece * kPieceElements;
+  return run_of_elements(tensor, first, {std::min(kPieceElements, tensor.size() - first)});
 }
 
 double largest_magnitude(const Tensor& tensor, int threads) {
@@ -52,9 +51,8 @@ Tensor tuning_input(const TensorType& type, uint64_t seed, std::string_view name
   if (type.size() <= kPeriod) return random_tensor(type, seed, name);
   const Tensor pattern = random_tensor({type.dtype, {kPeriod}}, seed, name);
   Tensor tensor(type);
-  for (int64_t done = 0, period = pattern.type().bytes(); done < type.bytes(); done += period) {
-    std::memcpy(tensor.mutable_data() + done, pattern.data(), std::min(period, type.bytes() - done));
-  }
+  for (int64_t done = 0; done < type.size(); done += kPeriod)
+    copy_elements(pattern, 0, std::min(kPeriod, type.size() - done), tensor.mutable_data(), done);
   return tensor;
 }
 

@@ -95,7 +95,8 @@ Transposition find_transposition(const PointwiseKernel& kernel, const Body& body
   while (across > 0 && stride_along(kernel.stores[0].offset, across) != 1) --across;
   for (int down = 0; down < rank; ++down) {
     Terms reads = find_unconditional(body.values, [&](Term term) {
-      if (term.kind() != TermKind::Read && !(term.kind() == TermKind::Cast && is_half(term.operand(0).dtype()))) {
+      if (term.kind() != TermKind::Read &&
+          !(term.kind() == TermKind::Cast && is_storage_only(term.operand(0).dtype()))) {
         return false;
       }
       const Term source = term.kind() == TermKind::Read ? term : term.operand(0);

@@ -1,7 +1,9 @@
 // Constants, casts and ScalarOps in LLVM IR. LLVM leaves undefined much that scalar_op.h defines, so those cases are
 // spelled out; with a constant operand they fold away.
+#include "codegen/llvm/byte_floats.h"
 #include "codegen/llvm/emitter.h"
 #include "runtime/support/error.h"
+#include "runtime/tensor/half.h"
 
 namespace heddle {
 namespace {
@@ -100,6 +102,7 @@ Value* round_to_odd_for_f64(IRBuilder<>& ir, Value* value, bool is_signed) {
 
 Value* Emitter::emit_constant(Scalar value, int lanes) {
   llvm::Type* type = type_of({value.dtype(), lanes});
+  if (is_small(value.dtype())) return ConstantInt::get(type, narrow_float(value.as_float(), value.dtype()));
   if (is_float(value.dtype())) return llvm::ConstantFP::get(type, value.as_float());
   return ConstantInt::get(type, value.bits(), is_signed_integer(value.dtype()));
 }
@@ -113,13 +116,13 @@ Value* Emitter::emit_apply(ScalarOp op, DType dtype, const Values& operands, boo
 
 Value* Emitter::emit_cast(Value* value, DType from, DType to) {
   if (from == to) return value;
-  if (is_half(from)) return emit_cast(widen_half(value, from), DType::F32, to);
-  if (is_half(to)) {
+  if (is_storage_only(from)) return emit_cast(widen(value, from), DType::F32, to);
+  if (is_storage_only(to)) {
     // Going through a rounded f32 would round twice.
     const bool fits_f32 = from == DType::F32 || size_of(from) <= 2;
     if (is_integer(from) && size_of(from) == 8) value = round_to_odd_for_f64(ir_, value, is_signed_integer(from));
-    return narrow_to_half(
-        fits_f32 ? emit_cast(value, from, DType::F32) : round_to_odd_f32(emit_cast(value, from, DType::F64)), to);
+    return narrow(fits_f32 ? emit_cast(value, from, DType::F32) : round_to_odd_f32(emit_cast(value, from, DType::F64)),
+                  to);
   }
   if (to == DType::Bool) return emit_apply(Ne, from, {value, zero_like(value)});
   llvm::Type* type = type_of({to, lanes_of(value)});
@@ -150,11 +153,13 @@ Value* Emitter::round_to_odd_f32(Value* value) {
   return ir_.CreateBitCast(ir_.CreateOr(truncated, inexact), nearest->getType());
 }
 
-Value* Emitter::widen_half(Value* value, DType) {
+Value* Emitter::widen(Value* value, DType from) {
+  if (is_small(from)) return widen_byte_float(ir_, value, from);
   return ir_.CreateFPExt(value, type_of({DType::F32, lanes_of(value)}));
 }
 
-Value* Emitter::narrow_to_half(Value* value, DType to) {
+Value* Emitter::narrow(Value* value, DType to) {
+  if (is_small(to)) return narrow_to_byte_float(ir_, value, to);
   return ir_.CreateFPTrunc(value, type_of({to, lanes_of(value)}));
 }
 

@@ -31,7 +31,9 @@ llvm::Type* Emitter::type_of(Type type) {
   if (type.dtype == DType::BF16) element = ir_.getBFloatTy();
   if (type.dtype == DType::F32) element = ir_.getFloatTy();
   if (type.dtype == DType::F64) element = ir_.getDoubleTy();
-  HEDDLE_ASSERT(element->isFloatingPointTy() == is_float(type.dtype));
+  // An 8-bit float is held as its code.
+  HEDDLE_ASSERT(!shares_bytes(type.dtype) &&
+                (is_small(type.dtype) || element->isFloatingPointTy() == is_float(type.dtype)));
   return type.lanes == 1 ? element : llvm::FixedVectorType::get(element, type.lanes);
 }
 

@@ -57,9 +57,9 @@ class Emitter {
   // By default these use LLVM's masked loads, stores, gathers and scatters.
   virtual Value* emit_load(const Access& access);
   virtual void emit_write(const Access& access, Value* value);
-  // Between f32 and f16 or bf16. By default, fpext and fptrunc.
-  virtual Value* widen_half(Value* value, DType from);
-  virtual Value* narrow_to_half(Value* value, DType to);
+  // Between f32 and a float that is only for storage. By default, fpext and fptrunc, or byte_floats.h.
+  virtual Value* widen(Value* value, DType from);
+  virtual Value* narrow(Value* value, DType to);
   // It truncates and saturates, and NaN gives 0.
   virtual Value* float_to_integer(Value* value, DType to);
 

@@ -17,6 +17,8 @@
 #include "runtime/cuda/architectures.h"
 #include "runtime/support/error.h"
 #include "runtime/support/text.h"
+#include "runtime/tensor/float_codes.h"
+#include "runtime/tensor/half.h"
 
 namespace heddle {
 namespace {
@@ -75,7 +77,8 @@ int ptx_version_for(const loop::Function& function, const Target& target) {
 
 class NvptxEmitter : public HopperEmitter {
  public:
-  using HopperEmitter::HopperEmitter;
+  NvptxEmitter(const loop::Function& function, const Architecture& gpu, llvm::Module& module)
+      : HopperEmitter(function, module), gpu_(gpu) {}
 
   void emit_kernel() {
     llvm::Function* kernel = declare_kernel();
@@ -139,6 +142,60 @@ class NvptxEmitter : public HopperEmitter {
     const llvm::FunctionCallee callee =
         module_.getOrInsertFunction(name, llvm::FunctionType::get(type, std::vector(operands.size(), type), false));
     return map_lanes(operands, [&](const Values& scalars) { return ir_.CreateCall(callee, scalars); });
+  }
+
+  // PTX's name for a pair of 8-bit floats that this GPU converts in one instruction, else "". PTX gave those
+  // instructions to sm_89 later than to sm_90.
+  std::string_view pair_type(DType dtype) const {
+    if (!gpu_.has(Architecture::kFp8) || (gpu_.capability < 90 && gpu_.ptx_version < 81)) return "";
+    return dtype == DType::F8E4M3 ? "e4m3x2" : dtype == DType::F8E5M2 ? "e5m2x2" : "";
+  }
+
+  // Converts lanes two at a time. An odd last one is paired with itself.
+  Value* map_pairs(Value* value, const std::function<Value*(Value*, Value*)>& convert) {
+    const int lanes = lanes_of(value);
+    Values results;
+    for (int first = 0; first < lanes; first += 2) {
+      Value* pair = convert(lane_of(value, first), lane_of(value, std::min(first + 1, lanes - 1)));
+      results.insert(results.end(), {lane_of(pair, 0), lane_of(pair, 1)});
+    }
+    results.resize(lanes);
+    return from_lanes(results);
+  }
+
+  Value* call_pure(const std::string& text, const char* constraints, llvm::Type* result, const Values& operands) {
+    const std::vector<llvm::Type*> types(operands.size(), operands[0]->getType());
+    llvm::CallInst* call = ir_.CreateCall(
+        llvm::InlineAsm::get(llvm::FunctionType::get(result, types, false), text, constraints, false), operands);
+    call->setDoesNotAccessMemory();
+    call->setDoesNotThrow();
+    call->addFnAttr(llvm::Attribute::WillReturn);
+    return call;
+  }
+
+  Value* widen(Value* value, DType from) override {
+    if (pair_type(from).empty()) return Emitter::widen(value, from);
+    const std::string text = fmt::format("cvt.rn.f16x2.{} $0, $1;", pair_type(from));
+    Value* halves = map_pairs(value, [&](Value* low, Value* high) {
+      Value* codes = ir_.CreateBitCast(from_lanes({low, high}), ir_.getInt16Ty());
+      return ir_.CreateBitCast(call_pure(text, "=r,h", ir_.getInt32Ty(), {codes}), type_of({DType::F16, 2}));
+    });
+    return Emitter::widen(halves, DType::F16);
+  }
+
+  // The instruction always saturates. An overflow's code is the one after the largest number's.
+  Value* narrow(Value* value, DType to) override {
+    if (pair_type(to).empty()) return Emitter::narrow(value, to);
+    const std::string text = fmt::format("cvt.rn.satfinite.{}.f32 $0, $1, $2;", pair_type(to));
+    Value* codes = map_pairs(value, [&](Value* low, Value* high) {
+      return ir_.CreateBitCast(call_pure(text, "=h,f,f", ir_.getInt16Ty(), {high, low}), type_of({to, 2}));
+    });
+    const int largest = FloatCodes(to).largest;
+    const double tie = largest_float(to) + (largest_float(to) - widen_float(largest - 1, to)) / 2;
+    Value* overflows =
+        ir_.CreateFCmp(largest % 2 == 0 ? llvm::CmpInst::FCMP_OGT : llvm::CmpInst::FCMP_OGE,
+                       ir_.CreateUnaryIntrinsic(nvvm::fabs, value), llvm::ConstantFP::get(value->getType(), tie));
+    return ir_.CreateAdd(codes, ir_.CreateZExt(overflows, codes->getType()));
   }
 
   // One instruction's worth of an Access.
@@ -372,6 +429,7 @@ class NvptxEmitter : public HopperEmitter {
     return from_lanes(fields);
   }
 
+  const Architecture& gpu_;
   bool uses_libdevice_ = false;
 };
 
@@ -392,8 +450,8 @@ Machine nvptx_machine(const loop::Function& kernel, const Target& target) {
   static std::once_flag once;
   std::call_once(once, initialise);
   return {"nvptx64-nvidia-cuda", target.name, fmt::format("+ptx{}", ptx_version_for(kernel, target)), kPasses,
-          [](const loop::Function& function, const Target&, llvm::Module& module) {
-            NvptxEmitter(function, module).emit_kernel();
+          [](const loop::Function& function, const Target& chosen, llvm::Module& module) {
+            NvptxEmitter(function, *chosen.gpu, module).emit_kernel();
           }};
 }
 

@@ -148,8 +148,8 @@ class X86Emitter final : Emitter {
   }
 
   // LLVM would call a helper for each lane of a bf16.
-  Value* narrow_to_half(Value* value, DType to) override {
-    if (to != DType::BF16) return Emitter::narrow_to_half(value, to);
+  Value* narrow(Value* value, DType to) override {
+    if (to != DType::BF16) return Emitter::narrow(value, to);
     const int lanes = lanes_of(value);
     Value* bits = ir_.CreateBitCast(value, type_of({DType::U32, lanes}));
     Value* upper = ir_.CreateLShr(bits, 16);

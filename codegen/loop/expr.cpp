@@ -128,7 +128,7 @@ Expr apply(ScalarOp op, Exprs operands) {
   HEDDLE_ASSERT(operands.size() == info(op).arity);
   if (op == ScalarOp::Select) return select(operands[0], operands[1], operands[2]);
   Type type = unify(operands);
-  HEDDLE_ASSERT(!is_half(type.dtype) && (is_float(type.dtype) || !is_float_only(op)));
+  HEDDLE_ASSERT(!is_storage_only(type.dtype) && (is_float(type.dtype) || !is_float_only(op)));
   if (is_comparison(op)) type.dtype = DType::Bool;
   return Expr({.kind = ExprKind::Apply, .type = type, .operands = std::move(operands), .op = op});
 }
@@ -190,7 +190,7 @@ Expr concat(Exprs parts) {
 }
 
 Expr reduce(ReduceOp op, const Expr& value) {
-  HEDDLE_ASSERT(!is_half(value.dtype()));
+  HEDDLE_ASSERT(!is_storage_only(value.dtype()));
   if (value.lanes() == 1) return value;
   const int missing = static_cast<int>(std::bit_ceil<unsigned>(value.lanes())) - value.lanes();
   const Expr padded = missing == 0 ? value : concat({value, constant(identity(op, value.dtype()), missing)});

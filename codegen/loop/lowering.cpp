@@ -148,7 +148,7 @@ int Lowering::lanes_of(Term term) { return facts(term).lanes; }
 Expr Lowering::value(Term term, Term guard) { return cast(evaluate(term, guard), term.dtype()); }
 
 Expr Lowering::value_as(DType dtype, Term term, Term guard) {
-  const bool was_widened = is_half(dtype) && term.kind() == TermKind::Cast && term.operand(0).dtype() == dtype;
+  const bool was_widened = is_storage_only(dtype) && term.kind() == TermKind::Cast && term.operand(0).dtype() == dtype;
   return cast(evaluate(was_widened ? term.operand(0) : term, guard), dtype);
 }
 

@@ -14,6 +14,10 @@
 namespace heddle {
 namespace {
 
+Dim live_bytes_of(const ValueType& type) {
+  return shares_bytes(type.dtype) ? ceil_div(type.size() * bits_of(type.dtype), 8) : type.size() * size_of(type.dtype);
+}
+
 bool runs_in_prepare(const Node& node) {
   return !node.outputs.empty() && std::ranges::all_of(node.outputs, &Value::is_const);
 }
@@ -121,7 +125,7 @@ Slice ProgramBuilder::slice_of(const Value* value) {
 void ProgramBuilder::place(const Value* value, Slice home) {
   const ValueType& type = value->type;
   home.bytes = std::min(home.bytes, type.capacity().bytes());
-  home.live = type.is_fixed() || home.bytes == 0 ? Live() : formulas_.add(type.size() * size_of(type.dtype));
+  home.live = type.is_fixed() || home.bytes == 0 ? Live() : formulas_.add(live_bytes_of(type));
   slices_[value] = home;
 }
 

@@ -6,6 +6,7 @@
 #include "compiler/ir/external.h"
 #include "compiler/ir/kernel.h"
 #include "compiler/ir/order.h"
+#include "compiler/ir/relabelling.h"
 
 namespace heddle {
 namespace {
@@ -14,6 +15,7 @@ using Chain = std::vector<const Value*>;
 
 // The position of the input whose memory an output may share.
 std::optional<int> shared_input(const Value* output) {
+  if (is_relabelling(*output->producer)) return 0;
   if (const auto* call = output->producer->as<ExternalCall>()) return call->external->in_place[output->position];
   const auto* call = output->producer->as<KernelCall>();
   return call && !call->kernel->in_place.empty() ? call->kernel->in_place[output->position] : std::nullopt;

@@ -79,10 +79,13 @@ Value* swept(Builder& b, Sweep sweep, const Values& operands, int first, int las
   sweep.inner = element_count(from(shape, last));
   const bool accumulates = sweep.kind == Sweep::Kind::Scatter && sweep.length.high() > 1 &&
                            (sweep.op == ReduceOp::Sum || sweep.op == ReduceOp::Prod);
-  if (!accumulates) return b.graph().add_node(sweep, operands, {type}, b.origin)->outputs[0];
-  const DType wide = widened(type.dtype);
-  const Values inputs = {converted(b, operands[0], wide), operands[1], converted(b, operands[2], wide)};
-  return converted(b, b.graph().add_node(sweep, inputs, {{wide, type.shape}}, b.origin)->outputs[0], type.dtype);
+  // No kernel takes elements that share bytes one at a time.
+  const bool unpacks = sweep.kind != Sweep::Kind::Reinterpret && shares_bytes(operands.back()->dtype());
+  if (!accumulates && !unpacks) return b.graph().add_node(sweep, operands, {type}, b.origin)->outputs[0];
+  Values inputs;
+  for (Value* operand : operands) inputs.push_back(converted(b, operand, widened(operand->dtype())));
+  const Node* node = b.graph().add_node(sweep, inputs, {{widened(type.dtype), type.shape}}, b.origin);
+  return converted(b, node->outputs[0], type.dtype);
 }
 
 }  // namespace heddle

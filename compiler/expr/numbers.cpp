@@ -7,6 +7,7 @@
 #include <limits>
 #include <vector>
 
+#include "compiler/builder/casts.h"
 #include "compiler/expr/arithmetic.h"
 #include "compiler/terms/linear.h"
 
@@ -170,7 +171,9 @@ Datum reduce(Reducer reducer, std::span<const Datum> terms, const Location& loca
 }
 
 Datum convert(const Datum& number, DType dtype) {
-  return number.as<Scalar>() ? Datum(number.as<Scalar>()->to(dtype)) : to_datum(cast(to_term(number), dtype));
+  const auto* fixed = number.as<Scalar>();
+  if (!fixed) return to_datum(user_cast(to_term(number), dtype));
+  return (is_small(dtype) ? user_cast(*fixed, dtype).value() : *fixed).to(dtype);
 }
 
 bool is_always(const Datum& number, bool holds) {

@@ -16,7 +16,8 @@ bool jumps(Term term) {
 
 bool takes_unrounded(const Node& reader, DType dtype) {
   const auto* statement = reader.as<Statement>();
-  return statement && reader.outputs[0]->dtype() == dtype && std::ranges::none_of(subterms(statement->body), jumps);
+  return statement && is_half(dtype) && reader.outputs[0]->dtype() == dtype &&
+         std::ranges::none_of(subterms(statement->body), jumps);
 }
 
 }  // namespace heddle

@@ -23,7 +23,11 @@ bool is_in_class(DType dtype, std::string_view name) {
 
 bool fits(Scalar value, DType dtype) {
   const Scalar converted = value.to(dtype);
-  if (is_float(dtype)) return std::isfinite(converted.as_float()) || !std::isfinite(value.as_float());
+  if (is_float(dtype)) {
+    const double given = value.as_float(), held = converted.as_float();
+    if (facts_of(dtype).specials == DTypeFacts::kAllFinite) return std::abs(given) <= Scalar::highest(dtype).as_float();
+    return std::isfinite(given) ? std::isfinite(held) : held == given || std::isnan(given);
+  }
   if (is_float(value.dtype())) {
     return converted.as_float() == value.as_float() && value.as_float() < Scalar::highest(dtype).as_float() + 1;
   }

@@ -75,7 +75,10 @@ bool fits(const Sweep& sweep, const Values& inputs, const ValueType& result) {
     case Sweep::Kind::Sort:
       return sweep.op && result.dtype == DType::I64 && !is_certain(gt(result.size(), last.size()));
     case Sweep::Kind::Reinterpret:
-      return same(result.size(), last.size()) && bits_of(result.dtype) == bits_of(last.dtype);
+      if (bits_of(result.dtype) == bits_of(last.dtype)) return same(result.size(), last.size());
+      // The bytes of a dtype whose elements share them.
+      return shares_bytes(result.dtype) ? last.dtype == DType::U8
+                                        : shares_bytes(last.dtype) && result.dtype == DType::U8;
     case Sweep::Kind::Scatter:
       const Dim positions = inputs[1]->type.size();
       return result == inputs[0]->type && result.dtype == last.dtype && inputs[1]->dtype() == DType::I64 &&

@@ -23,7 +23,10 @@ struct Ratio {
 
 constexpr int64_t kLargestDenominator = 1 << 20;
 
+bool is_past_i64(Scalar value) { return value.dtype() == DType::U64 && value.as_int() < 0; }
+
 std::optional<Ratio> ratio_of_constant(Scalar value) {
+  if (is_past_i64(value)) return std::nullopt;
   if (!is_float(value.dtype())) return Ratio{value.as_int()};
   for (int64_t denominator = 1; denominator <= kLargestDenominator; denominator *= 2) {
     const double scaled = value.as_float() * static_cast<double>(denominator);
@@ -40,6 +43,7 @@ bool fits(const Ratio& ratio, DType dtype) {
   if (dtype == DType::U64) return range.low >= 0;
   if (!is_float(dtype))
     return range.low >= Scalar::lowest(dtype).as_int() && range.high <= Scalar::highest(dtype).as_int();
+  if (is_small(dtype)) return false;
   const int64_t limit = dtype == DType::F64 ? int64_t{1} << 52 : dtype == DType::F32 ? 1 << 23 : 1 << 7;
   return std::max(-range.low, range.high) <= limit;
 }
@@ -156,7 +160,7 @@ Shape live_shape(const Dims& dims, const LiveSizes& sizes) {
 }
 
 std::optional<Dim> as_dim(Term term) {
-  if (const std::optional<int64_t> value = term.as_int()) return *value;
+  if (term.as_int() && !is_past_i64(term.value())) return *term.as_int();
   if (!is_of_sizes(term) || is_float(term.dtype())) return std::nullopt;
   std::unordered_map<Term, Ratio> done;
   for (const Term part : subterms(term)) {

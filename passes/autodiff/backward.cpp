@@ -33,7 +33,9 @@ void spread_activity(const std::vector<Node*>& nodes, Flags& active) {
     if (std::ranges::count(inputs, true) == 0) continue;
     const Flags outputs = active_outputs(*node, inputs);
     for (const Value* output : node->outputs) {
-      if (outputs[output->position] && is_float(output->dtype()) && output->type.size() != 0) active[output->id] = true;
+      // A small float is a quantised value, as an integer is, and could not hold its own gradient.
+      const bool is_real = is_float(output->dtype()) && !is_small(output->dtype());
+      if (outputs[output->position] && is_real && output->type.size() != 0) active[output->id] = true;
     }
   }
 }

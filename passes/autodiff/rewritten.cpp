@@ -44,7 +44,8 @@ std::shared_ptr<const Graph> extract(std::span<Node* const> nodes, const Values&
 void define_gradient(Expansion& e, const Graph& matched) {
   Values arguments = e.list(1), gradients(arguments.size());
   std::vector<bool> wanted;
-  for (const Value* source : arguments) wanted.push_back(is_float(source->dtype()) && !source->is_const);
+  for (const Value* source : arguments)
+    wanted.push_back(is_float(source->dtype()) && !is_small(source->dtype()) && !source->is_const);
   arguments.insert(arguments.end(), e.list(3).begin(), e.list(3).end());
   const Pullback pullback = pull_back(matched, std::vector(e.list(3).size(), true), wanted);
   for (size_t i = 0; Value* result : add_flat(e.graph(), *pullback.graph, arguments))

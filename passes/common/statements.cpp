@@ -75,7 +75,7 @@ bool reads_only_constants(const Graph& graph, Term term) {
 }
 
 Term as_read(Term term) {
-  if (term.kind() == TermKind::Cast && is_half(term.operand(0).dtype())) term = term.operand(0);
+  if (term.kind() == TermKind::Cast && is_storage_only(term.operand(0).dtype())) term = term.operand(0);
   return term.kind() == TermKind::Read ? term : Term();
 }
 

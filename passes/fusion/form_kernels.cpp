@@ -84,7 +84,7 @@ class KernelMaker {
   void define(Value* value, Term position, Term result, bool per_row) {
     const bool is_stored =
         value->output_uses > 0 || std::ranges::any_of(value->uses, [&](Use use) { return !is_member(use.node); });
-    if (is_half(value->dtype()) && (is_stored || !may_stay_wide(value))) result = cast(result, value->dtype());
+    if (is_storage_only(value->dtype()) && (is_stored || !may_stay_wide(value))) result = cast(result, value->dtype());
     if (is_stored) (per_row ? row_stores_ : element_stores_).push_back({number(outputs_, value), position, result});
     results_[value->id] = result;
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "compiler/ir/kernel.h"
+#include "compiler/ir/relabelling.h"
 #include "passes/common/kernel_calls.h"
 #include "passes/common/statements.h"
 
@@ -53,7 +54,7 @@ Value* add_sort(Graph& graph, const Node& node, const Sweep& sweep, const Advice
 void lower_sweeps(Graph& graph, const Advice& advice) {
   for (Node* node : graph.nodes()) {
     const auto* sweep = node->as<Sweep>();
-    if (!sweep) continue;
+    if (!sweep || is_relabelling(*node)) continue;
     replace_node(graph, node,
                  sweep->kind == Sweep::Kind::Sort
                      ? add_sort(graph, *node, *sweep, advice)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "compiler/ir/relabelling.h"
 #include "compiler/terms/linear.h"
 #include "passes/common/contractions.h"
 #include "passes/common/half_floats.h"
@@ -12,9 +13,9 @@
 namespace heddle {
 namespace {
 
-// Its readers can as well widen the half floats themselves, and then they read half as many bytes.
+// Its readers can as well widen the narrow floats themselves, and then they read fewer bytes.
 bool only_widens(const Value* value) {
-  return value->dtype() == DType::F32 && copied_read(value) && is_half(copied_read(value).dtype());
+  return value->dtype() == DType::F32 && copied_read(value) && is_storage_only(copied_read(value).dtype());
 }
 
 // Whether a map is a little arithmetic on one tensor that others read too, as the square in a norm is. Left alone it
@@ -76,7 +77,8 @@ Term with_unpacking(const Graph& graph, Term operand) {
     if (next == expanded) break;
     expanded = next;
     const auto is_stored = [&](Term read) {
-      return !graph.source_of(read)->producer || constant_of(graph.source_of(read));
+      const Node* producer = graph.source_of(read)->producer;
+      return !producer || producer->as<Constant>() || is_relabelling(*producer);
     };
     const auto is_narrow = [&](Term read) { return size_of(read.dtype()) < size_of(operand.dtype()); };
     const Terms reads = reads_of(expanded);

@@ -13,7 +13,7 @@ Term only_element(const Value* value) {
   if (const Tensor* tensor = constant_of(value)) return tensor->at(0);
   const Statement* map = as_map(value->producer);
   if (!map || !is_of_sizes(map->body)) return {};
-  return is_half(value->dtype()) ? rounded_to(map->body, value->dtype()) : map->body;
+  return is_storage_only(value->dtype()) ? rounded_to(map->body, value->dtype()) : map->body;
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ constexpr int64_t kLeastSlices = 16, kMostSlices = 1 << 20;
 // Replaces the reads of maps by their bodies, and those of one element of a constant by that.
 Term look_through(const Graph& graph, Term term) {
   return transform_reads(term, [&](Term part) {
-    if (is_half(part.dtype())) return part;
+    if (is_storage_only(part.dtype())) return part;
     const Value* value = graph.source_of(part);
     const Tensor* tensor = constant_of(value);
     if (const auto offset = offset_of(graph, part).as_int(); tensor && offset) {

@@ -121,7 +121,9 @@ Value* Devices::change_piece(const Line& line, Value* piece) {
   for (const int axis : {line.from, line.to}) {
     if (axis >= 0) block[axis] = ceil_div(block[axis], count);
   }
-  const DType dtype = line.from == kPartial ? summable(piece->dtype()) : piece->dtype();
+  DType dtype = line.from == kPartial ? summable(piece->dtype()) : piece->dtype();
+  // Blocks are put side by side as bytes.
+  if (!is_multiple(element_count(block) * bits_of(dtype), 8)) dtype = widened(dtype);
   Value* sent = line.to >= 0 ? stack_blocks(builder, piece, block, count, line.to, dtype)
                              : window(builder, piece, ValueBox::whole(block), dtype);
   const auto exchange = [&](Transfer::Kind kind, const Dims& shape) {

@@ -13,7 +13,7 @@ Cost cost_of_change(const ValueType& type, const Mesh& mesh, const Layout& from,
   if (from[axis] == kReplicate || to[axis] == kPartial) return {.waste = 1};
   const auto devices = static_cast<double>(mesh.shape[axis]);
   const DType dtype = std::ranges::count(from, kPartial) > 0 ? widened(type.dtype) : type.dtype;
-  double bytes = static_cast<double>(type.size().usual()) * size_of(dtype) * (devices - 1);
+  double bytes = static_cast<double>(type.size().usual()) * bits_of(dtype) / 8 * (devices - 1);
   for (int other = 0; other < mesh.rank(); ++other) {
     if (other != axis && from[other] < 0) bytes *= static_cast<double>(mesh.shape[other]);
   }
@@ -92,7 +92,7 @@ Cost cost_of_move(const ValueType& type, const Distribution& from, const Distrib
   Cost cost = cost_on_mesh(type, from, from.summed().layout);
   for (const auto& [sender, receiver, box] : deliveries(type.shape, from.summed(), to.summed())) {
     if (from.mesh->devices[sender] == to.mesh->devices[receiver]) continue;
-    cost.bytes += static_cast<double>(element_count(box.shape).usual()) * size_of(type.dtype);
+    cost.bytes += static_cast<double>(element_count(box.shape).usual()) * bits_of(type.dtype) / 8;
   }
   return cost;
 }

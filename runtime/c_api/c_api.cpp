@@ -13,6 +13,7 @@
 #include "runtime/steps.h"
 #include "runtime/support/error.h"
 #include "runtime/support/text.h"
+#include "runtime/tensor/elements.h"
 
 namespace heddle {
 namespace {
@@ -135,17 +136,16 @@ struct heddle_session {
     end_stream(name);
   }
 
-  void stream(const char* name, TensorType type, const void* data, size_t bytes) {
+  void stream(const char* name, const TensorType& type, const void* data, size_t bytes) {
     const size_t each = type.bytes(), count = each == 0 ? 1 : bytes / each;
     if (count == 0 || count * each != bytes) {
       fail_input("the input {}: expected one or more values of {} for {}, found {}", quote(name), plural(each, "byte"),
                  to_string(type), plural(bytes, "byte"));
     }
     if (bytes > 0) given(data, "data");
-    type.shape.insert(type.shape.begin(), static_cast<int64_t>(count));
-    check_shape(type.shape);
+    Tensor stack = stack_of(type, static_cast<int64_t>(count), borrowed(data, bytes));
     end_stream(name);
-    streams.push_back({name, Tensor(type, borrowed(data, bytes))});
+    streams.push_back({name, std::move(stack)});
   }
 
   // Writes the last step's output at the start of the room that is left, and takes that much of it.

@@ -154,6 +154,7 @@ class Cluster final : public LoadedProgram {
     // No rank takes a step for done that has failed on another.
     if (device_.uses_mpi) wait_for_ranks();
     const TensorType type = live_type(storage, index);
+    if (!buffer.empty()) buffer.back() = {};  // No piece has the bits that pad a packed tensor.
     std::set<Shape> starts;
     for (const DevicePart& part : program.parts) {
       const auto member = std::ranges::find(members_, &part, &Member::part);

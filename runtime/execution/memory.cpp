@@ -110,7 +110,7 @@ void ProgramMemory::list_temporaries() {
 ProgramMemory::Usage ProgramMemory::usage_at(const SizeValues& sizes) const {
   Usage usage{.weights = capacity_.weights};
   for (const Port& port : program_.outputs) {
-    double bytes = size_of(port.type.dtype);
+    double bytes = bits_of(port.type.dtype) / 8.0;
     for (int axis = 0; axis < port.type.rank(); ++axis) {
       const int64_t most = port.type.shape[axis];
       bytes *=

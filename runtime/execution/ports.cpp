@@ -106,7 +106,7 @@ void DevicePorts::read_output(size_t index, std::span<std::byte> buffer) const {
     const DeviceAddress address = output_address(index) + i * rows.pitch;
     backend_.download(buffer.subspan(i * rows.bytes, rows.bytes), address);
     if (const auto offset = emulator ? emulator->find_unwritten(address, rows.bytes) : std::nullopt) {
-      fail_run("nothing wrote element {} of the output {}", (i * rows.bytes + *offset) / size_of(port.type.dtype),
+      fail_run("nothing wrote element {} of the output {}", (i * rows.bytes + *offset) * 8 / bits_of(port.type.dtype),
                quote(port.name));
     }
   }

@@ -48,6 +48,8 @@ bool lies_within(const TensorMap& map, int64_t elements) {
 
 Flaw find_flaw(const TensorMap& map, int64_t buffer_bytes) {
   const int64_t element_bytes = size_of(map.dtype), swizzle = map.swizzle_bytes;
+  if (shares_bytes(map.dtype))
+    return fmt::format("expected a tensor map's elements to be whole bytes, found {}", name_of(map.dtype));
   if (Flaw flaw = unless_from_1_to(kMaxMapRank, std::ssize(map.axes), "rank")) return flaw;
   for (const TensorMap::Axis& axis : map.axes) {
     if (Flaw flaw = find_flaw(axis, element_bytes, &axis == &map.axes.front())) return flaw;

@@ -1,9 +1,10 @@
 #include "runtime/tensor/box.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include <fmt/core.h>
+
+#include "runtime/tensor/elements.h"
 
 namespace heddle {
 namespace {
@@ -28,13 +29,11 @@ int64_t offset_of(int64_t element, const Box& box, const Shape& shape) {
   return offset;
 }
 
-// Calls copy(offset in the piece, offset in the whole, length) for each run, in bytes.
+// Calls copy(offset in the piece, offset in the whole, length) for each run.
 template <class CopyRun>
-void for_each_run(const Box& box, const Shape& shape, int64_t element_bytes, CopyRun copy) {
+void for_each_run(const Box& box, const Shape& shape, CopyRun copy) {
   const int64_t length = run_length(box, shape), count = element_count(box.shape);
-  for (int64_t first = 0; first < count; first += length) {
-    copy(first * element_bytes, offset_of(first, box, shape) * element_bytes, length * element_bytes);
-  }
+  for (int64_t first = 0; first < count; first += length) copy(first, offset_of(first, box, shape), length);
 }
 
 }  // namespace
@@ -61,24 +60,19 @@ std::string to_string(const Box& box) {
 
 Tensor crop(const Tensor& tensor, const Box& box) {
   const TensorType type{tensor.dtype(), box.shape};
-  const int64_t element_bytes = size_of(type.dtype);
-  if (!box.is_empty() && run_length(box, tensor.shape()) == type.size()) {
-    Bytes run = tensor.bytes();
-    run.span = run.span.subspan(offset_of(0, box, tensor.shape()) * element_bytes, type.bytes());
-    return {type, run};
-  }
+  if (!box.is_empty() && run_length(box, tensor.shape()) == type.size())
+    return run_of_elements(tensor, offset_of(0, box, tensor.shape()), box.shape);
   Tensor piece(type);
-  for_each_run(box, tensor.shape(), element_bytes, [&](int64_t in_piece, int64_t in_whole, int64_t bytes) {
-    std::memcpy(piece.mutable_data() + in_piece, tensor.data() + in_whole, bytes);
+  for_each_run(box, tensor.shape(), [&](int64_t in_piece, int64_t in_whole, int64_t length) {
+    copy_elements(tensor, in_whole, length, piece.mutable_data(), in_piece);
   });
   return piece;
 }
 
 void paste(const Tensor& piece, const Shape& start, std::byte* whole, const Shape& shape) {
-  for_each_run({start, piece.shape()}, shape, size_of(piece.dtype()),
-               [&](int64_t in_piece, int64_t in_whole, int64_t bytes) {
-                 std::memcpy(whole + in_whole, piece.data() + in_piece, bytes);
-               });
+  for_each_run({start, piece.shape()}, shape, [&](int64_t in_piece, int64_t in_whole, int64_t length) {
+    copy_elements(piece, in_piece, length, whole, in_whole);
+  });
 }
 
 }  // namespace heddle

@@ -22,11 +22,15 @@ Shape index_of(int64_t offset, const Shape& shape) {
 
 }  // namespace
 
-Tolerance default_tolerance(DType dtype) { return is_storage_only(dtype) ? Tolerance{1e-2, 1e-2} : Tolerance{}; }
+Tolerance default_tolerance(DType dtype) {
+  // A small float's next value is up to twice as large, so a tolerance that let it pass would hide a wrong rounding.
+  if (is_small(dtype)) return {0, 0};
+  return is_half(dtype) ? Tolerance{1e-2, 1e-2} : Tolerance{};
+}
 
 Comparison compare(const Tensor& actual, const Tensor& expected, Tolerance tolerance) {
   const bool floats = is_float(actual.dtype()) && is_float(expected.dtype());
-  HEDDLE_ASSERT(actual.shape() == expected.shape() && (floats || actual.dtype() == expected.dtype()));
+  HEDDLE_ASSERT(actual.shape() == expected.shape() && (floats || widened(actual.dtype()) == widened(expected.dtype())));
   Comparison result;
   double worst_excess = 0;
   long double error_squares = 0, expected_squares = 0;

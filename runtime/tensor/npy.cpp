@@ -19,6 +19,9 @@ DType dtype_of(std::string_view description) {
   const auto found = std::ranges::find(kDTypeTable, code, &DTypeFacts::npy_code);
   if (!code.empty() && found != kDTypeTable.end()) return found->dtype;
   if (code == "V2") fail_input("the dtype is two untyped bytes, as NumPy saves bfloat16; save it as float32 instead");
+  if (code == "V1" || code == "f1")
+    fail_input(
+        "the dtype is one untyped byte, as NumPy saves the small types; save it as float32, int8 or uint8 instead");
   if (code.starts_with('O')) fail_input("the array holds pickled Python objects; expected numbers");
   fail_input("unsupported dtype {}; expected booleans, integers, or floats of 16 to 64 bits", quote(description));
 }

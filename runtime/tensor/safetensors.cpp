@@ -15,9 +15,17 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view kMetadataKey = "__metadata__";
+// The format has no integers of less than a byte, and no tensor that ends within one. We write such a tensor's bytes as
+// a U8, and its type in the metadata, under this and its name.
+constexpr std::string_view kTypePrefix = "heddle.type.";
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 
 std::string_view code_of(DType dtype) { return facts_of(dtype).safetensors_name; }
+
+TensorType written_type(const TensorType& type) {
+  const bool is_native = !code_of(type.dtype).empty() && type.size() * bits_of(type.dtype) % 8 == 0;
+  return is_native ? type : TensorType{DType::U8, {type.bytes()}};
+}
 
 Json parse_header(ByteReader& reader) {
   const auto size = reader.read<uint64_t>();
@@ -41,8 +49,9 @@ std::vector<int64_t> sizes(const Json& entry, const char* key) {
 Bytes add_entry(Safetensors& file, const std::string& name, const Json& entry, const Bytes& data) {
   const auto code = entry.find("dtype");
   if (code == entry.end() || !code->is_string()) fail_input("expected 'dtype' to be a string");
-  const auto known = std::ranges::find(kDTypes, code->get<std::string>(), code_of);
-  const std::optional<DType> dtype = known != kDTypes.end() ? *known : parse_dtype(code->get<std::string>());
+  const std::string& text = code->get_ref<const std::string&>();
+  const auto known = std::ranges::find(kDTypes, text, code_of);
+  const std::optional<DType> dtype = known != kDTypes.end() && !text.empty() ? *known : parse_dtype(text);
   const TensorType type{dtype.value_or(DType::U8), sizes(entry, "shape")};
   check_shape(type.shape);
   const std::vector<int64_t> range = sizes(entry, "data_offsets");
@@ -59,14 +68,38 @@ Bytes add_entry(Safetensors& file, const std::string& name, const Json& entry, c
   if (dtype) {
     file.tensors.push_back({name, {type, own}});
   } else {
-    file.unsupported.emplace(name, code->get<std::string>());
+    file.unsupported.emplace(name, text);
   }
   return own;
 }
 
 [[noreturn]] void fail_unsupported(std::string_view name, std::string_view code) {
-  fail_input("tensor {}: unsupported dtype {}; expected one of {}", quote(name), quote(code),
-             join(kDTypes, ", ", code_of));
+  std::vector<std::string> codes;
+  for (const DType dtype : kDTypes) {
+    if (!code_of(dtype).empty()) codes.emplace_back(code_of(dtype));
+  }
+  fail_input("tensor {}: unsupported dtype {}; expected one of {}", quote(name), quote(code), join(codes, ", "));
+}
+
+Tensor with_written_type(const Tensor& bytes, std::string_view text) {
+  const size_t open = std::min(text.find('['), text.size());
+  const std::optional<DType> dtype = parse_dtype(text.substr(0, open));
+  if (!dtype) fail_input("expected the metadata to give a type such as \"u4[2,3]\", found {}", quote(text));
+  const Json shape = Json::parse(text.substr(open), nullptr, /*allow_exceptions=*/false);
+  const TensorType type{*dtype, sizes(Json{{"shape", shape}}, "shape")};
+  check_shape(type.shape);
+  if (written_type(type) != bytes.type())
+    fail_input("the metadata says that it is {}, but the file holds {}", to_string(type), to_string(bytes.type()));
+  return {type, bytes.bytes()};
+}
+
+void restore_types(Safetensors& file) {
+  for (NamedTensor& each : file.tensors) {
+    const auto entry = file.metadata.extract(std::string(kTypePrefix) + each.name);
+    if (!entry) continue;
+    each.tensor = with_prefix("tensor " + quote(each.name) + ": ",
+                              [&] { return with_written_type(each.tensor, entry.mapped()); });
+  }
 }
 
 Metadata parse_metadata(const Json& entry) {
@@ -128,6 +161,7 @@ Safetensors parse_safetensors(const Bytes& bytes) {
     parts.push_back(with_prefix("tensor " + quote(name) + ": ", [&] { return add_entry(file, name, entry, data); }));
   }
   check_coverage(parts, data);
+  restore_types(file);
   return file;
 }
 
@@ -146,16 +180,20 @@ void stage_safetensors(StagedFiles& files, const std::string& path, const std::v
   std::multimap<int, const NamedTensor*, std::greater<>> by_width;
   for (const NamedTensor& each : tensors) by_width.emplace(size_of(each.tensor.dtype()), &each);
 
+  Metadata notes = metadata;
+  for (const auto& [name, tensor] : tensors) {
+    if (written_type(tensor.type()) != tensor.type()) notes[std::string(kTypePrefix) + name] = to_string(tensor.type());
+  }
   std::vector<std::string> entries;
-  if (!metadata.empty()) {
+  if (!notes.empty()) {
     const auto pair = [](const auto& item) { return json_string(item.first) + ":" + json_string(item.second); };
-    entries.push_back(fmt::format(R"("{}":{{{}}})", kMetadataKey, join(metadata, ",", pair)));
+    entries.push_back(fmt::format(R"("{}":{{{}}})", kMetadataKey, join(notes, ",", pair)));
   }
   std::vector<std::string_view> pieces(2);
   int64_t offset = 0;
   for (const auto& [width, each] : by_width) {
     if (each->name == kMetadataKey) fail_input("a .safetensors file can't hold a tensor named '{}'", kMetadataKey);
-    const TensorType& type = each->tensor.type();
+    const TensorType type = written_type(each->tensor.type());
     entries.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", json_string(each->name),
                                   code_of(type.dtype), to_string(type.shape), offset, offset + type.bytes()));
     offset += type.bytes();

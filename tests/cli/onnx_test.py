@@ -251,8 +251,8 @@ class Onnx(Case):
         self.rejects(model("g () => () {}", opset=99), "expected an opset from 1 to 29, found 99")
         self.rejects(model("g () => (float y) { y = Neg(x) }"), "Neg 'y': nothing defines the value 'x'")
         self.rejects(
-            adding(helper.make_tensor("w", TensorProto.INT4, [1], [1])),
-            "initializer 'w': its dtype is int4, which Heddle doesn't support",
+            adding(helper.make_tensor("w", TensorProto.COMPLEX64, [1], [1])),
+            "initializer 'w': its dtype is complex64, which Heddle doesn't support",
         )
         huge = TensorProto(name="w", data_type=TensorProto.FLOAT, dims=[1 << 40, 1 << 40])
         self.rejects(

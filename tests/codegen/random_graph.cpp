@@ -64,7 +64,8 @@ class Generator {
     Shape shape(pick(5));
     for (int64_t& dim : shape) dim = any_dim();
     while (element_count(shape) > kLargest) shape.pop_back();
-    input({one_of({F32, F32, F32, F32, F16, F16, F16, BF16, BF16, BF16, F64, I32, I64, I8, U8, U16, Bool}), shape});
+    const DType usual = one_of({F32, F32, F32, F32, F16, F16, F16, BF16, BF16, BF16, F64, I32, I64, I8, U8, U16, Bool});
+    input({pick(10) == 0 ? one_of({I4, U4, I2, F8E4M3, F8E5M2, F4E2M1, F6E2M3}) : usual, shape});
     for (int tries = 0, wanted = 2 + pick(12); tries < 100 && wanted > 0; ++tries) {
       wanted -= (pick(8) == 0 ? add_identity(any_value()) : add(propose())) ? 1 : 0;
     }
@@ -101,7 +102,7 @@ class Generator {
   int input(const TensorType& type, int64_t low = -9, int64_t high = 9) {
     Tensor values(type);
     for (int64_t i = 0; i < type.size(); ++i) {
-      values.set(i, is_float(type.dtype) ? Scalar::from_float(pick(4001) / 1000.0 - 2)
+      values.set(i, is_float(type.dtype) ? Scalar::from_float(pick(4001) / 1000.0 + (type.dtype == F8E8M0 ? 0.1 : -2))
                     : type.dtype == Bool ? Scalar::from_bool(pick(2) == 0)
                                          : Scalar::from_int(low + pick(high - low + 1)));
     }
@@ -131,9 +132,11 @@ class Generator {
       case 0: return exact({one_of({"Neg", "Abs", "Relu", "Not"}), {x}});
       case 1: return {one_of({"Tanh", "Sigmoid", "Erf", "Sin"}), {x}, "", "", 1.2, 8, 1};
       case 2: {
-        const DType to = kDTypes[pick(kDTypes.size())];
+        DType to = kDTypes[pick(kDTypes.size())];
+        // Few ops take a small type, so too many would leave little arithmetic.
+        if (is_small(to)) to = kDTypes[pick(kDTypes.size())];
         const double ulps = graph_.values[x].error > 0 ? 1 : 0;
-        return {"Cast", {x}, "", fmt::format(R"("to": "{}")", name_of(to)), 1, ulps, 0, !is_float(to)};
+        return {"Cast", {x}, "", fmt::format(R"("to": "{}")", name_of(to)), 1, ulps, 0, !is_float(to) || is_small(to)};
       }
       case 3: return {.op = one_of({"Less", "Equal", "Div", "And"}), .operands = {x, partner(x, dtype)}, .jumps = true};
       case 4: return exact({"Where", {partner(x, Bool), x, partner(x, dtype)}});

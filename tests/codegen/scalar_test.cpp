@@ -89,7 +89,7 @@ void check_cases(DType dtype, const std::function<std::vector<Case>(Term a, Term
 
 TEST_CASE("each scalar op gives its defined result on every target") {
   for (const DType dtype : kDTypes) {
-    if (is_half(dtype)) continue;
+    if (is_storage_only(dtype)) continue;
     check_cases(dtype, [&](Term a, Term b) {
       std::vector<Case> cases;
       for (auto op = Add; op <= Atanh; op = static_cast<ScalarOp>(static_cast<int>(op) + 1)) {
@@ -106,11 +106,21 @@ TEST_CASE("each scalar op gives its defined result on every target") {
   }
 }
 
+// No kernel has a dtype of less than a byte. The 8-bit floats go through f32, so a few of their pairs stand for all.
+bool is_worth_casting(DType from, DType to) {
+  if (shares_bytes(to)) return false;
+  if (is_small(from)) return to == DType::F32 || to == DType::F8E5M2;
+  return !is_small(to) || from == DType::F32 || from == DType::F64 ||
+         to == (is_float(from) ? DType::F8E4M3 : DType::F8E8M0);
+}
+
 TEST_CASE("each cast gives its defined result on every target") {
   for (const DType from : kDTypes) {
+    if (shares_bytes(from)) continue;
     check_cases(from, [&](Term a, Term) {
       std::vector<Case> cases;
       for (const DType to : kDTypes) {
+        if (!is_worth_casting(from, to)) continue;
         cases.push_back({std::string(name_of(to)), to, cast(a, to), [=](Scalar x, Scalar) { return x.to(to); }});
       }
       return cases;

@@ -14,23 +14,11 @@ from tensor_ports import tensor_type, with_tensor_ports
 
 KNOWN_FAILURES = Path(__file__).parents[2] / "testdata/onnx-known-failures.txt"
 
-DTYPES = {
-    getattr(TensorProto, name)
-    for name in [
-        "BOOL",
-        "INT8",
-        "INT16",
-        "INT32",
-        "INT64",
-        "UINT8",
-        "UINT16",
-        "UINT32",
-        "UINT64",
-        "FLOAT16",
-        "BFLOAT16",
-        "FLOAT",
-        "DOUBLE",
-    ]
+DTYPES = set(TensorProto.DataType.values()) - {
+    TensorProto.UNDEFINED,
+    TensorProto.STRING,
+    TensorProto.COMPLEX64,
+    TensorProto.COMPLEX128,
 }
 RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 OTHER_VALUES = ("TfIdf", "ImageDecoder")

@@ -90,13 +90,20 @@ TEST_CASE("safetensors: malformed files") {
   CHECK(one(entry("\"F32\"", "[-1]", "[0,4]"), 4) == "tensor 'w': expected 'shape' to be a list of sizes");
   CHECK(one(entry("\"F32\"", "[2]", "[0,4]"), 4) ==
         "tensor 'w': expected 'data_offsets' to span 8 bytes for f32[2], found [0,4]");
-  const std::string tiny = entry("\"F8_E4M3\"", "[2]", "[0,2]");
+  const std::string tiny = entry("\"F2\"", "[8]", "[0,2]");
   CHECK(one(tiny, 2) == "accepted");
   CHECK(one(tiny, 1) == "tensor 'w': the file is truncated: expected 2 bytes of data, found 1");
   CHECK(
       refusal([](const Bytes& bytes) { parse_safetensors(bytes).find("w"); }, safetensors("{\"w\":" + tiny + "}", 2)) ==
-      "tensor 'w': unsupported dtype 'F8_E4M3'; expected one of BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, "
-      "BF16, F32, F64");
+      "tensor 'w': unsupported dtype 'F2'; expected one of BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, "
+      "BF16, F32, F64, F8_E4M3, F8_E5M2, F8_E4M3FNUZ, F8_E5M2FNUZ, F8_E8M0, F4, F6_E2M3, F6_E3M2");
+  const auto typed = [&](const std::string& type) {
+    return one(entry("\"U8\"", "[2]", "[0,2]") + R"(,"__metadata__":{"heddle.type.w":")" + type + "\"}", 2);
+  };
+  CHECK(typed("u4[3]") == "accepted");
+  CHECK(typed("u4[5]") == "tensor 'w': the metadata says that it is u4[5], but the file holds u8[2]");
+  CHECK(typed("u4[") == "tensor 'w': expected 'shape' to be a list of sizes");
+  CHECK(typed("u3[3]") == "tensor 'w': expected the metadata to give a type such as \"u4[2,3]\", found 'u3[3]'");
   CHECK(error(safetensors(R"({"__metadata__":{"a":1}})")) == "expected '__metadata__' to map names to strings");
   CHECK(error(safetensors(std::string(100000, '['))) == "not a .safetensors file: its header isn't a JSON object");
   CHECK(error(npy_of_shape("()")) == "not a .safetensors file: it doesn't start with the size of a header");

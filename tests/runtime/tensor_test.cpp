@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include <doctest/doctest.h>
 
@@ -90,6 +91,7 @@ TEST_CASE("compare: integers are exact, and types must agree") {
 
 TEST_CASE("random: floats fill [-1, 1), and the rest are 0 or 1") {
   for (const DType dtype : kDTypes) {
+    if (is_float(dtype) && is_small(dtype)) continue;
     CAPTURE(name_of(dtype));
     const std::vector<double> values = random_tensor({dtype, {20000}}, 1, "x").floats();
     const auto [least, most] = std::ranges::minmax(values);
@@ -97,6 +99,20 @@ TEST_CASE("random: floats fill [-1, 1), and the rest are 0 or 1") {
     // The mean's standard deviation is 0.004.
     CHECK(std::abs(mean - (is_float(dtype) ? 0 : 0.5)) < 0.02);
     CHECK((is_float(dtype) ? least >= -1 && least < -0.99 && most > 0.99 && most < 1 : least == 0 && most == 1));
+  }
+}
+
+TEST_CASE("random: small floats take every step of a grid that they hold") {
+  const auto drawn = [](DType dtype) {
+    const std::vector<double> values = random_tensor({dtype, {1000}}, 1, "x").floats();
+    return std::set(values.begin(), values.end());
+  };
+  CHECK(drawn(F4E2M1) == std::set{-1.0, -0.5, 0.0, 0.5});
+  CHECK(drawn(F8E8M0) == std::set{0.0625, 0.125, 0.25, 0.5});
+  for (const auto& [dtype, steps] : {std::pair{F8E4M3, 16}, {F8E5M2FNUZ, 8}, {F6E2M3, 8}, {F6E3M2, 8}}) {
+    std::set<double> grid;
+    for (int step = -steps; step < steps; ++step) grid.insert(static_cast<double>(step) / steps);
+    CHECK(drawn(dtype) == grid);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "compiler/frontend/json/sections.h"
 #include "runtime/support/text.h"
+#include "runtime/tensor/elements.h"
 #include "runtime/tensor/npy.h"
 
 namespace heddle::json {
@@ -66,10 +67,13 @@ void gather(const Json& json, size_t axis, Literal& literal) {
 Tensor filled(const TensorType& type, const Tensor& element) {
   Tensor tensor(type);
   if (type.size() == 0 || element.at(0).bits() == 0) return tensor;
-  tensor.set(0, element.at(0));
-  for (int64_t done = size_of(type.dtype); done < type.bytes(); done *= 2) {
-    std::memcpy(tensor.mutable_data() + done, tensor.data(), std::min(done, type.bytes() - done));
+  constexpr int64_t kGroup = 8;  // So many elements of any dtype take whole bytes.
+  const int64_t whole = type.size() / kGroup * kGroup, bytes = bytes_of(type.dtype, whole);
+  for (int64_t i = 0; i < std::min(kGroup, whole); ++i) tensor.set(i, element.at(0));
+  for (int64_t done = bytes_of(type.dtype, kGroup); done < bytes; done *= 2) {
+    std::memcpy(tensor.mutable_data() + done, tensor.data(), std::min(done, bytes - done));
   }
+  for (int64_t i = whole; i < type.size(); ++i) tensor.set(i, element.at(0));
   return tensor;
 }
 
@@ -175,11 +179,12 @@ Tensor read_tensor(const Json& json, const std::string& name, File& file) {
   if (const Json* values = json.find("values"))
     fail_input(values->location, "a tensor has 'file' or 'values', not both");
   Tensor tensor = read_from_file(json, name, file);
-  if (const Json* stated = json.find("type"); stated && read_fixed_type(*stated) != tensor.type()) {
-    fail_input(stated->location, "expected {}, but the file holds {}", to_string(read_fixed_type(*stated)),
-               to_string(tensor.type()));
-  }
-  return tensor;
+  const Json* stated = json.find("type");
+  const TensorType type = stated ? read_fixed_type(*stated) : tensor.type();
+  if (type == tensor.type()) return tensor;
+  if (!is_small(type.dtype) || TensorType{numpy_dtype(type.dtype), type.shape} != tensor.type())
+    fail_input(stated->location, "expected {}, but the file holds {}", to_string(type), to_string(tensor.type()));
+  return located(stated->location, [&] { return converted_exactly(tensor, type.dtype); });
 }
 
 }  // namespace heddle::json

@@ -136,8 +136,8 @@ class Writer {
 
   std::string variable_text(const VariableSpec& variable) {
     const auto& [name, tensor, location] = variable.initial;
-    const bool is_zero =
-        tensor.dtype() != DType::Bool && tensor.bytes().text().find_first_not_of('\0') == std::string::npos;
+    const bool is_zero = tensor.dtype() != DType::Bool && tensor.dtype() != DType::F8E8M0 &&
+                         tensor.bytes().text().find_first_not_of('\0') == std::string::npos;
     std::string text = is_zero ? fmt::format(R"({{"type": "{}", "values": 0}})", to_string(tensor.type()))
                                : stored_text(tensor, name, true);
     return member(name, text.insert(text.size() - 1, ", " + member("update", name_text(variable.update))));

@@ -15,15 +15,25 @@ namespace heddle::onnx {
 namespace {
 
 constexpr std::pair<int, std::string_view> kUnsupportedDTypes[] = {
-    {0, "undefined"},       {8, "string"},      {14, "complex64"},      {15, "complex128"}, {17, "float8e4m3fn"},
-    {18, "float8e4m3fnuz"}, {19, "float8e5m2"}, {20, "float8e5m2fnuz"}, {21, "uint4"},      {22, "int4"},
-    {23, "float4e2m1"},     {24, "float8e8m0"}, {25, "uint2"},          {26, "int2"}};
+    {0, "undefined"}, {8, "string"}, {14, "complex64"}, {15, "complex128"}};
 
-// Integers, booleans and the bits of 16-bit floats are stored as varints.
+// Each varint holds one 6-bit code, though raw data has them packed.
+Bytes six_bit_bytes(const std::vector<int64_t>& codes, DType dtype) {
+  Tensor packed(TensorType{dtype, {std::ssize(codes)}});
+  for (int64_t i = 0; const int64_t code : codes) {
+    const auto byte = static_cast<std::byte>(code);
+    packed.set(i++, Scalar::load(dtype, &byte));
+  }
+  return packed.bytes();
+}
+
+// Integers, booleans and the bits of narrow floats are stored as varints. One varint holds a whole byte of 2-bit or
+// 4-bit elements.
 Bytes varint_bytes(const Message& tensor, DType dtype) {
   const int field = dtype == DType::I64                          ? TensorProto::kInt64Data
                     : dtype == DType::U32 || dtype == DType::U64 ? TensorProto::kUint64Data
                                                                  : TensorProto::kInt32Data;
+  if (bits_of(dtype) == 6) return six_bit_bytes(tensor.integers(field), dtype);
   std::string bytes;
   for (int64_t value : tensor.integers(field)) {
     if (dtype == DType::Bool) value = value != 0 ? 1 : 0;

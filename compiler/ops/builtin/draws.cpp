@@ -68,6 +68,7 @@ ValueType drawn_type(const Expansion& e) {
   const ValueType type{chosen_dtype(e),
                        e.op().inputs.empty() ? dims_of(e.get<Integers>("shape")) : e.input(0)->shape()};
   if (!is_float(type.dtype)) fail_input("expected 'dtype' to be a float, found {}", name_of(type.dtype));
+  if (is_small(type.dtype)) fail_input("expected 'dtype' to have 16 bits or more, found {}", name_of(type.dtype));
   return type;
 }
 

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "compiler/builder/casts.h"
 #include "compiler/expr/arithmetic.h"
 #include "compiler/ops/builtin/activations.h"
 #include "compiler/ops/builtin/definition.h"
@@ -144,20 +145,28 @@ void clip(Expansion& e) {
 }
 
 // The cast is explicit, so that fusion can't keep the value wide.
+Value* cast_value(Builder& b, Value* x, DType dtype, const CastOptions& options = {}) {
+  if (x->dtype() == dtype) return x;
+  return b.map({dtype, x->shape()}, [&](const Terms& i) { return user_cast(read(x, i), dtype, options); });
+}
+
 void cast_to(Expansion& e, DType dtype) {
-  Value* x = e.input(0);
-  if (x->dtype() == dtype) return e.set_output(0, x);
-  e.set_output(0, e.map({dtype, x->shape()}, [&](const Terms& i) { return cast(read(x, i), dtype); }));
+  const auto rounding = option<CastOptions::Rounding>(e, "round_mode", {"up", "down", "nearest"});
+  e.set_output(0, cast_value(e, e.input(0), dtype, {flag(e, "saturate"), rounding}));
 }
 
 void bit_cast(Expansion& e) {
   Value* x = e.input(0);
   const DType dtype = e.get<DType>("to");
-  if (size_of(dtype) != size_of(x->dtype())) {
+  if (bits_of(dtype) != bits_of(x->dtype())) {
     fail_input("expected a dtype of the size of {}, found {}", name_of(x->dtype()), name_of(dtype));
   }
-  if (dtype == x->dtype() || (!is_float(dtype) && !is_float(x->dtype()))) return cast_to(e, dtype);
-  e.set_output(0, swept(e, {Sweep::Kind::Reinterpret}, {x}, 0, 0, {dtype, x->shape()}));
+  if (dtype != x->dtype() && (is_float(dtype) || is_float(x->dtype()))) {
+    const auto without_bool = [](DType each) { return each == DType::Bool ? DType::U8 : each; };
+    x = swept(e, {Sweep::Kind::Reinterpret}, {cast_value(e, x, without_bool(x->dtype()))}, 0, 0,
+              {without_bool(dtype), x->shape()});
+  }
+  e.set_output(0, cast_value(e, x, dtype));
 }
 
 struct Pointwise {
@@ -219,8 +228,10 @@ constexpr Pointwise kPointwise[] = {
     {"LessOrEqual", kArithmetic, "A <= B.", plain<Le>},
     {"Greater", kArithmetic, "A > B.", [](const Point& x) { return gt(x[0], x[1]); }, false, upgrade_broadcast},
     {"GreaterOrEqual", kArithmetic, "A >= B.", [](const Point& x) { return ge(x[0], x[1]); }},
-    {"IsNaN", kFloat, "Whether X is NaN.", [](const Point& x) { return is_nan(x[0]); }},
-    {"IsInf", "X:float -> Y; detect_negative=1 detect_positive=1", "Whether X is infinite.", is_infinite},
+    {"IsNaN", "X:float|f8e4m3|f8e5m2|f8e4m3fnuz|f8e5m2fnuz -> Y", "Whether X is NaN.",
+     [](const Point& x) { return is_nan(x[0]); }},
+    {"IsInf", "X:float|f8e4m3|f8e5m2|f8e4m3fnuz|f8e5m2fnuz -> Y; detect_negative=1 detect_positive=1",
+     "Whether X is infinite.", is_infinite},
     {"Where", "condition:bool X:any Y:=X -> output", "X where the condition holds, else Y.",
      [](const Point& x) { return select(x[0], x[1], x[2]); }},
     {"And", kLogic, "Logical and.", plain<And>, true, upgrade_broadcast},

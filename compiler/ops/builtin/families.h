@@ -28,6 +28,7 @@ void add_attention(Registry& registry);
 void add_recurrent(Registry& registry);
 void add_streaming(Registry& registry);
 void add_quantization(Registry& registry);
+void add_integer_products(Registry& registry);
 void add_packing(Registry& registry);
 void add_losses(Registry& registry);
 void add_signal(Registry& registry);
@@ -65,6 +66,7 @@ inline constexpr Family kFamilies[] = {
     {"Recurrent layers", add_recurrent},
     {"Layers that carry state between calls", add_streaming},
     {"Quantisation", add_quantization},
+    {"Products of 8-bit integers", add_integer_products},
     {"Packed integers", add_packing},
     {"Losses", add_losses},
     {"Signal processing", add_signal},

@@ -18,6 +18,8 @@ void gradient_types(Expansion& e) {
   for (const Value* x : xs) {
     if (!is_float(x->dtype()))
       fail_input("only floats have gradients, and x number {} is {}", results.size() + 1, to_string(x->type));
+    if (is_small(x->dtype()))
+      fail_input("a small float has no gradient, and x number {} is {}", results.size() + 1, to_string(x->type));
     results.push_back(filled(e, x->shape(), Scalar::from_int(0, x->dtype())));
   }
   e.set_outputs(0, results);

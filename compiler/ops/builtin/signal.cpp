@@ -13,15 +13,15 @@ namespace {
 
 using enum ScalarOp;
 
-Term exact(double value) { return real(value, DType::F64); }
-Term exact(Term value) { return cast(value, DType::F64); }
+Term as_double(double value) { return real(value, DType::F64); }
+Term as_double(Term value) { return cast(value, DType::F64); }
 Term turn(Term numerator, Dim denominator) {
-  return exact(numerator) * exact(2 * std::numbers::pi) / exact(denominator);
+  return as_double(numerator) * as_double(2 * std::numbers::pi) / as_double(denominator);
 }
 
 // The real (0) or imaginary (1) part of an element of a tensor whose last axis holds either both, or only the first.
 Term part_of(const Value* x, const Terms& element, Term which) {
-  const Term given = exact(read(x, joined(element, {x->shape().back() == 1 ? 0 : which})));
+  const Term given = as_double(read(x, joined(element, {x->shape().back() == 1 ? 0 : which})));
   return x->shape().back() == 1 ? zero_unless(eq(which, 0), given) : given;
 }
 
@@ -77,7 +77,7 @@ void stft(Expansion& e) {
   const Value* y = fourier_transform(e, length, element_count(frames), false, [&](const Terms& i) {
     const Terms frame = unflatten(i[2], frames);
     const Term sample = part_of(x, {frame[0], frame[1] * step + i[1]}, i[0]);
-    return window != nullptr ? sample * exact(read(window, {i[1]})) : sample;
+    return window != nullptr ? sample * as_double(read(window, {i[1]})) : sample;
   });
   e.set_output(0, e.map({x->dtype(), joined(frames, {flag(e, "onesided") ? length / 2 + 1 : length, 2})},
                         [&](const Terms& i) { return read(y, {i[3], i[2], flatten(part(i, 0, 2), frames)}); }));
@@ -87,7 +87,7 @@ void cosine_window(Expansion& e, double a0, double a1, double a2) {
   const Dim size = to_length(e, "'size'", only_element(e, 0));
   e.set_output(0, e.map({e.get<DType>("output_datatype"), {size}}, [&](const Terms& i) {
     const Term angle = turn(i[0], flag(e, "periodic") ? size : size - 1);
-    return exact(a0) - exact(a1) * apply(Cos, angle) + exact(a2) * apply(Cos, 2 * angle);
+    return as_double(a0) - as_double(a1) * apply(Cos, angle) + as_double(a2) * apply(Cos, 2 * angle);
   }));
 }
 
@@ -95,13 +95,13 @@ void mel_weight_matrix(Expansion& e) {
   const int64_t bands = in_range("'num_mel_bins'", known_scalar(e, 0).as_int(), 0);
   const int64_t length = in_range("'dft_length'", known_scalar(e, 1).as_int(), 0);
   // The mel scale is a multiple of this, and only its even spacing matters.
-  const auto pitch = [&](size_t input) { return apply(Log1p, exact(read_scalar(e, input)) / 700); };
-  const Term low = pitch(3), step = (pitch(4) - low) / (bands + 2), rate = exact(read_scalar(e, 2));
+  const auto pitch = [&](size_t input) { return apply(Log1p, as_double(read_scalar(e, input)) / 700); };
+  const Term low = pitch(3), step = (pitch(4) - low) / (bands + 2), rate = as_double(read_scalar(e, 2));
   const Value* edges = e.map({DType::F64, {bands + 2}}, [&](const Terms& i) {
-    return apply(Floor, apply(Expm1, low + exact(i[0]) * step) * 700 * (length + 1) / rate);
+    return apply(Floor, apply(Expm1, low + as_double(i[0]) * step) * 700 * (length + 1) / rate);
   });
   e.set_output(0, e.map({e.get<DType>("output_datatype"), {length / 2 + 1, bands}}, [&](const Terms& i) {
-    const Term bin = exact(i[0]), start = read(edges, {i[1]}), peak = read(edges, {i[1] + 1}),
+    const Term bin = as_double(i[0]), start = read(edges, {i[1]}), peak = read(edges, {i[1] + 1}),
                end = read(edges, {i[1] + 2});
     const Term slope = select(lt(bin, peak), (bin - start) / (peak - start), (end - bin) / (end - peak));
     return select(eq(bin, peak), 1, zero_unless(gt(bin, start) & lt(bin, end), slope));

@@ -89,7 +89,11 @@ class RolledLoop {
     // Shapes rest on this count, so the run may not choose another.
     const std::optional<Dim> trips = result_.stacked.empty() ? std::nullopt : known_trips();
     const Dim rows = trips ? *trips : result_.stacked.empty() ? 0 : own_size(control);
-    for (const Value* slice : result_.stacked) {
+    const std::vector<ValueType> slices = types_of(result_.stacked);
+    for (Value*& slice : result_.stacked) {
+      // A stack is filled by copying bytes.
+      if (!is_multiple(slice->type.size() * bits_of(slice->dtype()), 8))
+        slice = converted(region_.builder(), slice, widened(slice->dtype()));
       check_shape(types.emplace_back(ValueType{slice->dtype(), joined({rows}, slice->shape())}).shape);
     }
 
@@ -105,7 +109,12 @@ class RolledLoop {
     inputs.insert(inputs.end(), region_.captured().begin(), region_.captured().end());
     control.regions = {region_.finish(outputs)};
     const Node* node = builder_.graph().add_node(control, std::move(inputs), std::move(types), builder_.origin);
-    return {node->outputs.begin() + 1, node->outputs.end()};
+    Values results = from(node->outputs, 1);
+    for (size_t next = loop_.carried.size(); const ValueType& slice : slices) {
+      results[next] = converted(builder_, results[next], slice.dtype);
+      ++next;
+    }
+    return results;
   }
 
  private:

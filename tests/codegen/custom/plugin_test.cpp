@@ -51,7 +51,7 @@ TEST_CASE("plugins: a callback's faults are errors") {
   CHECK(fault("two shapes") == node + "the plugin gave 2 shapes; expected 1, one for each output that is not in-place");
   CHECK(fault("rank") == node + "the plugin gave a shape that is NULL or has over 32 dims");
   CHECK(fault("negative") == node + "the shape [-1] has a negative dim");
-  CHECK(fault("dtype") == node + "the plugin gave the unknown dtype 13");
+  CHECK(fault("dtype") == node + "the plugin gave the unknown dtype 25");
   CHECK(fault("refuses") == node + "not\\x0athese");
   CHECK(fault("no luck") == "when running: " + node + "the plugin failed: no luck");
   CHECK(fault("no luck", "ref") == "when running: the plugin failed: no luck");

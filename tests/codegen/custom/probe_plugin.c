@@ -31,7 +31,7 @@ static const char* faulty_shapes(const heddle_call* call, heddle_reply* reply) {
 }
 
 static const char* faulty_dtypes(const heddle_call* call, heddle_reply* reply) {
-  reply->add_dtype(reply, has_fault(call, "dtype") ? (heddle_dtype)(HEDDLE_F64 + 1) : HEDDLE_F32);
+  reply->add_dtype(reply, has_fault(call, "dtype") ? (heddle_dtype)(HEDDLE_F6E3M2 + 1) : HEDDLE_F32);
   return NULL;
 }
 

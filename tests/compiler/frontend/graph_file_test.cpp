@@ -76,7 +76,8 @@ TEST_CASE("types take NumPy's names, spaces and zero dims") {
   CHECK(constant(tensor("int8[2,0,3]", "[[], []]")) == "i8[2,0,3]");
   CHECK(constant(tensor("f32", "0")) == "expected a type such as \"f32[2,3]\", found 'f32' @f32");
   CHECK(constant(tensor("f8[1]", "0")) ==
-        "unknown dtype 'f8'; the dtypes are bool, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64 @f8");
+        "unknown dtype 'f8'; the dtypes are bool, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64, "
+        "i4, u4, i2, u2, f8e4m3, f8e5m2, f8e4m3fnuz, f8e5m2fnuz, f8e8m0, f4e2m1, f6e2m3, f6e3m2 @f8");
   CHECK(constant(tensor("f32[-1]", "0")) ==
         "expected a dim, which is a name or a whole number from 0, found '-1' @f32");
   CHECK(constant(tensor("f32[2,]", "0")) == "expected a dim, which is a name or a whole number from 0, found '' @f32");

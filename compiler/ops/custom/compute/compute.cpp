@@ -8,8 +8,10 @@
 namespace heddle {
 namespace {
 
+// A small float is only for storing, so no result takes it unasked.
 std::optional<DType> first_float_dtype(const Values& inputs) {
-  const auto found = std::ranges::find_if(inputs, is_float, &Value::dtype);
+  const auto found =
+      std::ranges::find_if(inputs, [](DType dtype) { return is_float(dtype) && !is_small(dtype); }, &Value::dtype);
   return found == inputs.end() ? std::nullopt : std::optional((*found)->dtype());
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "compiler/builder/casts.h"
 #include "compiler/builder/idioms.h"
 #include "compiler/expr/arithmetic.h"
 #include "compiler/ops/custom/compute/bounds.h"
@@ -98,7 +99,7 @@ class Emitter {
       case Kind::Call:
         if (formula.source->function == Function::Select) return choice(formula, real);
         return expr::call(formula.source->function, operands(formula, real), real_among(formula, real));
-      case Kind::Cast: return as_computed(cast(term(formula.operands[0], real), formula.source->dtype));
+      case Kind::Cast: return as_computed(user_cast(term(formula.operands[0], real), formula.source->dtype));
       case Kind::Reduction: return reduction(formula, real_among(formula, real));
       case Kind::Loop: break;
     }
