@@ -24,7 +24,10 @@ Term dequantised_byte(Term term) {
 
 bool is_dequantisation(const Value* value) {
   const Term body = inlinable_map(value)->body;
-  return !value->is_const && dequantised_byte(body) && !body.has(TermKind::Checked) && cost_of(body) <= kRoundTripCost;
+  // A sum of bytes, as in an average pool, may widen them in a map of its own.
+  const bool widens = value->dtype() == DType::I32 && dequantised_byte(cast(body, DType::F32));
+  return !value->is_const && (widens || dequantised_byte(body)) && !body.has(TermKind::Checked) &&
+         cost_of(body) <= kRoundTripCost;
 }
 
 // Whether the node is a product, or a view that one reads. The floats are then stored, and best in their own order.
