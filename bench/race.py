@@ -1,4 +1,4 @@
-"""Races Heddle on the CPU against ONNX Runtime, XLA and PyTorch: each in its own process with the same threads."""
+"""Races Heddle on the CPU against ONNX Runtime, OpenVINO, XLA and PyTorch: each in its own process, in turns."""
 
 import argparse
 import json
@@ -9,17 +9,13 @@ import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from measure import HEDDLE, ROOT, show_machine
-from racing.contestants import Heddle, Peer, Setting, output_of, script
+from measure import ROOT, show_machine
+from racing.contestants import Heddle, Peer, Setting, measure_limits, output_of, script
 from racing.report import Limits, Result, show_goals, show_tables
 
-PEERS = "onnxruntime,xla,eager,compiled"
+PEERS = "onnxruntime,openvino,xla,eager,compiled"
 TOLERANCE = 1e-4  # Relative L2.
 TURN_MILLISECONDS = 250
-
-
-def measure_limits(threads: int) -> Limits:
-    return Limits(**json.loads(output_of([str(HEDDLE.with_name("limits")), str(threads)])))
 
 
 def summarize(rounds: list[Limits]) -> Limits:

@@ -15,6 +15,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 from huggingface_hub import hf_hub_download, snapshot_download
 from measure import ROOT
 from safetensors.numpy import load_file, save_file
@@ -86,11 +87,12 @@ def smollm2_checkpoint() -> Path:
     return Path(snapshot_download(SMOLLM2[0], revision=SMOLLM2[1], allow_patterns=["*.json", "*.safetensors", "*.txt"]))
 
 
-def smollm2(precision: str, folder: Path) -> Tensors:
+def smollm2(precision: str, folder: Path, only_last_logits: bool = False) -> Tensors:
     """From onnxruntime-genai's builder, with its defaults. The inputs are a prompt and empty caches."""
     builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", precision, "-e", "cpu"]
     paths = ["-i", str(smollm2_checkpoint()), "-o", str(folder), "-c", str(folder / "cache")]
-    subprocess.run([*builder, *paths, "--extra_options", "hf_token=false"], stdout=subprocess.DEVNULL, check=True)
+    options = ["--extra_options", "hf_token=false", f"prune_lm_head={str(only_last_logits).lower()}"]
+    subprocess.run([*builder, *paths, *options], stdout=subprocess.DEVNULL, check=True)
     ids = token_ids(SMOLLM2)
     caches = [f"past_key_values.{layer}.{part}" for layer in range(30) for part in ("key", "value")]
     empty = dict.fromkeys(caches, np.zeros((1, 3, 0, 64), np.float32))
@@ -129,6 +131,8 @@ def quantised_statically(source: str, style: str, folder: Path) -> Tensors:
         quant_format=QuantFormat[style],
         activation_type=QuantType.QInt8 if style == "QDQ" else QuantType.QUInt8,
         per_channel=True,
+        # Without VNNI, ONNX Runtime's sums of two products saturate unless the weights keep to 7 bits.
+        reduce_range="vnni" not in Path("/proc/cpuinfo").read_text(),
     )
     (folder / "f32.onnx").unlink()
     return image(0)
@@ -182,6 +186,7 @@ MODELS: dict[str, Callable[[Path], Tensors]] = {
     "minilm-int4": minilm_in_4_bits,
     "minilm-fused": minilm_fused,
     "smollm2-int4": partial(smollm2, "int4"),
+    "smollm2-int4-last": partial(smollm2, "int4", only_last_logits=True),
     "smollm2-f32": partial(smollm2, "fp32"),
     "resnet50-f32": partial(classifier, "resnet50.a1_in1k"),
     "resnet50-qdq": partial(quantised_statically, "resnet50-f32", "QDQ"),
@@ -208,6 +213,13 @@ def prepare(name: str) -> Path:
         save_file({key: np.ascontiguousarray(value) for key, value in inputs.items()}, draft / "inputs.safetensors")
         draft.rename(folder)
     return folder
+
+
+def open_dims(model: Path, inputs: Tensors) -> dict[str, int]:
+    """The values that these inputs give to the dims that the model leaves open."""
+    ports = onnx.load(model, load_external_data=False).graph.input
+    axes = (zip(port.type.tensor_type.shape.dim, inputs[port.name].shape, strict=True) for port in ports)
+    return {dim.dim_param: length for pairs in axes for dim, length in pairs if dim.dim_param}
 
 
 def main() -> None:

@@ -5,7 +5,6 @@ time covers the prompt and all the tokens. The first run downloads and exports t
 """
 
 import argparse
-import ctypes
 import os
 import statistics
 import sys
@@ -34,31 +33,26 @@ Step = Callable[[dict[str, np.ndarray]], np.ndarray]
 
 
 def heddle(program: Path) -> Step:
-    session, bound = Session(program, "cpu"), dict[str, np.ndarray]()
-    library, size = session.library, ctypes.c_size_t
+    session = Session(program, "cpu")
     for output, name in CACHES.items():
-        session.check(library.heddle_carry(session.handle, output.encode(), name.encode()))
+        session.carry(output, name)
 
     def step(inputs: dict[str, np.ndarray]) -> np.ndarray:
-        bound.update(inputs)  # The session reads them where they lie.
         for name, value in inputs.items():
-            tensor = (size(value.ndim), value.ctypes.shape, value.ctypes, size(value.nbytes))
-            session.check(library.heddle_bind_shaped_input(session.handle, name.encode(), *tensor))
+            session.bind_array(name, value)
         session.run(1)
-        logits = np.empty((*inputs["input_ids"].shape, VOCABULARY), np.float32)
-        session.check(library.heddle_read_output(session.handle, b"logits", logits.ctypes, size(logits.nbytes)))
-        return logits
+        return session.first_output().reshape(1, -1, VOCABULARY)
 
     return step
 
 
-def onnx_runtime() -> Step:
+def onnx_runtime(model: Path) -> Step:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Before the library loads.
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
-    session = onnxruntime.InferenceSession(MODEL, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     caches: dict[str, np.ndarray] = {}
 
     def step(inputs: dict[str, np.ndarray]) -> np.ndarray:
@@ -86,7 +80,7 @@ def generate(step: Step, prompt: list[int], count: int) -> list[int]:
 def race(program: Path, count: int, rounds: int) -> None:
     compiling = run(HEDDLE, "compile", MODEL, *SIZES, "--device=cpu", "--no-cache", "-o", program)
     show("SmolLM2: Heddle compiles it in", compiling.seconds, "s")
-    steps = {"ONNX Runtime": onnx_runtime(), "Heddle": heddle(program)}
+    steps = {"ONNX Runtime": onnx_runtime(MODEL), "Heddle": heddle(program)}
     times: dict[str, list[float]] = {name: [] for name in steps}
     for step in steps.values():
         generate(step, PROMPT, 2)

@@ -96,13 +96,14 @@ need_venv() {
 
 pip_install() { "$deps/venv/bin/python" -m pip install --quiet --disable-pip-version-check --only-binary :all: "$@" >&2; }
 
-# The Python that tests, benchmarks and linters use, in .deps/venv. It takes a list of packages in scripts/.
+# The Python that tests, benchmarks and linters use, in .deps/venv. It takes a list of packages in scripts/, and then
+# options for pip.
 need_python() {
   local list=${1:-requirements.txt}
   need_venv
   cmp -s "$root/scripts/$list" "$deps/venv/$list" && return
   say "installing scripts/$list in .deps/venv"
-  pip_install -c "$root/scripts/requirements.txt" -r "$root/scripts/$list"
+  pip_install -c "$root/scripts/requirements.txt" -r "$root/scripts/$list" "${@:2}"
   cp "$root/scripts/$list" "$deps/venv/"
 }
 

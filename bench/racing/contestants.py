@@ -15,9 +15,12 @@ from pathlib import Path
 
 from measure import HEDDLE, run
 
+from racing.report import Limits
+
 BENCH = Path(__file__).resolve().parent.parent
-# With glibc's defaults, a peer that allocates at each step is timed on page faults. ONNX Runtime has its own arena.
+# With glibc's defaults, a peer that allocates at each step is timed on page faults.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
+OWN_ARENAS = ("heddle", "onnxruntime", "onnxruntime-genai", "openvino", "llama.cpp")
 ENVIRONMENT = os.environ | {
     "PYTHONPATH": os.pathsep.join(filter(None, [str(BENCH), os.environ.get("PYTHONPATH")])),
     "ORT_DISABLE_TELEMETRY": "1",
@@ -33,6 +36,10 @@ def script(name: str, *arguments: object) -> list[str]:
 
 def output_of(command: list[str]) -> str:
     return subprocess.run(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def measure_limits(threads: int) -> Limits:
+    return Limits(**json.loads(output_of([str(HEDDLE.with_name("limits")), str(threads)])))
 
 
 @dataclass
@@ -67,10 +74,10 @@ class Heddle:
 class Peer:
     """It is stopped between its turns, so that its threads can't spin during another's."""
 
-    def __init__(self, name: str, setting: Setting) -> None:
+    def __init__(self, name: str, setting: Setting, module: str = "peers") -> None:
         self.log = setting.folder / f"{name}.log"
-        command = script("peers", name, "cpu", setting.name, setting.kind, setting.folder, setting.threads)
-        environment = ENVIRONMENT | ({} if name == "onnxruntime" else KEEP_MEMORY)
+        command = script(module, name, "cpu", setting.name, setting.kind, setting.folder, setting.threads)
+        environment = ENVIRONMENT | ({} if name in OWN_ARENAS else KEEP_MEMORY)
         start = time.perf_counter()
         with self.log.open("w") as log:
             pipe = subprocess.PIPE
@@ -87,10 +94,13 @@ class Peer:
         self.process.send_signal(signal.SIGSTOP)
         return float(line)
 
-    def time_steps(self, count: int) -> float:
+    def ask(self, request: str) -> float:
         self.process.send_signal(signal.SIGCONT)
-        print(count, file=self.process.stdin, flush=True)
+        print(request, file=self.process.stdin, flush=True)
         return self.answer()
+
+    def time_steps(self, count: int) -> float:
+        return self.ask(str(count))
 
     def close(self) -> None:
         self.process.kill()

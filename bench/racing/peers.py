@@ -8,6 +8,7 @@ race can then tell a kernel that hangs from a compiler that is slow.
 """
 
 import contextlib
+import json
 import os
 import resource
 import statistics
@@ -17,7 +18,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 from measure import HEDDLE, run
@@ -39,6 +40,11 @@ class Task:
     def checked_steps(self) -> int:
         return CHECKED_TRAINING_STEPS if self.kind == "train" else 1
 
+    def sizes(self, kind: str) -> dict[str, int]:
+        """The "dims" that the model leaves open, or the "bounds" of its lengths that depend on data."""
+        path = self.folder / "sizes.json"
+        return json.loads(path.read_text())[kind] if path.exists() else {}
+
 
 @dataclass
 class Peer:
@@ -57,7 +63,7 @@ def host_timer(step: Callable[[], Any], count: int) -> float:
 
 def time_steps(task: Task, peer: Peer, count: int) -> float:
     """On a CPU, the median step. On a GPU, steps are queued back to back on the same buffers and share out the time."""
-    peer.run_steps(1 if task.suite == "emu" else 3)
+    peer.run_steps({"emu": 1, "cpu": min(3, count), "cuda": 3}[task.suite])
     if task.suite == "cpu":
         return host_timer(partial(peer.run_steps, 1), count)
     return host_timer(partial(peer.run_steps, count), 1) / count
@@ -77,7 +83,8 @@ def heddle(task: Task) -> Peer:
 
     program = task.folder / "model.heddle"
     graph = [task.folder / "train.json", "--precision=tf32"] if task.kind == "train" else [task.folder / "model.onnx"]
-    run(HEDDLE, "compile", *map(str, graph), f"--device={task.suite}", "-o", program)
+    sizes = [f"--{flag}={name}={size}" for flag in ("dim", "bound") for name, size in task.sizes(f"{flag}s").items()]
+    run(HEDDLE, "compile", *map(str, graph), *sizes, f"--device={task.suite}", "-o", program)
     session = Session(program, task.suite)
     session.bind_inputs(task.folder / "inputs.safetensors")
 
@@ -95,9 +102,34 @@ def onnx_runtime(task: Task) -> Peer:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = task.threads
+    for name, size in task.sizes("dims").items():
+        options.add_free_dimension_override_by_name(name, size)
+    # By default it rounds f32 activations to 8 bits where they meet dequantised weights.
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     session = onnxruntime.InferenceSession(task.folder / "model.onnx", options, providers=["CPUExecutionProvider"])
     step = partial(session.run, None, load_file(task.folder / "inputs.safetensors"))
     return Peer(step()[0], repeated(step))
+
+
+def open_vino(task: Task) -> Peer:
+    import openvino
+    from safetensors.numpy import load_file
+
+    settings = {
+        "INFERENCE_NUM_THREADS": task.threads,
+        "ENABLE_HYPER_THREADING": True,  # Else it may use fewer threads than the others.
+        # By default it computes in bf16 where the CPU can, and rounds activations to 8 bits where weights are quantised.
+        "INFERENCE_PRECISION_HINT": "f32",
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+    }
+    core, inputs = openvino.Core(), load_file(task.folder / "inputs.safetensors")
+    model = core.read_model(task.folder / "model.onnx")
+    model.reshape({name: list(value.shape) for name, value in inputs.items()})
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    for name, value in inputs.items():
+        request.set_tensor(name, openvino.Tensor(value))
+    step = partial(request.infer, share_outputs=True)
+    return Peer(step()[0].copy(), repeated(step))
 
 
 def xla(task: Task) -> Peer:
@@ -168,6 +200,7 @@ def device_copy(task: Task) -> Peer:
 PEERS: dict[str, Callable[[Task], Peer]] = {
     "heddle": heddle,
     "onnxruntime": onnx_runtime,
+    "openvino": open_vino,
     "xla": xla,
     "eager": pytorch,
     "compiled": partial(pytorch, compiled=True),
@@ -185,10 +218,15 @@ def save_result(path: Path, peer: Peer) -> None:
         peer.result = None
 
 
-def main(name: str, task: Task) -> None:
-    # Whatever a library or its compiler prints goes to the log, and not among the answers.
+def take_standard_output() -> TextIO:
+    """Whatever a library or its compiler prints from here on goes to the log, and not among the answers."""
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w", buffering=1)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    return answers
+
+
+def main(name: str, task: Task) -> None:
+    answers = take_standard_output()
     peer, path = PEERS[name](task), task.folder / f"{name}.npy"
     if not callable(peer.result):
         save_result(path, peer)

@@ -63,6 +63,8 @@ def show_tables(results: list[Result]) -> None:
 def show_goals(results: list[Result]) -> None:
     for r in results:
         show(f"{r.name}: speed over the fastest peer", r.speed_over(), "", least=1.2 if r.kind == "memory" else 1)
+        if r.kind == "model" and "openvino" in r.milliseconds:
+            show(f"{r.name}: speed over OpenVINO", r.milliseconds["openvino"] / r.milliseconds["heddle"], "", least=1)
         if r.name == "dense-1024":
             fastest = r.share_of_limit() * r.milliseconds["heddle"] / r.fastest_milliseconds
             show(f"{r.name}: share of the FMA peak, median step", r.share_of_limit(), "", least=0.85)

@@ -27,7 +27,7 @@ class Session:
         self.library.heddle_last_error.restype = ctypes.c_char_p
         self.library.heddle_output.restype = ctypes.POINTER(Port)
         self.handle = ctypes.c_void_p()
-        self.inputs: dict[str, bytes] = {}  # A device may read them during any later step.
+        self.inputs: dict[str, bytes | np.ndarray] = {}  # A device may read them during any later step.
         self.check(self.library.heddle_load(os.fsencode(program), device.encode(), 0, ctypes.byref(self.handle)))
 
     def check(self, status: int) -> None:
@@ -35,9 +35,18 @@ class Session:
             raise RuntimeError(self.library.heddle_last_error().decode())
 
     def bind_inputs(self, path: Path) -> None:
-        self.inputs = {name: bytes(tensor["data"]) for name, tensor in safetensors.deserialize(path.read_bytes())}
-        for name, data in self.inputs.items():
+        for name, tensor in safetensors.deserialize(path.read_bytes()):
+            self.inputs[name] = data = bytes(tensor["data"])
             self.check(self.library.heddle_bind_input(self.handle, name.encode(), data, ctypes.c_size_t(len(data))))
+
+    def bind_array(self, name: str, value: np.ndarray) -> None:
+        """For an input with ranged dims."""
+        self.inputs[name] = value
+        tensor = (ctypes.c_size_t(value.ndim), value.ctypes.shape, value.ctypes, ctypes.c_size_t(value.nbytes))
+        self.check(self.library.heddle_bind_shaped_input(self.handle, name.encode(), *tensor))
+
+    def carry(self, output: str, name: str) -> None:
+        self.check(self.library.heddle_carry(self.handle, output.encode(), name.encode()))
 
     def run(self, steps: int) -> None:
         self.check(self.library.heddle_run(self.handle, ctypes.c_int64(steps), None))
@@ -45,9 +54,11 @@ class Session:
     def first_output(self) -> np.ndarray:
         """Flat, and as f32."""
         port = self.library.heddle_output(self.handle, ctypes.c_size_t(0)).contents
-        data = ctypes.create_string_buffer(port.bytes)
-        self.check(self.library.heddle_read_output(self.handle, port.name, data, ctypes.c_size_t(port.bytes)))
+        size = ctypes.c_size_t()
+        self.check(self.library.heddle_output_shape(self.handle, port.name, None, ctypes.byref(size)))
+        data = np.empty(size.value, np.uint8)
+        self.check(self.library.heddle_read_output(self.handle, port.name, data.ctypes, size))
         if port.dtype == BF16:
-            return (np.frombuffer(data.raw, np.uint16).astype(np.uint32) << 16).view(np.float32)
+            return (data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
         assert port.dtype == F32
-        return np.frombuffer(data.raw, np.float32)
+        return data.view(np.float32)
