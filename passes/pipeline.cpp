@@ -141,7 +141,7 @@ constexpr Pass kDevicePasses[] = {
     // Before a product is cut into pieces, which then share one copy of its codes.
     {"pack-codes", if_coding, [](Graph& g, Context& c) { pack_codes(g, c.advice); }},
     {"split-products", if_splitting, [](Graph& g, Context& c) { split_products(g, c.advice); }},
-    {"pack-weights", if_packing, [](Graph& g, Context& c) { pack_weights(g, c.advice); }},
+    {"pack-weights", if_packing, [](Graph& g, Context& c) { pack_weights(g, c.advice, c.precision_of); }},
     {"split-extremes", with_bytes, plain<split_extremes>},
     {"split-reductions", always, [](Graph& g, Context& c) { split_reductions(g, c.advice); }},
     // Products that share an operand have each made their own copy of it.

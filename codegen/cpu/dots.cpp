@@ -80,9 +80,7 @@ DType left_dtype(Dot dot, DType sum) {
 }
 
 Term read_under(Term operand) {
-  while (operand.kind() == TermKind::Cast || operand.is(ScalarOp::Min) || operand.is(ScalarOp::Max)) {
-    operand = operand.operand(0);
-  }
+  while (operand.kind() == TermKind::Cast) operand = operand.operand(0);
   return operand.kind() == TermKind::Read ? operand : Term();
 }
 

@@ -17,7 +17,7 @@ const char* dot_note(Dot dot);
 // The dtype of the elements in a word of the left operand.
 DType left_dtype(Dot dot, DType sum);
 
-// The Read that a term only widens or clamps; else null.
+// The Read that a term is, or only widens; else null.
 Term read_under(Term operand);
 
 // `sums`, plus the products of the words' elements. `a` has one lane, or as many as the others.

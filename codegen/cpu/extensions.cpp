@@ -6,7 +6,9 @@ Extensions extensions_in(const loop::Function& function) {
   Extensions used;
   loop::visit(function.body, [&](const loop::Expr& expr) {
     if (expr->kind != loop::ExprKind::Call) return;
-    used.byte_dots |= expr->intrinsic == loop::Intrinsic::AddByteProducts;
+    // With VNNI, LLVM makes one instruction of a MultiplyPairs and the addition after it.
+    used.byte_dots |=
+        expr->intrinsic == loop::Intrinsic::AddByteProducts || expr->intrinsic == loop::Intrinsic::MultiplyPairs;
     used.bf16_dots |= expr->intrinsic == loop::Intrinsic::AddBf16Products;
   });
   return used;

@@ -16,6 +16,26 @@ Sheet without_last_axis(const Dims& domain) {
   return {part(domain, 0, domain.size() - 1), static_cast<int>(domain.size()) - 2};
 }
 
+// The first lane of each vector, then the second of each, and so on.
+loop::Expr weave(const loop::Exprs& values) {
+  const int copies = static_cast<int>(values.size()), lanes = values[0].lanes();
+  const DType dtype = values[0].dtype();
+  const bool has_bytes = is_integer(dtype) && size_of(dtype) == 1;
+  std::vector<int> picks(static_cast<size_t>(copies) * lanes);
+  for (int n = 0; n < copies * lanes; ++n) {
+    picks[n] = has_bytes ? n / copies * size_of(DType::U32) + n % copies : n % copies * lanes + n / copies;
+  }
+  if (!has_bytes) return loop::shuffle(values, picks);
+  // LLVM would move bytes one at a time, so those of each lane are first gathered in a word.
+  loop::Expr words;
+  for (int copy = 0; copy < copies; ++copy) {
+    const loop::Expr byte = loop::cast(loop::cast(values[copy], DType::U8), DType::U32);
+    const loop::Expr placed = loop::apply(ScalarOp::Shl, {byte, loop::constant(8 * copy, {DType::U32})});
+    words = words ? loop::apply(ScalarOp::Or, {words, placed}) : placed;
+  }
+  return loop::shuffle({loop::bitcast(words, dtype)}, picks);
+}
+
 // The store for a vector of places of the last axis but one, and for every place of the last.
 void store_interleaved(Nest& nest, const Store& store, const Sheet& sheet, Term down, const Vector& vector, int copies,
                        Term streams) {
@@ -28,9 +48,7 @@ void store_interleaved(Nest& nest, const Store& store, const Sheet& sheet, Term 
     const Term value = at(vector.positions, copy)(store.value);
     values.push_back(loop::broadcast(lowering.value_as(array.dtype, value, vector.guard), lanes));
   }
-  std::vector<int> picks;
-  for (int n = 0; n < copies * lanes; ++n) picks.push_back(n % copies * lanes + n / copies);
-  const loop::Expr woven = loop::shuffle(values, picks);
+  const loop::Expr woven = weave(values);
   const Term lane = lowering.lane(copies * lanes), offset = at(vector.first, 0)(store.offset) + lane;
   const Term guard = vector.guard ? lt(vector.first * copies + lane, sheet.width() * copies) : Term();
   nest.builder.when(

@@ -8,11 +8,13 @@
 // Either way the columns are cut into patches that are reduced on their own, so that a long sum loses few digits.
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <fmt/core.h>
 
+#include "codegen/cpu/extremes.h"
 #include "codegen/cpu/nest.h"
 #include "codegen/cpu/row_plan.h"
 #include "codegen/cpu/streams.h"
@@ -26,13 +28,14 @@ using loop::Expr;
 using loop::Point;
 using loop::RowPass;
 
-// A register accumulator for each reduction of a pass.
+// A register accumulator for each reduction of a pass. If they may have keys, some hold those: see extremes.h.
 class Accumulators {
  public:
-  Accumulators(Nest& nest, const RowKernel& kernel, const RowPass& pass, int lanes) : nest_(nest) {
-    for (int i = pass.begin; i < pass.end; ++i) {
-      reductions_.push_back(kernel.reductions[i]);
-      values_.push_back(nest.builder.variable(identity_of(reductions_.back(), lanes)));
+  Accumulators(Nest& nest, const RowKernel& kernel, const RowPass& pass, int lanes, bool may_have_keys = false)
+      : nest_(nest), reductions_(kernel.reductions.begin() + pass.begin, kernel.reductions.begin() + pass.end) {
+    for (size_t i = 0; i < reductions_.size(); ++i) {
+      others_.push_back(may_have_keys ? other_extreme(reductions_, i) : std::nullopt);
+      values_.push_back(nest.builder.variable(identity_of(i, lanes)));
     }
   }
 
@@ -41,25 +44,33 @@ class Accumulators {
   // The value may have fewer lanes than the accumulator.
   void add(size_t i, Expr value) const {
     const int missing = values_[i].lanes() - value.lanes();
-    if (missing > 0) value = loop::concat({value, identity_of(reductions_[i], missing)});
+    if (missing > 0) value = loop::concat({value, identity_of(i, missing)});
     nest_.builder.assign(values_[i], loop::apply(combiner(reductions_[i].op), {values_[i], value}));
   }
 
   void add_bodies(const Point& point, const Vector& vector) const {
     for (size_t i = 0; i < values_.size(); ++i) {
-      const Expr body = nest_.vector(point(reductions_[i].body), vector.lanes, vector.guard);
-      add(i,
-          vector.guard ? loop::select(nest_.lowering.value(vector.guard), body, identity_of(reductions_[i], 1)) : body);
+      Expr body = nest_.vector(point(reductions_[i].body), vector.lanes, vector.guard);
+      if (others_[i]) body = as_key(body, reductions_[i].body.is(ScalarOp::Abs));
+      add(i, vector.guard ? loop::select(nest_.lowering.value(vector.guard), body, identity_of(i, 1)) : body);
     }
   }
 
+  // The result of all the lanes.
+  Expr total(size_t i) const {
+    const auto of_lanes = [&](size_t which) { return loop::reduce(reductions_[which].op, values_[which]); };
+    return others_[i] ? from_keys(of_lanes(i), of_lanes(*others_[i])) : of_lanes(i);
+  }
+
  private:
-  static Expr identity_of(const Reduction& reduction, int lanes) {
-    return loop::constant(identity(reduction.op, reduction.body.dtype()), lanes);
+  Expr identity_of(size_t i, int lanes) const {
+    const Expr start = loop::constant(identity(reductions_[i].op, reductions_[i].body.dtype()), lanes);
+    return others_[i] ? as_key(start) : start;
   }
 
   Nest& nest_;
   std::vector<Reduction> reductions_;
+  std::vector<std::optional<size_t>> others_;
   loop::Exprs values_;
 };
 
@@ -132,15 +143,15 @@ class Along {
         });
       });
     };
-    const Accumulators totals(nest_, kernel_, pass, lanes_);
+    const Accumulators totals(nest_, kernel_, pass, lanes_, true);
     nest_.grid(along_.patch.counts(), [&](const Terms& numbers) {
       if (element_count(along_.patch.counts()) == 1) return reduce_patch(along_.patch, totals);
-      const Accumulators parts(nest_, kernel_, pass, lanes_);
+      const Accumulators parts(nest_, kernel_, pass, lanes_, true);
       reduce_patch(along_.patch.at(numbers), parts);
       for (int i = 0; i < pass.count(); ++i) totals.add(i, parts[i]);
     });
     for (int i = 0; i < pass.count(); ++i) {
-      row.own.locals.push_back(nest_.lowering.local(loop::reduce(kernel_.reductions[pass.begin + i].op, totals[i])));
+      row.own.locals.push_back(nest_.lowering.local(totals.total(i)));
     }
   }
 

@@ -11,7 +11,9 @@
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/dots.h"
 #include "codegen/cpu/nest.h"
+#include "codegen/cpu/round_trips.h"
 #include "codegen/cpu/row_plan.h"
+#include "codegen/cpu/window_words.h"
 
 namespace heddle::cpu {
 namespace {
@@ -43,7 +45,7 @@ int lanes_for(const RowKernel& kernel, const Target& target) {
   const DType dtype = reduction.body.dtype();
   int lanes =
       target.vector_bytes / (is_integer(dtype) ? size_of(dtype) : std::max(size_of(dtype), size_of(DType::F32)));
-  if (sums_small_products(reduction) && target.cpu.vector_registers >= 4 * kMostPlaces && !getenv("ONE")) lanes *= 2;
+  if (sums_small_products(reduction) && target.cpu.vector_registers >= 4 * kMostPlaces) lanes *= 2;
   return static_cast<int>(std::min<uint64_t>(lanes, std::bit_ceil<uint64_t>(kernel.rows.back().high())));
 }
 
@@ -58,27 +60,30 @@ std::string build(Nest& nest, const RowKernel& kernel) {
   const Dim width = kernel.rows[outer.size()], channels = kernel.rows.back();
   const int64_t places = std::min(cut(width, kMostPlaces).size.high(), kMostPlaces);
   const int lanes = lanes_for(kernel, nest.target);
-  const int64_t work = work_of({{kernel.reductions[0].body}}) * element_count(kernel.columns).usual() / 2;
+  const bool has_small_products = sums_small_products(kernel.reductions[0]);
+  const int64_t tap_work = has_small_products ? 2 : work_of({{kernel.reductions[0].body}});
+  const int64_t work = tap_work * element_count(kernel.columns).usual() / 2;
   const Dim points = points_per_task(element_count(kernel.rows), std::max<int64_t>(work, 1));
   const Patch task{cut(element_count(outer), floor_div(points, width * channels)),
                    cut(width, ceil_div(points, channels), places)};
   loop::WindowTile tile(nest.builder, nest.lowering, kernel, nest.target.cpu.has_fma);
-  if (sums_small_products(kernel.reductions[0])) {
-    tile.own_multiply_add = std::bind_front(add_small_product, std::cref(nest.target));
-  }
+  if (has_small_products) tile.own_multiply_add = std::bind_front(add_small_product, std::cref(nest.target));
+  const bool takes_words = fits_window_words(kernel, nest.target);
+  const std::vector<Store> stores = without_round_trips(kernel.row_stores);
   const auto build_tiles = [&](Term down, Term first, int count) {
     nest.vectors({channels}, lanes, [&](const Vector& vector) {
       Terms corner = unflatten(down, outer);
       corner.insert(corner.end(), {first, vector.positions});
-      for (const loop::Point& point : tile.reduce(corner, count, vector.lanes, vector.guard)) {
-        for (const Store& store : kernel.row_stores) nest.lowering.store(store, point, vector.guard);
+      for (const loop::Point& point : takes_words ? reduce_window_words(nest, kernel, corner, count, vector.lanes)
+                                                  : tile.reduce(corner, count, vector.lanes, vector.guard)) {
+        for (const Store& store : stores) nest.lowering.store(store, point, vector.guard);
       }
     });
   };
   nest.task_rows(task, [&](Term down, const Block& run) {
     nest.steps(run, places, [&](Term first, int count) { build_tiles(down, first, count); });
   });
-  return fmt::format("{} places of {} lanes", places, lanes);
+  return fmt::format("{} places of {} lanes{}", places, lanes, takes_words ? ", lines in words" : "");
 }
 
 Answer judge_window(const Job& job) {

@@ -40,6 +40,8 @@ constexpr VectorInstruction kVectorInstructions[] = {
 std::string feature_text(const Target& target, cpu::Extensions used) {
   std::vector<std::string> features = cpu::features_with(target.cpu, used);
   if (target.cpu.has_prefetchw) features.emplace_back("prfchw");
+  // Or LLVM would split vpdpwssd again, to shorten chains of sums that a tile has enough of.
+  if (used.byte_dots) features.emplace_back("fast-dpwssd");
   return join(features, ",", [](const std::string& feature) { return "+" + feature; });
 }
 

@@ -106,11 +106,12 @@ class BytePacker {
     Value* x = ir_.CreateShuffleVector(source_.x, picks);
     if (!exists(first + lanes_ - 1)) x = ir_.CreateFreeze(x);
     Value* top = llvm::ConstantFP::get(x->getType(), INT16_MAX);
+    Value* is_number = ir_.CreateFCmpORD(x, x);
     x = ir_.CreateSelect(ir_.CreateFCmpOLT(top, x), top, x);
     if (is_signed_) {
       Value* gives_zero = source_.zero_point ? ir_.CreateVectorSplat(lanes_, ir_.CreateFNeg(source_.zero_point))
                                              : llvm::Constant::getNullValue(x->getType());
-      x = ir_.CreateSelect(ir_.CreateFCmpUNO(x, x), gives_zero, x);
+      x = ir_.CreateSelect(is_number, x, gives_zero);
     }
     const Widths& convert = source_.rounds ? kRoundFloats : kTruncateFloats;
     if (lanes_ < 16) return call(convert, {x});

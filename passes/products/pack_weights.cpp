@@ -7,6 +7,7 @@
 #include "compiler/ir/dots.h"
 #include "passes/common/contractions.h"
 #include "passes/common/statements.h"
+#include "passes/quantisation/parameters.h"
 
 namespace heddle {
 namespace {
@@ -45,31 +46,50 @@ std::optional<Stack> as_stack(const Graph& graph, const Contraction& product, Te
   return Stack{height, read(source, subscripts), flatten(chosen, lengths)};
 }
 
-// The Read that an operand is, or widens from a half float, or from an integer of which a word holds several.
-Term weight_in(Term operand, Dot dot) {
-  const Term source = dot != Dot::Single && operand.kind() == TermKind::Cast ? operand.operand(0) : operand;
-  return source != operand && !is_integer(source.dtype()) ? Term() : as_read(source);
+// The Read that an operand is, or widens from a half float or from an integer of up to 16 bits; else null.
+Term weight_in(Term operand) {
+  const bool widens =
+      operand.kind() == TermKind::Cast && operand.dtype() == DType::I32 && fits_in(operand.operand(0), DType::I16);
+  return as_read(widens ? operand.operand(0) : operand);
+}
+
+Dot dot_for_integers(const Graph& graph, const Contraction& product, Term weight, const Advice& advice) {
+  const bool has_byte_dots = advice.byte_steps == steps_of(Dot::Bytes);
+  if (has_byte_dots || exact_dot(product.a, product.b, true) != Dot::Bytes)
+    return exact_dot(product.a, product.b, has_byte_dots);
+  // Quantisers often keep weights to 7 bits, for the sake of CPUs without VNNI.
+  const Range values = getenv("NO7") ? product.b.range() : traced_range(graph, weight, INT64_MAX);
+  return exact_dot(product.a, minimum(maximum(product.b, values.low), values.high), false);
+}
+
+// Products with a stack of matrices stay f32. Those of Winograd's algorithm are among them, and the transform after
+// them would magnify a bf16's rounding many times.
+Dot dot_for_floats(Term weight, const Stack& stack, const Advice& advice, Precision precision) {
+  const bool may_round =
+      precision == Precision::Bf16 && (weight.dtype() == DType::F32 || weight.dtype() == DType::BF16);
+  return may_round && advice.bf16_steps == steps_of(Dot::Bf16s) && stack.height == 1 ? Dot::Bf16s : Dot::Single;
 }
 
 }  // namespace
 
-void pack_weights(Graph& graph, const Advice& advice) {
+void pack_weights(Graph& graph, const Advice& advice, const PrecisionOf& precision_of) {
   for (Node* node : graph.nodes()) {
     auto product = as_contraction(*node);
-    if (!product) continue;
-    const Dot dot = exact_dot(product->a, product->b, advice.byte_steps == steps_of(Dot::Bytes));
     // A weight that is computed on the way, as a dequantised one is, would grow if it were stored.
-    const Term weight = weight_in(product->b, dot);
+    const Term weight = product ? weight_in(product->b) : Term();
     if (!weight || node->outputs[0]->is_const || !reads_only_constants(graph, weight)) continue;
     const auto stack =
         product->n.is_fixed() && product->k.is_fixed() ? as_stack(graph, *product, weight) : std::nullopt;
     if (!stack) continue;
+    const Dot dot = is_float(weight.dtype()) ? dot_for_floats(weight, *stack, advice, precision_of(node->origin))
+                                             : dot_for_integers(graph, *product, weight, advice);
+    const DType dtype = dot == Dot::Bf16s ? DType::BF16 : weight.dtype();
     const int64_t width = advice.panel_bytes / size_of(product->b.dtype());
     Builder builder(graph, node->origin);
     const int64_t steps = steps_of(dot);
     Dims shape = {stack->height, ceil_div(product->n, width), ceil_div(product->k, steps), width};
     if (steps > 1) shape.emplace_back(steps);
-    const Value* panels = builder.map({weight.dtype(), shape}, [&](const Terms& i) {
+    const Value* panels = builder.map({dtype, shape}, [&](const Terms& i) {
       const Term n = i[1] * width + i[3], k = steps > 1 ? i[2] * steps + i[4] : i[2];
       const Term element = substitute(cast(stack->element, widened(weight.dtype())), {i[0], Term(), n, k});
       return select(lt(n, product->n) & lt(k, product->k), element, 0);

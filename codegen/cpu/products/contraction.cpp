@@ -22,6 +22,7 @@
 #include "codegen/cpu/nest.h"
 #include "codegen/cpu/products/operands.h"
 #include "codegen/cpu/products/tiling.h"
+#include "codegen/cpu/round_trips.h"
 #include "codegen/cpu/row_plan.h"
 #include "codegen/cpu/streams.h"
 #include "codegen/cpu/tile.h"
@@ -243,12 +244,13 @@ class Tiles {
 
   void store_all(Term m, Term n, const Expr& sum, Term guard) {
     const loop::Point point{{batch_, m, n}, {nest_.lowering.local(sum)}};
-    for (const Store& store : kernel_.stores) nest_.lowering.store(store, point, guard);
+    for (const Store& store : stores_) nest_.lowering.store(store, point, guard);
   }
 
   Nest& nest_;
   const ContractionKernel& kernel_;
   DType dtype_;
+  std::vector<Store> stores_ = without_round_trips(kernel_.stores);
   Body epilogue_ = body_of(kernel_.stores);
   Tiling tiling_;  // Its blocks' numbers, and `batch_`, are those of the loops that are open.
   Term batch_;
@@ -283,6 +285,7 @@ void advise_tiles(const Target& target, Advice& advice) {
   advice.widens_operands = advice.packs_integer_weights = true;
   advice.multiplies_bytes = true;
   advice.byte_steps = steps_of(target.cpu.has_byte_dots ? Dot::Bytes : Dot::Shorts);
+  if (target.cpu.has_bf16_dots) advice.bf16_steps = steps_of(Dot::Bf16s);
   advice.wants_padded_images = true;  // A window is then a plain read, which a tile takes in place.
   advice.column_multiple = kCacheLine / size_of(DType::F32);  // No CPU's register holds more floats.
   // Many cores take one 64-byte FMA a cycle, but two narrower ones.

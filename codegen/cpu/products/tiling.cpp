@@ -93,14 +93,13 @@ bool overflows_a_set(const ContractionKernel& kernel, const Target& target) {
 // addresses to hold, and fewer words to broadcast.
 bool wants_wide_tiles(const ContractionKernel& kernel, const Target& target, Dot dot) {
   constexpr int64_t kShortest = 6;
-  if (getenv("NARROW")) return false;
   return dot != Dot::Single && tile_height(target, kernel.m) > kShortest &&
          kernel.n.high() > tile_width(kernel, target);
 }
 
 // In registers an epilogue is repeated for each row, and has few left to compute in.
 bool is_light(const ContractionKernel& kernel, int width) {
-  const int64_t kMostWork = getenv("LIGHT") ? atoi(getenv("LIGHT")) : 16;
+  constexpr int64_t kMostWork = 16;
   const Body epilogue = body_of(kernel.stores);
   return work_of(epilogue) <= kMostWork && !has_polynomial(epilogue) &&
          count_gathers(epilogue, kN, kernel.n, width) == 0;
