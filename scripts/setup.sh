@@ -30,7 +30,8 @@ groff-base          groff
 libopenmpi-dev      Open MPI: mpi.h
 make                GNU Make
 openmpi-bin         Open MPI: mpirun
-pkgconf             pkg-config'
+pkgconf             pkg-config
+qemu-user           QEMU in user mode: qemu-x86_64'
 package_packages='
 dpkg-dev            dpkg-shlibdeps (only for the .deb)
 file                file'

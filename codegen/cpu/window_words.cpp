@@ -79,7 +79,7 @@ bool fits_window_words(const RowKernel& kernel, const Target& target) {
   const int64_t lines = element_count(lines_of(kernel)).as_int().value_or(0);
   return target.cpu.has_byte_dots && op == ReduceOp::Sum && body.is(ScalarOp::Mul) &&
          exact_dot(body.operand(0), body.operand(1), true) == Dot::Bytes && lines > 1 && lines <= kMostLines &&
-         kernel.rows.back().as_int().value_or(1) % kChannelMultiple == 0 && !getenv("NOWORDS");
+         kernel.rows.back().as_int().value_or(1) % kChannelMultiple == 0;
 }
 
 std::vector<loop::Point> reduce_window_words(Nest& nest, const RowKernel& kernel, const Terms& corner, int places,

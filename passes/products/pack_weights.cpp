@@ -58,7 +58,7 @@ Dot dot_for_integers(const Graph& graph, const Contraction& product, Term weight
   if (has_byte_dots || exact_dot(product.a, product.b, true) != Dot::Bytes)
     return exact_dot(product.a, product.b, has_byte_dots);
   // Quantisers often keep weights to 7 bits, for the sake of CPUs without VNNI.
-  const Range values = getenv("NO7") ? product.b.range() : traced_range(graph, weight, INT64_MAX);
+  const Range values = traced_range(graph, weight, INT64_MAX);
   return exact_dot(product.a, minimum(maximum(product.b, values.low), values.high), false);
 }
 
