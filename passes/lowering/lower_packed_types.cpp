@@ -67,13 +67,12 @@ class PackedTypeLowering {
     const Term code = term.kind() == TermKind::Read ? code_at(graph_.source_of(term), subscripts_of(term))
                                                     : encoded(term.operand(0), dtype);
     const Term value = value_of_code(code, dtype);
-    if (is_float(dtype)) known_codes_[name_of(dtype)].emplace(value, code);
+    known_codes_[name_of(dtype)].emplace(value, code);
     return value;
   }
 
-  // Rounding a float takes many steps, and one that is only moved or chosen needs none of them.
+  // Encoding a float takes many steps, and a value that is only moved or chosen needs none of them.
   Term encoded(Term value, DType dtype) {
-    if (!is_float(dtype)) return code_of_value(value, dtype);
     auto& known = known_codes_[name_of(dtype)];
     if (const auto found = known.find(value); found != known.end()) return found->second;
     const Term code = value.is(ScalarOp::Select)

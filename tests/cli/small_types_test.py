@@ -222,6 +222,40 @@ class Moving(SmallCase):
         self.compare({"x": x}, nodes, {"columns": x, "whole": x}, ["emu"], scopes={"all": {"devices": "gpu:0-2"}})
 
 
+class ForeignCode(SmallCase):
+    def test_a_kernel_gets_the_packed_bytes(self):
+        self.write(
+            "flip.ptx",
+            """.version 7.0
+            .target sm_80
+            .address_size 64
+            .visible .entry flip(.param .u64 data, .param .u8 mask) {
+              .reg .b64 %address;
+              .reg .b16 %byte, %mask;
+              ld.param.u64 %address, [data];
+              ld.param.u8 %mask, [mask];
+              ld.global.u8 %byte, [%address+1];
+              xor.b16 %byte, %byte, %mask;
+              st.global.u8 [%address+1], %byte;
+              ret;
+            }""",
+        )
+        # The code of -448 is 0xFE, and the second byte has the third and fourth elements.
+        kernel = {"ptx": "flip.ptx", "entry": "flip", "grid": [1], "block": [1], "args": ["y", "f8e4m3(-1000)"]}
+        op = {"inputs": ["x"], "outputs": ["y"], "inplace": {"y": "x"}, "kernel": kernel}
+        nodes = [node("Cast", ["x"], "q", to="u4"), node("my.Flip", ["q"], "y"), node("Cast", ["y"], "z", to="f32")]
+        expected = {"z": f32(1, 2, 3 ^ 0xE, 4 ^ 0xF, 5), "q": np.arange(1, 6, dtype=np.uint8)}
+        self.compare({"x": f32(1, 2, 3, 4, 5)}, nodes, expected, ["emu"], ops={"my.Flip": op})
+
+    def test_a_host_function_gets_the_true_types(self):
+        nodes = [node("Cast", ["x"], "q", to="i4"), node("Cast", ["x"], "f", to="f6e2m3")]
+        nodes.append({"op": "heddle.Print", "inputs": ["q", "f"], "outputs": []})
+        self.write("g.json", {"inputs": {"x": "f32[n]"}, "nodes": nodes, "outputs": []})
+        for device in DEVICES:
+            result = self.call(HEDDLE, "run", "g.json", "--dim", "n=1..8", "-i", "x=[-2,1.5,7]", "--device", device)
+            self.assertEqual(result.stdout + result.stderr, "[-2  1  7] [-2.   1.5  7. ]\n")
+
+
 class Quantisation(SmallCase):
     def model(self, nodes, inputs, constants, outputs):
         def declared(name, array):

@@ -150,6 +150,13 @@ TEST_CASE("a length computed in floats is a dim where nothing rounds") {
   CHECK_FALSE(length(ScalarOp::Floor, height * constant_like(height, 0.3)));
   CHECK(as_dim(cast(tokens(), DType::I32) + 1) == tokens() + 1);
   CHECK_FALSE(as_dim(cast(tokens(), DType::U8) + 1));
+  CHECK_FALSE(as_dim(cast(cast(tokens(), DType::F8E4M3), DType::I64)));
+}
+
+TEST_CASE("a u64 past the largest i64 is not a negative dim") {
+  const Term huge = Scalar::from_int(INT64_MIN, DType::U64);
+  CHECK_FALSE(as_dim(huge));
+  CHECK(as_dim(lt(cast(tokens(), DType::U64), huge)).value_or(1) == 1);
 }
 
 }  // namespace heddle

@@ -51,6 +51,27 @@ Owned load_summing(const std::string& target, const char* device) {
   return {session, heddle_free};
 }
 
+TEST_CASE("C API: each streamed or collected value of a packed type starts a byte") {
+  const TemporaryFolder folder;
+  Program program;
+  program.target = "cpu";
+  program.inputs = {{"x", {DType::U4, {3}}}};
+  program.outputs = {{"y", {DType::U4, {3}}}};
+  program.step = {{.action = Copy{{Storage::Input, 0, 0, 2}, {Storage::Output, 0, 0, 2}}}};
+  write_program(folder / "program", program);
+  heddle_session* session = nullptr;
+  REQUIRE(heddle_load((folder / "program").c_str(), nullptr, 0, &session) == HEDDLE_OK);
+  const Owned owned(session, heddle_free);
+  CHECK(heddle_input(session, 0)->dtype == HEDDLE_U4);
+  CHECK(heddle_input(session, 0)->bytes == 2);
+  const std::array<uint8_t, 4> rows = {0x21, 0x03, 0x54, 0x06};
+  std::array<uint8_t, 6> found{};
+  CHECK(heddle_stream_input(session, "x", rows.data(), sizeof rows) == HEDDLE_OK);
+  CHECK(heddle_collect_output(session, "y", found.data(), sizeof found) == HEDDLE_OK);
+  CHECK(heddle_run(session, 3, nullptr) == HEDDLE_OK);
+  CHECK(found == std::array<uint8_t, 6>{0x21, 0x03, 0x54, 0x06, 0x21, 0x03});
+}
+
 TEST_CASE("C API: streams, collected outputs and state") {
   const TemporaryFolder folder;
   const std::string path = folder / "state";

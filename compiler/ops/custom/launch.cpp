@@ -63,7 +63,7 @@ bool fits(const Piece& piece, const ptx::Parameter& parameter) {
   if (piece.size() != parameter.size) return false;
   switch (parameter.kind) {
     case ParameterKind::Integer:
-      return piece.form == Piece::Form::Integer || (piece.form == Piece::Form::Float && piece.size() == 2);
+      return piece.form == Piece::Form::Integer || (piece.form == Piece::Form::Float && piece.size() <= 2);
     case ParameterKind::Float: return piece.form == Piece::Form::Float;
     case ParameterKind::Bits: return piece.form != Piece::Form::Struct;
     case ParameterKind::Bytes: return true;
