@@ -78,10 +78,9 @@ class Kokoro(Speech):
     cut at those steps. ONNX Runtime computes each piece from the values that Heddle had at the cuts, and all must agree.
     """
 
-    def setUp(self):
-        super().setUp()
+    def download(self, name):
         repository, revision = "onnx-community/Kokoro-82M-v1.0-ONNX", "1939ad2a8e416c0acfeecc08a694d14ef25f2231"
-        self.model = hf_hub_download(repository, "onnx/model.onnx", revision=revision)
+        return hf_hub_download(repository, f"onnx/{name}.onnx", revision=revision)
 
     def inputs(self, tokens):
         style = self.random.normal(0, 0.1, (1, 256)).astype(np.float32)
@@ -89,21 +88,30 @@ class Kokoro(Speech):
         return {"input_ids": ids, "style": style, "speed": f32(1)}
 
     def test_as_published(self):
-        inputs = self.inputs(8)
-        found, expected = self.outputs(self.model, inputs)["waveform"], reference(self.model)(inputs)["waveform"]
+        model, inputs = self.download("model"), self.inputs(8)
+        found, expected = self.outputs(model, inputs)["waveform"], reference(model)(inputs)["waveform"]
         self.assertEqual(found.shape, expected.shape)
         self.assertTrue(np.isfinite(found).all())
 
     def test_one_program_agrees_piece_by_piece(self):
-        model = onnx.load(self.model)
+        self.check_pieces(onnx.load(self.download("model")), KOKORO_CUTS)
+
+    def test_the_quantised_model_agrees_piece_by_piece(self):
+        """A last bit can change a code, and each such change makes more. So it is also cut before each quantisation."""
+        model = onnx.load(self.download("model_quantized"))
+        quantised = {node.input[0] for node in model.graph.node if node.op_type.startswith("DynamicQuantize")}
+        more = {f"cut{n}": value for n, value in enumerate(sorted(quantised - set(KOKORO_CUTS.values())))}
+        self.check_pieces(model, KOKORO_CUTS | more)
+
+    def check_pieces(self, model, cuts):
         readers = list(model.graph.node)
-        for name, value in KOKORO_CUTS.items():
+        for name, value in cuts.items():
             model.graph.node.append(onnx.helper.make_node("Identity", [value], [name]))
             model.graph.output.append(onnx.helper.make_empty_tensor_value_info(name))
         sizes = ("--dim", "sequence_length=2..128", "--bound", "/encoder/Range_output_0=500")
         self.ok("compile", self.write("cuts.onnx", model), *sizes, "--target", "cpu", "-o", "kokoro.heddle")
 
-        given = {value: f"given_{name}" for name, value in KOKORO_CUTS.items()}
+        given = {value: f"given_{name}" for name, value in cuts.items()}
         for node in readers:
             node.input[:] = [given.get(value, value) for value in node.input]
         for name in given.values():
@@ -111,7 +119,7 @@ class Kokoro(Speech):
         pieces = reference(model.SerializeToString())
         for inputs in (self.inputs(20), self.inputs(8)):
             found = self.outputs("kokoro.heddle", inputs)
-            self.assert_close(found, pieces(inputs | {f"given_{name}": found[name] for name in KOKORO_CUTS}))
+            self.assert_close(found, pieces(inputs | {f"given_{name}": found[name] for name in cuts}))
 
 
 class Silero(Speech):
