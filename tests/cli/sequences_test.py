@@ -2,7 +2,7 @@
 tests, in tests/ops/onnx_suite_test.py, cover each op by itself."""
 
 import numpy as np
-from harness import Case, f32, main, node, run_onnx_runtime
+from harness import HEDDLE, Case, f32, main, negation, node, run_onnx_runtime
 from onnx import helper, parser
 
 RANDOM = np.random.default_rng(5)
@@ -67,6 +67,20 @@ class Sequences(Case):
                     sums = {loop("count, yes, start", step)} y = ConcatFromSequence<axis=0>(sums)
                     kept = {loop("zero, yes, start", step)} y1 = SequenceLength(kept)"""
         self.agrees(model("float[3,n] x", nodes), [{"x": reals(3, n)} for n in (1, 5)], "--dim", "n=1..5")
+
+    def test_a_loop_that_appends_in_some_iterations(self):
+        maybe = choice("is_odd", "seq(float[])", "a = SequenceInsert(s, x, zero)", "b = Identity(s)")
+        step = f"rest = Mod(i, two) is_odd = Equal(rest, one) next = {maybe}"
+        nodes = f"""five = Constant<value_int=5>() start = SequenceEmpty() end = {loop("five, yes, start", step)}
+                    y = ConcatFromSequence<axis=0>(end)"""
+        self.agrees(model("float[3] x", nodes), [{"x": reals(3)}])
+
+    def test_a_list_is_several_carried_tensors_if_the_body_has_an_input_for_each(self):
+        body = {"inputs": ["i", "on", "a", "b"], "nodes": [node("Add", ["a", "b"], "c")], "outputs": ["on", "b", "c"]}
+        nodes = [node("SplitToSequence", ["x"], "pair"), node("Loop", [3, None, "pair"], "y", body=body)]
+        graph = self.write("g.json", {"inputs": {"x": "f32[2]"}, "nodes": nodes, "outputs": ["y"]})
+        self.ok("run", graph, "-i", "x=[1, 2]", "-o", "out")
+        np.testing.assert_array_equal(self.load("out/y.npy"), f32(5))
 
     def test_a_loop_that_keeps_the_length_stays_a_loop(self):
         step = "a = SequenceAt(s, zero) b = SequenceAt(s, one) sum = Add(a, b) next = SequenceConstruct(b, sum)"
@@ -136,6 +150,12 @@ class Sequences(Case):
             "Loop 'end': 's' starts as a sequence of 0 tensors and becomes a sequence of 1 tensor, so the loop must be "
             f"unrolled\nm.onnx: note: the loop can't be unrolled: its trip count decides a shape, so {fix('count')}",
         )
+
+    def test_no_rule_can_match_them(self):
+        rule = {"name": "r", "match": [node("SplitToSequence", ["x"], "y")], "replace": [node("Neg", ["x"], "y")]}
+        result = self.call(HEDDLE, "check", self.write("g.json", negation() | {"rules": [rule]}))
+        self.assertEqual(result.returncode, 2)
+        self.assertIn("an op on sequences or optionals leaves no node for a rule to match", result.stderr)
 
     def test_mistakes(self):
         for nodes, message in [

@@ -114,13 +114,16 @@ def concats():
 
 
 def pools():
+    overhang = {"ceil_mode": 1, "count_include_pad": 1}
     for dtype, shape, attributes in [
         (U8, (1, 3, 7, 8), {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 1]}),
         (I8, (2, 6, 5, 3), {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1], "count_include_pad": 1, "channels_last": 1}),
         (U8, (1, 2, 8), {"kernel_shape": [3], "strides": [2], "ceil_mode": 1}),
+        (U8, (1, 2, 6, 8), {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 0, 1, 0], **overhang}),
         (U8, (1, 4, 5, 4, 2), {"kernel_shape": [2, 2, 3], "auto_pad": "SAME_UPPER", "channels_last": 1}),
     ]:
         yield case("QLinearAveragePool", *quantised(dtype, *shape), scale(), zero(dtype), **attributes)
+    yield case("NhwcMaxPool", codes(I8, 2, 7, 6, 5), kernel_shape=[3, 2], strides=[2, 1], pads=[1, 0, 1, 1], dilations=[1, 2])
     yield case("QLinearGlobalAveragePool", *quantised(I8, 2, 5, 6, 19), scale(near=0.004), zero(I8), channels_last=1)
     image = Named(codes(U8, 2, 9, 7, 5), "2,9,h,5"), scale(), zero(U8)
     yield case("QLinearGlobalAveragePool", *image, scale(near=0.004), zero(U8), dims={"h": "1..8"})
