@@ -9,8 +9,10 @@
 // Panels of keys that lie outside the band of every query are neither copied nor multiplied.
 //
 // A few queries, as in decoding, don't repay those copies. So a ranged kernel has a *direct* variant for them, in which
-// a block is one query. Its products are dot products with K, and its sums add up rows of V, both read where they lie.
+// a block is the heads of one token that share their keys. Its products are dot products with K, and its sums add up
+// rows of V, both read once, where they lie.
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <limits>
 #include <numeric>
@@ -49,9 +51,16 @@ Block cut_keys(const AttentionKernel& kernel, int width) {
   return cut(kernel.keys, std::min(kMost, kElements / (kernel.depth + kernel.n).high()), width);
 }
 
+// The queries that a direct block takes together. Heads that share keys show as a factor of their number.
+int direct_height(const AttentionKernel& kernel) {
+  constexpr int64_t kMost = 8;
+  const int64_t factor = known_factor(kernel.m);
+  return static_cast<int>(factor <= kMost ? factor : std::gcd(factor, kMost));
+}
+
 bool suits_direct(const AttentionKernel& kernel) {
-  constexpr int64_t kMostQueries = 4;
-  return typical(kernel.m) <= kMostQueries && known_factor(kernel.depth) % kSquare == 0 &&
+  constexpr unsigned kMostQueries = 4;
+  return typical(kernel.m) <= std::max(kMostQueries, std::bit_ceil<unsigned>(direct_height(kernel))) && known_factor(kernel.depth) % kSquare == 0 &&
          count_gathers({{kernel.k}}, kDepth, kernel.depth, kSquare) == 0 &&
          count_gathers({{kernel.v}}, kN, kernel.n, kSquare) == 0;
 }
@@ -69,9 +78,9 @@ class Attention {
         lowering_(nest.lowering),
         kernel_(kernel),
         is_direct_(is_direct),
-        height_(is_direct ? 1 : tile_height(nest.target, kernel.m)),
+        height_(is_direct ? direct_height(kernel) : tile_height(nest.target, kernel.m)),
         width_(panel_width(nest.target, kFloat)),
-        queries_(is_direct ? Block{kernel.m, 1} : cut_queries(kernel, height_)),
+        queries_(is_direct ? Block{kernel.m, height_} : cut_queries(kernel, height_)),
         keys_(cut_keys(kernel, width_)),
         is_online_(keys_.count() != 1),
         k_(is_direct ? Panels() : Panels(nest, kFloat, kernel.depth, keys_.size, width_)),
@@ -87,8 +96,7 @@ class Attention {
   std::string build() {
     const Dims grid = {kernel_.batch, queries_.count()};
     const Dim count = element_count(grid);
-    const Dim work = maximum(queries_.size, 8) * (kernel_.depth + kernel_.n) * minimum(kernel_.keys, 1 << 20);
-    nest_.task_elements(cut(count, points_per_task(count, floor_div(work, 2))), [&](Term number) {
+    nest_.task_elements(cut(count, blocks_per_task(count)), [&](Term number) {
       const Terms place = unflatten(number, grid);
       batch_ = place[0];
       queries_.number = place[1];
@@ -100,6 +108,14 @@ class Attention {
   }
 
  private:
+  Dim blocks_per_task(Dim count) const {
+    const Dim elements = (kernel_.depth + kernel_.n) * minimum(kernel_.keys, 1 << 20);
+    if (!is_direct_) return points_per_task(count, floor_div(maximum(queries_.size, 8) * elements, 2));
+    // A few microseconds of one core's share of the memory.
+    constexpr int64_t kTaskElements = 16 << 10;
+    return ceil_div(kTaskElements, elements);
+  }
+
   Term row(Term m) const { return m - queries_.first(); }
   Term q_offset(Term m, Term depth) const { return row(m) * kernel_.depth.high() + depth; }
   Term sum_offset(Term m, Term n) const { return row(m) * round_up(kernel_.n.high(), width_) + n; }
@@ -178,18 +194,19 @@ class Attention {
 
   void build_band(const Block& band, const Keys& keys) {
     nest_.steps(band, height_, [&](Term m, int rows) {
-      if (is_direct_) return for_each_group(keys, 1, [&](const Block& key) { multiply_key(band, m, key.number); });
+      if (is_direct_) return multiply_directly(band, m, rows, keys);
       for_each_group(keys, width_, [&](const Block& panel) { multiply_keys(band, m, rows, panel); });
     });
     // In separate loops, one row's reduction overlaps the next row's work.
     nest_.elements(band, [&](Term m) { score_row(band, m, keys); });
     nest_.elements(band, [&](Term m) {
-      prefetch_row(m);
+      if (!is_direct_) prefetch_row(m);
       weigh_row(band, m, keys);
     });
     nest_.steps(band, height_, [&](Term m, int rows) {
-      if (is_direct_)
-        return nest_.vectors({kernel_.n}, 2 * width_, [&](const Vector& n) { add_values(band, m, n, keys); });
+      // Their sums must fit in the registers.
+      const int lanes = rows <= 3 ? 2 * width_ : rows <= 6 ? width_ : width_ / 2;
+      if (is_direct_) return nest_.vectors({kernel_.n}, lanes, [&](const Vector& n) { add_values(band, m, rows, n, keys); });
       nest_.blocks({kernel_.n}, width_, [&](const Block& n) { multiply_values(band, m, rows, n.first(), keys); });
     });
   }
@@ -208,14 +225,28 @@ class Attention {
     }
   }
 
-  void multiply_key(const Block& band, Term m, Term key) {
-    const int lanes = static_cast<int>(std::gcd<int64_t>(known_factor(kernel_.depth), width_));
-    const Expr sums = builder_.variable(f32(0, lanes));
-    nest_.vectors({kernel_.depth}, lanes, [&](const Vector& depth) {
-      const Expr q = lowering_.load(q_, q_offset(m, depth.positions));
-      builder_.assign(sums, multiply_add(nest_.target, q, nest_.vector(k(depth.positions, key), lanes), sums));
+  // A key's values are wanted only after the softmax, but fetching them now keeps two streams of memory going.
+  void multiply_directly(const Block& band, Term m, int rows, const Keys& keys) {
+    for_each_group(keys, 1, [&](const Block& key) {
+      for (const Stream& stream : find_streams(nest_, {kernel_.v}, {}, kN))
+        nest_.prefetch(stream.at(loop::Point{{batch_, Term(), 0, key.number}}(stream.offset)), minimum(kernel_.n, 256));
+      multiply_key(band, m, rows, key.number);
     });
-    lowering_.write(weights_, weight_offset(band, m, key), loop::reduce(ReduceOp::Sum, sums));
+  }
+
+  void multiply_key(const Block& band, Term m, int rows, Term key) {
+    const int lanes = static_cast<int>(std::gcd<int64_t>(known_factor(kernel_.depth), rows == 1 ? width_ : width_ / 2));
+    loop::Exprs sums;
+    for (int i = 0; i < rows; ++i) sums.push_back(builder_.variable(f32(0, lanes)));
+    nest_.vectors({kernel_.depth}, lanes, [&](const Vector& depth) {
+      const Expr keys = builder_.let(nest_.vector(k(depth.positions, key), lanes));
+      for (int i = 0; i < rows; ++i) {
+        const Expr q = lowering_.load(q_, q_offset(m + i, depth.positions));
+        builder_.assign(sums[i], multiply_add(nest_.target, q, keys, sums[i]));
+      }
+    });
+    for (int i = 0; i < rows; ++i)
+      lowering_.write(weights_, weight_offset(band, m + i, key), loop::reduce(ReduceOp::Sum, sums[i]));
   }
 
   // A whole panel's scores. The band ends by the last key, so its test also masks the reads of a ragged panel.
@@ -296,14 +327,17 @@ class Attention {
     for (int i = 0; const loop::Exprs& sums : tile.finish()) keep_sums(m + i++, lanes_from(n), sums[0]);
   }
 
-  void add_values(const Block& band, Term m, const Vector& n, const Keys& keys) {
-    const Expr sums = builder_.variable(f32(0, n.lanes));
+  void add_values(const Block& band, Term m, int rows, const Vector& n, const Keys& keys) {
+    loop::Exprs sums;
+    for (int i = 0; i < rows; ++i) sums.push_back(builder_.variable(f32(0, n.lanes)));
     for_each_group(keys, 1, [&](const Block& key) {
-      const Expr weight = builder_.let(lowering_.load(weights_, weight_offset(band, m, key.number)));
-      const Expr values = nest_.vector(v(key.number, n.positions), n.lanes, n.guard);
-      builder_.assign(sums, multiply_add(nest_.target, weight, values, sums));
+      const Expr values = builder_.let(nest_.vector(v(key.number, n.positions), n.lanes, n.guard));
+      for (int i = 0; i < rows; ++i) {
+        const Expr weight = builder_.let(lowering_.load(weights_, weight_offset(band, m + i, key.number)));
+        builder_.assign(sums[i], multiply_add(nest_.target, weight, values, sums[i]));
+      }
     });
-    keep_sums(m, n.positions, sums);
+    for (int i = 0; i < rows; ++i) keep_sums(m + i, n.positions, sums[i]);
   }
 
   // Adds those of the earlier blocks of keys.
