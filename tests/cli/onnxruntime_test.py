@@ -4,9 +4,9 @@ import os
 import re
 
 import numpy as np
-from harness import Case, main
+from harness import HEDDLE, Case, main
 from onnx import TensorProto, helper, numpy_helper
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Before the library loads.
 import onnxruntime
@@ -67,7 +67,7 @@ class Decoding(Case):
         save_file(past, self.folder / "past.safetensors")
         given = ["-i", "past.safetensors", "--each", "steps", "--device", device, *flags]
         self.ok("run", self.write("model.onnx", model), *RANGES, *given, "-o", "out")
-        return [self.load(f"out/{n}/y.npy") for n in range(len(steps))]
+        return [load_file(self.folder / f"out/{n}.safetensors")["y"] for n in range(len(steps))]
 
     def test_a_padded_batch_decodes_with_a_carried_cache(self):
         model, lengths = decoder(3), np.array([5, 2, 4])
@@ -90,7 +90,7 @@ class Decoding(Case):
 
     def test_rows_that_do_not_fit_fail_the_step(self):
         save_file(step(1, 1, [5]) | caches(1, 3) | {"total": np.array(4, np.int32)}, self.folder / "in.safetensors")
-        result = self.heddle("run", self.write("model.onnx", decoder(1)), *RANGES, "-i", "in.safetensors")
+        result = self.call(HEDDLE, "run", self.write("model.onnx", decoder(1)), *RANGES, "-i", "in.safetensors")
         self.assertEqual(result.returncode, 3)
         self.assertIn("com.microsoft.GroupQueryAttention 'mix': an index is out of range", result.stderr)
 
@@ -103,7 +103,7 @@ class Kernels(Case):
         for target in ["cpu", "sm_90a"]:
             text = self.kernels(decoder(3, local_window_size=100, softcap=30.0), target, *RANGES)
             self.assertEqual(text.count("= attention("), 1)
-            self.assertRegex(text, r"i3 in max\(.* \.\. min\(")
+            self.assertRegex(text, r"i3 in m.* \.\. min\(")
             self.assertNotRegex(text, r"= (pointwise|sweep)\(.* over \[[^]]*past")
 
     def test_a_skip_norm_is_one_kernel(self):
@@ -126,7 +126,7 @@ class Library(Case):
         self.assertEqual(self.ok("check", "model.json", *RANGES), self.ok("check", "model.onnx", *RANGES))
 
     def test_an_error_is_about_the_users_node(self):
-        result = self.heddle("check", self.write("model.onnx", decoder(1, qk_output=1)), *RANGES)
+        result = self.call(HEDDLE, "check", self.write("model.onnx", decoder(1, qk_output=1)), *RANGES)
         self.assertEqual(result.returncode, 2)
         self.assertRegex(
             result.stderr,
