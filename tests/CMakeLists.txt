@@ -51,7 +51,7 @@ endforeach()
 heddle_python_test(ops_lengths ops/lengths_test.py $<TARGET_FILE:heddle> cpu,emu)
 heddle_python_test(ops_quantised ops/quantised_test.py $<TARGET_FILE:heddle> cpu,emu)
 heddle_python_test(ops_benchmark ops/benchmark_test.py $<TARGET_FILE:heddle>)
-# Compiling ONNX's 1,900 cases is too slow with the sanitizers.
+# Compiling ONNX's 2,100 cases is too slow with the sanitizers.
 heddle_python_test(ops_onnx_suite ops/onnx_suite_test.py $<TARGET_FILE:heddle>
                    $<IF:$<BOOL:${HEDDLE_SANITIZE}>,ref,ref$<COMMA>cpu$<COMMA>emu>)
 

@@ -38,7 +38,7 @@ Terms subscripts_of(Term read);
 Term offset_of(const Graph& graph, Term read);
 bool is_read_of(Term term, const Value* value);
 bool reads_only_constants(const Graph& graph, Term term);
-// The Read that a term is, or widens from a half float; else null.
+// The Read that a term is, or widens from a dtype that is only for storage; else null.
 Term as_read(Term term);
 // The size of the distinct tensors that a term reads, at the usual sizes.
 int64_t bytes_read(const Graph& graph, Term term);

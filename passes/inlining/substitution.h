@@ -16,7 +16,7 @@ constexpr int64_t kRoundTripCost = 8;
 
 // The statement that makes a value, if it is a map that is neither staged nor too large. Else null.
 const Statement* inlinable_map(const Value* value);
-// The Read whose elements such a map only moves, or widens from half floats. Null if it does more.
+// The Read whose elements such a map only moves, or widens from narrow floats. Null if it does more.
 Term copied_read(const Value* value);
 // The arithmetic on data, and the reads, for one element, in additions. Arithmetic on sizes alone is the same for all
 // elements, and counts as free.

@@ -15,7 +15,7 @@ struct Tolerance {
   double atol = 1e-5;
 };
 
-// The values above, or 1e-2 for both with f16 and bf16.
+// The values above, or 1e-2 for both with f16 and bf16, or 0 for both with a small type.
 Tolerance default_tolerance(DType dtype);
 
 struct Comparison {
@@ -26,12 +26,12 @@ struct Comparison {
   double relative_l2 = 0;
 };
 
-// The shapes must be equal, and the dtypes either equal or both floats.
+// The shapes must be equal, and the dtypes either both floats or equal once they are widened.
 Comparison compare(const Tensor& actual, const Tensor& expected, Tolerance tolerance);
 
 // Nothing if they match. Otherwise "expected f32[2], found f32[3]", or
 // "2 of 6 elements differ (rtol 0.0001, atol 1e-05); the worst is at [1,2]: expected 3.0, found 3.5".
-// An f32 tensor may be expected of a bf16 result, since that is how .npy files hold it.
+// A widened tensor may be expected of a bf16 or a small type, since that is how .npy files hold it.
 std::optional<std::string> find_difference(const Tensor& actual, const Tensor& expected, Tolerance tolerance);
 
 }  // namespace heddle

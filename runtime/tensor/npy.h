@@ -12,7 +12,7 @@ namespace heddle {
 // Takes versions 1 to 3. The result is a view of the bytes, unless they are big-endian or in Fortran order.
 Tensor parse_npy(const Bytes& bytes);
 Tensor read_npy(const std::string& path);
-// NumPy has no bf16, so that is widened to f32.
+// NumPy has no bf16 and no small types, so those are widened.
 void write_npy(const std::string& path, const Tensor& tensor);
 void stage_npy(StagedFiles& files, const std::string& path, const Tensor& tensor);
 

@@ -92,7 +92,7 @@ class Conversions(SmallCase):
         for name in names:
             nodes.append(node("Cast", ["x"], name, to=name))
             has_nan = name[1] == "8"
-            expected[name] = numpy_helper.saturate_cast(x if has_nan else np.where(x == x, x, 0), TYPES[name])
+            expected[name] = numpy_helper.saturate_cast(x if has_nan else np.where(np.isnan(x), 0, x), TYPES[name])
             if has_nan:
                 nodes.append(node("Cast", ["x"], f"{name}.free", to=name, saturate=0))
                 expected[f"{name}.free"] = x.astype(TYPES[name])
