@@ -40,6 +40,7 @@ def group_query():
     yield grouped(1, [9, 4, 6], half=8, rotary_interleaved=1, scale=0.4)
     yield grouped(3, [5], None, reals(1, HEADS, 3, 8), softcap=0.7, local_window_size=4)
     yield grouped(1, [9, 4], whole(0, 40, 2, 1, dtype=np.int64), None, 3 * reals(HEADS), half=8)
+    yield grouped(5, [0, 0], whole(0, 30, 2, 5, dtype=np.int64), half=8)
     yield grouped(5, [0], smooth_softmax=1, local_window_size=2)
     yield grouped(5, [0, 0], causal=0)
     yield grouped(1, [6, 3], None, reals(2, 1, 1, 7), rows=12, half=8)
@@ -80,6 +81,7 @@ def multi_head():
     yield case("MultiHeadAttention", q, k, v, None, whole(0, 2, 2, 7), reals(1, 2, 5, 7), num_heads=2, scale=0.5)
     yield case("MultiHeadAttention", q, k, v, None, whole(0, 2, 2, 5, 7), num_heads=2, mask_filter_value=-3.0)
     yield case("MultiHeadAttention", q, *reals(2, 2, 2, 7, 16), reals(96), num_heads=2)
+    yield case("MultiHeadAttention", q, k, v, num_heads=2, unidirectional=1)
     past = [None, None, reals(2, 2, 3, 16), reals(2, 2, 3, 16)]
     yield case("MultiHeadAttention", q, *reals(2, 2, 5, 32), reals(96), *past, outputs=3, num_heads=2, unidirectional=1)
     # Only ONNX Runtime's GPU kernels take packed operands.

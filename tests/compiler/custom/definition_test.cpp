@@ -171,6 +171,21 @@ TEST_CASE("custom ops: the steps of a body are checked") {
         "a body that has heddle.Grad can have only nodes @{op");
 }
 
+TEST_CASE("custom ops: an expression can ask what is known and what is fixed") {
+  const auto holds = [](const std::string& condition) {
+    const std::string text = fmt::format(
+        R"({{"inputs": {{"x": "f32[n]", "w": "f32[2]"}}, "dims": {{"n": "1..4"}}, "ops": {{{}}}, "outputs": ["y"],
+            "nodes": [{{"op": "Shape", "inputs": ["x"], "outputs": ["length"]}}, {}]}})",
+        op(R"("inputs": ["x", "w", "length", "c"], "outputs": ["y"], "compute": ["y[i < 1 + ()" + condition +
+           R"~()] = 0"])~"),
+        call(R"("x", "w", "length", 7)"));
+    return build_module(parse_document(text)).graph.results()[0].value->shape()[0] == 2;
+  };
+  CHECK(holds("is_known(c) and is_known(length) and not is_known(w)"));
+  CHECK(holds("is_fixed(w) and is_fixed(shape(w)) and is_fixed(dim(x, 0) < 5)"));
+  CHECK_FALSE(holds("is_fixed(x) or is_fixed(shape(x)) or is_fixed(scalar(length)) or is_fixed(dim(x, 0) < 4)"));
+}
+
 TEST_CASE("custom ops: a user's definition hides the bundled library's") {
   for (const std::string name : {"heddle.Gelu", "com.microsoft.Gelu"}) {
     const std::string node = R"({"op": ")" + name + R"(", "inputs": ["a"], "outputs": ["y"]})";
