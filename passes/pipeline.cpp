@@ -18,6 +18,7 @@
 #include "passes/fusion/update_in_place.h"
 #include "passes/growth/fuse_appends.h"
 #include "passes/growth/grow_in_place.h"
+#include "passes/growth/pad_in_place.h"
 #include "passes/inlining/inline_maps.h"
 #include "passes/inlining/inline_views.h"
 #include "passes/lowering/inline_scalars.h"
@@ -77,6 +78,7 @@ bool if_coding(const Context& c) { return c.advice.code_layout_of != nullptr; }
 bool with_gradients(const Context& c) { return c.root->awaits_gradients(); }
 bool with_bytes(const Context& c) { return c.fuse && reads_bytes(*c.root); }
 bool with_byte_products(const Context& c) { return c.advice.multiplies_bytes && with_bytes(c); }
+bool with_padded_bytes(const Context& c) { return c.advice.wants_padded_images && with_bytes(c); }
 bool with_winograd(const Context& c) {
   return c.fuse && c.advice.products_per_cycle && std::ranges::count(c.disabled_rules, kWinogradRule) == 0;
 }
@@ -151,6 +153,7 @@ constexpr Pass kDevicePasses[] = {
        form_kernels(g, c.advice, c.precision_of, c.sites, {c.fuse, c.scopes, c.on_refusal});
      }},
     // No statement is left from here on.
+    {"pad-in-place", with_padded_bytes, plain<pad_in_place>},
     {"fuse-appends", when_fusing, plain<fuse_appends>},
     {"lower-sweeps", always, [](Graph& g, Context& c) { lower_sweeps(g, c.advice); }},
     {"defer-guarded-checks", always, plain<defer_guarded_checks>},

@@ -47,11 +47,21 @@ bool can_spare(const Value* value, const Value* old) {
       old->uses, [&](Use use) { return use.node != value->producer || use.position == shared_input(value); });
 }
 
+// Whether a kernel made the value and left a hole in it, for the next to fill: see passes/growth/pad_in_place.h.
+bool is_border(const Value* value) {
+  const auto* call = value->producer ? value->producer->as<KernelCall>() : nullptr;
+  const auto* map =
+      call && call->kernel->in_place.empty() ? std::get_if<PointwiseKernel>(&call->kernel->form) : nullptr;
+  return map && is_certain(lt(element_count(map->domain), value->type.size()));
+}
+
 }  // namespace
 
 std::optional<int> starting_input(const Value* output) {
   const auto* call = output->producer->as<KernelCall>();
-  return !call || std::holds_alternative<SweepKernel>(call->kernel->form) ? shared_input(output) : std::nullopt;
+  const std::optional<int> input = shared_input(output);
+  if (!input || !call || std::holds_alternative<SweepKernel>(call->kernel->form)) return input;
+  return is_border(output->producer->inputs[*input]) ? input : std::nullopt;
 }
 
 std::vector<Node*> delay_updates(const Graph& graph, std::vector<Node*> order) {

@@ -96,18 +96,38 @@ Term flipped_byte(Term byte) {
   return cast(cast(byte, DType::I32) + (other == DType::U8 ? kSignShift : -kSignShift), other);
 }
 
+// Whether a kernel of the step makes the value from what another made, so that a map of it would join that kernel.
+bool follows_a_kernel(const Value* value) {
+  const auto is_made = [](const Value* input) { return input->producer && !input->is_const; };
+  return as_map(value->producer) && std::ranges::any_of(value->producer->inputs, is_made);
+}
+
+// Every product that reads the bytes makes an equal copy, and those are merged later.
+Value* flipped_copy(Builder& builder, const Value* source, Values& copies) {
+  Builder beside(builder.graph(), source->producer ? source->producer->origin : builder.origin);
+  const Term body = flipped_byte(read(source, indices(source->shape())));
+  const Statement* map = as_map(source->producer);
+  const Term padded = map && map->is_staged && map->body.is(ScalarOp::Select) ? body_of(*source->producer) : Term();
+  const Term pixel = padded ? padded.operand(1) : Term();
+  if (!pixel || pixel.kind() != TermKind::Read || !follows_a_kernel(builder.graph().source_of(pixel))) {
+    return copies.emplace_back(beside.statement({body.dtype(), source->shape()}, {body}));
+  }
+  // The sign changes before the padding, which then stays a plain copy.
+  const Term inner = read(flipped_copy(builder, builder.graph().source_of(pixel), copies), subscripts_of(pixel));
+  return beside.statement(
+      {body.dtype(), source->shape()},
+      {.body = select(padded.operand(0), inner, flipped_byte(padded.operand(2))), .is_staged = true});
+}
+
 }  // namespace
 
 std::optional<ByteOperand> as_byte_operand(Builder& builder, Term operand) { return ByteFinder(builder).in(operand); }
 
-ByteOperand with_other_sign(Builder& builder, const ByteOperand& operand) {
+ByteOperand with_other_sign(Builder& builder, const ByteOperand& operand, Values& copies) {
   const Value* source = builder.graph().source_of(operand.byte);
-  const Term body = flipped_byte(read(source, indices(source->shape())));
-  // Every product that reads these bytes then makes an equal copy, and those are merged.
-  Builder beside(builder.graph(), source->producer ? source->producer->origin : builder.origin);
-  const Value* flipped = beside.statement({body.dtype(), source->shape()}, {body});
+  const Value* flipped = flipped_copy(builder, source, copies);
   return {operand.condition, read(flipped, subscripts_of(operand.byte)),
-          operand.zero + (body.dtype() == DType::U8 ? kSignShift : -kSignShift)};
+          operand.zero + (flipped->dtype() == DType::U8 ? kSignShift : -kSignShift)};
 }
 
 std::optional<int> sign_shift_of(const Node& node) {

@@ -21,8 +21,9 @@ struct ByteOperand {
 // Where a map stored centred values in a new order or with padding, this adds one that stores the bytes so.
 std::optional<ByteOperand> as_byte_operand(Builder& builder, Term operand);
 
-// The same operand with bytes of the other sign: they and their zero point move by 128.
-ByteOperand with_other_sign(Builder& builder, const ByteOperand& operand);
+// The same operand with bytes of the other sign: they and their zero point move by 128. It lists the copy that
+// it makes of them.
+ByteOperand with_other_sign(Builder& builder, const ByteOperand& operand, Values& copies);
 // What a byte gains in such a copy, if the node makes one.
 std::optional<int> sign_shift_of(const Node& node);
 // If the value is such a copy of another that a statement makes, the other's readers take their bytes from the copy.

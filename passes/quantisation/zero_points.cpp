@@ -69,8 +69,7 @@ class ZeroRemover {
       return {zero_unless(operand.condition, cast(operand.byte, DType::I32) - operand.zero)};
     }
     if (needs_sign && (is_tiled || (wanted == DType::U8 && graph_.source_of(operand.byte)->producer))) {
-      operand = with_other_sign(builder_, operand);
-      flipped_.push_back(graph_.source_of(operand.byte));
+      operand = with_other_sign(builder_, operand, flipped_);
     }
     return {operand.uncentred(), operand.zero};
   }

@@ -98,7 +98,7 @@ def images(m):
     )
     filters = m.pick([6, 16, 24])
     x = convolve(m, x, channels, filters, m.pick([1, 2]))
-    branch = convolve(m, x, filters, filters)
+    branch = convolve(m, convolve(m, x, filters, filters), filters, filters)
     x = m.quantised(m.node("Relu", m.node("Add", m.real(branch), m.real(x))), branch[1])
     moves = {
         "MaxPool": lambda real: m.node("MaxPool", real, kernel_shape=[3, 3], pads=[1] * 4),
