@@ -15,15 +15,15 @@ bool is_run(Term offset, int axis) {
 
 }  // namespace
 
-std::vector<Stream> find_streams(const Nest& nest, const Terms& values, const std::vector<Store>& stores, int axis) {
-  constexpr int64_t kLeastBytes = 64 << 10;
+std::vector<Stream> find_streams(const Nest& nest, const Terms& values, const std::vector<Store>& stores, int axis,
+                                 int64_t least_bytes) {
   std::vector<Stream> streams;
   for (const Term term : subterms(values)) {
     if (term.kind() == TermKind::Read) streams.push_back({nest.lowering.input(term.id()), term.operand(0)});
   }
   for (const Store& store : stores) streams.push_back({nest.lowering.output(store.output), store.offset});
   std::erase_if(streams, [&](const Stream& stream) {
-    return stream.array.bytes() < kLeastBytes || !is_run(stream.offset, axis);
+    return stream.array.bytes() < least_bytes || !is_run(stream.offset, axis);
   });
   // More would only wait for one another.
   constexpr size_t kMostStreams = 8;

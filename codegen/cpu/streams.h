@@ -8,9 +8,10 @@
 
 namespace heddle::cpu {
 
-// The reads under `values`, and the stores, that are contiguous along an axis of a large buffer, at offsets that are
-// known without reading anything.
-std::vector<Stream> find_streams(const Nest& nest, const Terms& values, const std::vector<Store>& stores, int axis);
+// The reads under `values`, and the stores, that are contiguous along an axis of a buffer of at least `least_bytes`, at
+// offsets that are known without reading anything.
+std::vector<Stream> find_streams(const Nest& nest, const Terms& values, const std::vector<Store>& stores, int axis,
+                                 int64_t least_bytes = 64 << 10);
 
 enum class Streaming : uint8_t { Never, IfLarge, Always };
 

@@ -8,8 +8,8 @@
 //                                            A lane is a column, so unpacking needs no shuffle, a register of
 //                                            scales serves all of a tile's rows, and no sum crosses lanes.
 //
-// A task is a block of the result. It takes K a block at a time, and within that one panel after another, down which all
-// of its rows go in tiles. The tiles add to totals in scratch, and the epilogue is a loop over those.
+// A task is a block of the result. It takes K a block at a time, and within that one panel after another, down which
+// all of its rows go in tiles. The tiles add to totals in scratch, and the epilogue is a loop over those.
 //
 //     A is 8-bit codes       the words are unpacked in registers, for integer dot products
 //     A is floats, few rows  the words are unpacked in registers, to floats
@@ -64,10 +64,12 @@ class CodedLoops {
     lowering.when(plan_.k.is_last(), [&] { finish_panel(panel); });
   }
 
-  // A panel's rows are too short, and too far apart, for the hardware to foresee.
+  // A panel's rows are too short, and too far apart, for the hardware to foresee. Even a small buffer is far away if
+  // another core used it last.
   void prefetch_epilogue(Term first_row, int rows) const {
-    for (const Stream& stream : find_streams(nest_, body_of(stores_).values, stores_, ContractionKernel::kN)) {
-      for (int row = 0; row < rows && uses_index(stream.offset, ContractionKernel::kM); ++row)
+    for (const Stream& stream : find_streams(nest_, body_of(stores_).values, stores_, ContractionKernel::kN, 0)) {
+      const int count = uses_index(stream.offset, ContractionKernel::kM) ? rows : plan_.has_few_rows() ? 1 : 0;
+      for (int row = 0; row < count; ++row)
         nest_.prefetch({stream.array, place_.at(stream.offset, first_row + row, Term())}, plan_.width);
     }
   }

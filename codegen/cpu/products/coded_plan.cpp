@@ -41,11 +41,12 @@ void cut_coded_product(CodedPlan& plan) {
   const int64_t depth = round_up(product.k, plan.run);
   // With few rows, only a whole panel is one long stream. With many, a block of a panel should stay near.
   const int64_t deepest = plan.has_few_rows() ? 1 << 15 : plan.bytes ? 2048 : 512;
-  plan.k = depth <= deepest ? Block{depth}
-                            : cut(depth, deepest, plan.bytes ? plan.run * plan.lanes() : std::max<int64_t>(plan.run, plan.width));
+  plan.k = depth <= deepest
+               ? Block{depth}
+               : cut(depth, deepest, plan.bytes ? plan.run * plan.lanes() : std::max<int64_t>(plan.run, plan.width));
   const int64_t steps_per_line = kCacheLine * 8 / plan.layout.bits;
   if (plan.has_few_rows()) {
-    constexpr int64_t kTaskLines = 256, kLinesAhead = 64;
+    constexpr int64_t kTaskLines = 256, kLinesAhead = 96;
     const int64_t columns = kTaskLines * steps_per_line / depth;
     plan.m = {product.m};
     plan.n = cut(product.n, product.n < 3 * columns ? product.n + plan.width : columns, plan.width);
