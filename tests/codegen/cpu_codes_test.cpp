@@ -28,12 +28,13 @@ std::string coded_graph(const CodedCase& c) {
   const int64_t blocks = (c.k + c.block - 1) / c.block;
   const std::string a = c.has_byte_rows ? "q[i, k] * t[i, k // block]" : "x[i, k]";
   const std::string code = fmt::format("(u8(r[j, k] * 128 + 128) & {})", (1 << c.bits) - 1);
-  return compute_graph({fmt::format("x: f32[{},{}]", c.m, c.k), fmt::format("t: f32[{},{}]", c.m, blocks),
-                        fmt::format("const r: f32[{},{}]", c.n, c.k), fmt::format("const s: f32[{},{}]", c.n, blocks),
-                        fmt::format("const z: f32[{},{}]", c.n, blocks), fmt::format("e: f32[{},{}]", c.m, c.n)},
-                       {fmt::format("block = {}", c.block), "q[i, k] = i8(x[i, k] * 129)",
-                        fmt::format("w[j, k] = {}(({} - {}) * s[j, k // block])", c.rounding, code, c.zero),
-                        fmt::format("y[i, j] = sum(k: {} * w[j, k]) / {} + e[i, j]", a, (c.has_byte_rows ? 128 : 1) << c.bits)});
+  return compute_graph(
+      {fmt::format("x: f32[{},{}]", c.m, c.k), fmt::format("t: f32[{},{}]", c.m, blocks),
+       fmt::format("const r: f32[{},{}]", c.n, c.k), fmt::format("const s: f32[{},{}]", c.n, blocks),
+       fmt::format("const z: f32[{},{}]", c.n, blocks), fmt::format("e: f32[{},{}]", c.m, c.n)},
+      {fmt::format("block = {}", c.block), "q[i, k] = i8(x[i, k] * 129)",
+       fmt::format("w[j, k] = {}(({} - {}) * s[j, k // block])", c.rounding, code, c.zero),
+       fmt::format("y[i, j] = sum(k: {} * w[j, k]) / {} + e[i, j]", a, (c.has_byte_rows ? 128 : 1) << c.bits)});
 }
 
 std::vector<Target> runnable_levels() {
@@ -90,6 +91,28 @@ TEST_CASE("codes: bytes times codes, on ragged shapes") {
       check_coded(c, target);
     }
   }
+}
+
+TEST_CASE("codes: weights are found whichever ops unpack them, and stay small") {
+  const auto graph = [](const std::string& inputs, const std::string& unpacking) {
+    return fmt::format(R"({{"inputs": {{{}}}, "outputs": ["y"],
+      "nodes": [{}, {{"op": "MatMul", "inputs": ["x", "w"], "outputs": ["y"]}}]}})",
+                       inputs, unpacking);
+  };
+  const std::string graphs[] = {
+      graph(R"("x": "f32[2,5,128]", "const r": "f32[2,128,32]", "const s": "f32[2,4,32]")", R"(
+        {"op": "Mul", "inputs": ["const r", 7.9], "outputs": ["wide"]},
+        {"op": "Cast", "inputs": ["wide"], "attrs": {"to": "i8"}, "outputs": ["q"]},
+        {"op": "DequantizeLinear", "inputs": ["q", "const s"], "attrs": {"axis": 1, "block_size": 32}, "outputs": ["w"]})"),
+      // A byte of 0 to 55 makes a finite f16 of any two.
+      graph(R"("x": "f32[3,128]", "const r": "f32[4608]")", R"(
+        {"op": "Abs", "inputs": ["const r"], "outputs": ["positive"]},
+        {"op": "Mul", "inputs": ["positive", 55.0], "outputs": ["wide"]},
+        {"op": "Cast", "inputs": ["wide"], "attrs": {"to": "u8"}, "outputs": ["q"]},
+        {"op": "DequantizePacked", "inputs": ["q"], "attrs": {"format": "gguf:q4_0", "shape": [64, 128]}, "outputs": ["t"]},
+        {"op": "Transpose", "inputs": ["t"], "outputs": ["w"]})"),
+  };
+  for (const std::string& each : graphs) CHECK(check_against_ref(each).program.prepared_bytes < 2 * 64 * 128);
 }
 
 TEST_CASE("codes: the largest products don't saturate") {

@@ -99,6 +99,11 @@ def gathers():
     yield gathered((5, 2, 80), np.array([4, 5, -6, -5]), zeros=True, bits=2, block_size=16, quantize_axis=-1)
     yield gathered((5, 40), whole(0, 5), zeros=True, bits=8, block_size=16, scale_dtype=np.float16, tolerance=1e-2)
     yield gathered((9, 32), Named(whole(0, 9, 1, 3), "1,tokens"), block_size=16, dims={"tokens": "1..8"})
+    yield gathered((7, 35), whole(0, 7, 3), ml_dtypes.int4, zeros=True, block_size=16)
+    yield gathered((3, 40, 3), whole(0, 40, 2, 2), ml_dtypes.uint4, block_size=16, gather_axis=1)
+    yield gathered((20, 3, 5), whole(0, 5, 4), ml_dtypes.uint4, True, block_size=16, gather_axis=-1, quantize_axis=0)
+    table = Constant(reals(6, 8).astype(ml_dtypes.float8_e4m3fn))
+    yield case("GatherBlockQuantized", table, whole(0, 6, 3), Constant(reals(1, 1)), block_size=0)
 
 
 def refusals():

@@ -1,6 +1,9 @@
 #include "codegen/cpu/products/coded_tiles.h"
 
+#include <algorithm>
+
 #include "codegen/cpu/math.h"
+#include "codegen/cpu/tile.h"
 
 namespace heddle::cpu {
 
@@ -24,9 +27,14 @@ Halves CodedPlace::stream(Term term, Term k, int64_t steps) const {
 
 void CodedPlace::for_each_word(const Block& run, const std::function<void(Term, const Halves&)>& body) const {
   const int steps = plan.layout.codes_per_word();
-  nest.elements({plan.run / steps}, [&](Term word) {
-    const Term k = run.first() + word * steps;
-    body(k, stream(plan.words, k, steps));
+  // One row has too little work in a word to hide the cost of a loop.
+  const int64_t words = plan.run / steps,
+                unrolled = plan.bytes && plan.height == 1 ? std::min<int64_t>(words, kUnroll) : 1;
+  nest.elements({words / unrolled}, [&](Term trip) {
+    for (int64_t word = 0; word < unrolled; ++word) {
+      const Term k = run.first() + (trip * unrolled + word) * steps;
+      body(k, stream(plan.words, k, steps));
+    }
   });
 }
 
