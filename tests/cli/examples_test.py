@@ -1,6 +1,7 @@
 """The JSON Schema, against every graph file in the checkout and against mistakes."""
 
 import json
+import re
 
 from harness import HEDDLE, ROOT, Case, main, negation, node
 from jsonschema import Draft202012Validator
@@ -21,7 +22,8 @@ class Schema(Case):
         ]
         self.assertIn(ROOT / "examples/transformer/graph.json", paths)
         for path in paths:
-            errors = VALIDATOR.iter_errors(json.loads(path.read_text(encoding="utf-8")))
+            without_comments = re.sub(r"(?m)^ *//.*", "", path.read_text(encoding="utf-8"))
+            errors = VALIDATOR.iter_errors(json.loads(without_comments))
             self.assertEqual([f"{error.json_path}: {error.message}" for error in errors], [], path)
 
     def test_it_agrees_with_heddle(self):
