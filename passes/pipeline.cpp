@@ -37,6 +37,7 @@
 #include "passes/quantisation/keep_bytes.h"
 #include "passes/quantisation/narrow_sums.h"
 #include "passes/quantisation/parameters.h"
+#include "passes/quantisation/scale_sums.h"
 #include "passes/quantisation/zero_points.h"
 #include "passes/rewrite/builtin_rules.h"
 #include "passes/rewrite/fold.h"
@@ -77,6 +78,7 @@ bool if_packing(const Context& c) { return c.advice.panel_bytes > 0; }
 bool if_coding(const Context& c) { return c.advice.code_layout_of != nullptr; }
 bool with_gradients(const Context& c) { return c.root->awaits_gradients(); }
 bool with_bytes(const Context& c) { return c.fuse && reads_bytes(*c.root); }
+bool with_tensor_bytes(const Context& c) { return c.fuse && c.advice.wants_bytes_along_k; }
 bool with_byte_products(const Context& c) { return c.advice.multiplies_bytes && with_bytes(c); }
 bool with_padded_bytes(const Context& c) { return c.advice.wants_padded_images && with_bytes(c); }
 bool with_winograd(const Context& c) {
@@ -113,6 +115,7 @@ constexpr Pass kDevicePasses[] = {
     {"narrow-sums", with_byte_products, plain<narrow_sums>},
     // First of the passes that change products, since Winograd's transforms would hide the dequantised operands.
     {"integer-products", with_byte_products, plain<make_integer_products>},
+    {"scale-sums", with_tensor_bytes, plain<scale_sums>},
     {"keep-bytes", with_bytes, plain<keep_bytes>},
     // These five need plain subscripts. Once views are inlined, a product's axes are lost among divisions.
     {"channels-last", when_fusing, plain<move_channels_last>},

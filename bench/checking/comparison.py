@@ -20,6 +20,9 @@ class Tolerance:
 
 EXACT = Tolerance(0, 0)
 
+# An input whose name has this in it becomes a constant, which the compiler may lay out as it likes.
+CONSTANT = "const_"
+
 # The greatest relative error of one rounding.
 ROUNDING = {"bf16": 2**-8, "f16": 2**-11, "tf32": 2**-11, "f32": 2**-24}
 
@@ -73,10 +76,13 @@ class Comparison:
         graph, inputs, streams = folder / "graph.json", folder / "inputs.safetensors", folder / "streams.safetensors"
         graph.write_text(json.dumps(self.graph))
         types = {name: self.sized(type) for name, type in self.graph["inputs"].items() if name not in self.streams}
+        constants = {name: types.pop(name) for name in list(types) if CONSTANT in name}
         write_inputs(inputs, types)
+        write_inputs(folder / "constants.safetensors", constants)
         write_inputs(streams, self.streams)
         feeds = [f"--input={inputs}", *(f"--stream={name}={streams}" for name in self.streams)]
-        return Prepared(graph, ["run", str(graph), *feeds, *self.flags], expected)
+        fixed = tuple(f"--const={name}={folder / 'constants.safetensors'}" for name in constants)
+        return Prepared(graph, ["run", str(graph), *feeds, *fixed, *self.flags], expected, fixed)
 
 
 @dataclass(frozen=True)
@@ -84,3 +90,4 @@ class Prepared:
     graph: Path
     command: list[str]
     expected: Path
+    constants: tuple[str, ...] = ()  # The `--const` flags, which the command has too.

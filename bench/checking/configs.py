@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from checking import attention, products, streams
+from checking import attention, products, quantised, streams
 from checking.case import Case, Failure, Skip, Trial
 from checking.comparison import Comparison
 from checking.machine import Machine
@@ -31,6 +31,8 @@ FAMILIES = [
     Family("gather", products.gather, "sm_90a"),
     Family("attention-mma", attention.mma),
     Family("mma", products.mma),
+    Family("codes-mma", quantised.mma_codes),
+    Family("codes-fma", quantised.fma_codes),
     Family("row", streams.row),
     Family("vectors", streams.vectors),
     Family("transpose", streams.transpose),
@@ -47,10 +49,9 @@ def force(config: str, family: Family, comparison: Comparison, trial: Trial) -> 
     if family.only_target not in ("", target):
         raise Skip(f"it needs {family.only_target}")
     # A kernel that can't take the forced config silently gets its usual one.
-    graph = comparison.prepare(trial).graph
-    loops = trial.on_host(
-        "compile", graph, *comparison.ranges, "--target", target, "--schedule", config, "--emit=loops"
-    )
+    prepared = comparison.prepare(trial)
+    flags = (*prepared.constants, *comparison.ranges, "--target", target, "--schedule", config)
+    loops = trial.on_host("compile", prepared.graph, *flags, "--emit=loops")
     used = re.findall(r"^kernel \S+ \(([^,)]+)", loops, re.MULTILINE)
     if config not in used:
         raise Failure(f"not reached: the kernels took {', '.join(sorted(set(used)))}")
@@ -66,12 +67,13 @@ def cases(machine: Machine) -> list[Case]:
     """The families take turns, so that a run that is cut short has tried some of each. All ragged shapes come first."""
     by_family = []
     for family in FAMILIES:
-        graphs = family.graphs(machine.is_emulated)
+        graphs, own = family.graphs(machine.is_emulated), family.among(machine.configs)
         by_family.append(
             [
                 Case(f"configs/{config}/{name}", partial(force, config, family, comparison), config, name != "waves")
-                for config in reversed(family.among(machine.configs))  # The largest tile is the last of its family.
+                for config in reversed(own)  # The largest tile is the last of its family.
                 for name, comparison in graphs.items()
+                if name != "bytes" or not machine.is_emulated or config == own[0]  # Other tests give it the others.
             ]
         )
     found = [case for turn in itertools.zip_longest(*by_family) for case in turn if case]

@@ -23,6 +23,11 @@ ELEMENTS: Elements = {
     "f64": [struct.pack("<d", value) for value in FLOATS],
     "i32": [struct.pack("<i", byte % 40 - 20) for byte in range(256)],
     "bool": [bytes([byte % 4 > 0]) for byte in range(256)],
+    "i8": [bytes([byte]) for byte in range(256)],
+    "u8": [bytes([byte]) for byte in range(256)],
+    # These are 0, 0.5 and 1 with either sign, since tensor cores keep only about 14 bits of their sums.
+    "f8e4m3": [bytes([(0, 0x30, 0x38)[byte % 3] | byte & 0x80]) for byte in range(256)],
+    "f8e5m2": [bytes([(0, 0x38, 0x3C)[byte % 3] | byte & 0x80]) for byte in range(256)],
 }
 
 # Every bit of these counts, and they are scaled by 2^-10 to 2^9.
@@ -32,7 +37,6 @@ ROUGH_ELEMENTS: Elements = ELEMENTS | {
     "f16": [struct.pack("<e", value) for value in ROUGH_FLOATS],
     "bf16": [struct.pack("<f", value)[2:] for value in ROUGH_FLOATS],
     "f32": [struct.pack("<f", value) for value in ROUGH_FLOATS],
-    "i8": [bytes([byte]) for byte in range(256)],
     "u8": [bytes([byte & 0xBF]) for byte in range(256)],  # As either 8-bit float, it is finite and less than 2.
 }
 
@@ -54,7 +58,7 @@ def write_inputs(path: Path, types: dict[str, str], elements: Elements = ELEMENT
         dtype, bracket, dims = type.partition("[")
         shape, start = json.loads(bracket + dims), len(data)
         data += random_bytes(elements[dtype], math.prod(shape), name)
-        header[name] = {"dtype": dtype.upper(), "shape": shape, "data_offsets": [start, len(data)]}
+        header[name] = {"dtype": dtype.upper().replace("F8", "F8_"), "shape": shape, "data_offsets": [start, len(data)]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     path.write_bytes(struct.pack("<Q", len(text)) + text + data)

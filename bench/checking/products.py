@@ -4,6 +4,7 @@ No ragged size is a multiple of a tile. Each is a multiple of 8, so that rows ar
 them to be, except in the parts that are called `odd`. A k of 584 goes round a ring of 8 stages.
 """
 
+from checking import quantised
 from checking.comparison import Comparison
 from checking.graph import Graph
 
@@ -43,12 +44,17 @@ def waves(dtype: str, is_small: bool) -> Comparison:
 
 
 def wgmma(is_small: bool) -> dict[str, Comparison]:
-    return {"ragged": Comparison(layouts("bf16", "f16", "tf32").json), "waves": waves("bf16", is_small)}
+    ragged = Comparison(layouts("bf16", "f16", "tf32").json)
+    return {"ragged": ragged, "bytes": quantised.of_bytes(has_windows=False), "waves": waves("bf16", is_small)}
 
 
 def mma(is_small: bool) -> dict[str, Comparison]:
     graph = with_any_operands(layouts("f16", "bf16", "tf32"), "f16")
-    return {"ragged": Comparison(graph.json), "waves": waves("f16", is_small)}
+    return {
+        "ragged": Comparison(graph.json),
+        "bytes": quantised.of_bytes(has_windows=True),
+        "waves": waves("f16", is_small),
+    }
 
 
 def fma(is_small: bool) -> dict[str, Comparison]:
@@ -61,4 +67,8 @@ def gather(is_small: bool) -> dict[str, Comparison]:
     add_convolution(ragged, "strided", "f16", "2,24,17,19", stride=2)
     add_convolution(ragged, "padded", "bf16", "1,24,13,11", stride=1)
     many = add_convolution(Graph(), "waves", "f16", "2,24,15,15" if is_small else "42,24,57,57", stride=1)
-    return {"ragged": Comparison(ragged.json), "waves": Comparison(many.json)}
+    return {
+        "ragged": Comparison(ragged.json),
+        "bytes": quantised.of_bytes(has_windows=True),
+        "waves": Comparison(many.json),
+    }

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from checking import attention, configs, products, streams
+from checking import attention, configs, products, quantised, streams
 from checking.case import Case, Trial
 from checking.comparison import EXACT, Comparison, Tolerance
 from checking.graph import Graph
@@ -41,6 +41,11 @@ def tiles(dtype: str, has_any_operands: bool = False) -> Check:
 def gather() -> Check:
     graph = products.add_convolution(Graph(), "image", "f16", "p,24,h,w", stride=2)
     return products.add_convolution(graph, "batch", "bf16", "p,24,13,11", stride=1), EXACT
+
+
+def codes(dtype: str) -> Check:
+    graph = quantised.add_codes(Graph(), "rows", dtype, "m", 24, 96, 4, "f32")
+    return quantised.add_codes(graph, "bytes", "i8", "m", 20, 64, 4, "f32"), EXACT
 
 
 def attend(dtype: str) -> Check:
@@ -86,6 +91,8 @@ CHECKS: dict[str, Callable[[], Check]] = {
     "gather": gather,
     "attention-mma": partial(attend, "bf16"),
     "mma": partial(tiles, "f16", has_any_operands=True),
+    "codes-mma": partial(codes, "f16"),
+    "codes-fma": partial(codes, "f32"),
     "row": row,
     "vectors": vectors,
     "transpose": transpose,

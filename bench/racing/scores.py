@@ -26,6 +26,8 @@ MODEL = Kind(("eager", "compiled", "xla"), ("compiled",), "torch.compile", 1.2, 
 KINDS = {
     "memory": Kind(("eager", "compiled", "xla", "copy"), ("copy",), "a copy of as many bytes", 0.9),
     "product": Kind(("eager", "xla"), ("eager",), "cuBLAS", 0.95),
+    "bytes": Kind(("eager",), ("eager",), "cuBLAS", 0.9),
+    "codes": Kind(("eager",), ("eager",), "cuBLAS in bf16", 3),
     "attention": Kind(ATTENTIONS, ATTENTIONS, "the fastest peer", 0.9),
     "model": MODEL,
     "decode": MODEL,

@@ -8,7 +8,7 @@ import numpy as np
 import safetensors
 from measure import HEDDLE
 
-BF16, F32 = 10, 11  # Of heddle_dtype.
+I32, BF16, F32 = 3, 10, 11  # Of heddle_dtype.
 
 
 class Port(ctypes.Structure):
@@ -60,5 +60,7 @@ class Session:
         self.check(self.library.heddle_read_output(self.handle, port.name, data.ctypes, size))
         if port.dtype == BF16:
             return (data.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        if port.dtype == I32:
+            return data.view(np.int32).astype(np.float32)
         assert port.dtype == F32
         return data.view(np.float32)

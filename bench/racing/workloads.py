@@ -22,13 +22,15 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from racing import quantised
+
 # It has bf16 convolutions and Attention. The CPU's race keeps the exporter's default, which ONNX Runtime's fusions know.
 GPU_OPSET = 23
 
 
 @dataclass
 class Workload:
-    kind: str  # "memory", "product", "attention", "model", "decode" or "train": each has its own peers and goal.
+    kind: str  # One of scores.KINDS, such as "product". Each has its own peers and goal.
     make: Callable[[], Model]
 
 
@@ -163,7 +165,7 @@ def of(kind: str, make: Callable[..., Model], *sizes: int, **settings: int) -> W
     return Workload(kind, partial(make, *sizes, **settings))
 
 
-# The GPU's workloads download nothing, and all but the training steps are in bf16.
+# The GPU's workloads download nothing, and all but the training steps and the quantised products are in bf16.
 # Those of "emu" are the same at sizes that can be emulated.
 SUITES = {
     "cpu": {
@@ -192,6 +194,10 @@ SUITES = {
         "matmul-4096": of("product", matmul, 4096, 4096, 4096),
         "matmul-8192": of("product", matmul, 8192, 8192, 8192),
         "matmul-16x4096x14336": of("product", matmul, 16, 4096, 14336),
+        "matmul-int8-8192": of("bytes", quantised.int8, 8192, 8192, 8192),
+        "matmul-fp8-8192": of("bytes", quantised.fp8, 8192, 8192, 8192),
+        # Even in 4 bits, these weights don't fit the L2 cache.
+        "matmul-int4-16x8192x28672": of("codes", quantised.int4, 16, 8192, 28672),
         "attention": of("attention", causal_attention, 4, 32, 4096, 128),
         "bert-1x128": of("model", random_bert, 1, 128),
         "bert-32x128": of("model", random_bert, 32, 128),
@@ -207,6 +213,9 @@ SUITES = {
         "add-rms-norm": of("memory", add_rms_norm, 40, 72),
         "swiglu": of("memory", swiglu, 40, 72),
         "matmul": of("product", matmul, 136, 64, 72),
+        "matmul-int8": of("bytes", quantised.int8, 136, 64, 80),
+        "matmul-fp8": of("bytes", quantised.fp8, 136, 64, 80),
+        "matmul-int4": of("codes", quantised.int4, 16, 256, 80),
         "attention": of("attention", causal_attention, 1, 2, 130, 128),
         "bert": of("model", random_bert, 2, 16, num_hidden_layers=1, vocab_size=100),
         "resnet50": of("model", random_resnet, 1, 32),
@@ -220,6 +229,8 @@ SUITES = {
 
 def build(suite: str, name: str) -> Model:
     model = models.seeded(SUITES[suite][name].make)
+    if isinstance(model, quantised.Quantised):
+        return model
     dtype = torch.float32 if suite == "cpu" or SUITES[suite][name].kind == "train" else torch.bfloat16
     inputs = {key: value.to(dtype) if value.is_floating_point() else value for key, value in model.inputs.items()}
     return Model(model.module.to(dtype).eval(), inputs)

@@ -196,6 +196,10 @@ Answer judge_tiles(const TileConfig& config, const Job& job) {
       !(product.a.copy && product.b.copy && (sums == DType::F32 || config.unit == Unit::TensorCores))) {
     return refuse("so large a tile has registers only for 32-bit sums of operands that are copied as they lie");
   }
+  if (area / product.threads > kFewSums && config.unit == Unit::TensorCores &&
+      tensor_core_shape(product.a.dtype).has_short_sums) {
+    return refuse("its sums of 8-bit floats leave no registers for their totals");
+  }
   // The time is a multiprocessor's tiles, times what one k costs in a tile: its products, and its loads at the rate
   // that makes a 128 x 128 tile spend as long on each.
   const double waves = time_over_range(product.order.count(), [&](int64_t tiles) {

@@ -14,6 +14,7 @@
 #include "codegen/llvm/emitter.h"
 #include "codegen/llvm/hopper.h"
 #include "codegen/llvm/libdevice.h"
+#include "codegen/llvm/ptx_version.h"
 #include "runtime/cuda/architectures.h"
 #include "runtime/support/error.h"
 #include "runtime/support/text.h"
@@ -55,24 +56,6 @@ nvvm::ID byte_mma(DType a, DType b) {
   const auto* found = std::ranges::find_if(kByteMmas, [&](const ByteMma& each) { return each.a == a && each.b == b; });
   HEDDLE_ASSERT(found != std::end(kByteMmas));
   return found->id;
-}
-
-DType dtype_in(const loop::ExprNode& call, size_t position) {
-  return static_cast<DType>(call.operands[position]->value.as_int());
-}
-
-// A later version needs a later driver, so only the kernels that can't do without one ask for it.
-int ptx_version_for(const loop::Function& function, const Target& target) {
-  constexpr int kMixedBytes = 84;  // It added mma.sync of 8-bit floats, and wgmma of a u8 and an i8.
-  int version = target.gpu->ptx_version;
-  loop::visit(function.body, [&](const loop::Expr& expr) {
-    if (expr->kind != loop::ExprKind::Call) return;
-    const bool is_mma = expr->intrinsic == Intrinsic::MmaBytes && is_float(expr.dtype());
-    const bool is_wgmma =
-        expr->intrinsic == Intrinsic::Wgmma && is_integer(expr.dtype()) && dtype_in(*expr, 4) != dtype_in(*expr, 7);
-    if (is_mma || is_wgmma) version = std::max(version, kMixedBytes);
-  });
-  return version;
 }
 
 class NvptxEmitter : public HopperEmitter {
@@ -144,10 +127,9 @@ class NvptxEmitter : public HopperEmitter {
     return map_lanes(operands, [&](const Values& scalars) { return ir_.CreateCall(callee, scalars); });
   }
 
-  // PTX's name for a pair of 8-bit floats that this GPU converts in one instruction, else "". PTX gave those
-  // instructions to sm_89 later than to sm_90.
+  // PTX's name for a pair of 8-bit floats that this GPU converts in one instruction, else "".
   std::string_view pair_type(DType dtype) const {
-    if (!gpu_.has(Architecture::kFp8) || (gpu_.capability < 90 && gpu_.ptx_version < 81)) return "";
+    if (!gpu_.has(Architecture::kFp8)) return "";
     return dtype == DType::F8E4M3 ? "e4m3x2" : dtype == DType::F8E5M2 ? "e5m2x2" : "";
   }
 
@@ -449,7 +431,7 @@ void initialise() {
 Machine nvptx_machine(const loop::Function& kernel, const Target& target) {
   static std::once_flag once;
   std::call_once(once, initialise);
-  return {"nvptx64-nvidia-cuda", target.name, fmt::format("+ptx{}", ptx_version_for(kernel, target)), kPasses,
+  return {"nvptx64-nvidia-cuda", target.name, fmt::format("+ptx{}", ptx_version_for(kernel, *target.gpu)), kPasses,
           [](const loop::Function& function, const Target& chosen, llvm::Module& module) {
             NvptxEmitter(function, *chosen.gpu, module).emit_kernel();
           }};

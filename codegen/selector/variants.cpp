@@ -8,6 +8,7 @@
 
 #include "codegen/loop/lowering.h"
 #include "codegen/selector/selector.h"
+#include "compiler/terms/linear.h"
 #include "runtime/support/overloaded.h"
 
 namespace heddle {
@@ -82,6 +83,15 @@ struct Part {
   Kernel kernel;
 };
 
+// The dim itself, or the one that it narrows.
+Term inside_of(Dim dim) {
+  const Term spelled = dim;
+  return spelled.kind() == TermKind::Size && !spelled.operands().empty() ? spelled.operand(0) : spelled;
+}
+
+// Whether it has more than one value above 0. The k of a product that only some steps split has just one.
+bool varies(Dim dim) { return !dim.is_fixed() && known_divisor(inside_of(dim)) < dim.high(); }
+
 // Narrows one extent, and the others that are the same dim.
 Part narrowed(const Part& part, int id, int64_t low, int64_t high) {
   Dims extents = extents_of(part.kernel);
@@ -90,8 +100,7 @@ Part narrowed(const Part& part, int id, int64_t low, int64_t high) {
   const int64_t middle = std::lround(std::sqrt(static_cast<double>(low) * static_cast<double>(high)));
   std::ranges::replace(extents, dim, dim.narrowed({low, high, has_usual ? dim.usual() : middle}));
   // A narrowed dim claims its range, so the test must be of the dim inside it.
-  const Term spelled = dim;
-  const Term live = spelled.kind() == TermKind::Size && !spelled.operands().empty() ? spelled.operand(0) : spelled;
+  const Term live = inside_of(dim);
   return {part.condition & le(low, live) & le(live, high), with_extents(part.kernel, extents)};
 }
 
@@ -153,7 +162,7 @@ std::vector<Part> split_by_answers(Part whole, const Job& job) {
       const auto is_same = [&](int earlier) { return extents[earlier] == extents[id]; };
       const size_t room = most_variants(job.target) - finer.size() - (parts.size() - i - 1);
       std::vector<Run> runs;
-      if (!extents[id].is_fixed() && room > 1 && std::ranges::none_of(std::span(roles.telling).first(turn), is_same))
+      if (varies(extents[id]) && room > 1 && std::ranges::none_of(std::span(roles.telling).first(turn), is_same))
         runs = runs_along(parts[i], id, job);
       shorten(runs, room, extents[id].usual());
       if (runs.size() < 2) {

@@ -32,8 +32,10 @@ int64_t block_of(const Terms& terms, int64_t k) {
   if (holds(k)) return k;
   int64_t longest = 1;
   for (const Term term : subterms(terms)) {
-    const int64_t divisor = divisor_of(term, ScalarOp::FloorDiv).value_or(1).as_int().value_or(1);
-    if (divisor > longest && divisor < k && holds(divisor)) longest = divisor;
+    // A piece of k may start in the middle of a block, and then only a part of that length holds.
+    int64_t block = divisor_of(term, ScalarOp::FloorDiv).value_or(1).as_int().value_or(1);
+    while (block > longest && !(block < k && holds(block))) block = block % 2 == 0 ? block / 2 : 1;
+    longest = std::max(longest, block);
   }
   return longest;
 }

@@ -47,9 +47,17 @@ std::optional<DType> half_dtype_of(Term term) {
   return std::ranges::all_of(choices, is_exact) ? std::optional(dtype) : std::nullopt;
 }
 
+bool is_small_float(Term term) {
+  if (term.is(ScalarOp::Select) && term.operand(2) == constant_like(term, 0)) term = term.operand(1);
+  if (term.kind() != TermKind::Cast) return false;
+  const DType dtype = term.operand(0).dtype();
+  return is_small(dtype) && is_float(dtype) && facts_of(dtype).specials != DTypeFacts::kPowersOfTwo;
+}
+
 std::optional<DType> half_dtype_of(Term a, Term b) {
+  if (is_small_float(a) && is_small_float(b)) return DType::F16;
   const auto dtype = half_dtype_of(a) ? half_dtype_of(a) : half_dtype_of(b);
-  const auto fits = [&](Term term) { return half_dtype_of(term) == dtype || is_small_integer(term); };
+  const auto fits = [&](Term term) { return half_dtype_of(term) == dtype || is_small_integer(term) || is_small_float(term); };
   return dtype && fits(a) && fits(b) ? dtype : std::nullopt;
 }
 

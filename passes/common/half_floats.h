@@ -14,6 +14,9 @@ class Builder;
 std::optional<DType> half_dtype_of(Term term);
 std::optional<DType> half_dtype_of(Term a, Term b);
 
+// Whether an f32 term widens a float of up to 8 bits that both half floats hold exactly, or is zero padding around one.
+bool is_small_float(Term term);
+
 // The term, cast to the dtype unless it holds only such half floats already.
 Term rounded_to(Term term, DType dtype);
 // The operand, rounded to a half float. One that is a Read then reads a rounded copy.

@@ -5,6 +5,7 @@
 
 #include "compiler/builder/builder.h"
 #include "compiler/builder/idioms.h"
+#include "compiler/ir/codes.h"
 #include "compiler/terms/linear.h"
 #include "passes/common/contractions.h"
 #include "passes/common/statements.h"
@@ -72,6 +73,16 @@ Plan plan_for(const Contraction& product, const Advice& advice, bool is_k_contig
   return {pieces, shape};
 }
 
+// Codes are packed in tiles, and a schedule can't start in the middle of one.
+bool cuts_packed_codes(const Contraction& product, const Pieces& pieces, const Advice& advice) {
+  if (!advice.code_layout_of || !product.n.is_fixed() || !product.k.is_fixed()) return false;
+  const std::optional<Codes> codes = as_codes(product.b, product.k.fixed());
+  if (!codes) return false;
+  const auto layout =
+      advice.code_layout_of({product.batch, product.m, product.n.fixed(), product.k.fixed(), product.a, *codes});
+  return layout && !is_multiple(pieces.length, layout->extent(ContractionKernel::kK));
+}
+
 // The pieces lie end to end, after what they leave over. Their results are stacked along the batch.
 const Value* add_pieces(Builder& builder, const Contraction& product, const Plan& plan) {
   const auto& [count, length, start] = plan.pieces;
@@ -129,7 +140,7 @@ void split_products(Graph& graph, const Advice& advice) {
     const std::optional<Contraction> product = as_contraction(*node);
     if (!product) continue;
     const Plan plan = plan_for(*product, advice, runs_along_memory(graph, *node, body_of(*node)));
-    if (plan.pieces.count > 1) split(graph, node, *product, plan);
+    if (plan.pieces.count > 1 && !cuts_packed_codes(*product, plan.pieces, advice)) split(graph, node, *product, plan);
   }
 }
 

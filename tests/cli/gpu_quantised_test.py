@@ -11,7 +11,7 @@ import re
 from dataclasses import dataclass, field
 
 import numpy as np
-from harness import Case, main
+from harness import Case, main, node
 
 RANDOM = np.random.default_rng(19)
 EVERY_PAIR = "HEDDLE_EVERY_PAIR" in os.environ
@@ -20,10 +20,10 @@ NUMPY = {"u8": np.uint8, "i8": np.int8, "i32": np.int32, "f16": np.float16}
 
 @dataclass
 class Product:
-    """A custom op. Each operand is a type and an array, and those whose names start with `w` are constants."""
+    """A graph's body. Each operand is a type and an array, and those whose names start with `w` are constants."""
 
     name: str
-    statements: list
+    body: list  # Statements, or nodes.
     operands: dict
     expected: np.ndarray
     flags: list = field(default_factory=list)
@@ -33,7 +33,7 @@ class Product:
         names = list(self.operands)
         return {
             "inputs": {name: type for name, (type, _) in self.operands.items()},
-            "ops": {"test.Product": {"inputs": names, "outputs": ["y"], "compute": self.statements}},
+            "ops": {"test.Product": {"inputs": names, "outputs": ["y"], "body": self.body}},
             "nodes": [{"op": "test.Product", "inputs": names, "outputs": ["y"]}],
             "outputs": ["y"],
         }
@@ -88,6 +88,33 @@ def padded_convolution(length, filters):
     )
 
 
+def float_product(first, second, m, n, k):
+    """Any 128 products have a sum of 13 bits, which tensor cores keep, and the whole sum has more."""
+    a, b, scales = RANDOM.integers(4, 8, (m, k)), RANDOM.integers(4, 8, (k, n)), 2.0 ** RANDOM.integers(-3, 3, n)
+    return Product(
+        f"{first} by {second}",
+        [
+            node("DequantizeLinear", ["a", 0.5], "l"),
+            node("DequantizeLinear", ["w", "ws"], "r"),
+            node("MatMul", ["l", "r"], "y"),
+        ],
+        {"a": operand(first, a), "w": operand(second, b), "ws": operand("f32", scales)},
+        a * 0.5 @ (b * scales),
+    )
+
+
+def float_convolution(length, filters):
+    x, w = RANDOM.integers(-7, 8, (1, 40, length)), RANDOM.integers(-7, 8, (filters, 40, 3))
+    padded = np.pad(x[0], ((0, 0), (1, 1)))
+    body = [node("DequantizeLinear", ["x", 0.5], "l"), node("DequantizeLinear", ["w", 4.0], "r")]
+    return Product(
+        "convolution",
+        [*body, node("Conv", ["l", "r"], "y", pads=[1, 1])],
+        {"x": operand("f8e4m3", x), "w": operand("f8e4m3", w)},
+        2 * sum(w[:, :, t] @ padded[:, t : t + length] for t in range(3))[None],
+    )
+
+
 def coded(dtype, m, n, k, bits=4, block=32, zeros="constant", precision="f32", ranged=None, transposed=False):
     """Activations of the dtype i8 have scales of their own."""
     blocks = -(-k // block)
@@ -126,11 +153,17 @@ class Products(Case):
     def check(self, product, config, target="sm_90a", forces=True):
         """Returns what the emulator counted."""
         files = {name: self.write(f"{name}.npy", values) for name, (_, values) in product.operands.items()}
-        flags = [self.write("graph.json", product.graph()), f"--device=emu:{target}", f"--precision={product.precision}"]
+        flags = [
+            self.write("graph.json", product.graph()),
+            f"--device=emu:{target}",
+            f"--precision={product.precision}",
+        ]
         flags += [f"--const={name}={file}" for name, file in files.items() if name.startswith("w")]
         flags += product.flags + ([f"--schedule={config}"] if forces else [])
-        used = re.findall(r"^kernel contraction_\d+ \(([^,)]+)", self.ok("compile", *flags, "--emit=loops"), re.MULTILINE)
-        self.assertTrue(any(re.fullmatch(config, each) for each in used), used)
+        used = re.findall(
+            r"^kernel contraction_\d+ \(([^,)]+)", self.ok("compile", *flags, "--emit=loops"), re.MULTILINE
+        )
+        self.assertTrue((any if forces else all)(re.fullmatch(config, each) for each in used or [""]), used)
         self.ok("compile", *flags, "--emit=cubin", "--check-spills", "-o", "kernels.cubin")
         inputs = [f"--input={name}={file}" for name, file in files.items() if not name.startswith("w")]
         self.ok("run", *flags, *inputs, "--stats=stats.json", "-o", "out")
@@ -166,7 +199,7 @@ class Bytes(Products):
     def test_wgmma(self):
         configs = ["wgmma-64x16", "wgmma-128x256", "wgmma-128x128-turns-pair", "wgmma-128x192"]
         if EVERY_PAIR:
-            configs += [f"wgmma-{tile}" for tile in "64x32 64x128 128x16 128x64 128x128 128x128-turns".split()]
+            configs += [f"wgmma-{tile}" for tile in ["64x32", "64x128", "128x16", "128x64", "128x128", "128x128-turns"]]
         self.check_in_turns(configs, byte_products(1040))
 
     def test_gather(self):
@@ -175,15 +208,35 @@ class Bytes(Products):
     def test_rows_that_are_not_whole_chunks(self):
         self.check(byte_product("u8", "u8", 37, 21, 75), r"mma-\w+", forces=False)
 
+    def test_each_weight_is_read_once(self):
+        m, n, k = 32, 64, 256
+        for config, target, blocks in ((r"wgmma-\w+", "sm_90a", 1), (r"mma-\w+", "sm_80", 2)):
+            counts = self.check(byte_product("u8", "i8", m, n, k), config, target, forces=False)
+            self.assertEqual(counts["global_bytes_read"], n * k + blocks * m * k)
+
     def test_bytes_are_stored_in_whole_vectors(self):
         for config in ("mma-64x64", "wgmma-64x64"):
             widths = self.check(requantised(64, 64, 64), config)["global_bytes_by_width"]
             self.assertEqual([width for width, count in widths.items() if count], ["16"])
 
 
+class Floats(Products):
+    def test_short_sums_are_added_in_f32(self):
+        products = [float_product("f8e4m3", "f8e5m2", 130, 72, 1040), float_product("f8e5m2", "f8e4m3", 9, 40, 1040)]
+        configs = ["wgmma-128x192", "wgmma-64x16"]
+        self.check_in_turns(configs + ["wgmma-64x128", "wgmma-128x128", "gather-128x128"] * EVERY_PAIR, products)
+        self.check_in_turns(["mma-32x32"] + ["mma-128x64"] * EVERY_PAIR, products[1:], ["sm_89"])
+
+    def test_convolution(self):
+        self.check(float_convolution(72, 24), r"gather-\w+", forces=False)
+
+    def test_other_tensor_cores_take_them_as_f16(self):
+        self.check(float_product("f8e4m3", "f8e5m2", 40, 24, 80), r"mma-\w+", "sm_80", forces=False)
+
+
 class Codes(Products):
     def test_tensor_cores(self):
-        tiles = "16x16 16x32 16x64 16x128 32x32 32x64 32x128 64x128 128x128".split()
+        tiles = ["16x16", "16x32", "16x64", "16x128", "32x32", "32x64", "32x128", "64x128", "128x128"]
         products = [
             coded("f16", 19, 40, 1700),
             coded("bf16", 7, 36, 200, bits=8, block=16, zeros="u8"),
@@ -205,6 +258,11 @@ class Codes(Products):
             coded("f16", 68, 70, 96, transposed=True),
         ]
         self.check_in_turns([f"codes-fma-{tile}" for tile in ("8x16", "16x64", "32x32", "64x64")], products)
+
+    def test_a_long_k_stays_with_these_configs(self):
+        """Where m is ranged, a product with a ranged k takes the steps that aren't split. Pieces never cut a tile."""
+        for product in (coded("f16", 8, 8, 4096, ranged="8..9000@8"), coded("f16", 8, 8, 4128)):
+            self.check(product, r"codes-mma-\w+", forces=False)
 
     def test_each_weight_is_read_once(self):
         """Only the activations are read again, by each block. The long k is split, and the pieces' sums are read once."""

@@ -61,7 +61,7 @@ TEST_CASE("selector: a config that refuses a kernel says why, and forcing it cha
       {"sm_90a", "mma-32x32", product(64, 64, 64, DType::F32), "its operands are f32, and the precision is f32"},
       {"sm_86", "mma-128x256", product(256, 256, 64), "its tiles would not fit in shared memory"},
       {"sm_80", "fma-128x128", product(256, 256, 64),
-       "so large a tile has registers only for f32 sums of operands that are copied as they lie"},
+       "so large a tile has registers only for 32-bit sums of operands that are copied as they lie"},
       {"sm_80", "row-32", product(64, 64, 64), "it has enough rows and columns for tiles"},
       {"sm_80", "transpose", copy(64, 64, false), "none of its reads runs along another long axis than its stores do"},
       {"sm_80", "window", softmax(8, 64), "it is not one short reduction over places and channels"},

@@ -115,7 +115,7 @@ TEST_CASE("a product without tensor cores says why") {
   CHECK(verdicts(product_of("f16[1,64]", "f16")) ==
         Names{"with only 1 row, its time goes to reading the other operand"});
   CHECK(verdicts(compute_graph({"a: f64[64,64]"}, {"y[i, j] = sum(k: a[i, k] * a[k, j])"})) ==
-        Names{"its sums are f64, and only products with f32 sums use them"});
+        Names{"its sums are f64, and only products with f32 or i32 sums use them"});
 
   const Target target = parse_target("sm_80");
   const std::string halves = product_of("f16[64,64]", "f16");

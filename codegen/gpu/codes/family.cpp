@@ -33,8 +33,6 @@ constexpr Named<CodesConfig> kPlainConfigs[] = {
     {"codes-fma-64x64", {false, 64, 64, 4, 2, 1}},
 };
 
-// Up to this many rows, one tile must hold them all, so that each weight is read once.
-constexpr int64_t kRowsOfOnePass = 32;
 // Two blocks of this size share an H100's multiprocessor, and one multiplies while the other waits at its barrier.
 constexpr int64_t kRingBytes = int64_t{112} * 1024, kMostStages = 6;
 // The largest zero that both half floats hold.
@@ -140,7 +138,7 @@ Answer judge_codes(const CodesConfig& config, const Job& job) {
   const Tier tier = config.uses_tensor_cores ? Tier::Tailored : Tier::Staged;
   return {in_frame(job, [plan](Frame& frame) { emit_codes(frame, plan); }),
           {tier, waves * time_for_one_k(plan)},
-          config.tile_m < std::min(form.m.high(), kRowsOfOnePass) ? "it would read each weight more than once" : ""};
+          config.tile_m < std::min(form.m.high(), kRowsOfOnePass) ? kRereads : ""};
 }
 
 void advise_codes(const Target&, Advice& advice) {

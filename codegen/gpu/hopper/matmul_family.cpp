@@ -91,7 +91,10 @@ double estimate_time(const WgmmaConfig& config, const MatmulPlan& plan, const Ta
 
 // The copy engine beats a row kernel from two rows on. Even then, widening and multiplying each weight would take
 // threads most of the time that the weight takes to arrive.
-std::string objection_to(const WgmmaConfig& config, const ContractionKernel& form) {
+std::string objection_to(const WgmmaConfig& config, const MatmulPlan& plan) {
+  const ContractionKernel& form = *plan.result.form;
+  const int64_t tile_m = plan.result.is_transposed ? config.tile_columns : config.tile_rows;
+  if (size_of(plan.a.operand.dtype) == 1 && form.m.high() <= kRowsOfOnePass && tile_m < form.m.high()) return kRereads;
   const std::string narrow = narrowness(form, config.has(kGather) ? kNarrowProduct : 1);
   const bool decodes = is_decoding(form.m, kDecodingRows, form.n) || is_decoding(form.m, kDecodingRows, form.k);
   return narrow.empty() && decodes ? kDecoding : narrow;
@@ -131,7 +134,7 @@ Answer judge(const WgmmaConfig& config, const Job& job) {
       !sizes_of(job.kernel).empty() && result.is_transposed != Orientation(job.kernel).is_transposed;
   return {in_frame(job, [&config, plan](Frame& frame) { emit_matmul(frame, config, plan); }),
           {config.has(kGather) ? Tier::Staged : Tier::Tailored, time},
-          objection_to(config, form),
+          objection_to(config, plan),
           is_flipped ? "flipped" : ""};
 }
 

@@ -24,7 +24,10 @@ void Ring::await_room(Term use) const { wait(empty(stage(use)), floor_div(use, s
 
 void Ring::finish_gathering(Term use) const { frame_.builder.run(Intrinsic::ArriveAfterCopies, {full(stage(use))}); }
 
-void Ring::finish_storing(Term use) const { frame_.builder.run(Intrinsic::Arrive, {full(stage(use))}); }
+void Ring::finish_storing(Term use) const {
+  frame_.builder.run(Intrinsic::FenceAsyncProxy);
+  frame_.builder.run(Intrinsic::Arrive, {full(stage(use))});
+}
 
 void Ring::drain(Term uses) const {
   frame_.lowering.loop(stages_, [&](Term later) { await_room(frame_.opaque(uses + later)); });

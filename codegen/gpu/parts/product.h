@@ -37,6 +37,10 @@ inline constexpr int64_t kNarrowProduct = 4;
 // Why tiles gain nothing, if the product never has more than that many rows or columns. Otherwise this is empty.
 std::string narrowness(const ContractionKernel& form, int64_t most = kNarrowProduct);
 
+// With up to this many rows, a product of quantised weights takes them all in one tile.
+inline constexpr int64_t kRowsOfOnePass = 32;
+inline constexpr char kRereads[] = "it would read each weight more than once";
+
 // Where a tile starts.
 struct Corner {
   Term batch, row, column;
