@@ -10,6 +10,7 @@
 #include "passes/common/half_floats.h"
 #include "passes/common/statements.h"
 #include "passes/inlining/substitution.h"
+#include "passes/products/share_codes.h"
 #include "runtime/support/files.h"
 
 namespace heddle {
@@ -53,7 +54,7 @@ class CodePacker {
         layout_(layout),
         matrices_(uses_index(operand, Axis::kBatch) ? product.batch : 1) {}
 
-  Term pack(const Codes& codes) const {
+  Codes pack(const Codes& codes) const {
     const int64_t least = codes.code.range().low;
     const Term zero = codes.zero - least;
     const bool narrows = layout_.narrows_scales && holds_only_bf16(builder_.graph(), codes.scale);
@@ -61,9 +62,8 @@ class CodePacker {
                              : zero.range().within(256) ? DType::U8
                                                         : DType::I16;
     const DType scale_dtype = narrows ? DType::BF16 : half_dtype_of(codes.scale).value_or(DType::F32);
-    const Codes packed{pack_words(codes.code - least), pack_by_block(zero, zero_dtype, codes.block),
-                       pack_by_block(codes.scale, scale_dtype, codes.block), codes.block, codes.rounding};
-    return packed.value();
+    return {pack_words(codes.code - least), pack_by_block(zero, zero_dtype, codes.block),
+            pack_by_block(codes.scale, scale_dtype, codes.block), codes.block, codes.rounding};
   }
 
  private:
@@ -128,8 +128,11 @@ void pack_codes(Graph& graph, const Advice& advice) {
     const auto codes = product && !node->outputs[0]->is_const ? packable_codes(graph, *product, advice) : std::nullopt;
     if (!codes) continue;
     Builder builder(graph, node->origin);
-    product->b = CodePacker(builder, *product, *layout_for(*product, *codes, advice), codes->value()).pack(*codes);
+    const Codes packed =
+        CodePacker(builder, *product, *layout_for(*product, *codes, advice), codes->value()).pack(*codes);
+    product->b = packed.value();
     set_operands(graph, node, *product);
+    if (!uses_index(product->b, Axis::kBatch)) share_codes(graph, *codes, packed, product->k.fixed());
   }
   remove_dead_nodes(graph);
 }

@@ -5,6 +5,7 @@ import sys
 import ml_dtypes
 import numpy as np
 from contrib import RANDOM, Constant, Named, case, check, reals, whole
+from onnx import TensorProto, helper, numpy_helper
 
 
 def packed(codes, bits):
@@ -106,6 +107,21 @@ def gathers():
     yield case("GatherBlockQuantized", table, whole(0, 6, 3), Constant(reals(1, 1)), block_size=0)
 
 
+def tied():
+    """The table of an embedding is also the weights of a product, whose packed copy then serves both."""
+    for bits, dtype in [(4, np.float32), (2, np.float32), (8, np.float16)]:
+        item = nbits(reals(2, 64, dtype=dtype), 40, bits=bits)
+        graph = item.model.graph
+        graph.initializer.extend([numpy_helper.from_array(np.array([40, -1]), "rows")])
+        attributes = {"domain": "com.microsoft", "bits": bits, "block_size": 32}
+        graph.node.append(helper.make_node("Reshape", ["x1", "rows"], ["table"]))
+        graph.node.append(helper.make_node("GatherBlockQuantized", ["table", "ids", "x2"], ["y1"], **attributes))
+        graph.input.append(helper.make_tensor_value_info("ids", TensorProto.INT32, [3]))
+        graph.output.append(helper.make_empty_tensor_value_info("y1"))
+        item.feed["ids"] = np.array([39, 0, -9], np.int32)
+        yield item
+
+
 def refusals():
     x = reals(2, 64)
     yield nbits(x, 8, weight_prepacked=1, refusal="weight_prepacked == 0")
@@ -117,4 +133,4 @@ def refusals():
 
 
 if __name__ == "__main__":
-    sys.exit(check(floats, quantised, omitted, gathers, refusals))
+    sys.exit(check(floats, quantised, omitted, gathers, tied, refusals))
