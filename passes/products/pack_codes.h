@@ -5,8 +5,7 @@
 //   before  %0: f32[1,4,16] = contraction(..., k i3 < 64: %x[i1, i3] * (f32(%q[i2, i3] & 15) * %s[i2, i3 // 32]))
 //   after   %0: u32[1,1,2,64] = the eight codes of each word, shifted into place
 //           %1: f32[1,1,2,16] = %s[i3, i2]
-//           %2: f32[1,4,16] = contraction(..., k i3 < 64: %x[i1, i3] * (f32(%0[...] >> ... & 15) * %1[0, 0, i3 // 32,
-//           i2]))
+//           %2: f32[1,4,16] = contraction(..., k i3 < 64: %x[i1, i3] * (f32(%0[...] >> ... & 15) * %1[...]))
 #pragma once
 
 #include <optional>

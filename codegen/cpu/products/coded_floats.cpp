@@ -1,7 +1,7 @@
 // The tile that multiplies floats by codes.
 //
-// A code becomes a float with no shift and no conversion. Ones are put above each 16 bits of a word. One mask then keeps
-// a code where it lies, and of those ones an exponent at which the code's lowest bit counts 1:
+// A code becomes a float with no shift and no conversion. Ones are put above each 16 bits of a word. One mask then
+// keeps a code where it lies, and of those ones an exponent at which the code's lowest bit counts 1:
 //
 //     1111 1111 1111 1111 dddd cccc bbbb aaaa
 //     0100 0111 0000 0000 0000 cccc 0000 0000     is the float 2^15 + c
@@ -99,7 +99,8 @@ class CodedFloatTiles final : public CodedTiles {
     return is_float(codes_.zero.dtype()) ? biased - bias - zero : biased - (bias + zero);
   }
 
-  void for_each_step(const Block& run, bool is_scaled, const std::function<void(Term, const loop::Exprs&)>& body) const {
+  void for_each_step(const Block& run, bool is_scaled,
+                     const std::function<void(Term, const loop::Exprs&)>& body) const {
     const Halves zeros = place_.stream(cast(codes_.zero, DType::F32), run.first(), codes_.block);
     const Halves scales = is_scaled ? place_.stream(codes_.scale, run.first(), codes_.block) : Halves();
     place_.for_each_word(run, [&](Term k, const Halves& words) {

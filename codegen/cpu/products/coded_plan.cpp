@@ -46,6 +46,7 @@ void cut_coded_product(CodedPlan& plan) {
                : cut(depth, deepest, plan.bytes ? plan.run * plan.lanes() : std::max<int64_t>(plan.run, plan.width));
   const int64_t steps_per_line = kCacheLine * 8 / plan.layout.bits;
   if (plan.has_few_rows()) {
+    // A core has about 64 lines on their way at once, and a task of 256 takes it half a microsecond.
     constexpr int64_t kTaskLines = 256, kLinesAhead = 96;
     const int64_t columns = kTaskLines * steps_per_line / depth;
     plan.m = {product.m};
@@ -53,7 +54,7 @@ void cut_coded_product(CodedPlan& plan) {
     plan.ahead = kLinesAhead * steps_per_line / plan.width;
     return;
   }
-  // Each task makes its own copy of A, which must serve several panels.
+  // A task's rows share the unpacking of floats, and its panels share any copy of A.
   plan.m = cut(product.m, plan.bytes ? 72 : 144, plan.height);
   plan.n = cut(product.n, plan.width * (plan.bytes ? 4 : plan.copies_a ? 6 : 1), plan.width);
   plan.ahead = depth;

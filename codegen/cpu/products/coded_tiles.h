@@ -20,7 +20,9 @@ struct CodedPlace {
   loop::Array sums;    // The f32 totals of the task's rows, as [panel][row][width].
   Term panel_sums;     // Where this panel's start.
 
-  Term sum_offset(Term m, Term within_panel) const { return panel_sums + (m - plan.m.first()) * plan.width + within_panel; }
+  Term sum_offset(Term m, Term within_panel) const {
+    return panel_sums + (m - plan.m.first()) * plan.width + within_panel;
+  }
   Term at(Term term, Term m, Term k) const { return loop::Point{{batch, m, column, k}}(term); }
   // A term of the weights, such as the words or the scales, at one step and for each of the panel's columns.
   Halves across(Term term, Term k) const;
