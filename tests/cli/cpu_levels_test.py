@@ -169,19 +169,26 @@ class Levels(Case):
             self.expect(self.compute(formula, x=self.input(x), w=self.constant(w)), sums)
         self.check()
 
-    def test_depthwise_convolutions_and_pools_of_bytes(self):
-        def by_channels(op, x, *more, **attrs):
-            image = self.op("Transpose", self.input(x[None]), perm=[0, 3, 1, 2])
-            return self.op("Transpose", self.op(op, image, *more, **attrs), perm=[0, 2, 3, 1])
+    def depthwise(self, x, w, stride, zero, *dims):
+        size = w.shape[-1]
+        window = {"pads": [size // 2] * 4, "strides": [stride] * 2, "group": len(w)}
+        y = self.by_channels("ConvInteger", self.input(x[None], 1, *dims), w, np.uint8(7), np.int8(zero), **window)
+        sums = np.einsum("hwcrt,crt->hwc", windows(x, size, stride, size // 2, 7) - 7, w[:, 0].astype(int) - zero)
+        self.expect(y, sums[None].astype(np.int32))
 
+    def by_channels(self, op, image, *more, **attrs):
+        image = self.op("Transpose", image, perm=[0, 3, 1, 2])
+        return self.op("Transpose", self.op(op, image, *more, **attrs), perm=[0, 2, 3, 1])
+
+    def test_a_ranged_depthwise_convolution_of_bytes(self):
+        self.depthwise(u8(3, 15, 16), i8(16, 1, 3, 3), 1, 0, "h", "w")
+        self.check("--dim=h=2..20", "--dim=w=2..20", levels=("avx2", "avx512vnni"))
+
+    def test_depthwise_convolutions_and_pools_of_bytes(self):
         for channels, size, stride, zero in (56, 3, 1, 0), (8, 5, 2, 0), (19, 3, 2, 0), (16, 3, 1, -100):
-            x, w = u8(5, 6, channels), i8(channels, 1, size, size)
-            window = {"pads": [size // 2] * 4, "strides": [stride] * 2}
-            y = by_channels("ConvInteger", x, w, np.uint8(7), np.int8(zero), group=channels, **window)
-            sums = np.einsum("hwcrt,crt->hwc", windows(x, size, stride, size // 2, 7) - 7, w[:, 0].astype(int) - zero)
-            self.expect(y, sums[None].astype(np.int32))
+            self.depthwise(u8(5, 6, channels), i8(channels, 1, size, size), stride, zero)
         x = i8(7, 9, 75)
-        y = by_channels("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2])
+        y = self.by_channels("MaxPool", self.input(x[None]), kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2])
         self.expect(y, windows(x, 3, 2, 1, -128).max((3, 4))[None].astype(np.int8))
         self.check()
         self.assertEqual(self.text("loops", "avx512vnni").count("lines in words"), 2)

@@ -208,6 +208,9 @@ class Tiles {
     const Term source = read_under(kernel_.b);
     const bool has_streams = tiling_.panels > 1 && kernel_.m.high() == tiling_.height;
     if (!kernel_.b_is_packed || !source || has_streams) return;
+    // Few bytes stay near after the first tile, and their sums are so short that fetching them again would show.
+    constexpr int64_t kFewBytes = 64 << 10;
+    if (tiling_.dot == Dot::Bytes && nest_.lowering.input(source.id()).bytes() < kFewBytes) return;
     const Dim strip = tiling_.strip.size * tiling_.k.extent * steps_;
     const Term next = select(lt(tiling_.strip.number - tiling_.n.number * strips(), strips() - 1), strip,
                              select(in_last_k(), strip - tiling_.k.first() * panel_row_,

@@ -97,11 +97,19 @@ bool wants_wide_tiles(const ContractionKernel& kernel, const Target& target, Dot
          kernel.n.high() > tile_width(kernel, target);
 }
 
-// In registers an epilogue is repeated for each row, and has few left to compute in.
-bool is_light(const ContractionKernel& kernel, int width) {
-  constexpr int64_t kMostWork = 16;
+// A short sum of bytes takes about as long as its epilogue, and the two use different units of a core. A core overlaps
+// one tile's epilogue with the next one's sum only if both are few instructions, so such a tile has half the rows.
+bool wants_short_tiles(const ContractionKernel& kernel, const Target& target, Dot dot) {
+  constexpr int64_t kLongSum = 256, kShortest = 6;
+  return dot == Dot::Bytes && kernel.k.high() < kLongSum && tile_height(target, kernel.m) > kShortest &&
+         tile_width(kernel, target) == panel_width(target, kernel.a.dtype());
+}
+
+// In registers an epilogue is repeated for each row, and has few left to compute in. A short tile leaves it more.
+bool is_light(const ContractionKernel& kernel, int width, bool is_short) {
+  const int64_t most_work = is_short ? 48 : 16;
   const Body epilogue = body_of(kernel.stores);
-  return work_of(epilogue) <= kMostWork && !has_polynomial(epilogue) &&
+  return work_of(epilogue) <= most_work && !has_polynomial(epilogue) &&
          count_gathers(epilogue, kN, kernel.n, width) == 0;
 }
 
@@ -263,6 +271,8 @@ Tiling choose_tiling(const ContractionKernel& kernel, const Target& target, bool
     tiling.panels = 2;
     tiling.height = tile_height(target, kernel.m, tiling.panels);
   }
+  const bool is_short = wants_short_tiles(kernel, target, tiling.dot);
+  if (is_short) tiling.height = tile_height(target, kernel.m, 2 * tiling.panels);
   tiling.transposes_a = tiling.copies_a && gathers(kernel.a, kM, kernel.m) < gathers(kernel.a, kK, kernel.k);
   if (!tiling.copies_a) {
     tiling.run = run_length(kernel, tiling.dot);
@@ -272,7 +282,7 @@ Tiling choose_tiling(const ContractionKernel& kernel, const Target& target, bool
     if (tiling.run > 0) tiling.transposes_a = false;
   }
   tiling.transposes_b = should_transpose_b(kernel, target);
-  tiling.finishes_in_registers = is_light(kernel, tiling.width);
+  tiling.finishes_in_registers = is_light(kernel, tiling.width, is_short);
   choose_blocks(tiling, kernel, target);
   return tiling;
 }
