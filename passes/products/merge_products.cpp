@@ -111,11 +111,21 @@ std::optional<Branch> as_branch(const Graph& graph, Node* node, const Advice& ad
   return std::nullopt;
 }
 
+// The views that stand for the results of the products that have been merged so far.
+using Views = std::unordered_map<ValueId, const Value*>;
+
 class Merger {
  public:
-  Merger(Graph& graph, std::vector<Branch> branches)
-      : graph_(graph), builder_(graph, branches[0].first->origin), branches_(std::move(branches)) {
-    for (const Branch& branch : branches_) starts_.push_back(starts_.back() + branch.product.n.fixed());
+  Merger(Graph& graph, std::vector<Branch> branches, Views& views)
+      : graph_(graph), builder_(graph, branches[0].first->origin), branches_(std::move(branches)), views_(views) {
+    for (Branch& branch : branches_) {
+      starts_.push_back(starts_.back() + branch.product.n.fixed());
+      // An epilogue may read such a result, as a residual connection around a quantised product does.
+      branch.value = transform_reads(branch.value, [&](Term term) {
+        const auto view = views.find(term.value_id());
+        return view == views.end() ? term : read(view->second, subscripts_of(term));
+      });
+    }
   }
 
   void merge() {
@@ -206,15 +216,18 @@ class Merger {
     const Branch& branch = branches_[part];
     const ValueType type = branch.last->type;
     builder_.origin = branch.last->producer->origin;
-    replace_node(graph_, branch.last->producer, builder_.map(type, [&](const Terms& i) {
+    Value* view = builder_.map(type, [&](const Terms& i) {
       Terms at = *invert_permutation(branch.position, type.size(), flatten(i, type.shape));
       return read(results, {0, at[kM] ? at[kM] : Term(0), at[kN] + starts_[part]});
-    }));
+    });
+    views_[ValueId{branch.last->id}] = view;
+    replace_node(graph_, branch.last->producer, view);
   }
 
   Graph& graph_;
   Builder builder_;
   std::vector<Branch> branches_;
+  Views& views_;
   std::vector<int64_t> starts_ = {0};  // Each branch's first column, and then the end.
 };
 
@@ -250,7 +263,8 @@ void merge_products(Graph& graph, const Advice& advice, const PrecisionOf& preci
   }
   std::erase_if(sets, [](const std::vector<Branch>& set) { return set.size() == 1; });
   if (sets.empty()) return;
-  for (std::vector<Branch>& set : sets) Merger(graph, std::move(set)).merge();
+  Views views;
+  for (std::vector<Branch>& set : sets) Merger(graph, std::move(set), views).merge();
   remove_dead_nodes(graph);
   inline_views(graph);
 }
