@@ -29,6 +29,11 @@ Term stored_offset(const Graph& graph, const Value* value, Terms subscripts) {
   return flatten(subscripts, value->shape());
 }
 
+// The dtype for a copy that may be padded with zeros. A float that is only a power of two has none.
+DType dtype_with_zero(DType dtype) {
+  return facts_of(dtype).specials == DTypeFacts::kPowersOfTwo ? widened(dtype) : dtype;
+}
+
 // How many values lie from a subscript's least to its greatest.
 Dim span_of(Term subscript) { return maximum(upper_bound(subscript) - lower_bound(subscript) + 1, 0); }
 
@@ -104,7 +109,7 @@ class Stager {
       const std::vector<int> order = order_with_last(image->rank(), convolution_.channels);
       Terms at(order.size());
       for (int id = 0; const int axis : order) at[axis] = index(id++, shape[axis]) + starts[axis];
-      const DType dtype = advice_.widens_operands ? widened(image->dtype()) : image->dtype();
+      const DType dtype = advice_.widens_operands ? widened(image->dtype()) : dtype_with_zero(image->dtype());
       image = builder_.statement({dtype, pick(shape, order)}, {.body = read_padded(image, at), .is_staged = true});
       subscripts = pick(subscripts, order);
     }
@@ -129,7 +134,8 @@ class Stager {
     for (int id = 0; const int axis : order) renamed[axis] = index(id++, extents_[axis]);
     const Term body =
         zero_unless(lt(renamed[channel_], depth_), cast(substitute(source, renamed), widened(source.dtype())));
-    const Value* staged = builder_.statement({source.dtype(), shape}, {.body = body, .is_staged = true});
+    const Value* staged =
+        builder_.statement({dtype_with_zero(source.dtype()), shape}, {.body = body, .is_staged = true});
     return cast(read(staged, subscripts), weight.dtype());
   }
 

@@ -63,8 +63,9 @@ Term inline_reads(const Graph& graph, Term body, const ValueTest& chosen, const 
     for (const Term part : kept.empty() ? Terms() : subterms(term)) {
       if (part.kind() == TermKind::Checked && std::ranges::count(kept, part) == 0) return term;
     }
-    if (!is_storage_only(value->dtype()) || (stays_wide && stays_wide(value))) return inlined;
-    return rounded_to(inlined, value->dtype());
+    const DType dtype = value->dtype();
+    if (!is_storage_only(dtype) || (is_half(dtype) && stays_wide && stays_wide(value))) return inlined;
+    return rounded_to(inlined, dtype);
   });
 }
 

@@ -24,7 +24,7 @@ int64_t cost_of(Term body);
 
 using ValueTest = std::function<bool(const Value*)>;
 // Replaces the reads of the maps that `chosen` accepts, where that is safe. A half float is rounded unless `stays_wide`
-// accepts it.
+// accepts it, and a small float always is.
 Term inline_reads(const Graph& graph, Term body, const ValueTest& chosen, const ValueTest& stays_wide = {});
 
 // Gives each statement, in order, the body that `change` returns, and removes the maps that are no longer read.

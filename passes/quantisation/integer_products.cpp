@@ -69,7 +69,8 @@ class DequantisedFinder {
  private:
   std::optional<Dequantised> in_map(Term element, int depth) {
     const Value* value = graph_.source_of(element);
-    if (!as_map(value->producer) || element.has(TermKind::Checked)) return {};
+    // A small float's rounding is a quantisation of its own, and far too coarse to drop.
+    if (!as_map(value->producer) || is_small(value->dtype()) || element.has(TermKind::Checked)) return {};
     if (!maps_.contains(value)) {
       auto found = in(body_of(*value->producer), depth + 1);
       if (found && found->scale.has(TermKind::Checked)) found.reset();

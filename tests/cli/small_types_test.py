@@ -124,6 +124,42 @@ class Conversions(SmallCase):
         nodes += [node("CastLike", [name + ".q", "x"], name) for name in names]
         self.compare({"x": x}, nodes, {name: x.astype(TYPES[name]).astype(np.float32) for name in names})
 
+    def test_a_formula_that_stores_a_small_float_rounds_it_for_every_reader(self):
+        def op(dtype, formula):
+            return {"inputs": ["a", "b?"], "outputs": ["y"], "infer": {"y": {"dtype": dtype}}, "compute": [formula]}
+
+        def stored(x):
+            return (x * f32(0.37)).astype(TYPES["f8e4m3"]).astype(np.float32)
+
+        def softmax(x):
+            return np.exp(x) / np.exp(x).sum(axis=1, keepdims=True)
+
+        ops = {
+            "my.Store": op("f8e4m3", "y[...] = a[...] * 0.37"),
+            "my.Times": op("f32", "y[i, j] = sum(k: a[i, k] * b[k, j])"),
+        }
+        random = np.random.default_rng(0)
+        q, k, v = random.standard_normal((3, 32, 32), np.float32)
+        x, w = random.integers(-9, 9, (2, 32, 32), np.int8)
+        # An integer product looks through the maps that make its operands, and so does attention.
+        nodes = [node("my.Store", [name], name + "8") for name in "qvx"]
+        nodes += [node("my.Times", ["x8", "w"], "product"), node("my.Times", ["q8", "k"], "s")]
+        nodes += [node("Softmax", ["s"], "p"), node("my.Store", ["p"], "p8"), node("my.Times", ["p8", "v8"], "mixed")]
+        expected = {"product": stored(x) @ w, "mixed": stored(softmax(stored(q) @ k)) @ stored(v)}
+        arguments = self.graph({"q": q, "k": k, "v": v, "x": x, "w": w}, nodes, expected, ops=ops)
+        self.ok("run", *arguments, "--device", "cpu", "-o", "out")
+        for name, array in expected.items():
+            np.testing.assert_allclose(self.load(f"out/{name}.npy"), array, atol=1e-5, err_msg=name)
+
+    def test_a_convolution_of_powers_of_two_is_padded_with_true_zeros(self):
+        random = np.random.default_rng(0)
+        x, w = ((2.0 ** random.integers(-2, 3, shape)).astype(TYPES["f8e8m0"]) for shape in [(6, 9, 9), (16, 6, 3, 3)])
+        formula = "y[o, i < 7, j < 7] = sum(c, r, s: x[c, i + r, j + s] * w[o, c, r, s])"
+        op = {"inputs": ["x", "w"], "outputs": ["y"], "compute": [formula]}
+        windows = np.lib.stride_tricks.sliding_window_view(widened(x), (3, 3), axis=(1, 2))
+        expected = {"y": np.einsum("cijrs,ocrs->oij", windows, widened(w))}
+        self.compare({"x": x, "w": w}, [node("my.Op", ["x", "w"], "y")], expected, ops={"my.Op": op})
+
     def test_bit_cast_keeps_the_codes(self):
         inputs = {"a": drawn("u4", 7), "b": np.arange(256, dtype=np.uint8), "c": drawn("f6e2m3", 5)}
         targets = {"a": "f4e2m1", "b": "f8e4m3", "c": "f6e3m2"}
