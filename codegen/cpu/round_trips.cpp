@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "compiler/terms/integers.h"
+
 namespace heddle::cpu {
 namespace {
 
@@ -20,14 +22,12 @@ Shifted as_shifted(Term term) {
   return {term.operand(0), term.is(ScalarOp::Add) ? number : -number};
 }
 
-bool is_byte(Term term) { return term.dtype() == DType::U8 || term.dtype() == DType::I8; }
-
 Term keep_as_float(Term term) {
   if (term.kind() != TermKind::Cast || term.dtype() != DType::F32) return term;
   auto [byte, centring] =
       term.operand(0).dtype() == DType::I32 ? as_shifted(term.operand(0)) : Shifted{term.operand(0)};
   if (byte.kind() == TermKind::Cast && byte.dtype() == DType::I32) byte = byte.operand(0);
-  if (byte.kind() != TermKind::Cast || !is_byte(byte)) return term;
+  if (byte.kind() != TermKind::Cast || !is_byte(byte.dtype())) return term;
   const auto [rounded, zero_point] = as_shifted(byte.operand(0));
   if (!rounded.is(ScalarOp::Round) || rounded.dtype() != DType::F32) return term;
 
@@ -45,9 +45,9 @@ Term keep_as_float(Term term) {
 
 // A byte changes its sign by way of an i32, and wraps as it would have in 8 bits.
 Term keep_as_byte(Term term) {
-  if (term.kind() != TermKind::Cast || !is_byte(term) || term.operand(0).dtype() != DType::I32) return term;
+  if (term.kind() != TermKind::Cast || !is_byte(term.dtype()) || term.operand(0).dtype() != DType::I32) return term;
   const auto [wide, shift] = as_shifted(term.operand(0));
-  if (wide.kind() != TermKind::Cast || !is_byte(wide.operand(0))) return term;
+  if (wide.kind() != TermKind::Cast || !is_byte(wide.operand(0).dtype())) return term;
   return cast(wide.operand(0), term.dtype()) + static_cast<int64_t>(shift);
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <ranges>
-#include <utility>
 
+#include "compiler/terms/integers.h"
 #include "compiler/terms/linear.h"
 #include "runtime/support/arithmetic.h"
 
@@ -40,10 +40,7 @@ int64_t block_of(const Terms& terms, int64_t k) {
   return longest;
 }
 
-bool is_short(Term term) {
-  return is_integer(term.dtype()) && std::in_range<int16_t>(term.range().low) &&
-         std::in_range<int16_t>(term.range().high);
-}
+bool is_short(Term term) { return fits_in(term, DType::I16); }
 
 // Sorts the parts of a sum of short integers into the code and the zero.
 void add_summands(Term term, int64_t sign, int64_t k, Codes& codes) {

@@ -2,12 +2,9 @@
 
 #include <utility>
 
-namespace heddle {
+#include "compiler/terms/integers.h"
 
-bool fits_in(Term term, DType dtype) {
-  return is_integer(term.dtype()) && term.range().low >= Scalar::lowest(dtype).as_int() &&
-         term.range().high <= Scalar::highest(dtype).as_int();
-}
+namespace heddle {
 
 Dot exact_dot(Term a, Term b, bool has_byte_dots) {
   if (a.dtype() != DType::I32 || !fits_in(a, DType::I16) || !fits_in(b, DType::I16)) return Dot::Single;

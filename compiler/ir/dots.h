@@ -22,7 +22,4 @@ constexpr int steps_of(Dot dot) { return dot == Dot::Single ? 1 : dot == Dot::By
 // at once, two of them meet in an i16 first, so Bytes is chosen only where that can't saturate.
 Dot exact_dot(Term a, Term b, bool has_byte_dots);
 
-// Whether a term is an integer whose values all fit the dtype.
-bool fits_in(Term term, DType dtype);
-
 }  // namespace heddle

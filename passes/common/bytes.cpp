@@ -1,12 +1,13 @@
 #include "passes/common/bytes.h"
 
+#include "compiler/terms/integers.h"
+
 namespace heddle {
 
 std::optional<DType> byte_dtype_of(Term term) {
   if (term.dtype() == DType::I32) {
     for (const DType dtype : {DType::U8, DType::I8}) {
-      const auto [low, high] = term.range();
-      if (low >= Scalar::lowest(dtype).as_int() && high <= Scalar::highest(dtype).as_int()) return dtype;
+      if (fits_in(term, dtype)) return dtype;
     }
     return std::nullopt;
   }

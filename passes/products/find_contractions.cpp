@@ -1,11 +1,9 @@
 #include "passes/products/find_contractions.h"
 
-#include <algorithm>
 #include <array>
 
 #include "compiler/builder/builder.h"
 #include "compiler/builder/idioms.h"
-#include "compiler/ir/dots.h"
 #include "passes/common/axes.h"
 #include "passes/common/contractions.h"
 #include "passes/common/statements.h"
@@ -63,14 +61,6 @@ std::optional<Classification> classify(const Graph& graph, const Node& node) {
   return best;
 }
 
-// A formula sums integers in i64. Bytes are multiplied much faster in i32, which is the same if no sum can overflow.
-bool sums_fit_i32(const Contraction& product) {
-  if (product.a.dtype() != DType::I64 || !fits_in(product.a, DType::I16) || !fits_in(product.b, DType::I16))
-    return false;
-  const Range each = (product.a * product.b).range();
-  return product.k.high() <= INT32_MAX / std::max({-each.low, each.high, int64_t{1}});
-}
-
 // Adds the contraction, and a map that gives it the axes of the old result and applies the scale.
 void rewrite(Graph& graph, Node* node, const Classification& found) {
   const auto& [product, axes, scale] = found;
@@ -80,13 +70,12 @@ void rewrite(Graph& graph, Node* node, const Classification& found) {
   at = joined(at, unflatten(index(kK, product.k), node->as<Statement>()->reduced));
 
   Builder builder(graph, node->origin);
-  const DType wide = product.a.dtype(), dtype = sums_fit_i32(product) ? DType::I32 : wide;
-  const Term a = cast(substitute(product.a, at), dtype), b = cast(substitute(product.b, at), dtype);
-  const Value* result = add_contraction(builder, scale || dtype != wide ? dtype : type.dtype,
-                                        {product.batch, product.m, product.n, product.k, a, b});
+  const Term a = substitute(product.a, at), b = substitute(product.b, at);
+  const Value* result =
+      add_contraction(builder, scale ? a.dtype() : type.dtype, {product.batch, product.m, product.n, product.k, a, b});
   replace_node(graph, node, builder.map(type, [&](const Terms& i) {
     const auto along = [&](int role) { return flatten(pick(i, axes[role]), pick(type.shape, axes[role])); };
-    const Term sum = cast(read(result, {along(kBatch), along(kM), along(kN)}), wide);
+    const Term sum = read(result, {along(kBatch), along(kM), along(kN)});
     // A sum of nothing is 0 whatever the scale, which may then be infinite or read nothing.
     return scale ? zero_unless(lt(0, product.k), sum * scale) : sum;
   }));

@@ -5,6 +5,7 @@
 
 #include "compiler/builder/builder.h"
 #include "compiler/ir/dots.h"
+#include "compiler/terms/integers.h"
 #include "passes/common/contractions.h"
 #include "passes/common/statements.h"
 #include "passes/quantisation/parameters.h"

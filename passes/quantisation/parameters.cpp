@@ -37,7 +37,8 @@ class RangeTracer {
   RangeTracer(const Graph& graph, int64_t most_scanned) : graph_(graph), most_scanned_(most_scanned) {}
 
   Range of(Term term) {
-    if (!is_integer(term.dtype()) || !fits(whole_range(term.dtype()), DType::I32) || --budget_ < 0) return term.range();
+    const bool is_narrow = term.dtype() == DType::I32 || (is_integer(term.dtype()) && bits_of(term.dtype()) < 32);
+    if (!is_narrow || --budget_ < 0) return term.range();
     const Range found = unwrapped(term);
     return fits(found, term.dtype()) ? found : term.range();
   }
@@ -89,10 +90,6 @@ bool is_quick_to_compute(const Value* value, int depth = 0) {
 bool reads_bytes(const Graph& graph) {
   return std::ranges::any_of(
       nested_nodes(graph), [](const Node* node) { return std::ranges::any_of(node->inputs, is_byte, &Value::dtype); });
-}
-
-bool fits(Range range, DType dtype) {
-  return range.low >= whole_range(dtype).low && range.high <= whole_range(dtype).high;
 }
 
 Range traced_range(const Graph& graph, Term term, int64_t most_scanned) {

@@ -6,14 +6,12 @@
 #include <vector>
 
 #include "compiler/builder/builder.h"
+#include "compiler/terms/integers.h"
 
 namespace heddle {
 
-constexpr bool is_byte(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
 // Whether any node of the graph or of its regions reads a tensor of bytes.
 bool reads_bytes(const Graph& graph);
-// Whether an integer dtype holds every value in the range.
-bool fits(Range range, DType dtype);
 
 // Bounds on an integer term that are tighter than its own, since they follow the statements that it reads. They also
 // come from the elements of each constant that has at most `most_scanned`.
