@@ -2,77 +2,34 @@
 
 #include <algorithm>
 #include <optional>
-#include <unordered_map>
 
 #include "compiler/builder/idioms.h"
 #include "passes/common/half_floats.h"
 #include "passes/common/statements.h"
 #include "passes/quantisation/parameters.h"
+#include "passes/quantisation/scaled_operands.h"
 
 namespace heddle {
 namespace {
 
-// An f32 term is `element * scale`, where `element` widens a small float of that dtype, or is zero.
-struct ScaledFloat {
-  Term element;
-  DType dtype;
-  Term scale = Scalar::from_float(1, DType::F32);
-};
-
-class ScaledFloatFinder {
+// Its elements widen a small float, or are zero.
+class ScaledFloatFinder final : public ScaledFinder {
  public:
-  explicit ScaledFloatFinder(Graph& graph) : graph_(graph) {}
-
-  std::optional<ScaledFloat> in(Term term, int depth = 0) {
-    constexpr int kDeepest = 16;
-    if (term.dtype() != DType::F32 || depth == kDeepest) return {};
-    if (const Term element = as_read(term))
-      return is_small_float(term) ? std::optional(ScaledFloat{term, element.dtype()}) : in_map(element, depth);
-    if (term.is(ScalarOp::Select) && term.operand(2) == constant_like(term, 0)) {
-      const auto found = in(term.operand(1), depth + 1);
-      // The scale will be read where the condition is false too.
-      if (!found || (indices_in(found->scale) & indices_in(term.operand(0))) != 0) return {};
-      return ScaledFloat{zero_unless(term.operand(0), found->element), found->dtype, found->scale};
-    }
-    if (term.is(ScalarOp::Sub)) {
-      const auto found = in(term.operand(0), depth + 1);
-      return found && is_zero(term.operand(1)) ? found : std::nullopt;
-    }
-    for (int side = 0; side < 2 && term.is(ScalarOp::Mul); ++side) {
-      if (const auto found = in(term.operand(side), depth + 1))
-        return ScaledFloat{found->element, found->dtype, found->scale * term.operand(1 - side)};
-    }
-    return {};
-  }
+  using ScaledFinder::ScaledFinder;
 
  private:
+  std::optional<ScaledOperand> as_unscaled(Term term) const override {
+    if (!as_read(term) || !is_small_float(term)) return {};
+    return ScaledOperand{term, as_read(term).dtype()};
+  }
+
   // ONNX gives small floats a zero point too, which should hold only zeros.
-  bool is_zero(Term term) const {
-    const Tensor* zeros = as_read(term) ? constant_of(graph_.source_of(as_read(term))) : nullptr;
-    if (!zeros) return term == constant_like(term, 0);
-    return std::ranges::all_of(zeros->bytes().span, [](std::byte each) { return each == std::byte{0}; });
+  std::optional<ScaledOperand> less_zero(const ScaledOperand& operand, Term zero) const override {
+    const Tensor* zeros = as_read(zero) ? constant_of(graph().source_of(as_read(zero))) : nullptr;
+    const auto is_clear = [](std::byte each) { return each == std::byte{0}; };
+    const bool is_zero = zeros ? std::ranges::all_of(zeros->bytes().span, is_clear) : zero == constant_like(zero, 0);
+    return is_zero ? std::optional(operand) : std::nullopt;
   }
-
-  std::optional<ScaledFloat> in_map(Term element, int depth) {
-    const Value* value = graph_.source_of(element);
-    if (!as_map(value->producer) || is_small(value->dtype()) || element.has(TermKind::Checked)) return {};
-    if (!maps_.contains(value)) {
-      auto found = in(body_of(*value->producer), depth + 1);
-      if (found && found->scale.has(TermKind::Checked)) found.reset();
-      if (found) {
-        const Value* view = Builder(graph_, value->producer->origin).statement({found->dtype, value->shape()}, {found->element});
-        found->element = read(view, indices(value->shape()));
-      }
-      maps_[value] = found;
-    }
-    const std::optional<ScaledFloat>& found = maps_.at(value);
-    if (!found) return {};
-    const Terms at = subscripts_of(element);
-    return ScaledFloat{substitute(found->element, at), found->dtype, substitute(found->scale, at)};
-  }
-
-  Graph& graph_;
-  std::unordered_map<const Value*, std::optional<ScaledFloat>> maps_;  // At each one's own indices.
 };
 
 }  // namespace
