@@ -35,7 +35,7 @@ class Result:
     tokens: float  # A second.
     prefill_milliseconds: float
     weight_megabytes: float
-    megabytes: float  # The peak, less what the process had before it loaded the runtime and the model.
+    megabytes: float  # The peak, less what the process had before it loaded the model.
     error: float
 
     def share_of(self, gigabytes: float) -> float:

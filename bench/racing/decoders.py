@@ -11,6 +11,7 @@ prints its memory in MB from before it loaded the model. Then it answers each li
 """
 
 import ctypes
+import importlib
 import json
 import os
 import re
@@ -22,6 +23,7 @@ from pathlib import Path
 
 import numpy as np
 import smollm
+from measure import HEDDLE
 from safetensors.numpy import load_file
 
 from racing.peers import host_timer, take_standard_output
@@ -59,7 +61,6 @@ def onnx_runtime(folder: Path, _: int) -> Decoder:
 
 
 def genai(folder: Path, threads: int) -> Decoder:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Before the library loads.
     import onnxruntime_genai
 
     config = onnxruntime_genai.Config(str(folder / "model"))
@@ -98,6 +99,15 @@ def llama_cpp(folder: Path, threads: int) -> Decoder:
 DECODERS = {"heddle": heddle, "onnxruntime-genai": genai, "onnxruntime": onnx_runtime, "llama.cpp": llama_cpp}
 
 
+def load_runtime(name: str, folder: Path) -> None:
+    """A runtime's code counts as the process's own memory, and not as the model's."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Before the library loads.
+    if name.startswith("onnxruntime"):
+        importlib.import_module(name.replace("-", "_"))
+    else:
+        ctypes.CDLL(str(HEDDLE.with_name("libheddle.so") if name == "heddle" else folder / "libdecoder.so"))
+
+
 def peak_megabytes() -> float:
     """Unlike getrusage's figure, this one doesn't start from the parent's."""
     [kilobytes] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
@@ -120,6 +130,7 @@ def answer(request: list[str], decoder: Decoder, prompt: np.ndarray) -> float:
 def main(name: str, folder: Path, threads: int) -> None:
     answers = take_standard_output()
     prompt = load_file(folder / "model/inputs.safetensors")["input_ids"]
+    load_runtime(name, folder)
     own = peak_megabytes()
     decoder = DECODERS[name](folder, threads)
     np.save(folder / f"{name}.npy", np.asarray(next(decoder(prompt))))

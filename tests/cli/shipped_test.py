@@ -6,7 +6,8 @@ quantising moved it. So no fixed tolerance is fair. We measure how far ONNX Runt
 optimisation is turned on, and when the model's scales and gains are nudged by one unit in the last place. Heddle may be
 twice as far as the furthest of those, or 1e-4 where they are all closer than that, as in models with f32 activations.
 
-This would miss an error that is smaller than the chaos. The tests in tests/ops check each op exactly.
+This would miss an error that is smaller than the chaos. The tests in tests/ops check each op exactly. Kokoro is too
+chaotic even for this, so speech_test.py checks it piece by piece.
 """
 
 import sys
@@ -21,7 +22,7 @@ sys.path.append(str(ROOT / "bench"))
 import shipped  # isort: skip
 import onnxruntime  # After `shipped`, which turns off its telemetry.
 
-NUDGES = 3
+NUDGES = 8  # With few tokens, a nudge may flip nothing.
 MOST_NUDGED_ELEMENTS = 4096
 
 
@@ -83,8 +84,9 @@ class Shipped(Case):
         found = self.outputs(path, inputs, device, expected)
         self.assertEqual(*({key: array.shape for key, array in each.items()} for each in (found, expected)))
         ours, theirs = distance(found, expected), [distance(run_onnx_runtime(model, inputs, optimised=True), expected)]
-        if not ours < 1e-4:
-            theirs += [distance(run_onnx_runtime(nudged(model, seed), inputs), expected) for seed in range(NUDGES)]
+        for seed in range(NUDGES):
+            if ours >= max(1e-4, 2 * max(theirs)):  # Else no more runs could change the verdict.
+                theirs.append(distance(run_onnx_runtime(nudged(model, seed), inputs), expected))
         print(f"{name} on {device}: {ours:.1e}; ONNX Runtime optimised, then nudged:", *(f"{d:.1e}" for d in theirs))
         self.assertLess(ours, max(1e-4, 2 * max(theirs)))
         return expected
@@ -171,48 +173,6 @@ class SmolLM2(Shipped):
 
     def test_int4_on_emu(self):
         self.check_steps("smollm2-int4", "emu", 3)
-
-
-class Kokoro(Shipped):
-    """Two of its steps turn a flip into another waveform altogether, so the graph is also run with their results given.
-
-    One rounds each phoneme's duration to whole frames. The other makes a buzz from the pitch, and takes its phases;
-    speech_test.py explains that step, and checks it in the f32 model, where it is the same.
-    """
-
-    GIVEN = ("/encoder/Clip_output_0", "/decoder/decoder/generator/Concat_3_output_0")
-    CAUSES = ("/encoder/Div_output_0", "/decoder/decoder/generator/f0_upsamp/Resize_output_0")  # Durations and pitch.
-
-    def cut(self, graph):
-        for node in graph.node:
-            node.input[:] = [f"given{self.GIVEN.index(name)}" if name in self.GIVEN else name for name in node.input]
-        for index, (cause, rank) in enumerate(zip(self.CAUSES, (2, 3), strict=True)):
-            graph.input.append(
-                onnx.helper.make_tensor_value_info(f"given{index}", onnx.TensorProto.FLOAT, [None] * rank)
-            )
-            graph.node.append(onnx.helper.make_node("Identity", [cause], [f"cause{index}"]))
-            graph.output.append(onnx.helper.make_empty_tensor_value_info(f"cause{index}"))
-
-    def check_both(self, device, inputs):
-        path = shipped.prepare("kokoro-int8") / "model.onnx"
-        model = onnx.load(path)
-        model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, self.GIVEN))
-        expected, *given = run_onnx_runtime(model, inputs).values()
-        [found] = self.outputs(path, inputs, device, ["waveform"]).values()
-        print(f"kokoro-int8 on {device}: {found.size} samples, against {expected.size}")
-        self.assertAlmostEqual(found.size / expected.size, 1, delta=0.1)
-        self.assertAlmostEqual(found.std() / expected.std(), 1, delta=0.25)
-        self.check(
-            "kokoro-int8", device, inputs | {f"given{index}": each for index, each in enumerate(given)}, self.cut
-        )
-
-    def test_cpu(self):
-        self.check_both("cpu", inputs_of("kokoro-int8"))
-
-    def test_emu(self):
-        """So fast that each phoneme takes one frame."""
-        inputs = {"input_ids": np.array([[0, 54, 0]]), "speed": np.float32([100])}
-        self.check_both("emu", inputs_of("kokoro-int8") | inputs)
 
 
 if __name__ == "__main__":

@@ -93,23 +93,37 @@ class Kokoro(Speech):
         self.assertEqual(found.shape, expected.shape)
         self.assertTrue(np.isfinite(found).all())
 
-    def test_one_program_agrees_piece_by_piece(self):
-        self.check_pieces(onnx.load(self.download("model")), KOKORO_CUTS)
+    def test_the_quantised_model_as_published(self):
+        """A phoneme's duration may round the other way, so even the length may differ."""
+        model, inputs = self.download("model_quantized"), self.inputs(20)
+        found, expected = self.outputs(model, inputs)["waveform"], reference(model)(inputs)["waveform"]
+        self.assertAlmostEqual(found.size / expected.size, 1, delta=0.1)
+        self.assertAlmostEqual(found.std() / expected.std(), 1, delta=0.25)
 
-    def test_the_quantised_model_agrees_piece_by_piece(self):
+    def test_one_program_agrees_piece_by_piece(self):
+        self.check_pieces(onnx.load(self.download("model")), KOKORO_CUTS, "cpu", self.inputs(20), self.inputs(8))
+
+    def check_quantised_pieces(self, device, *samples):
         """A last bit can change a code, and each such change makes more. So it is also cut before each quantisation."""
         model = onnx.load(self.download("model_quantized"))
         quantised = {node.input[0] for node in model.graph.node if node.op_type.startswith("DynamicQuantize")}
         more = {f"cut{n}": value for n, value in enumerate(sorted(quantised - set(KOKORO_CUTS.values())))}
-        self.check_pieces(model, KOKORO_CUTS | more)
+        self.check_pieces(model, KOKORO_CUTS | more, device, *samples)
 
-    def check_pieces(self, model, cuts):
+    def test_the_quantised_model_agrees_piece_by_piece(self):
+        self.check_quantised_pieces("cpu", self.inputs(20), self.inputs(8))
+
+    def test_the_quantised_model_on_the_emulator(self):
+        """At this speed each phoneme takes one frame."""
+        self.check_quantised_pieces("emu", self.inputs(3) | {"speed": f32(100)})
+
+    def check_pieces(self, model, cuts, device, *samples):
         readers = list(model.graph.node)
         for name, value in cuts.items():
             model.graph.node.append(onnx.helper.make_node("Identity", [value], [name]))
             model.graph.output.append(onnx.helper.make_empty_tensor_value_info(name))
         sizes = ("--dim", "sequence_length=2..128", "--bound", "/encoder/Range_output_0=500")
-        self.ok("compile", self.write("cuts.onnx", model), *sizes, "--target", "cpu", "-o", "kokoro.heddle")
+        self.ok("compile", self.write("cuts.onnx", model), *sizes, "--device", device, "-o", "kokoro.heddle")
 
         given = {value: f"given_{name}" for name, value in cuts.items()}
         for node in readers:
@@ -117,8 +131,8 @@ class Kokoro(Speech):
         for name in given.values():
             model.graph.input.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
         pieces = reference(model.SerializeToString())
-        for inputs in (self.inputs(20), self.inputs(8)):
-            found = self.outputs("kokoro.heddle", inputs)
+        for inputs in samples:
+            found = self.outputs("kokoro.heddle", inputs, "--device", device)
             self.assert_close(found, pieces(inputs | {f"given_{name}": found[name] for name in cuts}))
 
 
