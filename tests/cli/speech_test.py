@@ -94,11 +94,11 @@ class Kokoro(Speech):
         self.assertTrue(np.isfinite(found).all())
 
     def test_the_quantised_model_as_published(self):
-        """A phoneme's duration may round the other way, so even the length may differ."""
+        """A phoneme's duration may round the other way, so even the length may differ. The peaks are chaotic too."""
         model, inputs = self.download("model_quantized"), self.inputs(20)
         found, expected = self.outputs(model, inputs)["waveform"], reference(model)(inputs)["waveform"]
         self.assertAlmostEqual(found.size / expected.size, 1, delta=0.1)
-        self.assertAlmostEqual(found.std() / expected.std(), 1, delta=0.25)
+        self.assertAlmostEqual(np.median(abs(found)) / np.median(abs(expected)), 1, delta=0.1)
 
     def test_one_program_agrees_piece_by_piece(self):
         self.check_pieces(onnx.load(self.download("model")), KOKORO_CUTS, "cpu", self.inputs(20), self.inputs(8))
