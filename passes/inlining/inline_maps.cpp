@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <ranges>
+#include <vector>
 
+#include "compiler/builder/builder.h"
 #include "compiler/ir/relabelling.h"
 #include "compiler/terms/linear.h"
 #include "passes/common/contractions.h"
@@ -91,12 +93,46 @@ Term with_unpacking(const Graph& graph, Term operand) {
   return best;
 }
 
-// A product that unpacks its operand rounds each half float on the way. The maps stay for their other readers, and must
-// then round too.
+// The constant tables, such as quantised embeddings, that a statement looks up by data and had better unpack itself.
+// One that it reads more often than the table has elements is cheaper to unpack once.
+std::vector<const Value*> packed_tables(const Graph& graph, const Node& node) {
+  std::vector<const Value*> tables;
+  if (!node.as<Statement>() || as_contraction(node) || node.outputs[0]->is_const) return tables;
+  for (const Term lookup : reads_of(body_of(node))) {
+    const Value* table = graph.source_of(lookup);
+    const auto is_data = [](Term subscript) { return subscript.has(TermKind::Read); };
+    if (!table->is_const || std::ranges::none_of(lookup.operands(), is_data)) continue;
+    if (element_count(domain_of(node)).usual() > table->type.size().usual()) continue;
+    Terms indices;
+    for (const Dim extent : table->shape()) indices.push_back(index(static_cast<int>(indices.size()), extent));
+    const Term element = read(table, indices);
+    if (with_unpacking(graph, element) != element) tables.push_back(table);
+  }
+  return tables;
+}
+
+// Inlines the tables' maps, and the maps that those read, down to what is stored.
+Term with_tables_unpacked(const Graph& graph, Term body, std::vector<const Value*> tables) {
+  while (!tables.empty()) {
+    body = inline_reads(graph, body, [&](const Value* value) { return std::ranges::count(tables, value) > 0; });
+    std::vector<const Value*> below;
+    for (const Value* table : tables) {
+      for (const Value* input : table->producer->inputs) {
+        if (inlinable_map(input) && std::ranges::count(below, input) == 0) below.push_back(input);
+      }
+    }
+    tables = std::move(below);
+  }
+  return body;
+}
+
+// A statement that unpacks an operand or a table rounds each half float on the way. The maps stay for their other
+// readers, and must then round too.
 void round_unpacked_maps(Graph& graph) {
   const std::vector<Node*> nodes = graph.nodes();
   std::vector<bool> is_unpacked(graph.value_limit());
   for (Node* node : std::views::reverse(nodes)) {
+    for (const Value* table : packed_tables(graph, *node)) is_unpacked[table->id] = true;
     if (const auto product = as_contraction(*node)) {
       for (const Term operand : {product->a, product->b}) {
         if (with_unpacking(graph, operand) == operand) continue;
@@ -123,6 +159,7 @@ void inline_maps(Graph& graph) {
   round_unpacked_maps(graph);
   change_bodies(graph, [&](const Node& node, Term body) {
     if (const auto product = as_contraction(node)) return inline_operands(graph, *product);
+    body = with_tables_unpacked(graph, body, packed_tables(graph, node));
     // A product with one row may yet become attention, which uses tensor cores only if its operands are still rounded.
     const bool is_product = is_sum_of_products(node) && body.operand(0) != body.operand(1);
     const auto is_chosen = [&](const Value* value) {

@@ -6,6 +6,7 @@
 //           %0: f32[1,4,16] = contraction(batch i0, m i1, n i2, k i3 < 32: %x[i1, i3] * %w[i3, i2])
 //   after   %0: f32[1,4,16] = contraction(batch i0, m i1, n i2, k i3 < 32: %x[i1, i3] * (f32(%q[i3, i2]) * 0.5))
 //
+// A quantised table that is looked up by data, as an embedding is, is unpacked by its reader in the same way.
 // An operand of a product that was a half float is still rounded to one, so that it can use tensor cores.
 #pragma once
 

@@ -336,6 +336,16 @@ class Quantisation(SmallCase):
             kernels = self.ok("compile", "m.onnx", "--target", target, "--emit", "kernels", "-o", "-")
             self.assertNotRegex(kernels, r"\[(65536|256,256)\]")
 
+    def test_a_lookup_reads_its_table_packed(self):
+        scales = 2 ** np.random.default_rng(1).integers(0, 3, (256, 8)).astype(np.float32)
+        constants = {"w": drawn("i4", 256, 256), "s": scales, "z": drawn("i4", 256, 8)}
+        nodes = [
+            helper.make_node("DequantizeLinear", ["w", "s", "z"], ["d"], block_size=32),
+            helper.make_node("Gather", ["d", "ids"], ["y"]),
+        ]
+        self.check(*self.model(nodes, {"ids": np.array([3, -1, 200])}, constants, ["y"]))
+        self.assertNotRegex(self.ok("compile", "m.onnx", "--emit", "kernels", "-o", "-"), r"\[(65536|256,256)\]")
+
 
 class Files(SmallCase):
     def passing(self, inputs):
