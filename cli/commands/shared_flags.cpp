@@ -22,7 +22,8 @@ std::pair<std::string, std::string> split_argument(const std::string& argument, 
 
 void add_dim(const std::string& argument, Bindings& bindings) {
   const auto [name, range] = split_argument(argument, "--dim", "NAME=N");
-  if (range.find_first_of(".@") != std::string::npos) {
+  // "1-8" and "1:8" are meant as ranges too, so their error should show how a range is written.
+  if (range.find_first_of(".@") != std::string::npos || range.find_first_of("-:,", 1) != std::string::npos) {
     bindings.dims[name] = with_prefix("--dim " + name + ": ", [&] { return parse_size_range(range); });
   } else {
     const int64_t length = parse_integer(range, "--dim " + name);

@@ -15,8 +15,9 @@ namespace {
 constexpr int64_t kLeastWidest = 1 << 16;
 
 [[noreturn]] void fail_open(const std::string& name, const InputSpec& input) {
-  fail_input(input.location, "the dim {} of input {} has no value; give it one with --dim {}=N", quote(name),
-             quote(input.name), name);
+  fail_input(input.location,
+             "the dim {0} of input {1} has no value; give it one with --dim {2}=N, or a range with --dim {2}=LOW..HIGH",
+             quote(name), quote(input.name), name);
 }
 
 bool uses(Term term, Dim size) { return std::ranges::count(sizes_in(term), Term(size)) > 0; }

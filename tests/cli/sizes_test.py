@@ -101,9 +101,10 @@ class Ranges(SizesCase):
         self.refuses(message, "run", "sum.json", "--dim", "n=1..4", "-i", "x=[1,2]", "-i", "y=[1]")
 
     def test_a_malformed_range_is_refused(self):
-        for text in ["4..1", "1..4@9", "1..", "-1..4", "1..4@"]:
+        for text in ["4..1", "1..4@9", "1..", "-1..4", "1..4@", "1-4"]:
             (line,) = self.says(2, "check", "neg.json", "--dim", f"n={text}")
             self.assertRegex(line, "^heddle: error: --dim n: ")
+        self.assertIn("LOW..HIGH", line)
 
     def test_check_prints_sizes_by_name_and_the_flag_wins_over_the_file(self):
         self.write("g.json", APPEND | {"dims": {"n": "1..4", "p": "0..9"}})

@@ -187,7 +187,7 @@ TEST_CASE("named dims are bound by inputs or by hand") {
   CHECK(outcome_of(graph, {.dims = {{"m", {1, 1}}}, .inputs = {{"x", two}}}) == "i64[2] 0 0; f32[1,1] 0.0");
   CHECK(outcome_of(graph, {.dims = {{"m", {0, 0}}}, .constants = {{"z", two}}}) == "i64[2] 5 6; f32[0,1]");
   CHECK(outcome_of(graph, {.inputs = {{"x", two}}}) ==
-        "the dim 'm' of input 'w' has no value; give it one with --dim m=N @w");
+        "the dim 'm' of input 'w' has no value; give it one with --dim m=N, or a range with --dim m=LOW..HIGH @w");
   CHECK(outcome_of(graph, {.inputs = {{"x", two}, {"z", one}}}) ==
         "input 'z': expected i64[n], found i64[1]; 'n' is 2 from input 'x' @z");
   CHECK(outcome_of(graph, {.dims = {{"n", {3, 3}}}, .inputs = {{"x", two}}}) ==

@@ -108,7 +108,8 @@ TEST_CASE("sizes: a name that must equal a sum of others stands for that sum") {
 
   CHECK(types(decoder({json_node("Gather", "'mask', 'all'", "'y'")})).starts_with("i64[total] "));
   CHECK(types(decoder({json_node("Neg", "'mask'", "'y'")})) ==
-        "the dim 'total' of input 'mask' has no value; give it one with --dim total=N @mask");
+        "the dim 'total' of input 'mask' has no value; give it one with --dim total=N, or a range with --dim "
+        "total=LOW..HIGH @mask");
 }
 
 TEST_CASE("sizes: a bound is asked for by the value's name") {
