@@ -1,4 +1,4 @@
-"""MatMulNBits and GatherBlockQuantized against ONNX Runtime, or against NumPy where that has no kernel."""
+"""Ops on weights in blocks against ONNX Runtime, or against NumPy where that has no kernel."""
 
 import sys
 
@@ -81,6 +81,20 @@ def omitted():
     yield case("MatMulNBits", reals(2, 32), *nothing, None, None, Constant(reals(3)), K=32, N=3, block_size=32)
 
 
+def bnb4(x, n, block=16, **more):
+    k = (x.value if isinstance(x, Named) else x).shape[-1]
+    weights = Constant(whole(0, 256, -(-n * k // 2), dtype=np.uint8)), Constant(reals(-(-n * k // block)))
+    return case("MatMulBnb4", x, *weights, **{"K": k, "N": n, "block_size": block} | more)
+
+
+def levels():
+    yield bnb4(reals(3, 64), 20, block=64, quant_type=0)
+    yield bnb4(reals(21), 7, quant_type=1)
+    yield bnb4(Named(reals(1, 5, 40), "1,tokens,40"), 33, quant_type=1, dims={"tokens": "1..20"})
+    yield bnb4(reals(2, 16), 16, quant_type=1, transB=0, refusal="transB == 1")
+    yield bnb4(reals(2, 16), 16, quant_type=1, N=17, refusal="size(B)")
+
+
 def gathered(shape, ids, dtype=np.uint8, zeros=False, scale_dtype=np.float32, **attributes):
     bits, axis = attributes.get("bits", 4), attributes.get("quantize_axis", 1)
     blocked = list(shape)
@@ -133,4 +147,4 @@ def refusals():
 
 
 if __name__ == "__main__":
-    sys.exit(check(floats, quantised, omitted, gathers, tied, refusals))
+    sys.exit(check(floats, quantised, omitted, levels, gathers, tied, refusals))

@@ -57,6 +57,20 @@ def products():
     yield case("DynamicQuantizeMatMul", reals(2, 4), weights(I8, 4, 3), scale(), None, reals(2), refusal="shape(bias)")
 
 
+def embeddings():
+    ids, mask = whole(0, 30, 2, 5), np.array([[1] * 5, [1, 1, 1, 0, 0]], np.int32)
+
+    def embedding(dtype, ids, segments, mask, **more):
+        rows = [[30], [9], None if segments is None else [2], [], []]
+        tensors = [None if each is None else Constant(codes(dtype, *each, 24)) for each in rows]
+        scales = [tensor and scale() for tensor in tensors]
+        zeros = [tensor and zero(dtype) for tensor in tensors]
+        return case("QEmbedLayerNormalization", ids, segments, *tensors, mask, *scales, *zeros, outputs=2, **more)
+
+    yield embedding(U8, ids, whole(0, 2, 2, 5), mask)
+    yield embedding(I8, Named(ids, "batch,tokens"), None, None, epsilon=0.1, dims={"batch": "1..3", "tokens": "1..9"})
+
+
 def gemms():
     for (turn_a, turn_b), dtype, bias in zip(product([0, 1], [0, 1]), [U8, I8, U8, I8], [(9,), (5, 1), (5, 9), ()], strict=True):
         a, b = quantised(dtype, *(5, 21)[:: 1 - 2 * turn_a]), weights(I8, *(21, 9)[:: 1 - 2 * turn_b])
@@ -163,4 +177,4 @@ def lstms():
 
 
 if __name__ == "__main__":
-    sys.exit(check(conversions, products, gemms, convolutions, elementwise, softmaxes, concats, pools, lstms))
+    sys.exit(check(conversions, products, embeddings, gemms, convolutions, elementwise, softmaxes, concats, pools, lstms))
