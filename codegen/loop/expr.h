@@ -105,13 +105,14 @@ enum class Intrinsic : uint8_t {
   StoreBox,  // (shared address, MAP, corner)
   CommitBoxes,  // (): closes a group of this thread's StoreBoxes.
   WaitBoxes,    // (COUNT): until at most that many groups have yet to read their shared memory.
-  // (f32 sums, a, b, bool adds, DTYPE, A_IS_TRANSPOSED, B_IS_TRANSPOSED) -> sums: wgmma, 64 x twice the lanes of `sums`
-  // x 32 bytes. b is a u64 descriptor, and a is one too or a u32x4 fragment. F32 means tf32.
+  // (sums, a, b, bool adds, A_DTYPE, A_IS_TRANSPOSED, B_IS_TRANSPOSED, B_DTYPE) -> sums: wgmma, 64 x twice the lanes of
+  // `sums` x 32 bytes. b is a u64 descriptor, and a is one too or a u32x4 fragment. F32 means tf32.
   Wgmma,
   FenceWgmmas,   // (): between a change to registers and a Wgmma that uses them.
   CommitWgmmas,  // (): closes a group.
   WaitWgmmas,    // (COUNT): until at most that many groups are in flight.
-  Pin,           // (32-bit lanes) -> the same. Nothing that makes or uses the value moves past a fence or a wait here.
+  Pin,  // (32-bit lanes) -> the same. Nothing that makes or uses the value moves past a fence or a wait here. On a CPU,
+        // it keeps LLVM from regrouping the arithmetic around it.
 };
 
 std::string_view name_of(Intrinsic intrinsic);

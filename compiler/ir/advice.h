@@ -53,7 +53,8 @@ struct Advice {
   bool multiplies_bytes = false;
   // Operands of one byte should be contiguous along k.
   bool wants_bytes_along_k = false;
-  // In a panel of bytes, or of bf16s that are multiplied as they are, this many steps of k lie together.
+  // In a panel of bytes, or of bf16s that are multiplied as they are, this many steps of k lie together. Bytes
+  // that are taken several steps at a time must be a u8 on the left and an i8 on the right.
   int64_t byte_steps = 1, bf16_steps = 1;
   // If set: how constant weights should lie that are small integers with a scale for each block of k. It gives null
   // for a product that no schedule gains on. Both types are in codes.h.
@@ -64,7 +65,7 @@ struct Advice {
   std::optional<int64_t> tf32_copy_reuse;
   // A convolution's image should hold its own zero padding, so that reading it takes no masks.
   bool wants_padded_images = false;
-  // Integer products pack their weights as they run, which is quickest from runs of filters.
+  // Integer products pack weights that are not constant as they run, which is quickest from runs of filters.
   bool packs_integer_weights = false;
   // An image that a map samples at places from data should have its channels last.
   bool samples_along_channels = false;

@@ -3,7 +3,8 @@
 // Buffers are flat here: a Read has one subscript, an element offset into input id(). One whose range is not within its
 // buffer is safe only where the Selects around it choose it, and a Checked term may fail only there. No extent is zero,
 // no two buffers overlap unless both are inputs or one is `in_place`, and every element of every output is stored
-// exactly once, except that a kernel which appends to a growing value stores only the new rows.
+// exactly once, except that a kernel which appends to a growing value stores only the new rows, and that
+// a product and the kernel of its border may share the elements of a padded image.
 //
 // Extents and buffers may be ranged. A schedule may take each extent to be at least 1, since a step in which one is 0
 // runs another variant of the kernel, or none. A buffer ends at its live size: nothing past that may be touched.
@@ -60,7 +61,8 @@ struct ContractionKernel {
   Term a, b;
   // With an f32 accumulator: what a and b may be rounded to. F16 or Bf16 also where they are exactly that already.
   Precision precision = Precision::F32;
-  // On a CPU: b is a Read of panels [n / w][k][w], w filling Advice::panel_bytes, the last one padded with zeros.
+  // On a CPU: b is a Read of panels [n / w][k][w], w filling Advice::panel_bytes, the last one padded with zeros. Bytes
+  // and bf16s that are multiplied s steps at a time lie as [n / w][k / s][w][s].
   bool b_is_packed = false;
   std::vector<Store> stores;  // Once for each (batch, m, n).
 };

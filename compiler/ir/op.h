@@ -77,7 +77,7 @@ struct Request {
 struct Traits {
   bool commutative = false;
   bool side_effect = false;
-  bool control = false;  // It takes graph attributes, and becomes a Control node.
+  bool control = false;  // It takes graph attributes, so a document builds it from those.
   bool unpacks = false;  // It expands stored weights, so it is never folded.
 };
 

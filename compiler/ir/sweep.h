@@ -11,7 +11,7 @@ namespace heddle {
 
 // The node must have the inputs that its kind lists, and one output. Whatever their shapes, the tensors are taken as
 // [outer, some length, inner], so their sizes must be multiples of outer * inner, and none may be empty at every size.
-// The lines along the middle axis are independent. The pass lower-sweeps removes every Sweep.
+// The lines along the middle axis are independent. The pass lower-sweeps removes every Sweep that moves bytes.
 struct Sweep {
   enum class Kind : uint8_t {
     // (x) -> the running `op` of each line, its own element included.
@@ -22,7 +22,7 @@ struct Sweep {
     // (keys) -> the i64 positions of a line's first few in order: the largest first if `op` is Max, else the smallest.
     // Ties keep their order, and NaN is above every number.
     Sort,
-    // (x) -> the same bytes as another dtype of that size. Neither is bool.
+    // (x) -> the same bytes as another dtype of that size, or a packed dtype as bytes or the reverse. Neither is bool.
     Reinterpret,
   };
 

@@ -131,7 +131,7 @@ Terms unflatten(Term offset, const Dims& shape);
 Terms subterms(std::span<const Term> roots);
 inline Terms subterms(Term root) { return subterms({&root, 1}); }
 // Rebuilds bottom-up. `change` sees each distinct term once, with its operands already rebuilt, and returns it or its
-// replacement. A half-float Read may be replaced by an f32 term.
+// replacement. A Read that is widened may be replaced by a term of the wide dtype.
 Term transform(Term root, const std::function<Term(Term)>& change);
 // The same, where `change` sees only the Reads.
 Term transform_reads(Term root, const std::function<Term(Term)>& change);

@@ -281,7 +281,7 @@ struct Port {
 //
 //   past [b,h,P,64]  and  present [b,h,P+T,64]  lie in  [b,h,capacity,64]
 //
-// Instructions name it as the output, and write only what they append. The input has no bytes of its own.
+// Instructions name it as the output, and write only the rows that are new. The input has no bytes of its own.
 struct Growth {
   int32_t input = 0, output = 0, axis = 0;
   int64_t capacity = 0;
