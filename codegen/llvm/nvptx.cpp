@@ -279,7 +279,6 @@ class NvptxEmitter : public HopperEmitter {
       case Intrinsic::MultiplyBytePairs:
       case Intrinsic::AddByteProducts:
       case Intrinsic::AddBf16Products:
-      case Intrinsic::LookUp:
       case Intrinsic::Prefetch: fail_internal("{} is not for GPUs", name_of(call.intrinsic));
       case Intrinsic::ThreadIndex: return read_register(nvvm::nvvm_read_ptx_sreg_tid_x, function_.launch.size.block[0]);
       case Intrinsic::BlockIndex: {

@@ -34,7 +34,6 @@ constexpr VectorInstruction kVectorInstructions[] = {
      {"llvm.x86.avx512.vpdpbusd.128", "llvm.x86.avx512.vpdpbusd.256", "llvm.x86.avx512.vpdpbusd.512"}},
     {loop::Intrinsic::AddBf16Products,
      {"llvm.x86.avx512bf16.dpbf16ps.128", "llvm.x86.avx512bf16.dpbf16ps.256", "llvm.x86.avx512bf16.dpbf16ps.512"}},
-    {loop::Intrinsic::LookUp, {"llvm.x86.avx.vpermilvar.ps", "llvm.x86.avx2.permps", "llvm.x86.avx512.permvar.sf.512"}},
 };
 
 std::string feature_text(const Target& target, cpu::Extensions used) {

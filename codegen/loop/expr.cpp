@@ -29,7 +29,6 @@ constexpr std::array kIntrinsics = std::to_array<Signature>({
     {"multiply_byte_pairs", 2},
     {"add_byte_products", 3},
     {"add_bf16_products", 3},
-    {"look_up", 2},
     {"thread_index", 0, Type{DType::I32}},
     {"block_index", 1, Type{DType::I32}},
     {"block_count", 0, Type{DType::I32}},

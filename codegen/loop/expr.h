@@ -48,11 +48,10 @@ enum class Intrinsic : uint8_t {
   WriteStreaming,  // (address, vector): a Write around the caches, aligned to its size.
   FenceStreaming,  // (): other threads see this one's streaming writes before its later ones.
   MultiplyPairs,   // (a, b): i32 vectors of one register. In each lane, the sum of the products of their i16 halves.
-  // These four take registers of i32 or f32 lanes too, and a lane may hold a few narrower numbers.
+  // These three take registers of i32 or f32 lanes too, and each lane holds a few narrower numbers.
   MultiplyBytePairs,  // (a, b): in each i16 half, the saturated sum of two products of a's u8s and b's i8s.
   AddByteProducts,    // (i32 sums, a, b): adds the four products of a's u8s and b's i8s to each lane.
   AddBf16Products,    // (f32 sums, a, b): adds the two products of their bf16s to each lane.
-  LookUp,             // (table, i32 places): one register each. Lane i is table[places[i] % lanes].
   ThreadIndex,        // () -> i32. Blocks have one axis.
   BlockIndex,         // (AXIS) -> i32.
   BlockCount,         // () -> i32: along the first axis, where a persistent kernel may get fewer than it asked for.

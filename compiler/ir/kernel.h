@@ -59,7 +59,8 @@ struct ContractionKernel {
   Dim batch, m, n, k;
   // Both have the accumulator's dtype. Usually each is a Read, or a half-float Read widened, but any term may come.
   Term a, b;
-  // With an f32 accumulator: what a and b may be rounded to. F16 or Bf16 also where they are exactly that already.
+  // With an f32 accumulator: what a and b may be rounded to. F16 or Bf16 also where that holds them exactly, as it does
+  // half floats and 8-bit ones.
   Precision precision = Precision::F32;
   // On a CPU: b is a Read of panels [n / w][k][w], w filling Advice::panel_bytes, the last one padded with zeros. Bytes
   // and bf16s that are multiplied s steps at a time lie as [n / w][k / s][w][s].
