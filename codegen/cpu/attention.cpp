@@ -60,8 +60,8 @@ int direct_height(const AttentionKernel& kernel) {
 
 bool suits_direct(const AttentionKernel& kernel) {
   constexpr unsigned kMostQueries = 4;
-  return typical(kernel.m) <= std::max(kMostQueries, std::bit_ceil<unsigned>(direct_height(kernel))) && known_factor(kernel.depth) % kSquare == 0 &&
-         count_gathers({{kernel.k}}, kDepth, kernel.depth, kSquare) == 0 &&
+  return typical(kernel.m) <= std::max(kMostQueries, std::bit_ceil<unsigned>(direct_height(kernel))) &&
+         known_factor(kernel.depth) % kSquare == 0 && count_gathers({{kernel.k}}, kDepth, kernel.depth, kSquare) == 0 &&
          count_gathers({{kernel.v}}, kN, kernel.n, kSquare) == 0;
 }
 
@@ -206,7 +206,8 @@ class Attention {
     nest_.steps(band, height_, [&](Term m, int rows) {
       // Their sums must fit in the registers.
       const int lanes = rows <= 3 ? 2 * width_ : rows <= 6 ? width_ : width_ / 2;
-      if (is_direct_) return nest_.vectors({kernel_.n}, lanes, [&](const Vector& n) { add_values(band, m, rows, n, keys); });
+      if (is_direct_)
+        return nest_.vectors({kernel_.n}, lanes, [&](const Vector& n) { add_values(band, m, rows, n, keys); });
       nest_.blocks({kernel_.n}, width_, [&](const Block& n) { multiply_values(band, m, rows, n.first(), keys); });
     });
   }

@@ -87,7 +87,7 @@ class ControlFlow {
 
   // With a `limit`, the first argument is the number of an iteration.
   Data add_graph(Builder& builder, const Capture& capture, const GraphSpec& graph, const Data& arguments,
-                   Value* limit = nullptr) const {
+                 Value* limit = nullptr) const {
     Nesting nesting{.outer = nesting_, .iteration = limit ? std::get<Value*>(arguments[0]) : nullptr, .limit = [&] {
                       return as_dim(builder_.elements(limit)[0]);
                     }};
@@ -189,7 +189,8 @@ class ControlFlow {
     Data results(body.outputs.size(), Data());
     for (size_t n = 0; n < length; ++n) {
       Data arguments;
-      for (const Datum& operand : operands) arguments.push_back(operand.as<Data>() ? (*operand.as<Data>())[n] : operand);
+      for (const Datum& operand : operands)
+        arguments.push_back(operand.as<Data>() ? (*operand.as<Data>())[n] : operand);
       const ForkedSource source(builder_, builder_.constant(Tensor::of(Scalar::from_int(n))));
       const Values items = only_tensors(add_graph(builder_, std::identity(), body, arguments), "an output of the body");
       for (size_t i = 0; i < items.size(); ++i) std::get<Data>(results[i]).emplace_back(items[i]);

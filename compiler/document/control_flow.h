@@ -20,7 +20,7 @@ using AddGraph =
 // `request` is the node without its graph attributes, and `outer` has the names that those read from outside. Returns
 // the node's outputs. `nesting` is null unless the node is itself in a branch or a body.
 Data add_control_flow(Builder& builder, const NodeSpec& spec, Request request,
-                        const std::vector<std::pair<std::string, Datum>>& outer, const AddGraph& add_graph,
-                        const Nesting* nesting);
+                      const std::vector<std::pair<std::string, Datum>>& outer, const AddGraph& add_graph,
+                      const Nesting* nesting);
 
 }  // namespace heddle

@@ -332,7 +332,8 @@ class Instantiator {
       return operands;
     });
     const int first_value = builder_.graph().value_limit();
-    if (request.op->traits.control) return define_results(spec, add_control(spec, std::move(request), registry), first_value);
+    if (request.op->traits.control)
+      return define_results(spec, add_control(spec, std::move(request), registry), first_value);
     if (works_on_sequences(spec, request))
       return define_results(spec, {add_sequence_op(builder_, std::move(request))}, first_value);
     Node* node = add_call(std::move(request));

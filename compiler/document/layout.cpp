@@ -72,7 +72,8 @@ Data laid_out(const Values& values, const Data& layout) {
 
 Values only_tensors(const Data& data, std::string_view what) {
   for (const Datum& datum : data) {
-    if (!datum.as<Value*>()) throw IllTypedError(fmt::format("{} must be a tensor, found {}", what, layout_text(datum)));
+    if (!datum.as<Value*>())
+      throw IllTypedError(fmt::format("{} must be a tensor, found {}", what, layout_text(datum)));
   }
   return flattened(data);
 }

@@ -81,7 +81,8 @@ Datum length_of_sequence(const SequenceNode& node) {
 // Pieces of one length, which may be ranged, and a last piece of what is left.
 Value* even_lengths(Builder& builder, Dim whole, Value* split) {
   std::optional<Dim> piece = split ? as_dim(builder.elements(split)[0]) : Dim(1);
-  if (!piece) throw NotStaticError("the length of a sequence must be known when compiling, but 'split' depends on data");
+  if (!piece)
+    throw NotStaticError("the length of a sequence must be known when compiling, but 'split' depends on data");
   piece = builtin::in_range(builder, "'split'", *piece, 1);
   const int64_t count = require_fixed(ceil_div(whole, *piece), "the length of a sequence");
   check_sequence_length(count);
@@ -104,7 +105,8 @@ Datum split_to_sequence(const SequenceNode& node) {
     return Data();
   }
   const std::vector<std::string> names(count, builder.subject());
-  Values pieces = builder.call({Registry::builtins().get("Split"), {input, lengths}, {{"axis", axis}}, {names}})->outputs;
+  Values pieces =
+      builder.call({Registry::builtins().get("Split"), {input, lengths}, {{"axis", axis}}, {names}})->outputs;
   if (split || node.integer("keepdims") != 0) return as_data(pieces);
   for (Value*& piece : pieces) {
     piece->name.clear();

@@ -48,10 +48,11 @@ void define(Definitions& defined, const std::string& name, Value* value, const L
 
 Value* output_named(const Definitions& defined, const NameSpec& output) {
   if (const auto found = defined.find(output.name); found != defined.end() && found->second.as<Data>()) {
-    fail_input(output.location,
-               "the output {} is a sequence, but a graph's outputs are tensors; give its items with SequenceAt, or join "
-               "them with ConcatFromSequence",
-               quote(output.name));
+    fail_input(
+        output.location,
+        "the output {} is a sequence, but a graph's outputs are tensors; give its items with SequenceAt, or join "
+        "them with ConcatFromSequence",
+        quote(output.name));
   }
   return value_named(defined, output);
 }

@@ -93,7 +93,7 @@ long double lowest(const Polynomial& polynomial) {
 Polynomial replaced(const Polynomial& polynomial, Term atom, Term value, int64_t scale = 1) {
   Polynomial shifted = expand(value), result;
   add(shifted, number(atom.range().low), number(-scale));
-  for (auto [variables, coefficient] : Polynomial(polynomial)) {
+  for (const auto& [variables, coefficient] : polynomial) {
     std::vector<Variable> others = variables;
     const size_t power = std::erase(others, std::bit_cast<Variable>(atom));
     Polynomial part = {{others, coefficient * (power == 0 ? scale : 1)}};

@@ -57,7 +57,9 @@ bool is_small_float(Term term) {
 std::optional<DType> half_dtype_of(Term a, Term b) {
   if (is_small_float(a) && is_small_float(b)) return DType::F16;
   const auto dtype = half_dtype_of(a) ? half_dtype_of(a) : half_dtype_of(b);
-  const auto fits = [&](Term term) { return half_dtype_of(term) == dtype || is_small_integer(term) || is_small_float(term); };
+  const auto fits = [&](Term term) {
+    return half_dtype_of(term) == dtype || is_small_integer(term) || is_small_float(term);
+  };
   return dtype && fits(a) && fits(b) ? dtype : std::nullopt;
 }
 

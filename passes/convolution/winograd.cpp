@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <functional>
+#include <numeric>
 #include <utility>
 
 #include "compiler/builder/builder.h"
@@ -182,9 +184,10 @@ double relative_cost(const Candidate& candidate, const Transforms& transforms, c
   const auto channels = static_cast<double>(candidate.extents[candidate.channel].fixed());
   const auto filters = static_cast<double>(candidate.extents[candidate.filter].fixed());
   const auto tiles = [&](int64_t side) {
-    double count = 1;
-    for (const Dim dim : candidate.tiles(side)) count *= std::max(point(dim), 1.0);
-    return count / filters;
+    std::vector<double> shape;
+    for (const Dim dim : candidate.tiles(1)) shape.push_back(std::max(point(dim), 1.0));
+    for (const Slide& slide : candidate.slides) shape[slide.place] = std::ceil(shape[slide.place] / side);
+    return std::reduce(shape.begin(), shape.end(), 1.0, std::multiplies()) / filters;
   };
   const auto spread = [&](int64_t side) { return std::pow(side, candidate.slides.size()); };
   const auto multiplying = [&](int64_t side) {
@@ -205,7 +208,7 @@ const Transforms* choose(const Graph& graph, const Candidate& candidate, const A
   for (const Transforms& transforms : kTransforms) {
     if (precision == Precision::F32 && !transforms.keeps_to_windows()) continue;
     const auto cost_at = [&](auto point) { return relative_cost(candidate, transforms, advice, is_prepared, point); };
-    const auto small = [](Dim dim) { return std::sqrt(static_cast<double>(dim.low()) * dim.usual()); };
+    const auto small = [](Dim dim) { return std::round(std::sqrt(static_cast<double>(dim.low()) * dim.usual())); };
     const double cost =
         std::pow(cost_at(&Dim::low) * cost_at(small) * cost_at(&Dim::usual) * cost_at(&Dim::high), 0.25);
     if (cost >= least) continue;

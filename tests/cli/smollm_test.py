@@ -65,7 +65,7 @@ class Decoders(Case):
 
         shutil.copytree(ROOT / "examples/smollm", self.folder / "smollm", symlinks=True)
         path = f"{Path(HEDDLE).parent}{os.pathsep}{os.environ['PATH']}"
-        result = self.call(sys.executable, "smollm/generate.py", QUESTION, str(COUNT), env={"PATH": path})
+        result = self.call(sys.executable, "smollm/ask.py", QUESTION, str(COUNT), env={"PATH": path})
         self.assertEqual(result.stdout, tokenizer.decode(expected) + "\n", result.stderr)
 
         # The ordinary export, one step at a time through the C API.

@@ -41,7 +41,7 @@ bool gives_every_length(Fraction fraction, Dim length, double scale) {
 }
 
 std::optional<Dim> as_fraction_of(Dim length, double scale) {
-  if (static_cast<double>(length.high()) * scale > kLargestBounded / kLargestDenominator / 2) return std::nullopt;
+  if (static_cast<double>(length.high()) * scale * 2 * kLargestDenominator > kLargestBounded) return std::nullopt;
   const std::optional<Fraction> fraction = fraction_near(scale);
   if (!fraction || !gives_every_length(*fraction, length, scale)) return std::nullopt;
   return floor_div(length * fraction->numerator, fraction->denominator);

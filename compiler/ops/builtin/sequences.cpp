@@ -10,8 +10,8 @@ namespace {
 void has_no_node(Expansion&) { fail_input("it can't be a node of a typed graph"); }
 
 constexpr Definition kSequenceOps[] = {
-    {"SequenceEmpty", "-> output*; dtype:dtype", "A sequence of no tensors. The first to be inserted decides its dtype.",
-     has_no_node},
+    {"SequenceEmpty", "-> output*; dtype:dtype",
+     "A sequence of no tensors. The first to be inserted decides its dtype.", has_no_node},
     {"SequenceConstruct", "inputs*:any -> output_sequence*", "A sequence of its operands.", has_no_node},
     {"SequenceInsert", "input_sequence*:any tensor:=input_sequence position?:index -> output_sequence*",
      "The sequence with one more tensor, by default at its end.", has_no_node},

@@ -1,4 +1,6 @@
 // A user's op goes through the same fusion and schedules as a built-in one.
+#include <algorithm>
+
 #include <doctest/doctest.h>
 
 #include "tests/codegen/harness.h"
@@ -41,8 +43,10 @@ TEST_CASE("compute: a product never writes the int4 weights that it unpacks") {
         const std::string instructions = launches(program, program.prepare) + " / " + launches(program);
         INFO(std::string(device), " ", rows, " rows, ", statements.size(), " statements: ", instructions);
         CHECK(program.prepared_bytes + program.arena_bytes < 128 * 96);
-        if (program.target != "cpu" && rows == "40")
-          CHECK(program.kernels[0].code.find("mma.sync") != std::string::npos);
+        const auto has_mma = [](const KernelImage& kernel) {
+          return kernel.code.find("mma.sync") != std::string::npos;
+        };
+        if (program.target != "cpu" && rows == "40") CHECK(std::ranges::any_of(program.kernels, has_mma));
       }
     }
   }

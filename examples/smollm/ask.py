@@ -1,4 +1,4 @@
-"""Asks SmolLM2 a question: python generate.py "What is a loom?" [TOKENS].
+"""Asks SmolLM2 a question: python ask.py "What is a loom?" [TOKENS].
 
 The first run downloads 270 MB and exports the model, which takes a few minutes.
 """
