@@ -33,13 +33,11 @@ CACHE_MEGABYTES = len(smollm.CACHES) * 3 * 64 * 4 * (TOKENS + 1) / 1e6
 @dataclass
 class Result:
     tokens: float  # A second.
+    share: float  # Of the memory's bandwidth.
     prefill_milliseconds: float
     weight_megabytes: float
     megabytes: float  # The peak, less what the process had before it loaded the model.
     error: float
-
-    def share_of(self, gigabytes: float) -> float:
-        return self.tokens * self.weight_megabytes / 1000 / gigabytes
 
 
 def weight_bytes(path: Path) -> int:
@@ -79,38 +77,47 @@ def divergence(logits: np.ndarray, expected: np.ndarray) -> float:
     return float(np.exp(wanted) @ (wanted - found))
 
 
-def race(folder: Path, names: list[str], rounds: int) -> tuple[dict[str, Result], float]:
-    """The results, and the best rate at which the machine read memory in any round, in GB/s."""
+def race(folder: Path, names: list[str], rounds: int) -> tuple[dict[str, Result], list[float]]:
+    """The results, and the rate at which the machine read memory in each round, in GB/s.
+
+    That rate changes as a virtual machine's cores move between chiplets. So it is measured before and after each
+    round's decoding, and the round is judged by the higher of the two.
+    """
     weights, expected = set_up(folder, names), f32_logits()
     setting = Setting(MODEL, "decode", folder, len(os.sched_getaffinity(0)))
     with ExitStack() as stack:
         peers = {name: stack.enter_context(closing(Peer(name, setting, "decoders"))) for name in names}
-        turns, rates = [], []
+        decodings, prefills, rates = [], [], []
         for _ in range(rounds):
-            rates.append(measure_limits(setting.threads).gigabytes)
-            turns.append({name: (peer.ask(f"decode {TOKENS}"), peer.ask("prefill")) for name, peer in peers.items()})
+            before = measure_limits(setting.threads).gigabytes
+            decodings.append({name: peer.ask(f"decode {TOKENS}") for name, peer in peers.items()})
+            rates.append(max(before, measure_limits(setting.threads).gigabytes))
+            prefills.append({name: peer.ask("prefill") for name, peer in peers.items()})
         results = {}
         for name, peer in peers.items():
-            token, prefill = map(statistics.median, zip(*(turn[name] for turn in turns), strict=True))
+            tokens = [1000 / turn[name] for turn in decodings]
+            shares = [each * weights[name] / 1e9 / rate for each, rate in zip(tokens, rates, strict=True)]
+            speed, share = statistics.median(tokens), statistics.median(shares)
+            prefill = statistics.median(turn[name] for turn in prefills)
             memory, error = peer.ask("memory") - peer.megabytes, divergence(np.load(peer.result), expected)
-            results[name] = Result(1000 / token, prefill, weights[name] / 1e6, memory, error)
-    return results, max(rates)
+            results[name] = Result(speed, share, prefill, weights[name] / 1e6, memory, error)
+    return results, rates
 
 
-def show_table(results: dict[str, Result], gigabytes: float) -> None:
-    print(f"memory is read at {gigabytes:.1f} GB/s\n")
+def show_table(results: dict[str, Result], rates: list[float]) -> None:
+    print(f"memory is read at {min(rates):.1f} to {max(rates):.1f} GB/s\n")
     head = ["tokens a second", "MB of weights", "share of the bandwidth", "prefill, ms", "peak MB", "divergence"]
     rows = []
     for name, r in results.items():
-        speed = [f"{r.tokens:.0f}", f"{r.weight_megabytes:.1f}", f"{r.share_of(gigabytes):.0%}"]
+        speed = [f"{r.tokens:.0f}", f"{r.weight_megabytes:.1f}", f"{r.share:.0%}"]
         rows.append([name, *speed, f"{r.prefill_milliseconds:.0f}", f"{r.megabytes:.0f}", f"{r.error:.2f}"])
     table(["runtime", *head], rows)
 
 
-def show_goals(ours: Result, peers: dict[str, Result], gigabytes: float) -> None:
-    show("decoding: share of the bandwidth", ours.share_of(gigabytes), "", least=0.8)
+def show_goals(ours: Result, peers: dict[str, Result]) -> None:
+    show("decoding: share of the bandwidth", ours.share, "", least=0.8)
     for name, peer in peers.items():
-        least = 1.2 if peer.share_of(gigabytes) < 0.75 else None
+        least = 1.2 if peer.share < 0.75 else None
         show(f"decoding: speed over {name}", ours.tokens / peer.tokens, "", least=least)
         show(f"prefill: speed over {name}", peer.prefill_milliseconds / ours.prefill_milliseconds, "", least=1)
     show(
@@ -128,12 +135,12 @@ def main() -> None:
         parser.error(f"expected some of {', '.join(DECODERS)}, found {', '.join(sorted(unknown))}")
 
     show_machine()
-    results, gigabytes = race(options.folder.resolve() / MODEL, options.names or list(DECODERS), options.rounds)
-    show_table(results, gigabytes)
+    results, rates = race(options.folder.resolve() / MODEL, options.names or list(DECODERS), options.rounds)
+    show_table(results, rates)
     if ours := results.pop("heddle", None):
         if results and not ours.error <= 2 * max(peer.error for peer in results.values()):
             sys.exit("Heddle's logits are much further from the f32 model's than any peer's")
-        show_goals(ours, results, gigabytes)
+        show_goals(ours, results)
 
 
 if __name__ == "__main__":

@@ -114,14 +114,20 @@ void Nest::steps(const Block& block, int64_t step, const std::function<void(Term
   if (unit == step || rest == 0) return;
   lowering.when(block.is_last(), [&] {
     if (rest.is_fixed()) return body(block.extent - rest, static_cast<int>(rest.fixed()));
-    // The rest is a number of units, and each binary digit of that number is a step.
-    for (auto units = std::bit_floor<uint64_t>(rest.high() / unit); units > 0; units /= 2) {
-      const int count = static_cast<int>(units * unit);
-      const Dim left = floor_mod(rest, 2 * count);
-      lowering.when(ge(left, count), [&] {
-        body(lowering.index(lowering.value(block.extent - left), block.extent - count + 1), count);
+    // The rest is a number of units, and each binary digit of that number is a step. Each step of a product reads its
+    // weights again, so where there are many digits, the last two are one step.
+    const auto step_where = [&](Term condition, Dim left, int64_t count) {
+      lowering.when(condition, [&] {
+        body(lowering.index(lowering.value(block.extent - left), block.extent - count + 1), static_cast<int>(count));
       });
+    };
+    const int64_t joined = rest.high() / unit >= 8 ? 4 : 1;
+    for (auto units = std::bit_floor<uint64_t>(rest.high() / unit); units >= joined; units /= 2) {
+      const Dim left = floor_mod(rest, 2 * units * unit);
+      step_where(ge(left, Dim(units * unit)), left, units * unit);
     }
+    for (int64_t count = unit; count < joined * unit; count += unit)
+      step_where(eq(floor_mod(rest, joined * unit), count), count, count);
   });
 }
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <functional>
-#include <numeric>
 #include <utility>
 
 #include "compiler/builder/builder.h"
@@ -178,16 +176,15 @@ std::optional<Candidate> as_candidate(const Graph& graph, const Node& node) {
 
 // The cycles that the transforms take, as a share of the plain sum's, where `point` gives each dim's value.
 double relative_cost(const Candidate& candidate, const Transforms& transforms, const Advice& advice, bool is_prepared,
-                     const std::function<double(Dim)>& point) {
+                     int64_t (Dim::*point)() const) {
   // In cycles: making an element and passing it through memory; fetching a weight; starting the three kernels.
   constexpr double kTransform = 1, kFetch = 0.75, kLaunches = 20000;
   const auto channels = static_cast<double>(candidate.extents[candidate.channel].fixed());
   const auto filters = static_cast<double>(candidate.extents[candidate.filter].fixed());
   const auto tiles = [&](int64_t side) {
-    std::vector<double> shape;
-    for (const Dim dim : candidate.tiles(1)) shape.push_back(std::max(point(dim), 1.0));
-    for (const Slide& slide : candidate.slides) shape[slide.place] = std::ceil(shape[slide.place] / side);
-    return std::reduce(shape.begin(), shape.end(), 1.0, std::multiplies()) / filters;
+    double count = 1;
+    for (const Dim dim : candidate.tiles(side)) count *= static_cast<double>(std::max<int64_t>((dim.*point)(), 1));
+    return count / filters;
   };
   const auto spread = [&](int64_t side) { return std::pow(side, candidate.slides.size()); };
   const auto multiplying = [&](int64_t side) {
@@ -199,7 +196,7 @@ double relative_cost(const Candidate& candidate, const Transforms& transforms, c
 }
 
 // The transforms that take the fewest cycles, if that is clearly fewer than the plain sum takes. One choice serves all
-// sizes, so it goes by a geometric mean over the two ends of the range, the usual sizes, and a point below those.
+// sizes, so it goes by a geometric mean, in which the usual sizes weigh as much as the two ends of the range.
 const Transforms* choose(const Graph& graph, const Candidate& candidate, const Advice& advice, Precision precision) {
   constexpr double kLeastGain = 1.15;
   const bool is_prepared = graph.source_of(as_read(candidate.convolution.weight))->is_const;
@@ -208,9 +205,7 @@ const Transforms* choose(const Graph& graph, const Candidate& candidate, const A
   for (const Transforms& transforms : kTransforms) {
     if (precision == Precision::F32 && !transforms.keeps_to_windows()) continue;
     const auto cost_at = [&](auto point) { return relative_cost(candidate, transforms, advice, is_prepared, point); };
-    const auto small = [](Dim dim) { return std::round(std::sqrt(static_cast<double>(dim.low()) * dim.usual())); };
-    const double cost =
-        std::pow(cost_at(&Dim::low) * cost_at(small) * cost_at(&Dim::usual) * cost_at(&Dim::high), 0.25);
+    const double cost = std::sqrt(cost_at(&Dim::usual) * std::sqrt(cost_at(&Dim::low) * cost_at(&Dim::high)));
     if (cost >= least) continue;
     best = &transforms;
     least = cost;

@@ -53,7 +53,7 @@ TEST_CASE("weights are packed even if sizes decide which of their matrices are u
 
 TEST_CASE("Winograd's products leave out the last point where an image is shorter than a tile") {
   const std::string graph = one_conv("1,96,h,w", "96,96,3,3", R"("pads": [1, 1, 1, 1])");
-  const Ranges ranges = {{"h", {1, 64, 60}}, {"w", {1, 64, 60}}};
+  const Ranges ranges = {{"h", {1, 24, 20}}, {"w", {1, 24, 20}}};
   const std::vector<Point> points = {
       {{"h", 1}, {"w", 1}}, {{"h", 5}, {"w", 4}}, {{"h", 1}, {"w", 3}}, {{"h", 2}, {"w", 1}}};
   for (const Precision precision : {Precision::F32, Precision::Tf32}) {

@@ -11,8 +11,8 @@
 //
 // Narrow operands take the same path, with a word of several steps of K in place of each float: see operands.h.
 //
-// Where m is ranged, the last band is covered by a few shorter tiles, of 8, 4, 2 and 1 rows. Where n is, the last panel
-// is covered by tiles that are one register wide, and whose epilogue has a mask.
+// Where m is ranged, the last band is covered by a few shorter tiles, of 8, 4, 3, 2 or 1 rows. Where n is, the last
+// panel is covered by tiles that are one register wide, and whose epilogue has a mask.
 #include <algorithm>
 #include <bit>
 #include <numeric>
