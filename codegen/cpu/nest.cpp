@@ -114,20 +114,30 @@ void Nest::steps(const Block& block, int64_t step, const std::function<void(Term
   if (unit == step || rest == 0) return;
   lowering.when(block.is_last(), [&] {
     if (rest.is_fixed()) return body(block.extent - rest, static_cast<int>(rest.fixed()));
-    // The rest is a number of units, and each binary digit of that number is a step. Each step of a product reads its
-    // weights again, so where there are many digits, the last two are one step.
-    const auto step_where = [&](Term condition, Dim left, int64_t count) {
-      lowering.when(condition, [&] {
+    // The rest is a number of units, and each binary digit of that number is a step.
+    for (int64_t count = unit * std::bit_floor<uint64_t>(rest.high() / unit); count >= unit; count /= 2) {
+      const Dim left = floor_mod(rest, 2 * count);
+      lowering.when(ge(left, count), [&] {
         body(lowering.index(lowering.value(block.extent - left), block.extent - count + 1), static_cast<int>(count));
       });
-    };
-    const int64_t joined = rest.high() / unit >= 8 ? 4 : 1;
-    for (auto units = std::bit_floor<uint64_t>(rest.high() / unit); units >= joined; units /= 2) {
-      const Dim left = floor_mod(rest, 2 * units * unit);
-      step_where(ge(left, Dim(units * unit)), left, units * unit);
     }
-    for (int64_t count = unit; count < joined * unit; count += unit)
-      step_where(eq(floor_mod(rest, joined * unit), count), count, count);
+  });
+}
+
+void Nest::covering_steps(const Block& block, int step, const std::function<void(Term, int, int)>& body) {
+  const Dim rest = floor_mod(block.extent, step);
+  if (rest.is_fixed() || known_factor(block.extent) % step == 0)
+    return steps(block, step, [&](Term first, int count) { body(first, count, count); });
+  whole_steps(block, step, [&](Term first) { body(first, step, step); });
+  constexpr int kMostCopies = 3;
+  const int most = static_cast<int>(rest.high()), unit = static_cast<int>(ceil_div(most, kMostCopies));
+  lowering.when(block.is_last(), [&] {
+    for (int sure = 1; sure <= most; sure += unit) {
+      const int count = std::min(sure + unit - 1, most);
+      lowering.when(ge(rest, sure) & le(rest, count), [&] {
+        body(lowering.index(lowering.value(block.extent - rest), block.extent - sure + 1), count, sure);
+      });
+    }
   });
 }
 

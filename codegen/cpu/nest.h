@@ -4,6 +4,7 @@
 // fixed, that is one narrower step. Where it is ranged, the kernel chooses among a few as it runs:
 //
 //     steps of 12, for 23     │     12     │   8    │2 │1│       each smaller step is taken once or not at all
+//     covering steps, for 19  │     12     │   7   .│         one step of 4, 8 or 11, which may stick out
 //     vectors of 32, for 53   │       32       │ 8 │ 8 │5...│    a loop of narrow vectors, with a mask
 //
 // Blocks are cut by arithmetic on Dims, so a ranged kernel gets the blocks and tasks that suit each step's sizes.
@@ -97,6 +98,8 @@ class Nest {
   void blocks(const Block& block, Dim step, const std::function<void(const Block&)>& body);
   void elements(const Block& block, const std::function<void(Term)>& body);
   void steps(const Block& block, int64_t step, const std::function<void(Term first, int count)>& body);
+  // The same, but one step covers the end of a ranged axis. Those of its elements after the first `sure` may not exist.
+  void covering_steps(const Block& block, int step, const std::function<void(Term first, int count, int sure)>& body);
   // The lanes are a power of two. At the end of a ranged axis there are `end_lanes`, or else about a register's.
   void vectors(const Block& block, int lanes, const std::function<void(const Vector&)>& body,
                std::optional<int> end_lanes = {});

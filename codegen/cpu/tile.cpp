@@ -1,10 +1,20 @@
 #include "codegen/cpu/tile.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "codegen/cpu/dots.h"
 
 namespace heddle::cpu {
+namespace {
+
+loop::Expr add_neighbours(const loop::Expr& sums) {
+  std::vector<int> even, odd;
+  for (int lane = 0; lane < sums.lanes(); ++lane) (lane % 2 == 0 ? even : odd).push_back(lane);
+  return loop::apply(ScalarOp::Add, {loop::shuffle({sums}, even), loop::shuffle({sums}, odd)});
+}
+
+}  // namespace
 
 int tile_height(const Target& target, Dim extent, int panels) {
   // Two vectors for each row and panel, in three quarters of the registers.
@@ -43,12 +53,17 @@ void Tile::step(const std::function<loop::Expr(int)>& left, const loop::Exprs& r
   ++steps_;
 }
 
-std::vector<loop::Exprs> Tile::finish() {
+std::vector<loop::Exprs> Tile::finish(int folds) {
   for (size_t chain = 1; chain < sums_.size(); ++chain) {
     for (size_t row = 0; row < sums_[0].size(); ++row) {
       for (size_t i = 0; const loop::Expr& sum : sums_[0][row]) {
         nest_.builder.assign(sum, loop::apply(ScalarOp::Add, {sum, sums_[chain][row][i++]}));
       }
+    }
+  }
+  for (; folds > 1; folds /= 2) {
+    for (loop::Exprs& row : sums_[0]) {
+      for (loop::Expr& sum : row) sum = nest_.builder.variable(add_neighbours(sum));
     }
   }
   return sums_[0];

@@ -27,8 +27,8 @@ class Tile {
 
   // Adds left(row) * right[panel] to each sum. Unless the dot is Single, both are words.
   void step(const std::function<loop::Expr(int row)>& left, const loop::Exprs& right);
-  // After the last step: a variable for each row and panel.
-  std::vector<loop::Exprs> finish();
+  // After the last step: a variable for each row and panel. Each of its lanes is the sum of `folds` neighbouring ones.
+  std::vector<loop::Exprs> finish(int folds = 1);
 
  private:
   Nest& nest_;

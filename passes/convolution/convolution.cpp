@@ -36,7 +36,7 @@ std::optional<Convolution> match(const Graph& graph, Term pixel, Term weight, in
     found.places |= places;
     found.taps |= taps;
   }
-  return found.taps != 0 && found.filters != 0 ? std::optional(found) : std::nullopt;
+  return found.taps != 0 && (found.filters | found.channels) != 0 ? std::optional(found) : std::nullopt;
 }
 
 }  // namespace

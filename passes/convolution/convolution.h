@@ -16,11 +16,11 @@ struct Convolution {
   Term weight;     // A Read, perhaps widened.
 
   IndexSet places, taps;
-  IndexSet filters;   // The result axes that the weight uses.
+  IndexSet filters;   // The result axes that the weight uses. There are none if it has a single filter.
   IndexSet groups;    // The filters that the image uses too.
   IndexSet channels;  // The axes of the image that move only with the weight.
 
-  bool is_depthwise() const { return filters == groups; }
+  bool is_depthwise() const { return filters != 0 && filters == groups; }
   // Whether the condition says no more and no less than that the subscripts are in the image.
   bool is_zero_padded() const;
 };

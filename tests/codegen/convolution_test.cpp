@@ -109,6 +109,20 @@ TEST_CASE("a CPU reads windows of any shape in place") {
   check_against_ref(one_conv({1, 8, 5, 6}, {16, 8, 3, 3}, kSame, true, "bf16"));
 }
 
+TEST_CASE("a convolution with few filters fills its vectors with channels") {
+  const auto graph = [](int64_t channels, int64_t filters) {
+    Network net;
+    const std::string x = net.node("Relu", {net.conv(net.input({2, 3, 7, 9}), {channels, 3, 3, 3}, kSame)});
+    return net.graph({net.node("Sigmoid", {net.conv(x, {filters, channels, 3, 3}, kSame)})});
+  };
+  CHECK(configs_of(graph(16, 1), "cpu:avx2").ends_with(" row-along"));
+  check_against_ref(graph(11, 1), {.device = "emu"});
+  // Lines of 27, 30 and 33 steps end in each part of a fold.
+  for (const auto& [channels, filters] : {std::pair{11, 1}, {9, 2}, {10, 3}, {11, 4}, {9, 8}})
+    check_on_cpus(graph(channels, filters));
+  check_on_cpus(graph(9, 3), {.schedule = "tile-copying"});
+}
+
 TEST_CASE("tensor cores gather windows in 16-byte copies") {
   // The image and the result are channels-last, as they are inside a network.
   const auto graph = [](const char* dtype, const Shape& image, const Shape& weight, const std::string& attributes) {

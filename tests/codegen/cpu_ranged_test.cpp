@@ -1,5 +1,7 @@
 // A ranged kernel must keep what makes a fixed one fast, and be right on each side of the sizes at which it changes.
 #include <string>
+#include <utility>
+#include <vector>
 
 #include <doctest/doctest.h>
 #include <fmt/core.h>
@@ -40,6 +42,18 @@ TEST_CASE("a ranged CPU product reads several panels at once when it has few row
   for (const Target& target : cpu_targets()) {
     const std::vector<Point> points = {{{"m", 3}}, {{"m", 1}}, {{"m", 23}}, {{"m", 2}}, {{"m", 4}}};
     CHECK(difference_at(graph, ranges, points, {.target = target}) == "");
+  }
+}
+
+TEST_CASE("one tile covers the last rows of a ranged CPU product, however many are left") {
+  const Ranges ranges = {{"m", {4, 40}}};
+  std::vector<Point> points;
+  for (int64_t m = 24; m > 12; --m) points.push_back({{"m", m}});
+  // The first is stored from registers, the second has several blocks of k, and the third folds its steps.
+  for (const auto& [k, n] : {std::pair{37, 33}, {1030, 17}, {23, 3}}) {
+    const std::string graph = compute_graph({fmt::format("x: f32[m,{}]", k), fmt::format("const w: f32[{},{}]", k, n)},
+                                            {"y[i, j] = sum(k: x[i, k] * w[k, j])"});
+    for (const Target& target : cpu_targets()) CHECK(difference_at(graph, ranges, points, {.target = target}) == "");
   }
 }
 

@@ -10,9 +10,12 @@
 //     └─────────────────┘ └─────┴─────┘  sums from registers; any other is one loop over a band's, in scratch.
 //
 // Narrow operands take the same path, with a word of several steps of K in place of each float: see operands.h.
+// Where n is too small to fill a register, each column gets a lane for each of 2 or 4 steps, which are added at the
+// end.
 //
-// Where m is ranged, the last band is covered by a few shorter tiles, of 8, 4, 3, 2 or 1 rows. Where n is, the last
-// panel is covered by tiles that are one register wide, and whose epilogue has a mask.
+// Where m is ranged, the last band is one tile of 4, 8 or 11 rows, since a second would read the weights again. Its
+// spare rows repeat the last, and are not stored. Where n is ranged, the last panel is covered by tiles that are one
+// register wide, and whose epilogue has a mask.
 #include <algorithm>
 #include <bit>
 #include <numeric>
@@ -65,7 +68,7 @@ class Tiles {
   // Where a tile lies.
   struct Place {
     Block band;
-    int rows;
+    int rows, sure_rows;  // Those past the second may not exist.
     std::vector<Part> parts;
     Term first_row;
   };
@@ -75,6 +78,10 @@ class Tiles {
     Dim count;
   };
 
+  Term row_of(const Place& place, int row) {
+    const Term m = place.first_row + row;
+    return row < place.sure_rows ? m : nest_.lowering.index(nest_.lowering.value(minimum(m, kernel_.m - 1)), kernel_.m);
+  }
   Term columns(Term first, int count) const { return first + nest_.lowering.lane(count); }
 
   // With one block of K, each band is finished before the next starts.
@@ -98,8 +105,8 @@ class Tiles {
   void build_strip() {
     const int one_register = std::min(tiling_.width, panel_width(nest_.target, dtype_) / 2);
     nest_.blocks(tiling_.m, tiling_.height, [&](const Block& band) {
-      nest_.steps(band, tiling_.height, [&](Term m, int rows) {
-        const auto cover = [&](const Vector& n) { build_tile({band, rows, parts_of(n), m}); };
+      nest_.covering_steps(band, tiling_.height, [&](Term m, int rows, int sure_rows) {
+        const auto cover = [&](const Vector& n) { build_tile({band, rows, sure_rows, parts_of(n), m}); };
         nest_.vectors(tiling_.strip, tiling_.panels * tiling_.width, cover, one_register);
       });
       if (!tiling_.finishes_in_registers) nest_.lowering.when(in_last_k(), [&] { finish_band(band); });
@@ -148,10 +155,13 @@ class Tiles {
   void finish_tile(const Place& place, const std::vector<loop::Exprs>& sums) {
     const std::vector<Part> parts = finished_parts(place);
     for (int row = 0; row < place.rows; ++row) {
-      for (size_t i = 0; const Part& part : parts) {
-        const Expr sum = parts.size() < place.parts.size() ? loop::concat(sums[row]) : sums[row][i++];
-        store_all(place.first_row + row, columns(part.first, part.kept), loop::slice(sum, 0, part.kept), part.guard);
-      }
+      const Term m = row_of(place, row);
+      nest_.lowering.when(row < place.sure_rows ? Term() : lt(place.first_row + row, kernel_.m), [&] {
+        for (size_t i = 0; const Part& part : parts) {
+          const Expr sum = parts.size() < place.parts.size() ? loop::concat(sums[row]) : sums[row][i++];
+          store_all(m, columns(part.first, part.kept), loop::slice(sum, 0, part.kept), part.guard);
+        }
+      });
     }
   }
 
@@ -166,22 +176,28 @@ class Tiles {
 
   std::vector<loop::Exprs> multiply(const Place& place) {
     std::vector<loop::Type> types;
-    for (const Part& part : place.parts) types.push_back({dtype_, part.computed});
-    // A ranged m may end in several short tiles, so each must hide its own latency.
+    for (const Part& part : place.parts) types.push_back({dtype_, part.computed * tiling_.folds});
+    // A ranged m may be a short tile alone, which must then hide its own latency.
     const int height = kernel_.m.is_fixed() ? tiling_.height : place.rows;
     Tile tile(nest_, place.rows, types, Tile::chains_for(height * tiling_.panels), tiling_.dot);
     std::vector<Operands::Row> rows;
-    for (int row = 0; row < place.rows; ++row) rows.push_back(operands_.row_at(place.first_row + row));
+    for (int row = 0; row < place.rows; ++row) rows.push_back(operands_.row_at(row_of(place, row)));
     for_each_trip([&](Term first_k, int count) {
       if (count == kUnroll) prefetch_next_block(place, first_k);
-      for (int step = 0; step < count; ++step) {
+      for (int step = 0; step < count; step += tiling_.folds) {
         const Term k = first_k + step;
+        if (tiling_.folds > 1) {
+          const int live = std::min(tiling_.folds, count - step), columns = place.parts[0].computed;
+          tile.step([&](int row) { return operands_.folded_left(rows[row], k, live, columns); },
+                    {operands_.folded_right(k, live, place.parts[0].first, columns)});
+          continue;
+        }
         loop::Exprs right;
         for (const Part& part : place.parts) right.push_back(operands_.right(k, part.first, part.computed));
         tile.step([&](int row) { return operands_.left(rows[row], k); }, right);
       }
     });
-    return tile.finish();
+    return tile.finish(tiling_.folds);
   }
 
   // The elements of a panel that a tile fetches in the trip that starts at `k`. Short tiles take less than tall ones.

@@ -1,6 +1,7 @@
 #include "codegen/cpu/products/operands.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "codegen/cpu/dots.h"
 
@@ -106,6 +107,23 @@ loop::Expr Operands::right(Term word, Term first_column, int columns) const {
   if (steps_ == 1) return nest_.vector(b(word, n), columns);
   const Term first = read_under(b(word * steps_, first_column));
   return load_words(nest_.lowering.input(first.id()), first.operand(0), columns);
+}
+
+loop::Expr Operands::folded_left(const Row& row, Term first_k, int count, int columns) const {
+  const loop::Expr steps = loop::broadcast(left(row, first_k + nest_.lowering.lane(count)), count);
+  std::vector<int> picks(static_cast<size_t>(columns) * tiling_.folds);
+  for (int lane = 0; int& pick : picks) pick = std::min(lane++ % tiling_.folds, count);
+  return loop::shuffle({steps, loop::constant(0, {steps.dtype()})}, picks);
+}
+
+loop::Expr Operands::folded_right(Term first_k, int count, Term first_column, int columns) const {
+  loop::Exprs steps(tiling_.folds, loop::constant(0, {kernel_.b.dtype(), columns}));
+  for (int step = 0; step < count; ++step) steps[step] = right(first_k + step, first_column, columns);
+  std::vector<int> picks;
+  for (int column = 0; column < columns; ++column) {
+    for (int step = 0; step < tiling_.folds; ++step) picks.push_back(step * columns + column);
+  }
+  return loop::shuffle(steps, picks);
 }
 
 }  // namespace heddle::cpu

@@ -32,6 +32,9 @@ class Operands {
   loop::Expr left(const Row& row, Term word) const;
   // The words of some columns of one panel.
   loop::Expr right(Term word, Term first_column, int columns) const;
+  // The same for a tiling that folds: each column has a lane for each of several steps. Those past `count` are zero.
+  loop::Expr folded_left(const Row& row, Term first_k, int count, int columns) const;
+  loop::Expr folded_right(Term first_k, int count, Term first_column, int columns) const;
 
  private:
   Term a(Term m, Term k) const { return loop::Point{{batch_, m, Term(), k}}(kernel_.a); }

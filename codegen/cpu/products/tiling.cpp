@@ -117,6 +117,12 @@ bool should_transpose_b(const ContractionKernel& kernel, const Target& target) {
   return tile_width(kernel, target) >= kSquare && gathers(kernel.b, kK, kernel.k) < gathers(kernel.b, kN, kernel.n);
 }
 
+// Neighbouring steps of A must be neighbours in memory, so that one broadcast takes them all.
+int folds_of(const Tiling& tiling, const ContractionKernel& kernel, const Target& target) {
+  if (tiling.dot != Dot::Single || !(tiling.copies_a || has_words_in_place(kernel, tiling.dot))) return 1;
+  return std::clamp(target.vector_bytes / size_of(kernel.a.dtype()) / tiling.width, 1, kUnroll);
+}
+
 // With few rows the time goes in reading B. So a large one that is not packed is taken in long runs, along its rows.
 bool reads_b_by_rows(const ContractionKernel& kernel, const Target& target) {
   return !kernel.b_is_packed && typical(kernel.m) <= 24 && typical_count({kernel.n, kernel.k}) > 1 << 18 &&
@@ -281,6 +287,7 @@ Tiling choose_tiling(const ContractionKernel& kernel, const Target& target, bool
     tiling.run = length_of_digits(kernel.a, kernel.k);
     if (tiling.run > 0) tiling.transposes_a = false;
   }
+  tiling.folds = folds_of(tiling, kernel, target);
   tiling.transposes_b = should_transpose_b(kernel, target);
   tiling.finishes_in_registers = is_light(kernel, tiling.width, is_short);
   choose_blocks(tiling, kernel, target);

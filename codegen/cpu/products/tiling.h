@@ -13,6 +13,7 @@ struct Tiling {
   Dot dot;
   int height, width;  // Of a register tile's part of one panel.
   int panels;         // That a tile spans.
+  int folds;          // The steps of K that lie side by side in a register, where the columns would not fill it.
   Block m, n, k;      // `k` counts words.
   Block strip;        // Of `n`: the panels that pass by one band of rows before the next band starts.
   int64_t run;        // Where A is read or copied as runs of K, such as the lines of a window: their elements. Else 0.
