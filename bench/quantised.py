@@ -1,4 +1,4 @@
-"""Races quantised models on the CPU against ONNX Runtime, OpenVINO, and their own f32 forms in Heddle.
+"""Races shipped models on the CPU against ONNX Runtime and OpenVINO, and quantised ones against their f32 forms too.
 
 Each contestant has its own process and the same threads, and is held to the arithmetic that the model asks for.
 """
@@ -29,6 +29,8 @@ RACED = (
     "whisper-encoder-int8",
     "whisper-decoder-int8",
     "kokoro-int8",
+    "ppocr-f32",
+    "basic-pitch-f32",
 )
 PEERS = ("onnxruntime", "openvino")
 F32_FORM = "heddle, f32"
@@ -39,7 +41,7 @@ TURN_MILLISECONDS = 200
 @dataclass
 class Result:
     milliseconds: dict[str, float]  # Both are by contestant, and leave out a peer that can't run the model.
-    errors: dict[str, float]  # Of the first output, from the f32 form's.
+    errors: dict[str, float]  # Of the first output, from the f32 form's, or for an f32 model from ONNX Runtime's.
 
 
 def f32_form(name: str) -> str:
@@ -60,7 +62,9 @@ def set_up(name: str, root: Path) -> Setting:
 
 def race(name: str, root: Path, rounds: int) -> Result:
     setting = set_up(name, root)
-    entries = {"heddle": ("heddle", setting), F32_FORM: ("heddle", set_up(f32_form(name), root))}
+    entries = {"heddle": ("heddle", setting)}
+    if name != f32_form(name):
+        entries[F32_FORM] = ("heddle", set_up(f32_form(name), root))
     contestants: dict[str, Peer] = {}
     with ExitStack() as stack:
         for who, entry in (entries | {peer: (peer, setting) for peer in PEERS}).items():
@@ -72,7 +76,7 @@ def race(name: str, root: Path, rounds: int) -> Result:
                 print(f"{name}: OpenVINO can't run it: {error}", flush=True)
         counts = {who: math.ceil(TURN_MILLISECONDS / each.time_steps(1)) for who, each in contestants.items()}
         turns = [{who: each.time_steps(counts[who]) for who, each in contestants.items()} for _ in range(rounds)]
-    expected = contestants[F32_FORM].result
+    expected = contestants.get(F32_FORM, contestants["onnxruntime"]).result
     return Result(
         {who: statistics.median(turn[who] for turn in turns) for who in contestants},
         {who: relative_error(each.result, expected) for who, each in contestants.items() if who != F32_FORM},
@@ -102,14 +106,16 @@ def report(results: dict[str, Result]) -> None:
     print("Relative L2 distance from the f32 form's result\n")
     table(["model", *names[:-1]], ([name, *cells(r.errors, names[:-1], ".2g")] for name, r in results.items()))
     for name, result in results.items():
-        show(f"{name}: speed over the faster peer", speed_over(result, *PEERS), "", least=1.15)
-        least = None if name.endswith(("int4", "fused")) else 1
-        show(f"{name}: speed over its f32 form", speed_over(result, F32_FORM), "", least=least)
+        has_f32_form = F32_FORM in result.milliseconds
+        show(f"{name}: speed over the faster peer", speed_over(result, *PEERS), "", least=1.15 if has_f32_form else 1)
+        if has_f32_form:
+            least = None if name.endswith(("int4", "fused")) else 1
+            show(f"{name}: speed over its f32 form", speed_over(result, F32_FORM), "", least=least)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="models; by default all that are quantised")
+    parser.add_argument("names", nargs="*", help="models; by default all but minilm-fused")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--folder", type=Path, default=ROOT / "build/race", help="keeps the contestants' logs")
     options = parser.parse_args()
