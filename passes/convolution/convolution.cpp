@@ -36,7 +36,8 @@ std::optional<Convolution> match(const Graph& graph, Term pixel, Term weight, in
     found.places |= places;
     found.taps |= taps;
   }
-  return found.taps != 0 && (found.filters | found.channels) != 0 ? std::optional(found) : std::nullopt;
+  const bool has_more_than_taps = (in_weight & ~found.taps) != 0;
+  return found.taps != 0 && has_more_than_taps ? std::optional(found) : std::nullopt;
 }
 
 }  // namespace

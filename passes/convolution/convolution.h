@@ -1,5 +1,6 @@
 // Finds convolutions by structure: a sum of an image times a weight, in which some subscript of the image moves both
-// with a result axis that the weight ignores, a place, and with a reduced one, a tap.
+// with a result axis that the weight ignores, a place, and with a reduced one, a tap. The weight also has an index that
+// is no tap: a filter, or a channel that is summed.
 #pragma once
 
 #include <optional>

@@ -1,11 +1,11 @@
-// Random convolutional networks, some with their gradients. HEDDLE_TEST_SEEDS sets how many.
-#include <cstdlib>
+// Random convolutional networks, some with their gradients.
 #include <random>
 
 #include <doctest/doctest.h>
 
 #include "tests/codegen/harness.h"
 #include "tests/codegen/network.h"
+#include "tests/codegen/seeds.h"
 
 namespace heddle::testing {
 namespace {
@@ -105,8 +105,7 @@ class RandomNetwork {
 TEST_CASE("random convolutional networks match the evaluator") {
   // A weight's gradient sums hundreds of terms of about 1.
   constexpr Tolerance kTolerance{.rtol = 1e-4, .atol = 1e-4};
-  const char* wanted = std::getenv("HEDDLE_TEST_SEEDS");
-  for (uint64_t seed = 0; seed < (wanted ? std::stoull(wanted) : 6); ++seed) {
+  for (const int64_t seed : seeds(6)) {
     CAPTURE(seed);
     check_against_ref(RandomNetwork(seed).graph(), {.device = seed % 4 == 3 ? "emu" : "cpu", .tolerance = kTolerance});
   }

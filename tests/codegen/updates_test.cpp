@@ -13,6 +13,7 @@
 #include "runtime/tensor/random.h"
 #include "tests/codegen/harness.h"
 #include "tests/codegen/ptxas.h"
+#include "tests/codegen/seeds.h"
 
 namespace heddle::testing {
 namespace {
@@ -197,8 +198,7 @@ std::string random_graph(std::mt19937& random) {
 }
 
 TEST_CASE("random graphs with variables match the evaluator") {
-  const char* given = std::getenv("HEDDLE_RANDOM_GRAPHS");
-  for (unsigned seed = 0; seed < (given ? std::stoul(given) : 24); ++seed) {
+  for (const int64_t seed : seeds(24)) {
     std::mt19937 random(seed);
     check_steps(random_graph(random), {.device = seed % 2 == 0 ? "emu" : "cpu"});
   }

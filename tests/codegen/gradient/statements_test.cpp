@@ -1,6 +1,5 @@
 // The gradients of index statements: their values, and the kernels that they become.
 #include <algorithm>
-#include <cstdlib>
 #include <random>
 
 #include <doctest/doctest.h>
@@ -8,6 +7,7 @@
 #include "runtime/support/text.h"
 #include "tests/codegen/gradient/derivatives.h"
 #include "tests/codegen/harness.h"
+#include "tests/codegen/seeds.h"
 
 namespace heddle::testing {
 namespace {
@@ -68,8 +68,7 @@ TEST_CASE("gradient: statements of every shape") {
 }
 
 TEST_CASE("gradient: random affine subscripts are inverted, with no scatter") {
-  const char* given = std::getenv("HEDDLE_TEST_SEEDS");
-  for (int seed = 0; seed < (given != nullptr ? std::stoi(given) : 60); ++seed) {
+  for (const int64_t seed : seeds(60)) {
     std::mt19937 random(seed);
     const auto between = [&](int low, int high) { return low + static_cast<int>(random() % (high - low + 1)); };
     const auto linear = [&] {

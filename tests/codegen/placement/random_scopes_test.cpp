@@ -1,5 +1,4 @@
 // HEDDLE_RANDOM_GRAPHS sets how many graphs to try, and HEDDLE_RANDOM_SEED the first seed.
-#include <cstdlib>
 #include <random>
 
 #include <doctest/doctest.h>
@@ -9,6 +8,7 @@
 #include "runtime/tensor/compare.h"
 #include "tests/codegen/placement/running.h"
 #include "tests/codegen/random_graph.h"
+#include "tests/codegen/seeds.h"
 
 namespace heddle::testing {
 namespace {
@@ -62,12 +62,9 @@ std::string with_scopes(RandomGraph graph, uint64_t seed) {
 }
 
 void check_random_scopes(int64_t usual_count, bool emulates) {
-  const auto setting = [](const char* name, int64_t fallback) {
-    return std::getenv(name) ? std::stoll(std::getenv(name)) : fallback;
-  };
-  const int64_t first = setting("HEDDLE_RANDOM_SEED", 0), count = setting("HEDDLE_RANDOM_GRAPHS", usual_count);
+  const std::vector<int64_t> all = seeds(usual_count);
   int64_t refused = 0;
-  for (int64_t seed = first; seed < first + count; ++seed) {
+  for (const int64_t seed : all) {
     const RandomGraph graph = random_graph(seed);
     const std::string text = with_scopes(graph, seed), report = fmt::format("seed {}:\n{}", seed, text);
     INFO(report);
@@ -85,7 +82,7 @@ void check_random_scopes(int64_t usual_count, bool emulates) {
       ++refused;
     }
   }
-  CHECK(refused <= 1 + count / 4);
+  CHECK(refused <= 1 + std::ssize(all) / 4);
 }
 
 TEST_CASE("placement: random scopes and layouts keep a random graph's results") { check_random_scopes(200, false); }
