@@ -132,8 +132,8 @@ def classifier(name: str, folder: Path) -> Tensors:
     return image(0)
 
 
-def quantised_statically(source: str, style: str, folder: Path) -> Tensors:
-    """Activations are signed in the QDQ format, which is the default, and unsigned in the other, as it advises on x86."""
+def quantised_statically(source: str, style: str, activations: str, folder: Path) -> Tensors:
+    """Its default is the QDQ format with signed activations. For the other format on x86, it advises unsigned ones."""
     from onnxruntime.quantization import QuantFormat, QuantType, quant_pre_process, quantize_static
 
     images = (image(seed) for seed in range(1, 1 + CALIBRATION_IMAGES))
@@ -143,7 +143,7 @@ def quantised_statically(source: str, style: str, folder: Path) -> Tensors:
         folder / "model.onnx",
         SimpleNamespace(get_next=lambda: next(images, None)),
         quant_format=QuantFormat[style],
-        activation_type=QuantType.QInt8 if style == "QDQ" else QuantType.QUInt8,
+        activation_type=QuantType[activations],
         per_channel=True,
         # Without VNNI, ONNX Runtime's sums of two products saturate unless the weights keep to 7 bits.
         reduce_range="vnni" not in Path("/proc/cpuinfo").read_text(),
@@ -218,11 +218,13 @@ MODELS: dict[str, Callable[[Path], Tensors]] = {
     "smollm2-int4-last": partial(smollm2, "int4", only_last_logits=True),
     "smollm2-f32": partial(smollm2, "fp32"),
     "resnet50-f32": partial(classifier, "resnet50.a1_in1k"),
-    "resnet50-qdq": partial(quantised_statically, "resnet50-f32", "QDQ"),
-    "resnet50-qoperator": partial(quantised_statically, "resnet50-f32", "QOperator"),
+    "resnet50-qdq": partial(quantised_statically, "resnet50-f32", "QDQ", "QInt8"),
+    "resnet50-qdq_u8": partial(quantised_statically, "resnet50-f32", "QDQ", "QUInt8"),
+    "resnet50-qoperator": partial(quantised_statically, "resnet50-f32", "QOperator", "QUInt8"),
     "mobilenet-f32": partial(classifier, "mobilenetv2_100.ra_in1k"),
-    "mobilenet-qdq": partial(quantised_statically, "mobilenet-f32", "QDQ"),
-    "mobilenet-qoperator": partial(quantised_statically, "mobilenet-f32", "QOperator"),
+    "mobilenet-qdq": partial(quantised_statically, "mobilenet-f32", "QDQ", "QInt8"),
+    "mobilenet-qdq_u8": partial(quantised_statically, "mobilenet-f32", "QDQ", "QUInt8"),
+    "mobilenet-qoperator": partial(quantised_statically, "mobilenet-f32", "QOperator", "QUInt8"),
     "whisper-encoder-f32": partial(published, WHISPER, "encoder_model", whisper_features),
     "whisper-encoder-int8": partial(published, WHISPER, "encoder_model_quantized", whisper_features),
     "whisper-decoder-f32": partial(published, WHISPER, "decoder_model_merged", whisper_next_step),

@@ -11,7 +11,7 @@
 #include "passes/common/statements.h"
 #include "passes/inlining/substitution.h"
 #include "passes/products/share_codes.h"
-#include "runtime/support/files.h"
+#include "runtime/support/mappings.h"
 
 namespace heddle {
 namespace {

@@ -5,6 +5,7 @@
 #include "runtime/program/parts.h"
 #include "runtime/support/error.h"
 #include "runtime/support/limits.h"
+#include "runtime/support/mappings.h"
 
 namespace heddle {
 namespace {
@@ -23,6 +24,20 @@ Slice largest_that_may_be_empty(const Program& program) {
     if (may_be_empty && port.type.bytes() > largest.bytes) largest = {Storage::Input, i, 0, port.type.bytes()};
   }
   return largest;
+}
+
+// Reading a small constant may map far more of its file than it holds. So steps read a copy, and its pages are released
+// only once all have been read.
+bool is_small_constant(const Tensor& constant) { return constant.type().bytes() <= 16 << 10; }
+
+void release_if_large(const Tensor& constant) {
+  if (!is_small_constant(constant)) release_pages(constant.bytes());
+}
+
+void release_small_constants(const Program& program) {
+  for (const Tensor& constant : program.constants) {
+    if (is_small_constant(constant)) release_pages(constant.bytes());
+  }
 }
 
 }  // namespace
@@ -44,8 +59,9 @@ ProgramMemory::ProgramMemory(const Program& program, Backend& backend)
     if (whole.storage != Storage::Constant && whole.storage != Storage::Variable) continue;
     const int32_t constant = whole.storage == Storage::Constant ? whole.index : program.variables[whole.index].initial;
     backend.upload(address_of(whole), program.constants[constant].bytes().span);
-    release_pages(program.constants[constant].bytes());
+    release_if_large(program.constants[constant]);
   }
+  release_small_constants(program);
   input_copies_ = buffers(Storage::Input);
 }
 
@@ -60,7 +76,7 @@ std::vector<Slice> ProgramMemory::plan() {
     for (int32_t index = 0; const auto bytes = buffer_bytes(program_, storage, index); ++index) {
       std::optional<DeviceBuffer> ready;
       if (storage == Storage::Input && backend_.reads_host_memory()) ready = DeviceBuffer();
-      if (storage == Storage::Constant) {
+      if (storage == Storage::Constant && !(in_step[index] && is_small_constant(program_.constants[index]))) {
         ready =
             in_prepare[index] || in_step[index] ? borrow(program_.constants[index], has_host_calls) : DeviceBuffer();
       }
@@ -171,7 +187,7 @@ void ProgramMemory::set_input(int32_t index, const Tensor& tensor) {
 
 void ProgramMemory::release_constants(const Instruction& instruction) const {
   for (const SliceUse& use : slices_of(instruction)) {
-    if (use.slice.storage == Storage::Constant) release_pages(program_.constants[use.slice.index].bytes());
+    if (use.slice.storage == Storage::Constant) release_if_large(program_.constants[use.slice.index]);
   }
 }
 
@@ -180,6 +196,7 @@ void ProgramMemory::finish_preparing() {
   for (size_t index = 0; index < in_step.size(); ++index) {
     if (!in_step[index]) buffers(Storage::Constant)[index] = {};
   }
+  release_small_constants(program_);
 }
 
 }  // namespace heddle

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/support/files.h"
+#include "runtime/support/mappings.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>

@@ -8,7 +8,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -74,12 +73,6 @@ Bytes read_file(const std::string& path) {
     fail_input(in_file(path), "this is a Git LFS pointer, not the file itself; fetch it with 'git lfs pull'");
   }
   return bytes;
-}
-
-void release_pages(const Bytes& bytes) {
-  if (bytes.span.empty() || !is_mapped(bytes)) return;
-  const size_t lead = reinterpret_cast<uintptr_t>(bytes.span.data()) % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<std::byte*>(bytes.span.data() - lead), lead + bytes.span.size(), MADV_DONTNEED);
 }
 
 void write_file(const std::string& path, std::span<const std::string_view> pieces) {

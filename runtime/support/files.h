@@ -23,8 +23,6 @@ struct Bytes {
 // Maps a regular file, so that only the pages in use are read. Reads a pipe, or standard input for "-", whole.
 // A Git LFS pointer is refused by that name.
 Bytes read_file(const std::string& path);
-// If the bytes are part of a mapped file, takes their pages out of the process's memory. They can still be read.
-void release_pages(const Bytes& bytes);
 
 // Writes beside the path and renames, so the old file stays whole on any failure. "-" is standard output. A symbolic
 // link is followed, and a device or a pipe is written in place.

@@ -1,11 +1,13 @@
 #include "runtime/support/mappings.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "runtime/support/arithmetic.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
@@ -29,11 +31,11 @@ Mappings& mappings() {
 }
 
 struct Unmap {
-  size_t size;
+  std::span<std::byte> bytes;
   void operator()(void* start) const {
     const std::lock_guard lock(mappings().mutex);
     mappings().by_address.erase(reinterpret_cast<uintptr_t>(start));
-    munmap(start, size);
+    munmap(start, bytes.size());
   }
 };
 
@@ -58,13 +60,22 @@ std::optional<Bytes> map_file(int descriptor, const std::string& path) {
   const auto size = static_cast<size_t>(mapping.status.st_size);
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (address == MAP_FAILED) return std::nullopt;
-  Bytes bytes{std::shared_ptr<void>(address, Unmap{size}), {static_cast<const std::byte*>(address), size}};
+  const std::span whole(static_cast<std::byte*>(address), size);
+  Bytes bytes{std::shared_ptr<void>(address, Unmap{whole}), whole};
   const std::lock_guard lock(mappings().mutex);
   mappings().by_address.emplace(reinterpret_cast<uintptr_t>(address), std::move(mapping));
   return bytes;
 }
 
-bool is_mapped(const Bytes& bytes) { return std::get_deleter<Unmap>(bytes.owner) != nullptr; }
+void release_pages(const Bytes& bytes) {
+  // Linux caches a file in aligned blocks of up to this size, and a read of one byte may map a whole block.
+  constexpr int64_t kLargestFolio = 2 << 20;
+  const Unmap* file = std::get_deleter<Unmap>(bytes.owner);
+  if (file == nullptr || bytes.span.empty()) return;
+  const int64_t offset = bytes.span.data() - file->bytes.data(), start = offset - offset % kLargestFolio;
+  const int64_t end = std::min(round_up(offset + std::ssize(bytes.span), kLargestFolio), std::ssize(file->bytes));
+  madvise(file->bytes.data() + start, end - start, MADV_DONTNEED);
+}
 
 void check_mapped_files() {
   const std::lock_guard lock(mappings().mutex);

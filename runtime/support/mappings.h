@@ -12,7 +12,9 @@ namespace heddle {
 
 // All of an open regular file. Nothing if it can't be mapped, as an empty one or one under /proc can't.
 std::optional<Bytes> map_file(int descriptor, const std::string& path);
-bool is_mapped(const Bytes& bytes);
+// If the bytes are part of a mapped file, takes their pages out of the process's memory, with those that reading them
+// may have brought in. All can still be read.
+void release_pages(const Bytes& bytes);
 
 // Throws a RunError if a file has been written into since it was mapped. One that was replaced or removed is no harm.
 void check_mapped_files();

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "runtime/support/error.h"
+#include "runtime/support/mappings.h"
 #include "tests/support/system.h"
 
 namespace heddle::testing {
@@ -66,6 +67,12 @@ TEST_CASE("files: released pages leave the process, and read the same") {
   CHECK((mapped.text() == text));
   const int64_t before = resident_bytes();
   for (const Bytes& bytes : {mapped, copied}) release_pages(bytes.slice(1, text.size() - 1));
+  CHECK(before - resident_bytes() > 12 << 20);
+  // Reading a piece maps its neighbours too, which were released before it.
+  for (size_t at = 0; at < text.size(); at += 50'000) {
+    CHECK(mapped.text()[at] == 'x');
+    release_pages(mapped.slice(at, 1));
+  }
   CHECK(before - resident_bytes() > 12 << 20);
   CHECK((mapped.text() == text && copied.text() == text));
 }
