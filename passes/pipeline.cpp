@@ -27,6 +27,7 @@
 #include "passes/lowering/scatter_masked_updates.h"
 #include "passes/placement/place.h"
 #include "passes/products/find_contractions.h"
+#include "passes/products/group_products.h"
 #include "passes/products/merge_products.h"
 #include "passes/products/narrow_operands.h"
 #include "passes/products/pack_codes.h"
@@ -39,6 +40,7 @@
 #include "passes/quantisation/parameters.h"
 #include "passes/quantisation/scale_sums.h"
 #include "passes/quantisation/zero_points.h"
+#include "passes/recurrence/lower_recurrences.h"
 #include "passes/rewrite/builtin_rules.h"
 #include "passes/rewrite/fold.h"
 #include "passes/rewrite/merge_duplicates.h"
@@ -106,6 +108,8 @@ constexpr Pass kGraphPasses[] = {
 
 // These then run once for each device, on a graph that has only primitives.
 constexpr Pass kDevicePasses[] = {
+    // It may make loops, whose regions then go through all the other passes.
+    {"lower-recurrences", always, [](Graph& g, Context& c) { lower_recurrences(g, c.advice, c.sites); }},
     {"fold", always, plain<fold_constants>},
     {"inline-scalars", always, plain<inline_scalars>},
     // No statement has a dtype of less than a byte from here on.
@@ -129,6 +133,8 @@ constexpr Pass kDevicePasses[] = {
     // Once it is settled which operand of a product is `a`, and how each is laid out and padded.
     {"zero-points", with_byte_products, [](Graph& g, Context& c) { remove_zero_points(g, c.advice); }},
     {"combine-scales", with_bytes, plain<combine_scales>},
+    // Once views can't hide that two products have the same keys, and before their weights' unpacking is inlined.
+    {"group-products", always, [](Graph& g, Context& c) { group_products(g, c.sites); }},
     // Once views can't hide a concatenation, and before any kernel has worked out the strides at which it reads one.
     {"grow-in-place", when_fusing,
      [](Graph& g, Context& c) {

@@ -57,10 +57,14 @@ std::string explain_rule(const std::string& name, const RuleReport& report) {
                      report.near_misses.size(), report.near_misses.size() == 1 ? "miss" : "misses");
 }
 
+std::string name_of_part(const Origin& origin) {
+  return origin.part.empty() ? origin.label : fmt::format("{} of {}", origin.part, origin.label);
+}
+
 std::string refusal_line(const FusionRefusal& refusal) {
   const Location& place = refusal.producer.location;
-  return fmt::format("{}{}{} is not fused into {}: {}\n", to_string(place), place ? ": " : "", refusal.producer.label,
-                     refusal.consumer.label, refusal.reason);
+  return fmt::format("{}{}{} is not fused into {}: {}\n", to_string(place), place ? ": " : "",
+                     name_of_part(refusal.producer), name_of_part(refusal.consumer), refusal.reason);
 }
 
 std::string kernel_count_line(const Graph& lowered) {

@@ -45,7 +45,9 @@ Graph isolate(const Node& node, const std::shared_ptr<const Kernel>& kernel) {
 // The usual one comes first.
 std::vector<std::string> candidates(const NamedKernel& kernel, const Target& target) {
   // Random subscripts would be out of range, and what depends on constants alone is not part of a step.
-  if (kernel.kernel->site_count > 0 || kernel.call->outputs.front()->is_const) return {};
+  const auto* product = std::get_if<ContractionKernel>(&kernel.kernel->form);
+  if (kernel.kernel->site_count > 0 || (product && product->segments) || kernel.call->outputs.front()->is_const)
+    return {};
   std::vector<std::string> configs = {config_of(*kernel.kernel, target, "")};
   for (const std::string& name : config_names(target)) {
     if (name != configs.front() && config_of(*kernel.kernel, target, name) == name) configs.push_back(name);
@@ -56,21 +58,27 @@ std::vector<std::string> candidates(const NamedKernel& kernel, const Target& tar
 // "batch=1 m=24 n=32 k=16 precision=f32 reads=f32[384],f32[512] writes=f32[768]"
 std::string extents_text(const Kernel& kernel) {
   const std::string extents = std::visit(
-      Overloaded{[](const PointwiseKernel& it) { return "domain=" + to_string(it.domain); },
-                 [](const RowKernel& it) {
-                   return fmt::format("rows={} columns={}", to_string(it.rows), to_string(it.columns));
-                 },
-                 [](const ContractionKernel& it) {
-                   return fmt::format("batch={} m={} n={} k={} precision={}", it.batch, it.m, it.n, it.k,
-                                      name_of(it.precision));
-                 },
-                 [](const AttentionKernel& it) {
-                   return fmt::format("batch={} m={} n={} keys={} depth={} precision={}", it.batch, it.m, it.n, it.keys,
-                                      it.depth, name_of(it.precision));
-                 },
-                 [](const SweepKernel& it) {
-                   return fmt::format("outer={} length={} inner={}", it.sweep.outer, it.sweep.length, it.sweep.inner);
-                 }},
+      Overloaded{
+          [](const PointwiseKernel& it) { return "domain=" + to_string(it.domain); },
+          [](const RowKernel& it) {
+            return fmt::format("rows={} columns={}", to_string(it.rows), to_string(it.columns));
+          },
+          [](const ContractionKernel& it) {
+            return fmt::format("batch={} m={} n={} k={} precision={}", it.batch, it.m, it.n, it.k,
+                               name_of(it.precision));
+          },
+          [](const AttentionKernel& it) {
+            return fmt::format("batch={} m={} n={} keys={} depth={} precision={}", it.batch, it.m, it.n, it.keys,
+                               it.depth, name_of(it.precision));
+          },
+          [](const ChainKernel& it) {
+            return fmt::format("batch={} m={} keys={} precision={}", it.batch, it.m, it.keys, name_of(it.precision));
+          },
+          [](const RecurrenceKernel& it) { return fmt::format("steps={} lanes={}", it.steps, to_string(it.lanes)); },
+          [](const GroupingKernel& it) { return fmt::format("rows={} groups={}", it.table.rows, it.table.groups); },
+          [](const SweepKernel& it) {
+            return fmt::format("outer={} length={} inner={}", it.sweep.outer, it.sweep.length, it.sweep.inner);
+          }},
       kernel.form);
   const auto show = [](const Buffer& buffer) { return to_string(ValueType{buffer.dtype, {buffer.size}}); };
   return fmt::format("{} reads={} writes={}", extents, join(kernel.inputs, ",", show), join(kernel.outputs, ",", show));

@@ -239,6 +239,8 @@ class Across {
 };
 
 Answer judge_rows(const bool& is_across, const Job& job) {
+  const auto* product = std::get_if<ContractionKernel>(&job.kernel.form);
+  if (product && product->segments) return refuse("its rows are sorted into groups");
   const RowKernel kernel = as_rows(job.kernel);
   if (is_across && kernel.rows.empty()) return refuse("it has only one row");
   const auto emit = [is_across, streaming = streaming_for(job)](const RowPlan& plan, Nest& nest) {

@@ -60,7 +60,7 @@ std::vector<Kept> choose_kept_terms(const RowPlan& plan, Dim width, int64_t size
 
 bool suits_tiles(const Kernel& kernel) {
   const auto* product = std::get_if<ContractionKernel>(&kernel.form);
-  return product && product->n != 1 && (product->m != 1 || product->b_is_packed);
+  return product && (product->segments || (product->n != 1 && (product->m != 1 || product->b_is_packed)));
 }
 
 RowKernel as_rows(const Kernel& kernel) {

@@ -70,10 +70,19 @@ struct Product {
         factors(config.unit == Unit::TensorCores ? factors_of(form, job.target)
                                                  : Factors{form.a.dtype(), form.a.dtype()}),
         order(result, config.tile_m, config.tile_n),
-        a(result.a(factors)),
-        b(result.b(factors)),
+        a(unaligned(result.a(factors))),
+        b(unaligned(result.b(factors))),
         stages(a.copy && b.copy ? config.stages : 2),
         threads(config.warps_m * config.warps_n * kWarpSize) {}
+
+  // A group's run of the rows or of k starts anywhere, so no chunk along that axis can be copied.
+  Operand unaligned(Operand operand) const {
+    const Term contiguous = operand.is_k_major ? operand.k : operand.outer;
+    if (form.segments && uses_index(contiguous, cuts_k() ? ContractionKernel::kK : ContractionKernel::kM))
+      operand.copy.reset();
+    return operand;
+  }
+  bool cuts_k() const { return form.segments && form.segments->axis == Segments::Axis::Terms; }
 
   Orientation result;
   const ContractionKernel& form;
@@ -92,7 +101,7 @@ class ContractionSchedule : InFrame {
     frame_.launch(product_.order.count(), product_.threads, [&](Term block, Term thread) {
       thread_ = thread;
       corner_ = product_.order.corner(frame_, block);
-      build_block();
+      lowering_.when(corner_.has_work(product_.result), [&] { build_block(); });
     });
   }
 
@@ -105,10 +114,16 @@ class ContractionSchedule : InFrame {
     const std::unique_ptr<Multiplier> multiplier =
         make_multiplier(frame_, {a, product_.a.is_k_major, frame_.opaque(place[0]) * warp_m, warp_m},
                         {b, product_.b.is_k_major, frame_.opaque(place[1]) * warp_n, warp_n}, frame_.opaque(place[2]));
-    TileLoader loaders[] = {{frame_, product_.a, a, {corner_.batch, corner_.row, thread_, product_.threads}},
-                            {frame_, product_.b, b, {corner_.batch, corner_.column, thread_, product_.threads}}};
+    const auto bound = [&](Term Segments::* end) {
+      return product_.cuts_k() ? frame_.opaque(substitute((*product_.form.segments).*end, {corner_.batch})) : Term();
+    };
+    k_end_ = bound(&Segments::end);
+    k_begin_ = k_end_ ? bound(&Segments::begin) : 0;
+    is_warp_busy_ = corner_.has_work(product_.result, place[0] * warp_m, place[1] * warp_n);
+    TileLoader loaders[] = {
+        {frame_, product_.a, a, {corner_.batch, corner_.row, thread_, product_.threads, k_end_}},
+        {frame_, product_.b, b, {corner_.batch, corner_.column, thread_, product_.threads, k_end_}}};
     run_pipeline(loaders, *multiplier);
-
     wait_for_copies(0);
     builder_.release_shared();
     const int64_t area = config_.tile_m * config_.tile_n;
@@ -144,7 +159,7 @@ class ContractionSchedule : InFrame {
     };
     const auto fetch = [&](Term tile) {
       if (tile.range().low < tiles.high()) {
-        for (TileLoader& loader : loaders) loader.fetch(tile * tile_k_, stage_of(tile));
+        for (TileLoader& loader : loaders) loader.fetch(k_begin_ + tile * tile_k_, stage_of(tile));
       }
       if (has_copies()) builder_.run(Intrinsic::CommitCopies);
     };
@@ -159,17 +174,21 @@ class ContractionSchedule : InFrame {
     const int64_t lead = config_.unit == Unit::TensorCores ? depth : 0;
     Exprs ahead = lead > 0 ? multiplier.load(0, 0) : Exprs();
     for (Expr& fragment : ahead) fragment = builder_.variable(fragment, "fragment");
-    lowering_.loop(tiles, [&](Term tile) {
+    const auto take_tile = [&](Term tile) {
       const Term stage = stage_of(tile);
       fetch(tile + (stages - 1));
       for (int64_t k = 0; k < tile_k_; k += depth) {
         Exprs loaded = k + lead < tile_k_ ? multiplier.load(stage, k + lead) : Exprs();
         if (k + depth == tile_k_) await_next_tile();
         if (loaded.empty()) loaded = multiplier.load(stage_of(tile + 1), 0);
-        multiplier.multiply(lead > 0 ? ahead : loaded);
+        lowering_.when(is_warp_busy_, [&] { multiplier.multiply(lead > 0 ? ahead : loaded); });
         for (size_t i = 0; i < ahead.size(); ++i) builder_.assign(ahead[i], loaded[i]);
       }
-    });
+    };
+    if (!k_end_) return lowering_.loop(tiles, take_tile);
+    const Expr count = lowering_.offset(floor_div(maximum(k_end_ - k_begin_, 0) + (tile_k_ - 1), tile_k_));
+    builder_.loop(constant(0, count.type()), count, 1,
+                  [&](const Expr& tile) { take_tile(lowering_.index(tile, tiles)); });
   }
 
   const TileConfig& config_;
@@ -177,12 +196,13 @@ class ContractionSchedule : InFrame {
   const int64_t tile_k_;
   Term thread_;
   Corner corner_;
+  Term k_begin_, k_end_, is_warp_busy_;  // The last two are null unless there are groups.
 };
 
 Answer judge_tiles(const TileConfig& config, const Job& job) {
   const auto& form = std::get<ContractionKernel>(job.kernel.form);
   const DType sums = form.a.dtype();
-  const std::string objection = config.unit == Unit::TensorCores ? tensor_core_objection(form) : "";
+  const std::string objection = config.unit == Unit::TensorCores ? tensor_core_objection(form, job.target) : "";
   if (!objection.empty()) return refuse(objection);
   if (size_of(sums) < 4)
     return refuse(fmt::format("its sums are {}, which is narrower than a register", name_of(sums)));
@@ -202,7 +222,7 @@ Answer judge_tiles(const TileConfig& config, const Job& job) {
   }
   // The time is a multiprocessor's tiles, times what one k costs in a tile: its products, and its loads at the rate
   // that makes a 128 x 128 tile spend as long on each.
-  const double waves = time_over_range(product.order.count(), [&](int64_t tiles) {
+  const double waves = time_over_range(product.order.busy_count(), [&](int64_t tiles) {
     return static_cast<double>(ceil_div(tiles, job.target.gpu->multiprocessors));
   });
   return {

@@ -296,9 +296,12 @@ class NvptxEmitter : public HopperEmitter {
         return map_lanes(operands, [&](const Values& scalars) {
           return ir_.CreateIntrinsic(nvvm::nvvm_ex2_approx_ftz, {ir_.getFloatTy()}, scalars);
         });
-      case Intrinsic::Divide:
-        return map_lanes(operands,
-                         [&](const Values& scalars) { return ir_.CreateIntrinsic(nvvm::nvvm_div_full, scalars); });
+      case Intrinsic::Divide: return in_each_lane(nvvm::nvvm_div_full, operands);
+      case Intrinsic::Reciprocal: return in_each_lane(nvvm::nvvm_rcp_approx_ftz_f, operands);
+      case Intrinsic::Tanh:
+        return map_lanes(operands, [&](const Values& scalars) {
+          return call_pure("tanh.approx.f32 $0, $1;", "=f,f", ir_.getFloatTy(), scalars);
+        });
       case Intrinsic::CopyAsync: return copy_async(operands[0], operands[1], operands[2]);
       case Intrinsic::CommitCopies: return ir_.CreateIntrinsic(nvvm::nvvm_cp_async_commit_group, {});
       case Intrinsic::WaitCopies: return ir_.CreateIntrinsic(nvvm::nvvm_cp_async_wait_group, operands);
@@ -355,6 +358,10 @@ class NvptxEmitter : public HopperEmitter {
       case Intrinsic::Pin: return pin(operands[0]);
     }
     HEDDLE_UNREACHABLE();
+  }
+
+  Value* in_each_lane(nvvm::ID id, const Values& operands) {
+    return map_lanes(operands, [&](const Values& scalars) { return ir_.CreateIntrinsic(id, scalars); });
   }
 
   Value* read_register(nvvm::ID id, int64_t extent) {

@@ -36,6 +36,8 @@ constexpr std::array kIntrinsics = std::to_array<Signature>({
     {"shuffle_xor", 2},
     {"exp2", 1},
     {"divide", 2},
+    {"reciprocal", 1},
+    {"tanh", 1},
     {"copy_async", 3},
     {"commit_copies", 0},
     {"wait_copies", 1},

@@ -59,6 +59,8 @@ enum class Intrinsic : uint8_t {
   ShuffleXor,         // (value, MASK) -> the value in the warp's thread `own ^ MASK`. All 32 take part.
   Exp2,               // (f32) -> f32, in each lane: the hardware's, within 2 ulp. A subnormal result becomes 0.
   Divide,             // (f32, f32) -> f32, in each lane: within 2 ulp, and with no slow path.
+  Reciprocal,         // (f32) -> f32, in each lane: within 1 ulp. A subnormal operand or result counts as 0.
+  Tanh,               // (f32) -> f32, in each lane: the hardware's, whose relative error is at most 2^-11.
   CopyAsync,          // (shared address, global address, bool): 16 bytes, or 16 zeros if false.
   CommitCopies,       // (): closes a group of this thread's copies.
   WaitCopies,         // (COUNT): until at most that many groups are in flight.

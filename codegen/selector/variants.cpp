@@ -25,28 +25,34 @@ struct Roles {
 };
 
 Roles roles_of(const Kernel& kernel) {
-  return std::visit(Overloaded{[](const PointwiseKernel& form) {
-                                 return Roles{.telling = {static_cast<int>(form.domain.size()) - 1}};
-                               },
-                               [](const RowKernel& form) {
-                                 const int rows = static_cast<int>(form.rows.size());
-                                 Roles roles;
-                                 for (int id = rows + static_cast<int>(form.columns.size()); id-- > 0;) {
-                                   if (id >= rows) roles.reduced.push_back(id);
-                                   roles.telling.push_back(id);
-                                 }
-                                 return roles;
-                               },
-                               [](const ContractionKernel&) {
-                                 using enum ContractionKernel::Axis;
-                                 return Roles{{kK}, {kM, kN, kK, kBatch}, kM};
-                               },
-                               [](const AttentionKernel&) {
-                                 using enum AttentionKernel::Axis;
-                                 return Roles{{kKey}, {kM, kKey, kBatch}, kM};
-                               },
-                               [](const SweepKernel&) { return Roles(); }},
-                    kernel.form);
+  return std::visit(
+      Overloaded{
+          [](const PointwiseKernel& form) { return Roles{.telling = {static_cast<int>(form.domain.size()) - 1}}; },
+          [](const RowKernel& form) {
+            const int rows = static_cast<int>(form.rows.size());
+            Roles roles;
+            for (int id = rows + static_cast<int>(form.columns.size()); id-- > 0;) {
+              if (id >= rows) roles.reduced.push_back(id);
+              roles.telling.push_back(id);
+            }
+            return roles;
+          },
+          [](const ContractionKernel&) {
+            using enum ContractionKernel::Axis;
+            return Roles{{kK}, {kM, kN, kK, kBatch}, kM};
+          },
+          [](const AttentionKernel&) {
+            using enum AttentionKernel::Axis;
+            return Roles{{kKey}, {kM, kKey, kBatch}, kM};
+          },
+          [](const ChainKernel&) { return Roles{{ChainKernel::kKey}, {ChainKernel::kM, ChainKernel::kBatch}}; },
+          [](const RecurrenceKernel& form) {
+            Roles roles;
+            for (int id = form.element_id(); --id > 0;) roles.telling.push_back(id);
+            return roles;
+          },
+          [](const GroupingKernel&) { return Roles(); }, [](const SweepKernel&) { return Roles(); }},
+      kernel.form);
 }
 
 std::vector<Store> stores_at(std::vector<Store> stores, const loop::Point& point) {
@@ -63,7 +69,9 @@ std::optional<Kernel> without_steps(Kernel kernel) {
     kernel.form = PointwiseKernel{row->rows.empty() ? Dims{1} : row->rows, stores_at(row->row_stores, point)};
   } else if (const auto* product = std::get_if<ContractionKernel>(&kernel.form)) {
     const loop::Point point{.locals = {identity(ReduceOp::Sum, product->a.dtype())}};
-    kernel.form = PointwiseKernel{{product->batch, product->m, product->n}, stores_at(product->stores, point)};
+    const bool has_batch = !product->segments || product->segments->axis != Segments::Axis::Rows;
+    kernel.form =
+        PointwiseKernel{{has_batch ? product->batch : 1, product->m, product->n}, stores_at(product->stores, point)};
   } else {
     const AttentionKernel form = std::get<AttentionKernel>(kernel.form);
     const Term zero = Scalar::from_float(0, DType::F32), lowest = identity(ReduceOp::Max, DType::F32);

@@ -33,6 +33,10 @@ bool is_small(Dim count) { return count.is_fixed() && count.fixed() <= kMostElem
 // Roughly, the evaluator's steps. A loop may take any number.
 int64_t steps_of(const Node& node) {
   int64_t steps = node.as<Control>() ? kFreeSteps + 1 : 0;
+  for (size_t i = 0; node.as<Recurrence>() && i < node.outputs.size(); ++i) {
+    const Dims& reduced = node.as<Recurrence>()->members[i].statement.reduced;
+    steps = std::min(steps + (node.outputs[i]->type.size() * element_count(reduced)).high(), kMaxElements);
+  }
   const auto* call = node.as<Call>();
   for (const Node* inner : call ? call->definition->nodes() : std::vector<Node*>()) steps += steps_of(*inner);
   for (const auto& region : node.regions()) {
@@ -86,6 +90,9 @@ Tensor Builder::contents(Value* wanted) {
         fail_unknown("it needs the contents of {} when compiling, but that takes part in a gradient",
                      quote(value->name));
       }
+      // A pass has made a kernel of it, or it is a part of a recurrence that is still being defined.
+      if (node->as<KernelCall>() || (node->as<Recurrence>() && node->as<Recurrence>()->members.empty()))
+        fail_unknown("it needs the contents of {} when compiling, and only a run computes those", quote(value->name));
       std::vector<Tensor> inputs;
       for (size_t i = 0; i < node->inputs.size(); ++i) {
         inputs.push_back(node->inputs[i]->known.value_or(Tensor()));

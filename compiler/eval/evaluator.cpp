@@ -58,6 +58,12 @@ Tensors evaluate(const Node& node, const Tensors& inputs, const Wide& wide, Live
                                       {wide[0] && statement.reduction ? widened(type.dtype) : type.dtype, type.shape},
                                       inputs, sizes)};
             },
+            [&](const Recurrence& recurrence) {
+              std::vector<TensorType> types;
+              for (const Value* output : node.outputs)
+                types.push_back({output->dtype(), live_shape(output->shape(), sizes)});
+              return evaluate(recurrence, types, inputs, sizes);
+            },
             [&](const Sweep& sweep) { return Tensors{evaluate(sweep, live_type(), inputs, sizes)}; },
             [&](const ExternalCall& call) { return evaluate(*call.external, node, inputs, sizes); },
             [&](const Control& control) { return evaluate(control, node, inputs, sizes); },

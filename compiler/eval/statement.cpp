@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <deque>
 #include <unordered_map>
 
 #include "runtime/support/error.h"
@@ -30,6 +31,12 @@ class Interpreter {
       }
       steps.emplace(term, &step);
     }
+  }
+
+  // Holds one index at a position, from the first point on. Its extent must have been given as 1.
+  void restart(int axis, int64_t position) {
+    held_ = {axis, position};
+    std::ranges::fill(moved_, ++clock_);
   }
 
   // The term's value here. Then moves to the next point, in row-major order.
@@ -68,7 +75,7 @@ class Interpreter {
   Scalar compute(const Step& step) {
     switch (step.kind) {
       case TermKind::Constant: return step.term.value();
-      case TermKind::Index: return Scalar::from_int(point_[step.id]);
+      case TermKind::Index: return Scalar::from_int(step.id == held_.first ? held_.second : point_[step.id]);
       case TermKind::Read: return load(step);
       case TermKind::Cast: return get(*step.operands[0]).to(step.term.dtype());
       case TermKind::Checked: return check(get(*step.operands[0]), step.number);
@@ -108,6 +115,7 @@ class Interpreter {
   Shape point_;
   std::vector<int64_t> moved_;  // By level: when that index or one outside it last moved.
   int64_t clock_ = 1;
+  std::pair<int, int64_t> held_{-1, 0};
 };
 
 // No dtype is wider than f64, so what each addition rounds away is summed apart (Neumaier).
@@ -144,6 +152,36 @@ Tensor evaluate(const Statement& statement, const TensorType& type, const std::v
     result.set(i, statement.reduction ? reduce(body, *statement.reduction, steps, type.dtype) : body.next());
   }
   return result;
+}
+
+std::vector<Tensor> evaluate(const Recurrence& recurrence, const std::vector<TensorType>& types,
+                             std::vector<Tensor> inputs, const LiveSizes& sizes) {
+  const size_t first = inputs.size();
+  for (const TensorType& type : types) inputs.emplace_back(type);
+  std::deque<Shape> extents;
+  std::deque<Interpreter> bodies;
+  for (size_t i = 0; const auto& [statement, axis] : recurrence.members) {
+    Shape& own = extents.emplace_back(types[i++].shape);
+    own[axis] = 1;
+    std::ranges::copy(live_shape(statement.reduced, sizes), std::back_inserter(own));
+    bodies.emplace_back(statement.body, own, inputs, sizes);
+  }
+  const int64_t steps = types[0].shape[recurrence.members[0].axis];
+  for (int64_t done = 0; done < steps; ++done) {
+    const int64_t step = recurrence.runs_backwards ? steps - 1 - done : done;
+    for (size_t i = 0; i < types.size(); ++i) {
+      const auto& [statement, axis] = recurrence.members[i];
+      const int64_t inner = strides_of(types[i].shape)[axis];
+      const int64_t terms = element_count(live_shape(statement.reduced, sizes));
+      bodies[i].restart(axis, step);
+      for (int64_t n = 0; n < types[i].size() / steps; ++n) {
+        const Scalar value =
+            statement.reduction ? reduce(bodies[i], *statement.reduction, terms, types[i].dtype) : bodies[i].next();
+        inputs[first + i].set((n / inner * steps + step) * inner + n % inner, value);
+      }
+    }
+  }
+  return {inputs.begin() + static_cast<std::ptrdiff_t>(first), inputs.end()};
 }
 
 }  // namespace heddle

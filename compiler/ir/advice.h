@@ -22,6 +22,7 @@ struct CodedProduct;
 struct ProductSizes {
   int64_t batch, m, n;  // The usual ones, where they are ranged.
   bool is_k_contiguous;
+  bool has_window = false;  // As in a convolution, an operand's place depends on its row and on k together.
 };
 
 // How far a product fills the device, which tells whether to cut its k into pieces that run side by side.
@@ -83,6 +84,16 @@ struct Advice {
   std::function<std::string_view(const AttentionKernel&)> attention_objection;
   // If set: how many keys one kernel's block should take. With fewer than all, a second kernel combines the pieces.
   std::function<Dim(const AttentionKernel&)> attention_piece;
+  // Why a chain of products is better left apart. It is empty if one kernel suits it.
+  std::function<std::string_view(const ChainKernel&)> chain_objection;
+  // Whether one kernel suits a recurrence better than a loop around a kernel for each stage.
+  std::function<bool(const RecurrenceKernel&)> takes_recurrence;
+  // If set: a linear recurrence with fewer elements than this in a step should be cut into chunks of steps.
+  std::optional<int64_t> enough_recurrent_elements;
+  // The weights of a recurrence should lie in panels whose rows have this many elements. 0 wants one panel.
+  int64_t recurrent_panel = 0;
+  // A product's epilogue can take its columns in pairs.
+  bool pairs_columns = false;
   // If set: a long running sum is best left whole where this many of its lines are neighbours.
   std::optional<int64_t> whole_scan_lines;
   // A sort that keeps few keys should pick them with a heap before it merges.

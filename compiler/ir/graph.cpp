@@ -46,6 +46,12 @@ void find_sizes(Node& node, const std::vector<ValueType>& types) {
                           add_sizes(sizes, statement.body);
                           add_sizes(sizes, statement.reduced);
                         },
+                        [&](const Recurrence& recurrence) {
+                          for (const auto& [statement, axis] : recurrence.members) {
+                            add_sizes(sizes, statement.body);
+                            add_sizes(sizes, statement.reduced);
+                          }
+                        },
                         [&](const Sweep& sweep) { add_sizes(sizes, Dims{sweep.outer, sweep.length, sweep.inner}); },
                         [&](const KernelCall& call) { add_all(sizes_of(*call.kernel)); },
                         [&](const ExternalCall& call) {
@@ -67,6 +73,11 @@ std::vector<ValueType> types_of(std::span<Value* const> values) {
   std::vector<ValueType> types;
   for (const Value* value : values) types.push_back(value->type);
   return types;
+}
+
+Origin origin_within(Origin outer, const Origin& inner) {
+  if (outer.part.empty()) outer.part = inner.part.empty() ? inner.label : inner.part;
+  return outer;
 }
 
 std::span<Value* const> Node::operand(size_t parameter) const {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "compiler/ir/attribute.h"
+#include "compiler/ir/grouping.h"
 #include "compiler/ir/sweep.h"
 #include "compiler/terms/term.h"
 #include "runtime/support/error.h"
@@ -63,6 +64,7 @@ struct Origin {
   int order = 0;  // The node's position in its file.
   // It computes a value again for a gradient, so it must not be merged or fused with the nodes that did so first.
   bool recomputes = false;
+  std::string part;  // Inside a custom op, the statement or the node of its definition: "'scores'".
 };
 
 // A use of an op of the registry, built-in or custom. Only Builder makes one. The node's inputs and outputs must have
@@ -87,12 +89,14 @@ struct Constant {
 //
 //   output[batch, m, n] = sum(k: a(batch, m, k) * b(batch, k, n)).
 //
-// The statement must have exactly these extents and this body. `a` must not use the index n, nor `b` the index m.
+// The statement must have exactly these extents and this body. `a` must not use the index n, nor `b` the index m. With
+// segments, the statement spells their meaning out in plain terms: see passes/common/contractions.h.
 struct Contraction {
   enum Axis : uint8_t { kBatch, kM, kN, kK };  // The ids of the indices, here and in a ContractionKernel.
   Dim batch, m, n, k;
   Term a, b;
   bool b_is_packed = false;  // The pass pack-weights has laid `b` out in panels.
+  std::optional<Segments> segments;
   bool operator==(const Contraction&) const = default;
 };
 
@@ -108,6 +112,22 @@ struct Statement {
   bool is_staged = false;
   std::optional<Contraction> contraction;
   bool operator==(const Statement&) const = default;
+};
+
+// Statements that read each other at earlier steps along one axis. The node has an output for each member. A Read names
+// one of the node's inputs or, with an id past those, one of its outputs. A member reads the members before it at its
+// own step or an earlier one, and the others only at earlier ones. The pass lower-recurrences removes every Recurrence.
+struct Recurrence {
+  struct Member {
+    Statement statement;
+    int axis;  // That of its steps. It has the same extent in all members.
+
+    bool operator==(const Member&) const = default;
+  };
+  std::vector<Member> members;
+  bool runs_backwards = false;  // The first step is then at the end of the axis.
+
+  bool operator==(const Recurrence&) const = default;
 };
 
 // A launch of a kernel, which is fused statements or a Sweep, ready for a schedule. The node's inputs and outputs must
@@ -171,8 +191,11 @@ struct TransferCall {
   std::shared_ptr<const Transfer> transfer;
 };
 
-using Operation =
-    std::variant<Call, Constant, Statement, Sweep, KernelCall, ExternalCall, Control, Shard, TransferCall, Measure>;
+using Operation = std::variant<Call, Constant, Statement, Sweep, KernelCall, ExternalCall, Control, Shard, TransferCall,
+                               Measure, Recurrence>;
+
+// The origin of a node of a definition, once that stands in for the node at `outer`.
+Origin origin_within(Origin outer, const Origin& inner);
 
 struct Node {
   Operation operation;

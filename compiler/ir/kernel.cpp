@@ -29,11 +29,33 @@ void for_each_root(auto& kernel, const auto& visit) {
   } else if (auto* product = std::get_if<ContractionKernel>(&kernel.form)) {
     visit(product->a);
     visit(product->b);
+    if (product->segments) {
+      visit(product->segments->begin);
+      visit(product->segments->end);
+    }
     stores(product->stores);
   } else if (auto* attention = std::get_if<AttentionKernel>(&kernel.form)) {
     for (auto* operand : operands_of(*attention)) visit(*operand);
     stores(attention->row_stores);
     stores(attention->stores);
+  } else if (auto* chain = std::get_if<ChainKernel>(&kernel.form)) {
+    for (auto* bound : {&chain->begin, &chain->end}) visit(*bound);
+    for (auto& each : chain->products) {
+      for (auto* term : {&each.left, &each.right}) visit(*term);
+    }
+    for (auto& each : chain->sums) {
+      for (auto* term : {&each.weight, &each.value, &each.offset}) visit(*term);
+    }
+  } else if (auto* recurrence = std::get_if<RecurrenceKernel>(&kernel.form)) {
+    for (auto& each : recurrence->recalls) {
+      for (auto* term : {&each.lag, &each.element}) visit(*term);
+    }
+    for (auto& stage : recurrence->stages) {
+      visit(stage.body);
+      if (stage.offset) visit(stage.offset);
+    }
+  } else if (auto* grouping = std::get_if<GroupingKernel>(&kernel.form)) {
+    visit(grouping->key);
   }
 }
 
@@ -48,6 +70,13 @@ void for_each_extent(auto& kernel, const auto& visit) {
     for (auto* extent : {&product->batch, &product->m, &product->n, &product->k}) visit(*extent);
   } else if (auto* form = std::get_if<AttentionKernel>(&kernel.form)) {
     for (auto* extent : {&form->batch, &form->m, &form->n, &form->keys, &form->depth}) visit(*extent);
+  } else if (auto* chain = std::get_if<ChainKernel>(&kernel.form)) {
+    for (auto* extent : {&chain->batch, &chain->m, &chain->keys}) visit(*extent);
+  } else if (auto* recurrence = std::get_if<RecurrenceKernel>(&kernel.form)) {
+    visit(recurrence->steps);
+    std::ranges::for_each(recurrence->lanes, visit);
+  } else if (auto* grouping = std::get_if<GroupingKernel>(&kernel.form)) {
+    visit(grouping->table.rows);
   }
 }
 
@@ -62,7 +91,7 @@ int64_t float_ops(const Terms& roots) {
 }
 
 // In one batch, from a sample of its rows. A bound that depends on data counts as no bound.
-int64_t scores_in_band(const AttentionKernel& kernel) {
+int64_t scores_in_band(const auto& kernel) {
   const int64_t m = std::max<int64_t>(kernel.m.usual(), 1), samples = std::min<int64_t>(m, 64);
   const Term begin = at_usual_sizes(kernel.begin), end = at_usual_sizes(kernel.end);
   int64_t scores = 0;
@@ -73,119 +102,38 @@ int64_t scores_in_band(const AttentionKernel& kernel) {
   return scores * m / samples;
 }
 
-class KernelPrinter {
- public:
-  explicit KernelPrinter(const Kernel& kernel)
-      : sizes_(sizes_of(kernel)),
-        terms_(
-            roots_of(kernel), [](int id) { return fmt::format("x{}", id); },
-            [this](Term size) { return spell(size); }) {
-    text = fmt::format("{}({}) -> ({})", kind_of(kernel), buffers_text(kernel.inputs, 'x'),
-                       buffers_text(kernel.outputs, 'y'));
-    if (kernel.site_count > 0) text += fmt::format(" with {}", plural(kernel.site_count, "check"));
-    for (size_t i = 0; i < kernel.in_place.size(); ++i) {
-      if (kernel.in_place[i]) text += fmt::format(" y{} on x{}", i, *kernel.in_place[i]);
-    }
-    std::visit(*this, kernel.form);
-    const auto describe = [&](Term size) { return fmt::format("{} in {}", spell(size), range_text(size)); };
-    if (!sizes_.empty()) line("where " + join(sizes_, ", ", describe));
-  }
-
-  void operator()(const PointwiseKernel& kernel) {
-    text += fmt::format(" over {}\n", show(kernel.domain));
-    stores(kernel.stores);
-  }
-
-  void operator()(const RowKernel& kernel) {
-    text += fmt::format(" over rows {} columns {}\n", show(kernel.rows), show(kernel.columns));
-    for (int id = 0; const Reduction& reduction : kernel.reductions) {
-      line(fmt::format("r{} = {}({})", id++, name_of(reduction.op), terms_.print(reduction.body)));
-    }
-    stores(kernel.row_stores);
-    stores(kernel.element_stores);
-  }
-
-  void operator()(const ContractionKernel& kernel) {
-    text += fmt::format(" over batch {} m {} n {} k {} in {}{}\n", show(kernel.batch), show(kernel.m), show(kernel.n),
-                        show(kernel.k), name_of(kernel.precision), kernel.b_is_packed ? ", b packed" : "");
-    line("a = " + terms_.print(kernel.a));
-    line("b = " + terms_.print(kernel.b));
-    line("r0 = sum(a * b)");
-    stores(kernel.stores);
-  }
-
-  void operator()(const SweepKernel& kernel) {
-    text += " " + to_string(kernel.sweep);
-    if (kernel.run > 0) {
-      text += fmt::format(", {} runs of {} and keeping {}", kernel.selects ? "searching" : "merging", kernel.run,
-                          show(kernel.keep));
-    }
-    text += "\n";
-  }
-
-  void operator()(const AttentionKernel& kernel) {
-    text += fmt::format(" over batch {} m {} n {} keys {} depth {} in {}{}\n", show(kernel.batch), show(kernel.m),
-                        show(kernel.n), show(kernel.keys), show(kernel.depth), name_of(kernel.precision),
-                        kernel.drops_nan ? ", dropping NaN" : "");
-    line("q = " + terms_.print(kernel.q));
-    line("k = " + terms_.print(kernel.k));
-    line("v = " + terms_.print(kernel.v));
-    const std::string begin = terms_.print(kernel.begin);
-    line(fmt::format("i3 in {} .. {}", begin, terms_.print(kernel.end)));
-    line("r3 = sum(q * k)");
-    line("score = " + terms_.print(kernel.score));
-    line("r2 = max(score); r1 = sum(exp(score - r2)); r0 = sum(exp(score - r2) * v)");
-    stores(kernel.row_stores);
-    stores(kernel.stores);
-  }
-
-  std::string text;
-
- private:
-  static std::string range_text(Term size) {
-    return fmt::format("{}..{}@{}", size.range().low, size.range().high, Dim(size).usual());
-  }
-
-  // Sizes of one name are told apart by primes.
-  std::string spell(Term size) const {
-    if (!is_size(size)) return fmt::format("({} in {})", show(Dim(size.operand(0))), range_text(size));
-    const auto primes = std::ranges::count(sizes_.begin(), std::ranges::find(sizes_, size), size_name(size), size_name);
-    return size_name(size) + std::string(primes, '\'');
-  }
-
-  std::string show(Dim dim) const {
-    return to_string(dim, [&](Term term) { return term.kind() == TermKind::Size ? spell(term) : ""; });
-  }
-  std::string show(const Dims& dims) const {
-    return "[" + join(dims, ",", [&](Dim dim) { return show(dim); }) + "]";
-  }
-
-  std::string buffers_text(const std::vector<Buffer>& buffers, char prefix) const {
-    return join(buffers, ", ", [&](const Buffer& buffer) {
-      return fmt::format("{}{}: {}[{}]", prefix, &buffer - buffers.data(), name_of(buffer.dtype), show(buffer.size));
-    });
-  }
-
-  void line(const std::string& content) {
-    for (const std::string& definition : terms_.take_definitions()) text += fmt::format("  {}\n", definition);
-    text += fmt::format("  {}\n", content);
-  }
-
-  void stores(const std::vector<Store>& stores) {
-    for (const Store& store : stores) {
-      const std::string offset = terms_.print(store.offset);
-      line(fmt::format("y{}[{}] = {}", store.output, offset, terms_.print(store.value)));
-    }
-  }
-
-  Terms sizes_;
-  TermPrinter terms_;
-};
-
 }  // namespace
 
+int64_t RecurrenceKernel::history_of(int stage) const {
+  int64_t most = 0;
+  for (const Recall& recall : recalls) most = std::max(most, recall.stage == stage ? recall.lag.range().high : 0);
+  return most;
+}
+
+int64_t RecurrenceKernel::state_size() const {
+  int64_t size = 0;
+  for (int id = 0; id < std::ssize(stages); ++id) size += stages[id].size * (history_of(id) + 1);
+  return size;
+}
+
+Terms RecurrenceKernel::weights_of(const Stage& stage) const {
+  Terms weights = subterms(stage.body);
+  std::erase_if(weights, [&](Term term) {
+    return term.kind() != TermKind::Read || uses_index(term, 0) || !uses_index(term, element_id()) ||
+           !uses_index(term, term_id());
+  });
+  return weights;
+}
+
+int64_t RecurrenceKernel::weight_count() const {
+  int64_t count = 0;
+  for (const Stage& stage : stages) count += stage.size * stage.terms * std::ssize(weights_of(stage));
+  return count;
+}
+
 std::string_view kind_of(const Kernel& kernel) {
-  constexpr std::array kNames = {"pointwise", "row", "contraction", "sweep", "attention"};
+  constexpr std::array kNames = {"pointwise", "row",   "contraction", "sweep",
+                                 "attention", "chain", "recurrence",  "grouping"};
   static_assert(kNames.size() == std::variant_size_v<decltype(kernel.form)>);
   return kNames[kernel.form.index()];
 }
@@ -224,7 +172,10 @@ Kernel with_extents(Kernel kernel, const Dims& extents) {
   auto next = extents.begin();
   for_each_extent(kernel, [&](Dim& extent) { extent = *next++; });
   const Terms at = indices(extents);
-  change_roots(kernel, [&](Term root) { return substitute(root, at); });
+  // The stores of a product with pairs have an n of their own, which is fixed.
+  auto* product = std::get_if<ContractionKernel>(&kernel.form);
+  const Terms kept = product && product->has_pairs ? Terms{at[0], at[1], Term(), at[3]} : at;
+  change_roots(kernel, [&](Term root) { return substitute(root, kept); });
   return kernel;
 }
 
@@ -237,7 +188,9 @@ int64_t flops_of(const Kernel& kernel) {
                                  return count(form.rows) * count(form.columns) * (ops + std::ssize(form.reductions));
                                },
                                [&](const ContractionKernel& form) {
-                                 return count({form.batch, form.m, form.n}) * (2 * form.k.usual() + ops);
+                                 if (!form.segments)
+                                   return count({form.batch, form.m, form.n}) * (2 * form.k.usual() + ops);
+                                 return count({form.m, form.n}) * (2 * form.k.usual() + ops);
                                },
                                [&](const SweepKernel& form) {
                                  const bool computes = form.sweep.op && is_float(kernel.outputs[0].dtype);
@@ -245,10 +198,21 @@ int64_t flops_of(const Kernel& kernel) {
                                },
                                [&](const AttentionKernel& form) {
                                  return form.batch.usual() * scores_in_band(form) * 2 * (form.depth + form.n).usual();
-                               }},
+                               },
+                               [&](const ChainKernel& form) {
+                                 int64_t widths = 0;
+                                 for (const auto& product : form.products) widths += product.depth.usual();
+                                 for (const auto& sum : form.sums) widths += sum.n.usual();
+                                 return form.batch.usual() * scores_in_band(form) * 2 * widths;
+                               },
+                               [&](const RecurrenceKernel& form) {
+                                 int64_t each = 0;
+                                 for (const auto& stage : form.stages)
+                                   each += stage.size * stage.terms * (float_ops({stage.body}) + (stage.op ? 1 : 0));
+                                 return count(form.lanes) * form.steps.usual() * each;
+                               },
+                               [](const GroupingKernel&) { return int64_t{0}; }},
                     kernel.form);
 }
-
-std::string to_string(const Kernel& kernel) { return KernelPrinter(kernel).text; }
 
 }  // namespace heddle

@@ -3,8 +3,8 @@
 // Buffers are flat here: a Read has one subscript, an element offset into input id(). One whose range is not within its
 // buffer is safe only where the Selects around it choose it, and a Checked term may fail only there. No extent is zero,
 // no two buffers overlap unless both are inputs or one is `in_place`, and every element of every output is stored
-// exactly once, except that a kernel which appends to a growing value stores only the new rows, and that
-// a product and the kernel of its border may share the elements of a padded image.
+// exactly once, except that a kernel which appends to a growing value stores only the new rows, that a product and the
+// kernel of its border may share the elements of a padded image, and that a lane of a recurrence may repeat a store.
 //
 // Extents and buffers may be ranged. A schedule may take each extent to be at least 1, since a step in which one is 0
 // runs another variant of the kernel, or none. A buffer ends at its live size: nothing past that may be touched.
@@ -17,6 +17,7 @@
 #include <variant>
 #include <vector>
 
+#include "compiler/ir/grouping.h"
 #include "compiler/ir/sweep.h"
 #include "compiler/ir/target.h"
 #include "compiler/terms/term.h"
@@ -66,7 +67,15 @@ struct ContractionKernel {
   // and bf16s that are multiplied s steps at a time lie as [n / w][k / s][w][s].
   bool b_is_packed = false;
   std::vector<Store> stores;  // Once for each (batch, m, n).
+  std::optional<Segments> segments;
+  // On a GPU: the stores are made once for each pair of columns, and their index n counts pairs. Locals 0 and 1 are the
+  // sums at first_of_pair(n) and kPairDistance after it.
+  bool has_pairs = false;
 };
+
+// The columns of a pair are this far apart, so each 16 columns hold 8 pairs. One thread of a tensor core holds both.
+inline constexpr int64_t kPairDistance = 8;
+inline Term first_of_pair(Term pair) { return pair + floor_div(pair, kPairDistance) * kPairDistance; }
 
 // A product, a softmax along its rows and a second product, whose scores never reach memory. For each batch and query
 // m, with the key running over [begin, end):
@@ -106,6 +115,81 @@ auto operands_of(auto& attention) {
   return std::array{&attention.q, &attention.k, &attention.v, &attention.score, &attention.begin, &attention.end};
 }
 
+// Products, maps of them, and products again, whose middle never reaches memory. Attention's gradient is such a chain.
+// For each batch and m, with the key running over [begin, end):
+//
+//   Local i = the sum over depth of left(batch, m, depth) * right(batch, key, depth), for each of `products`
+//   output j = the sum over the keys of weight(batch, m, key, Locals) * value(batch, key, n), for each of `sums`
+//
+// Every float is f32, and no term has a Checked.
+struct ChainKernel {
+  enum Axis : uint8_t { kBatch, kM, kKey, kInner };  // The ids of the indices. Each depth and each n is kInner.
+
+  struct Product {
+    Dim depth;  // Fixed.
+    Term left, right;
+
+    bool operator==(const Product&) const = default;
+  };
+  struct Sum {
+    Dim n;  // Fixed.
+    Term weight, value;
+    Term offset;  // In its output, of the batch, m and n.
+  };
+
+  Dim batch, m, keys;
+  std::vector<Product> products;
+  std::vector<Sum> sums;
+  Term begin, end;                       // As in an AttentionKernel. A weight outside the band counts as 0.
+  Precision precision = Precision::F32;  // What the factors of all those products may be rounded to.
+};
+
+// A recurrence whose lanes are independent. At each step, a lane computes a few stages in order, each of a fixed number
+// of elements. Index 0 is the step, and the lanes' axes follow. Then come a stage's element and the term of its
+// reduction.
+struct RecurrenceKernel {
+  struct Stage {
+    DType dtype;  // What it is rounded to, if that is only for storage.
+    int64_t size = 1, terms = 1;
+    std::optional<ReduceOp> op;
+    Term body;  // Local n is recalls[n].
+    // Where its elements go at each step, or else at the last alone. It is null if nothing else needs them.
+    Term offset;
+    int output = 0;
+    bool keeps_only_last = false;
+  };
+  // An element of a stage in the same lane, `lag` steps ago. Both terms are always in range, and read nothing. What
+  // lies before the first step is never chosen.
+  struct Recall {
+    int stage;
+    Term lag, element;
+
+    bool operator==(const Recall&) const = default;
+  };
+
+  Dim steps;
+  Dims lanes;
+  std::vector<Stage> stages;
+  std::vector<Recall> recalls;
+
+  int element_id() const { return 1 + static_cast<int>(lanes.size()); }
+  int term_id() const { return element_id() + 1; }
+  // How many earlier steps of a stage are recalled.
+  int64_t history_of(int stage) const;
+  // How many elements a lane holds, of this step and of earlier ones.
+  int64_t state_size() const;
+  // The Reads of a reduction that are the same at each step, and differ for each element and term.
+  Terms weights_of(const Stage& stage) const;
+  // How many such elements one step of a lane reads.
+  int64_t weight_count() const;
+};
+
+// Makes the table that sorts rows by their keys. Index 0 is the row, and its key is in [0, groups).
+struct GroupingKernel {
+  GroupTable table;
+  Term key;
+};
+
 // A sweep, with the buffers of its node. It has no terms, and a scatter may store an element more than once.
 struct SweepKernel {
   Sweep sweep;
@@ -126,18 +210,20 @@ struct Buffer {
 struct Kernel {
   std::vector<Buffer> inputs, outputs;
   int site_count = 0;  // Checked terms have ids below this.
-  std::variant<PointwiseKernel, RowKernel, ContractionKernel, SweepKernel, AttentionKernel> form;
+  std::variant<PointwiseKernel, RowKernel, ContractionKernel, SweepKernel, AttentionKernel, ChainKernel,
+               RecurrenceKernel, GroupingKernel>
+      form;
   // Empty, or for each output the input whose memory it may share. Only one list of stores reads that input, at the
   // output's own offset, and no store after the output's. So a schedule makes a point's stores in the list's order and
   // once only, and doesn't use such an output as work space. A scatter's output always starts as its data.
   std::vector<std::optional<int>> in_place;
 };
 
-// "pointwise", "row", "contraction", "sweep" or "attention".
+// The name of its form, such as "pointwise" or "contraction".
 std::string_view kind_of(const Kernel& kernel);
 // Every term that the kernel computes: offsets, values, bodies and operands.
 Terms roots_of(const Kernel& kernel);
-// The extents of its indices, by id. A sweep has none.
+// The extents of its indices, by id, as far as all its terms share them. A sweep has none.
 Dims extents_of(const Kernel& kernel);
 // The sizes that anything in it depends on. Its code is given their live values, in this order.
 Terms sizes_of(const Kernel& kernel);

@@ -87,13 +87,30 @@ class Printer {
   }
 
   std::string show(const Statement& statement, const Node& node) const {
-    TermPrinter terms({&statement.body, 1}, [&](int id) { return names_[node.inputs[id]->id]; });
+    return show(statement, node.outputs[0], node.inputs);
+  }
+
+  // Each member follows on a line of its own.
+  std::string show(const Recurrence& recurrence, const Node& node) const {
+    Values sources = node.inputs;
+    sources.insert(sources.end(), node.outputs.begin(), node.outputs.end());
+    std::string text = recurrence.runs_backwards ? "recurrence backwards" : "recurrence";
+    for (const Value* output : node.outputs) {
+      const auto& [statement, axis] = recurrence.members[output->position];
+      text += fmt::format("\n    {} along i{} = {}", names_[output->id], axis, show(statement, output, sources));
+    }
+    return text;
+  }
+
+  std::string show(const Statement& statement, const Value* result, const Values& sources) const {
+    TermPrinter terms({&statement.body, 1}, [&](int id) { return names_[sources[id]->id]; });
     std::string text = terms.print(statement.body);
     if (const auto& product = statement.contraction) {
       text = fmt::format("contraction(batch i0, m i1, n i2, k i3 < {}: {})", product->k, text);
+      if (product->segments) text = "grouped " + text;
       if (product->b_is_packed) text = "packed " + text;
     } else if (statement.reduction) {
-      int id = node.outputs[0]->rank();
+      int id = result->rank();
       const std::string bounds =
           join(statement.reduced, ", ", [&](Dim extent) { return fmt::format("i{} < {}", id++, extent); });
       text = fmt::format("{}({}: {})", name_of(*statement.reduction), bounds, text);

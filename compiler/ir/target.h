@@ -45,7 +45,7 @@ struct Target {
 // Best first.
 const std::vector<CpuLevel>& cpu_levels();
 
-// "sm_80" and later, a CPU level's name, or "cpu" for the best level that this CPU runs.
+// "sm_75" and later, a CPU level's name, or "cpu" for the best level that this CPU runs.
 Target parse_target(std::string_view name);
 
 }  // namespace heddle

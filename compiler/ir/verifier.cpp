@@ -40,17 +40,19 @@ void check(const Constant& constant, const Node& node) {
 }
 
 bool describes(const Contraction& product, const Statement& statement, const Dims& extents) {
+  const bool has_batch = !product.segments || product.segments->axis != Segments::Axis::Rows;
   return statement.reduction == ReduceOp::Sum && statement.reduced.size() == 1 &&
-         extents == Dims{product.batch, product.m, product.n, product.k} && statement.body.is(ScalarOp::Mul) &&
-         std::ranges::equal(statement.body.operands(), std::array{product.a, product.b}) &&
+         extents == Dims{has_batch ? product.batch : 1, product.m, product.n, product.k} &&
+         statement.body.is(ScalarOp::Mul) &&
+         (product.segments || std::ranges::equal(statement.body.operands(), std::array{product.a, product.b})) &&
          !uses_index(product.a, Contraction::kN) && !uses_index(product.b, Contraction::kM);
 }
 
-void check(const Statement& statement, const Node& node) {
-  require(node.outputs.size() == 1 && statement.body.dtype() == widened(node.outputs[0]->dtype()), node,
-          "its body has the wrong dtype");
+// `sources` are the values that its Reads may name.
+void check_statement(const Statement& statement, const Value* result, const Values& sources, const Node& node) {
+  require(statement.body.dtype() == widened(result->dtype()), node, "its body has the wrong dtype");
   require(statement.reduction.has_value() != statement.reduced.empty(), node, "its reduction has no axes");
-  Dims extents = node.outputs[0]->shape();
+  Dims extents = result->shape();
   extents.insert(extents.end(), statement.reduced.begin(), statement.reduced.end());
   require(std::ranges::count(extents, 0) == 0, node, "it is empty");
   require(!statement.is_staged || !statement.reduction, node, "it is staged, and is not a map");
@@ -61,10 +63,28 @@ void check(const Statement& statement, const Node& node) {
     if (term.kind() == TermKind::Index) {
       require(term.id() < std::ssize(extents) && term.extent() == extents[term.id()], node, "an index is not its own");
     } else if (term.kind() == TermKind::Read) {
-      require(term.id() < std::ssize(node.inputs) && node.inputs[term.id()]->dtype() == term.dtype() &&
-                  node.inputs[term.id()]->rank() == std::ssize(term.operands()),
+      require(term.id() < std::ssize(sources) && sources[term.id()]->dtype() == term.dtype() &&
+                  sources[term.id()]->rank() == std::ssize(term.operands()),
               node, "a read does not fit its input");
     }
+  }
+}
+
+void check(const Statement& statement, const Node& node) {
+  require(node.outputs.size() == 1, node, "it has the wrong number of values");
+  check_statement(statement, node.outputs[0], node.inputs, node);
+}
+
+void check(const Recurrence& recurrence, const Node& node) {
+  require(!node.outputs.empty() && node.outputs.size() == recurrence.members.size(), node,
+          "it has the wrong number of values");
+  Values sources = node.inputs;
+  sources.insert(sources.end(), node.outputs.begin(), node.outputs.end());
+  const Dim steps = node.outputs[0]->shape()[recurrence.members[0].axis];
+  for (const Value* output : node.outputs) {
+    const auto& [statement, axis] = recurrence.members[output->position];
+    check_statement(statement, output, sources, node);
+    require(output->shape()[axis] == steps, node, "its members have different numbers of steps");
   }
 }
 

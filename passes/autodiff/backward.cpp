@@ -152,10 +152,12 @@ class Walk {
     const std::string& label = node.origin.label;
     builder_.origin = {node.origin.location, label.starts_with(kPrefix) ? label : std::string(kPrefix) + label,
                        node.origin.scope, order_};
+    builder_.origin.part = node.origin.part;
 
     Node* successor = nullptr;
     std::visit(Overloaded{[&](const Statement&) { through_statement(backward); },
                           [&](const Sweep&) { through_sweep(backward); }, [&](const Call&) { through_call(backward); },
+                          [&](const Recurrence&) { through_recurrence(backward); },
                           [&](const ExternalCall&) { through_external(backward); },
                           [&](const Shard& shard) { through_shard(backward, shard); },
                           [&](const Control& control) {

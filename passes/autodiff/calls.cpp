@@ -66,7 +66,7 @@ bool may_agree(const ValueType& a, const ValueType& b) {
 }  // namespace
 
 void through_call(const Backward& backward) {
-  const auto& [builder, node, outputs, wanted, undefined, give] = backward;
+  const auto& [builder, node, outputs, wanted, undefined, give, is_cyclic] = backward;
   const Op& op = *node.as<Call>()->op;
   if (op.gradient_role == GradientRole::Marks) return give(node.inputs[0], outputs[0]);
   Request request = operands_of_gradient(backward, op.gradient());
@@ -93,7 +93,7 @@ void through_call(const Backward& backward) {
 }
 
 void through_external(const Backward& backward) {
-  const auto& [builder, node, outputs, wanted, undefined, give] = backward;
+  const auto& [builder, node, outputs, wanted, undefined, give, is_cyclic] = backward;
   const External& external = *node.as<ExternalCall>()->external;
   if (!external.portable) {
     fail_input(node.origin.location,

@@ -220,7 +220,7 @@ class LoopGradient {
 }  // namespace
 
 void through_branch(const Backward& backward) {
-  const auto& [builder, node, outputs, wanted, undefined, give] = backward;
+  const auto& [builder, node, outputs, wanted, undefined, give, is_cyclic] = backward;
   Values inputs = node.inputs;
   for (int i = 0; i < std::ssize(outputs); ++i) {
     if (outputs[i].value) inputs.push_back(gradient_of(backward, i));

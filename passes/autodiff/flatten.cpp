@@ -56,7 +56,7 @@ class Flattener {
       if (!argument->producer && argument->elements.empty()) argument->elements = input->elements;
     }
     return copy_nodes(source, arguments, [&](const Node& node, const Values& inputs) {
-      return add(node, inputs, origin ? *origin : node.origin, origin == nullptr);
+      return add(node, inputs, origin ? origin_within(*origin, node.origin) : node.origin, origin == nullptr);
     });
   }
 
@@ -66,7 +66,7 @@ class Flattener {
 
 }  // namespace
 
-void flatten(Graph& graph, const Scopes& scopes) {
+void flatten_calls(Graph& graph, const Scopes& scopes) {
   Flattener flattener(graph, scopes);
   for (Node* node : graph.nodes()) {
     if (node->as<Call>() || node->as<Control>())

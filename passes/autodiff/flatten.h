@@ -10,7 +10,7 @@
 namespace heddle::autodiff {
 
 // Gradients that are taken inside a definition or a region are built on the way.
-void flatten(Graph& graph, const Scopes& scopes);
+void flatten_calls(Graph& graph, const Scopes& scopes);
 // Adds such a copy of a closed graph, with its requirements, and gives its outputs. Nodes take `origin` if it isn't
 // null. A size that the copy measures is defined by the copy from then on.
 Values add_flat(Graph& graph, const Graph& source, const Values& arguments, const Origin* origin = nullptr);

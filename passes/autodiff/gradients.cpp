@@ -76,7 +76,7 @@ void hasten_consumers(Graph& graph, int first_gradient_node) {
 
 void build_gradients(Graph& graph, const Scopes& scopes) {
   if (!graph.awaits_gradients()) return;
-  flatten(graph, scopes);
+  flatten_calls(graph, scopes);
   remove_dead_nodes(graph);
   renumber(graph);
   const int first = graph.node_limit();

@@ -16,6 +16,8 @@ struct Backward {
   std::vector<bool> wanted;       // By input. At least one is.
   std::vector<bool> undefined;    // By input: whether a mask may fill lines of it with NaN, as undefined.h tells.
   std::function<void(const Value* input, Gradient part)> give;
+  // For a member of a recurrence: by input, whether its gradient is a part of a cycle, and so must be statements.
+  std::vector<bool> is_cyclic = std::vector<bool>(wanted.size());
 };
 
 // Which outputs have a gradient.
@@ -26,6 +28,7 @@ bool reads_undefined(const Backward& backward);
 Value* gradient_of(const Backward& backward, int position);
 
 void through_statement(const Backward& backward);
+void through_recurrence(const Backward& backward);
 void through_sweep(const Backward& backward);
 void through_branch(const Backward& backward);
 // Gives a node that must take the loop's place, since it also records what the gradient needs; or null.

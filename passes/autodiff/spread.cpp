@@ -212,6 +212,35 @@ Value* scattered(Builder& builder, const ValueType& type, const Terms& subscript
   return converted(builder, sum, type.dtype);
 }
 
+// Whether the read picks a whole matrix by data, and its share is an outer product, as that of an expert's weights is.
+bool picks_matrix(const Terms& subscripts, Term product) {
+  if (!product || !product.is(ScalarOp::Mul)) return false;
+  std::array<bool, 2> has_own_axis{};
+  int picked = 0;
+  for (const Term subscript : subscripts) {
+    picked += subscript.has(TermKind::Read) ? 1 : 0;
+    if (subscript.kind() != TermKind::Index) continue;
+    for (const int side : {0, 1}) has_own_axis[side] |= !uses_index(product.operand(1 - side), subscript.id());
+  }
+  return picked == 1 && has_own_axis[0] && has_own_axis[1];
+}
+
+// Each subscript that is not affine gives way to a new index, and a guard keeps the steps at which the two are equal.
+Gradient matched(Builder& builder, const Share& share, Steps steps, Term value) {
+  const Value* tensor = builder.graph().source_of(share.read);
+  Terms subscripts = subscripts_of(share.read), guards = from(share.gradient.guards, steps.idle_guards);
+  for (int axis = 0; axis < tensor->rank(); ++axis) {
+    const auto is_plain = [](const StridedPart& part) { return part.atom.kind() == TermKind::Index; };
+    if (is_bounded(subscripts[axis]) && std::ranges::all_of(strided_parts(subscripts[axis]), is_plain)) continue;
+    const Term own = index(static_cast<int>(steps.extents.size()), tensor->shape()[axis]);
+    steps.extents.push_back(tensor->shape()[axis]);
+    guards.push_back(eq(std::exchange(subscripts[axis], own), own));
+  }
+  const std::optional<Inverse> inverse = Inverse::of(subscripts, tensor->shape(), steps.extents);
+  HEDDLE_ASSERT(inverse);
+  return {gathered(builder, tensor->type, *inverse, {guards, value}, Term())};
+}
+
 }  // namespace
 
 Gradient spread(Builder& builder, const Share& share, const Steps& steps) {
@@ -219,6 +248,8 @@ Gradient spread(Builder& builder, const Share& share, const Steps& steps) {
   const Terms subscripts = subscripts_of(share.read);
   const Guarded tested{from(share.gradient.guards, steps.idle_guards), share.gradient.value};
   std::optional<Inverse> inverse = Inverse::of(subscripts, type.shape, steps.extents);
+  if (!inverse && picks_matrix(subscripts, steps.product)) return matched(builder, share, steps, steps.product);
+  if (!inverse && !steps.may_scatter) return matched(builder, share, steps, share.gradient.value);
   if (!inverse) return {scattered(builder, type, subscripts, tested, steps.extents)};
   // An index may run over another dim than its axis has, where the two are required to be equal.
   std::erase_if(inverse->in_range, [&](Term test) { return test.is_ranged() && is_implied(builder.graph(), test); });

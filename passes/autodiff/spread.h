@@ -19,9 +19,11 @@ struct Steps {
   Dims extents;
   Term product;  // If the statement is a sum: the share's value by Zeros::Multiply, in case it can be a contraction.
   size_t idle_guards = 0;  // This many of the share's first guards needn't be tested: its value is zero there anyway.
+  bool may_scatter = true;
 };
 
-// One statement where the subscripts can be inverted, and else a scatter, which adds in a fixed order.
+// One statement where the subscripts can be inverted, and else a scatter, which adds in a fixed order. Where a scatter
+// is not allowed, or would store an outer product for each step, each element instead sums the steps that chose it.
 Gradient spread(Builder& builder, const Share& share, const Steps& steps);
 
 }  // namespace heddle::autodiff

@@ -173,7 +173,7 @@ class Reduction {
 }  // namespace
 
 void through_statement(const Backward& backward) {
-  const auto& [builder, node, outputs, wanted, undefined, give] = backward;
+  const auto& [builder, node, outputs, wanted, undefined, give, is_cyclic] = backward;
   const Statement& statement = *node.as<Statement>();
   const Value* result = node.outputs[0];
   const Terms i = indices(result->shape());
@@ -193,7 +193,8 @@ void through_statement(const Backward& backward) {
   for (size_t n = 0; n < shares.size(); ++n) {
     const Share& share = shares[n];
     const size_t idle_guards = share.gradient.value == g ? seed.guards.size() : 0;
-    give(builder.graph().source_of(share.read), spread(builder, share, {domain_of(node), products[n], idle_guards}));
+    const Steps steps{domain_of(node), products[n], idle_guards, !is_cyclic[position_of(node, share.read.value_id())]};
+    give(builder.graph().source_of(share.read), spread(builder, share, steps));
   }
 }
 

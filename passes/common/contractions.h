@@ -1,4 +1,9 @@
 // Reading and changing the statements that record a Contraction. The Contractions here have Reads that name values.
+//
+// The statement of a product with segments is a plain one, which finds each place's group in the table:
+//
+//   Rows    y[0, m, n] = sum(k: a(group_at(m), m, k) * b(group_at(m), k, n))
+//   Terms   y[g, m, n] = sum(k: select(group_at(k) == g, a(m, k), 0) * select(group_at(k) == g, b(k, n), 0))
 #pragma once
 
 #include <optional>
@@ -10,6 +15,8 @@ namespace heddle {
 // What the node records. Nothing if it is not a statement, or not a contraction.
 std::optional<Contraction> as_contraction(const Node& node);
 
+// The body of its statement.
+Term body_of(const Graph& graph, const Contraction& product);
 Value* add_contraction(Builder& builder, DType dtype, const Contraction& product);
 // Replaces a contraction by one with the same extents and other operands.
 void set_operands(Graph& graph, Node* node, const Contraction& product);

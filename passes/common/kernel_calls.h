@@ -11,6 +11,11 @@ namespace heddle {
 // Gives a kernel the buffers of a node with these inputs and output types. The call has no sources or sites yet.
 KernelCall call_of(Kernel kernel, const Values& inputs, const std::vector<ValueType>& types);
 
+// Adds a call of a kernel whose Reads name values, at their own subscripts, and whose checks name `sites`. The node
+// takes the last source's origin.
+Node* add_kernel_call(Graph& graph, Kernel kernel, const std::vector<ValueType>& types,
+                      const std::vector<const Node*>& sources, const std::vector<Origin>& sites = {});
+
 // Null if the node is not one that fuse_attention made. Its one store gives output 0, and row stores the rest, in
 // order.
 const AttentionKernel* as_attention(const Node& node);

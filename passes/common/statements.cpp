@@ -56,6 +56,16 @@ IndexSet indices_in(Term term) {
   return set;
 }
 
+std::pair<Term, Term> split_product(Term term, IndexSet set, int depth) {
+  constexpr int kDeepest = 4;
+  if ((indices_in(term) & set) == 0) return {term, {}};
+  if (!term.is(ScalarOp::Mul) || depth == kDeepest) return {{}, term};
+  const auto [a0, b0] = split_product(term.operand(0), set, depth + 1);
+  const auto [a1, b1] = split_product(term.operand(1), set, depth + 1);
+  const auto times = [](Term x, Term y) { return x && y ? x * y : x ? x : y; };
+  return {times(a0, a1), times(b0, b1)};
+}
+
 Terms reads_of(Term term) {
   Terms reads = subterms(term);
   std::erase_if(reads, [](Term each) { return each.kind() != TermKind::Read; });

@@ -31,6 +31,8 @@ using IndexSet = uint64_t;
 constexpr IndexSet only(int id) { return IndexSet{1} << id; }
 IndexSet indices_in(Term term);
 
+// Splits a product into the factors that use none of some indices, and the others. Either may be null.
+std::pair<Term, Term> split_product(Term term, IndexSet set, int depth = 0);
 // The distinct Reads in a term.
 Terms reads_of(Term term);
 Terms subscripts_of(Term read);

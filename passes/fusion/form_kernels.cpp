@@ -45,7 +45,8 @@ class KernelMaker {
 
   // A member's term, with reads of other members replaced by their terms, and other reads made flat.
   Term translate(const Member& member, Term term) {
-    return transform(substitute(term, coordinates(group_, member)), [&](Term part) {
+    const bool has_own_indices = member.node->as<Statement>()->contraction.has_value();
+    return transform(has_own_indices ? term : substitute(term, coordinates(group_, member)), [&](Term part) {
       if (part.kind() == TermKind::Checked) return checked(part.operand(0), part.extent(), number(sites_, part.id()));
       if (part.kind() != TermKind::Read) return part;
       Value* value = member.node->inputs[part.id()];
@@ -62,6 +63,8 @@ class KernelMaker {
     } else if (statement.contraction) {
       product_ = statement.contraction;
       for (Term* operand : {&product_->a, &product_->b}) *operand = translate(member, *operand);
+      if (auto& segments = product_->segments)
+        segments = {segments->axis, translate(member, segments->begin), translate(member, segments->end)};
       if (statement.body.dtype() == DType::F32 && advice_.rounds_operands)
         precision_ = precision_of_(member.node->origin);
       result = local(0, statement.body.dtype());
@@ -115,9 +118,9 @@ class KernelMaker {
   }
 
   ContractionKernel contraction() const {
-    const auto& [batch, m, n, k, a, b, b_is_packed] = *product_;
+    const auto& [batch, m, n, k, a, b, b_is_packed, segments] = *product_;
     const auto half = half_dtype_of(a, b);
-    return {batch, m, n, k, a, b, half ? exact_precision(*half) : precision_, b_is_packed, element_stores_};
+    return {batch, m, n, k, a, b, half ? exact_precision(*half) : precision_, b_is_packed, element_stores_, segments};
   }
 
   Graph& graph_;

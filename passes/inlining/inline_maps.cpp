@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <tuple>
 #include <vector>
 
 #include "compiler/builder/builder.h"
@@ -146,11 +147,12 @@ void round_unpacked_maps(Graph& graph) {
   }
 }
 
-Term inline_operands(const Graph& graph, const Contraction& product) {
+Term inline_operands(const Graph& graph, Contraction product) {
   const Term a = with_unpacking(graph, product.a), b = with_unpacking(graph, product.b);
   const Term half_a = inline_reads(graph, a, only_widens), half_b = inline_reads(graph, b, only_widens);
   // Beside a real f32 operand, the wide copy is the one that loads fastest.
-  return half_dtype_of(half_a, half_b) ? half_a * half_b : a * b;
+  std::tie(product.a, product.b) = half_dtype_of(half_a, half_b) ? std::pair(half_a, half_b) : std::pair(a, b);
+  return body_of(graph, product);
 }
 
 }  // namespace

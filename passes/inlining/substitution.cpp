@@ -44,6 +44,11 @@ Term copied_read(const Value* value) {
   return reads_of(body).size() == 1 ? as_read(body) : Term();
 }
 
+bool is_lookup(const Value* value) {
+  const Term body = inlinable_map(value)->body;
+  return as_read(body) && as_read(body).dtype() == value->dtype() && reads_of(body).size() > 1;
+}
+
 int64_t cost_of(Term body) {
   int64_t cost = 0;
   for (const Term term : subterms(body)) {

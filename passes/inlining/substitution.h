@@ -18,6 +18,8 @@ constexpr int64_t kRoundTripCost = 8;
 const Statement* inlinable_map(const Value* value);
 // The Read whose elements such a map only moves, or widens from narrow floats. Null if it does more.
 Term copied_read(const Value* value);
+// Whether such a map only moves the elements of one tensor, from places that data chooses, as a Gather does.
+bool is_lookup(const Value* value);
 // The arithmetic on data, and the reads, for one element, in additions. Arithmetic on sizes alone is the same for all
 // elements, and counts as free.
 int64_t cost_of(Term body);

@@ -25,6 +25,9 @@ class Lowering {
     }
     Operation operation = node.operation;
     if (auto* statement = std::get_if<Statement>(&operation)) statement->body = with_site(statement->body, origin);
+    if (auto* recurrence = std::get_if<Recurrence>(&operation)) {
+      for (auto& [statement, axis] : recurrence->members) statement.body = with_site(statement.body, origin);
+    }
     Values kept = inputs;
     if (auto* control = std::get_if<Control>(&operation)) {
       for (auto& region : control->regions) region = lowered_copy(*region, *control, inputs, origin);
@@ -38,8 +41,9 @@ class Lowering {
 
  private:
   Values lower(const Graph& definition, const Values& arguments, const Origin& origin) {
-    return copy_nodes(definition, arguments,
-                      [&](const Node& node, const Values& inputs) { return lower(node, inputs, origin); });
+    return copy_nodes(definition, arguments, [&](const Node& node, const Values& inputs) {
+      return lower(node, inputs, origin_within(origin, node.origin));
+    });
   }
 
   // What is an operand to a definition's loop may be a constant here. Folding and weight packing must see it inside.
@@ -86,7 +90,8 @@ void lower_calls(Graph& graph, const TargetOf& target_of, Sites& sites) {
   for (Node* node : graph.nodes()) {
     // Building gradients has opened some ops already.
     const auto* statement = node->as<Statement>();
-    if (node->as<Call>() || node->as<ExternalCall>() || (statement && statement->body.has(TermKind::Checked))) {
+    const bool may_check = node->as<Recurrence>() || (statement && statement->body.has(TermKind::Checked));
+    if (node->as<Call>() || node->as<ExternalCall>() || may_check) {
       replace_outputs(graph, node, lowering.lower(*node, node->inputs, node->origin));
     }
   }

@@ -13,17 +13,6 @@ namespace {
 
 using enum Contraction::Axis;
 
-// Splits a product into the factors that use none of some indices, and the others. Either may be null.
-std::pair<Term, Term> split_product(Term term, IndexSet set, int depth = 0) {
-  constexpr int kDeepest = 4;
-  if ((indices_in(term) & set) == 0) return {term, {}};
-  if (!term.is(ScalarOp::Mul) || depth == kDeepest) return {{}, term};
-  const auto [a0, b0] = split_product(term.operand(0), set, depth + 1);
-  const auto [a1, b1] = split_product(term.operand(1), set, depth + 1);
-  const auto times = [](Term x, Term y) { return x && y ? x * y : x ? x : y; };
-  return {times(a0, a1), times(b0, b1)};
-}
-
 // The axes of a result that fall into batch, m and n.
 using AxesByRole = std::array<std::vector<int>, 3>;
 

@@ -73,6 +73,8 @@ void transpose_operands(Graph& graph, const Advice& advice, const PrecisionOf& p
   for (Node* node : graph.nodes()) {
     auto product = as_contraction(*node);
     if (!product || node->outputs[0]->is_const) continue;
+    // A group's run of k starts anywhere, so no copy along k would be aligned.
+    if (product->segments && product->segments->axis == Segments::Axis::Terms) continue;
     std::vector<Side> sides;
     if (advice.wants_bytes_along_k && byte_dtype_of(product->a) && byte_dtype_of(product->b)) {
       sides = byte_sides(graph, *node, *product);

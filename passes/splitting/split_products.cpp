@@ -138,7 +138,7 @@ void split(Graph& graph, Node* node, const Contraction& product, const Plan& pla
 void split_products(Graph& graph, const Advice& advice) {
   for (Node* node : graph.nodes()) {
     const std::optional<Contraction> product = as_contraction(*node);
-    if (!product) continue;
+    if (!product || product->segments) continue;
     const Plan plan = plan_for(*product, advice, runs_along_memory(graph, *node, body_of(*node)));
     if (plan.pieces.count > 1 && !cuts_packed_codes(*product, plan.pieces, advice)) split(graph, node, *product, plan);
   }

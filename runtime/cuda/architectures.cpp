@@ -10,28 +10,22 @@ namespace heddle {
 namespace {
 
 constexpr int64_t kKiB = 1024;
-constexpr int kSince89 = Architecture::kFp8, kSince90 = kSince89 | Architecture::kTma | Architecture::kEarlyStart;
+constexpr int kSince80 = Architecture::kCopyAsync | Architecture::kDeepMma | Architecture::kBf16 | Architecture::kTf32;
+constexpr int kSince89 = kSince80 | Architecture::kFp8;
+constexpr int kSince90 = kSince89 | Architecture::kTma | Architecture::kEarlyStart;
 constexpr int kWgmma = Architecture::kWgmma;
 
 // A block's limit is the multiprocessor's shared memory less the 1 KiB that the system keeps. The counts of
 // multiprocessors are an A100's before sm_90, and an H100's from there on.
 constexpr Architecture kArchitectures[] = {
-    {"sm_80", 80, 70, 163 * kKiB, 108},
-    {"sm_86", 86, 71, 99 * kKiB, 108},
-    {"sm_87", 87, 74, 163 * kKiB, 108},
-    {"sm_89", 89, 78, 99 * kKiB, 108, kSince89},
-    {"sm_90", 90, 78, 227 * kKiB, 132, kSince90},
-    {"sm_90a", 90, 80, 227 * kKiB, 132, kSince90 | kWgmma},
-    {"sm_100", 100, 86, 227 * kKiB, 132, kSince90},
-    {"sm_100a", 100, 86, 227 * kKiB, 132, kSince90},
-    {"sm_103", 103, 88, 227 * kKiB, 132, kSince90},
-    {"sm_103a", 103, 88, 227 * kKiB, 132, kSince90},
-    {"sm_110", 110, 90, 227 * kKiB, 132, kSince90},
-    {"sm_110a", 110, 90, 227 * kKiB, 132, kSince90},
-    {"sm_120", 120, 87, 99 * kKiB, 132, kSince90},
-    {"sm_120a", 120, 87, 99 * kKiB, 132, kSince90},
-    {"sm_121", 121, 88, 99 * kKiB, 132, kSince90},
-    {"sm_121a", 121, 88, 99 * kKiB, 132, kSince90},
+    {"sm_80", 80, 70, 163 * kKiB, 108, kSince80},   {"sm_86", 86, 71, 99 * kKiB, 108, kSince80},
+    {"sm_87", 87, 74, 163 * kKiB, 108, kSince80},   {"sm_89", 89, 78, 99 * kKiB, 108, kSince89},
+    {"sm_90", 90, 78, 227 * kKiB, 132, kSince90},   {"sm_90a", 90, 80, 227 * kKiB, 132, kSince90 | kWgmma},
+    {"sm_100", 100, 86, 227 * kKiB, 132, kSince90}, {"sm_100a", 100, 86, 227 * kKiB, 132, kSince90},
+    {"sm_103", 103, 88, 227 * kKiB, 132, kSince90}, {"sm_103a", 103, 88, 227 * kKiB, 132, kSince90},
+    {"sm_110", 110, 90, 227 * kKiB, 132, kSince90}, {"sm_110a", 110, 90, 227 * kKiB, 132, kSince90},
+    {"sm_120", 120, 87, 99 * kKiB, 132, kSince90},  {"sm_120a", 120, 87, 99 * kKiB, 132, kSince90},
+    {"sm_121", 121, 88, 99 * kKiB, 132, kSince90},  {"sm_121a", 121, 88, 99 * kKiB, 132, kSince90},
 };
 
 }  // namespace

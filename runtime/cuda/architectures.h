@@ -24,6 +24,10 @@ struct Architecture {
     kEarlyStart = 2,  // A kernel may start while the one before it still runs.
     kWgmma = 4,       // Tensor cores that four warps drive together, with operands in shared memory.
     kFp8 = 8,         // Tensor cores that take f8e4m3 and f8e5m2, and instructions that convert to and from those.
+    kCopyAsync = 16,  // cp.async, which copies from global to shared memory with no register between.
+    kDeepMma = 32,    // One mma.sync covers 16 rows and 32 bytes of k. Without this it covers 16 bytes.
+    kBf16 = 64,       // Tensor cores that take bf16, and arithmetic on it.
+    kTf32 = 128,      // Tensor cores that take tf32.
   };
 
   std::string_view name;     // "sm_90a".
@@ -32,18 +36,19 @@ struct Architecture {
   int64_t max_shared_bytes;  // The most that one block can ask for.
   int64_t multiprocessors;   // How many to plan for. A program runs on any number.
   int features = 0;
+  int64_t multiprocessor_threads = 2048;  // The most that one multiprocessor holds at once.
 
   bool has(Feature feature) const { return (features & feature) != 0; }
 };
 
-// From sm_80 on, oldest first.
+// From sm_75 on, oldest first.
 std::span<const Architecture> architectures();
 // Null if there is no such name.
 const Architecture* find_architecture(std::string_view name);
 // The same, with an InputError that lists the names.
 const Architecture& architecture_named(std::string_view name);
 // What to compile for on a GPU of this compute capability: its own "a" target if it has one, else the newest plain
-// target that runs on it. Null before 8.0.
+// target that runs on it. Null before 7.5.
 const Architecture* architecture_for(int capability);
 
 // What is compiled for and emulated when nothing else is named.

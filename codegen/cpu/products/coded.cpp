@@ -20,6 +20,7 @@
 
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/products/coded_tiles.h"
+#include "codegen/cpu/products/segments.h"
 #include "codegen/cpu/streams.h"
 
 namespace heddle::cpu {
@@ -32,8 +33,9 @@ class CodedLoops {
     place_.sums = nest.scratch(DType::F32, plan.m.size * (splits_k_ ? plan.n.size : plan.width));
   }
 
-  void build() {
-    nest_.tasks({plan_.product.batch, plan_.m.count(), plan_.n.count()}, [&](const Terms& numbers) {
+  // `whole` is the kernel, of which this product may be one group.
+  void build(const ContractionKernel& whole) {
+    const auto build_task = [&](const Terms& numbers) {
       place_.batch = numbers[0];
       plan_.m.number = numbers[1];
       plan_.n.number = numbers[2];
@@ -42,7 +44,9 @@ class CodedLoops {
         tiles_->start_block();
         nest_.blocks(plan_.n, plan_.width, [&](const Block& panel) { build_panel(panel); });
       });
-    });
+    };
+    if (whole.segments) return for_each_group_block(nest_, whole, {plan_.m.count(), plan_.n.count()}, build_task);
+    nest_.tasks({plan_.product.batch, plan_.m.count(), plan_.n.count()}, build_task);
   }
 
  private:
@@ -93,11 +97,12 @@ class CodedLoops {
 };
 
 Answer judge_codes(const Job& job) {
-  const auto& kernel = std::get<ContractionKernel>(job.kernel.form);
+  const auto& whole = std::get<ContractionKernel>(job.kernel.form);
+  const ContractionKernel kernel = product_of_group(whole);
   const std::optional<CodedPlan> found = plan_coded_product(kernel, job.target);
   if (!found) return refuse("its right operand is not constant codes with a scale for each block");
-  const auto emit = [&kernel, plan = *found](Nest& nest) {
-    CodedLoops(nest, plan, kernel.stores).build();
+  const auto emit = [&whole, stores = kernel.stores, plan = *found](Nest& nest) {
+    CodedLoops(nest, plan, stores).build(whole);
     return fmt::format("{}x{} in blocks of {}x{}x{}, {} bits by {}", plan.height, plan.width, plan.m.size.usual(),
                        plan.n.size.usual(), plan.k.size.usual(), plan.layout.bits, plan.bytes ? "bytes" : "floats");
   };

@@ -24,6 +24,7 @@
 #include "codegen/cpu/dots.h"
 #include "codegen/cpu/nest.h"
 #include "codegen/cpu/products/operands.h"
+#include "codegen/cpu/products/segments.h"
 #include "codegen/cpu/products/tiling.h"
 #include "codegen/cpu/round_trips.h"
 #include "codegen/cpu/row_plan.h"
@@ -44,9 +45,9 @@ class Tiles {
     sums_ = nest.scratch(dtype_, splits_k_ ? tiling.m.size * tiling.n.size : tiling.strip.size * tiling.height);
   }
 
-  void build() {
-    nest_.task_elements(tiling_.task(kernel_.batch), [&](Term number) {
-      const Terms place = unflatten(number, tiling_.grid(kernel_.batch));
+  // `whole` is the kernel, of which this product may be one group.
+  void build(const ContractionKernel& whole) {
+    const auto build_task = [&](const Terms& place) {
       batch_ = place[0];
       tiling_.m.number = place[1];
       tiling_.n.number = place[2];
@@ -54,7 +55,10 @@ class Tiles {
         tiling_.k = k;
         build_block();
       });
-    });
+    };
+    if (whole.segments) return for_each_group_block(nest_, whole, {tiling_.m.count(), tiling_.n.count()}, build_task);
+    nest_.task_elements(tiling_.task(kernel_.batch),
+                        [&](Term number) { build_task(unflatten(number, tiling_.grid(kernel_.batch))); });
   }
 
  private:
@@ -282,10 +286,11 @@ class Tiles {
 };
 
 Answer judge_tiles(const bool& copies_a, const Job& job) {
-  const auto& kernel = std::get<ContractionKernel>(job.kernel.form);
-  const Build build = in_nest(job, [&kernel, copies_a](Nest& nest) {
+  const auto& whole = std::get<ContractionKernel>(job.kernel.form);
+  const ContractionKernel kernel = product_of_group(whole);
+  const Build build = in_nest(job, [&whole, kernel, copies_a](Nest& nest) {
     const Tiling tiling = choose_tiling(kernel, nest.target, copies_a);
-    Tiles(nest, kernel, tiling).build();
+    Tiles(nest, kernel, tiling).build(whole);
     return fmt::format("{}x{} in blocks of {}x{}x{}{}", tiling.height, tiling.panels * tiling.width,
                        tiling.m.size.usual(), tiling.n.size.usual(), tiling.k.size.usual() * steps_of(tiling.dot),
                        dot_note(tiling.dot));

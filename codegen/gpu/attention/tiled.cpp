@@ -186,7 +186,7 @@ double estimate_time(const AttentionConfig& config, const AttentionKernel& form,
 
 Answer judge_tiled(const AttentionConfig& config, const Job& job) {
   const auto& form = std::get<AttentionKernel>(job.kernel.form);
-  const std::string objection = config.uses_tensor_cores ? tensor_core_objection(form) : "";
+  const std::string objection = config.uses_tensor_cores ? tensor_core_objection(form, job.target) : "";
   if (!objection.empty()) return refuse(objection);
 
   const Plan plan(job.kernel, config);

@@ -30,22 +30,25 @@ class CodesSchedule : InFrame {
     const TileOrder order = plan_.order();
     frame_.launch(order.count(), config_.threads(), [&](Term block, Term thread) {
       const Corner corner = order.corner(frame_, block);
-      const Terms start = plan_.result.point(corner.batch, corner.row, corner.column).indices;
-      CodeRing ring(frame_, plan_, {start[0], start[1], start[2]}, thread);
-      const CodesWarp warp = warp_of(thread);
-      const auto make = plan_.unit == CodeUnit::Fma ? make_plain_multiplier : make_tensor_multiplier;
-      const std::unique_ptr<CodeMultiplier> multiplier = make(frame_, plan_, ring, warp);
-      run_pipeline(ring, *multiplier, warp);
-
-      const StagedSums sums = stage_sums(*multiplier, warp, order);
-      const int64_t threads = std::min(config_.threads(), sums.rows * sums.columns / kSumsOfOneStore);
-      frame_.when_below(thread, threads,
-                        [&](Term own) { run_epilogue(frame_, plan_.result, sums, corner, own, threads); });
+      lowering_.when(corner.has_work(plan_.result), [&] { build_block(order, corner, thread); });
     });
   }
 
  private:
   static constexpr int64_t kSumsOfOneStore = 8, kBankWords = 32;
+
+  void build_block(const TileOrder& order, const Corner& corner, Term thread) {
+    const Terms start = plan_.result.point(corner.batch, corner.row, corner.column).indices;
+    CodeRing ring(frame_, plan_, {start[0], start[1], start[2]}, thread);
+    const CodesWarp warp = warp_of(thread);
+    const auto make = plan_.unit == CodeUnit::Fma ? make_plain_multiplier : make_tensor_multiplier;
+    const std::unique_ptr<CodeMultiplier> multiplier = make(frame_, plan_, ring, warp);
+    run_pipeline(ring, *multiplier, warp, corner.has_work(plan_.result, warp.first_row, warp.first_row));
+    const StagedSums sums = stage_sums(*multiplier, warp, order);
+    const int64_t threads = std::min(config_.threads(), sums.rows * sums.columns / kSumsOfOneStore);
+    frame_.when_below(thread, threads,
+                      [&](Term own) { run_epilogue(frame_, plan_.result, sums, corner, own, threads); });
+  }
 
   CodesWarp warp_of(Term thread) {
     const Terms place = unflatten(thread, {config_.warps_m, config_.warps_n, config_.warps_k, kWarpSize});
@@ -60,7 +63,7 @@ class CodesSchedule : InFrame {
   }
 
   // After the barrier this tile has arrived, and every warp has done with the one before, whose stage is filled next.
-  void run_pipeline(CodeRing& ring, CodeMultiplier& multiplier, const CodesWarp& warp) {
+  void run_pipeline(CodeRing& ring, CodeMultiplier& multiplier, const CodesWarp& warp, Term is_busy) {
     const Dim k = plan_.result.form->k, tiles = ceil_div(k, config_.tile_k());
     const auto fetch = [&](Term tile, Term stage) {
       if (tile.range().low < tiles.high()) ring.fetch(tile * config_.tile_k(), stage);
@@ -72,7 +75,7 @@ class CodesSchedule : InFrame {
       const Term later = tile + (plan_.stages - 1);
       await_copies(plan_.stages - 2);
       fetch(later, frame_.opaque(floor_mod(later, plan_.stages)));
-      lowering_.when(lt(tile * config_.tile_k() + warp.slab * kSlabDepth, k),
+      lowering_.when(both(lt(tile * config_.tile_k() + warp.slab * kSlabDepth, k), is_busy),
                      [&] { multiplier.multiply(frame_.opaque(floor_mod(tile, plan_.stages))); });
       ring.finish();
     });

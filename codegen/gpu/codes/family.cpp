@@ -132,13 +132,13 @@ Answer judge_codes(const CodesConfig& config, const Job& job) {
   if (plan.stages * CodeRing::stage_bytes(plan) > job.target.gpu->max_shared_bytes)
     return refuse("its tiles would not fit in shared memory");
 
-  const double waves = time_over_range(plan.order().count(), [&](int64_t tiles) {
+  const double waves = time_over_range(plan.order().busy_count(), [&](int64_t tiles) {
     return static_cast<double>(ceil_div(tiles, job.target.gpu->multiprocessors));
   });
   const Tier tier = config.uses_tensor_cores ? Tier::Tailored : Tier::Staged;
   return {in_frame(job, [plan](Frame& frame) { emit_codes(frame, plan); }),
           {tier, waves * time_for_one_k(plan)},
-          config.tile_m < std::min(form.m.high(), kRowsOfOnePass) ? kRereads : ""};
+          !form.segments && config.tile_m < std::min(form.m.high(), kRowsOfOnePass) ? kRereads : ""};
 }
 
 void advise_codes(const Target&, Advice& advice) {

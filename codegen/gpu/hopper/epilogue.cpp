@@ -41,6 +41,8 @@ std::optional<BoxView> output_view(const Orientation& result, int64_t columns) {
   if (stores.size() != 1 || columns % kPieceColumns != 0 || !divides(2, result.columns)) return std::nullopt;
   // The view of one row has no coordinate that would clip the warps below it.
   if (result.rows == 1) return std::nullopt;
+  // Nothing clips a box at the end of a group.
+  if (result.form->segments) return std::nullopt;
   const Buffer& output = result.kernel->outputs[stores[0].output];
   if (!is_half(output.dtype)) return std::nullopt;
   auto view = find_view(output, stores[0].offset, {result.a(output.dtype).outer, kWarpRows},
@@ -117,7 +119,7 @@ void WarpEpilogue::store(const Consumer& consumer, const Sums& sums, const Corne
   const int64_t pieces = sums.values().lanes() / (width_ / 2);
   const auto store_piece = [&](Term piece) {
     const Expr values = piece_of(frame_, sums.values(), piece, pieces);
-    const Corner first{corner.batch, corner.row, corner.column + piece * width_};
+    const Corner first = corner.moved(0, piece * width_);
     if (!copier_) return store_staged(consumer, values, first);
     fetch(piece,
           [&](const std::vector<HeldRead>& held) { store_box(consumer, values, held, first, count * pieces + piece); });
@@ -178,8 +180,7 @@ void WarpEpilogue::store_staged(const Consumer& consumer, const Expr& values, co
                    slice(values, i, run));
   }
   frame_.builder.run(Intrinsic::SyncWarp);
-  run_epilogue(frame_, stored, staged, is_flipped ? Corner{corner.batch, corner.column, corner.row} : corner,
-               consumer.lane, kWarpSize);
+  run_epilogue(frame_, stored, staged, is_flipped ? corner.flipped() : corner, consumer.lane, kWarpSize);
 }
 
 void WarpEpilogue::finish() const {

@@ -67,12 +67,16 @@ class MatmulSchedule : InFrame {
   }
 
  private:
-  // The block's tiles are numbered by turn, and this takes every `stride`th from `first`.
+  // The block's tiles are numbered by turn, and this takes every `stride`th from `first`. One with no work has no turn.
   void for_each_tile(Term first, int64_t stride, const std::function<void(Term turn, const Corner&)>& body) {
     const Dim tiles = plan_.order.count();
+    const Expr taken = plan_.result.form->segments ? builder_.variable(i32(0), "taken") : Expr();
     builder_.loop(lowering_.offset(first), turns_, stride, [&](const Expr& turn) {
       const Corner corner = plan_.order.corner(frame_, lowering_.index(block_ + turn * blocks_, tiles));
-      body(lowering_.index(turn, tiles), corner);
+      lowering_.when(corner.has_work(plan_.result), [&] {
+        body(lowering_.index(taken ? taken : turn, tiles), corner);
+        if (taken) builder_.assign(taken, taken + 1);
+      });
     });
   }
 
@@ -92,6 +96,8 @@ class MatmulSchedule : InFrame {
   void warm_weights(Term block) {
     const Feed& weights = plan_.result.is_transposed ? a_ : b_;
     if (plan_.result.form->m.usual() > kStreamingRows || !weights.copier || config_.has(kPair)) return;
+    // The kernel before may be the one that sorts the rows.
+    if (plan_.result.form->segments) return;
     const Corner corner = plan_.order.corner(frame_, block);
     lowering_.loop(minimum(plan_.steps, kWarmedSteps),
                    [&](Term step) { weights.copier->warm(first_of(corner, step)); });
@@ -149,7 +155,7 @@ class MatmulSchedule : InFrame {
   void consume(const Consumer& consumer) {
     const int64_t stride = config_.has(kTurns) ? config_.groups : 1, blocks = group_rows_ / kGroupRows;
     const Term first_row = config_.has(kTurns) ? Term(0) : consumer.group * group_rows_;
-    for_each_tile(config_.has(kTurns) ? consumer.group : Term(0), stride, [&](Term turn, const Corner& corner) {
+    const auto take_tile = [&](Term turn, const Corner& corner) {
       const Exprs vectors = reads_.load_vectors(consumer, corner);
       std::vector<Sums> sums;
       for (int64_t i = 0; i < blocks; ++i) sums.emplace_back(builder_, config_.tile_columns, plan_.shape().sums);
@@ -157,10 +163,22 @@ class MatmulSchedule : InFrame {
                                    : sum_tile(consumer, turn, first_row, sums);
       for (int64_t i = 0; i < blocks; ++i) {
         const Term row = first_row + i * kGroupRows + consumer.warp * kWarpRows;
-        epilogue_.store(consumer, sums[i], {corner.batch, corner.row + row, corner.column},
-                        floor_div(turn, stride) * blocks + i,
+        epilogue_.store(consumer, sums[i], corner.moved(row, 0), floor_div(turn, stride) * blocks + i,
                         reads_.fetcher(consumer, vectors, {ring_, use_at(turn, plan_.steps), row, i + 1 == blocks}));
       }
+    };
+    for_each_tile(config_.has(kTurns) ? consumer.group : Term(0), stride, [&](Term turn, const Corner& corner) {
+      if (!corner.m_end || sharing_ == 1 || plan_.result.is_transposed) return take_tile(turn, corner);
+      // A warpgroup whose rows are past the end of a group only gives the stages back.
+      const auto skip_tile = [&] {
+        lowering_.loop(plan_.steps, [&](Term step) {
+          ring_.await(use_at(turn, step));
+          ring_.release(use_at(turn, step));
+        });
+      };
+      const Expr has_work =
+          call(Intrinsic::FirstLane, {cast(lowering_.value(corner.has_work(plan_.result, first_row)), DType::I32)});
+      builder_.when(apply(ScalarOp::Ne, {has_work, i32(0)}), [&] { take_tile(turn, corner); }, skip_tile);
     });
     epilogue_.finish();
   }

@@ -66,10 +66,13 @@ std::optional<std::pair<Supply, Supply>> find_supplies(const WgmmaConfig& config
 // A product with few rows is taken the other way round if that needs fewer tiles.
 Orientation orient(const WgmmaConfig& config, const Kernel& kernel) {
   const auto tiles = [&](const Orientation& each) {
-    return TileOrder(each, config.tile_rows, config.tile_columns).count().usual();
+    return TileOrder(each, config.tile_rows, config.tile_columns).busy_count().usual();
   };
   const Orientation stored(kernel);
-  return stored.rows.usual() <= kFewRows && tiles(stored.flipped()) < tiles(stored) ? stored.flipped() : stored;
+  const int64_t groups = stored.form->segments ? stored.form->batch.fixed() : 1;
+  return stored.rows.usual() <= kFewRows * groups / (groups > 1 ? 2 : 1) && tiles(stored.flipped()) < tiles(stored)
+             ? stored.flipped()
+             : stored;
 }
 
 // The cycles of the busiest multiprocessor. The L2 cache gives it about 48 bytes in one.
@@ -102,9 +105,13 @@ std::string objection_to(const WgmmaConfig& config, const MatmulPlan& plan) {
 
 Answer judge(const WgmmaConfig& config, const Job& job) {
   const auto& form = std::get<ContractionKernel>(job.kernel.form);
-  for (const std::string& objection : {hopper_objection(job), tensor_core_objection(form)}) {
+  for (const std::string& objection : {hopper_objection(job), tensor_core_objection(form, job.target)}) {
     if (!objection.empty()) return refuse(objection);
   }
+  if (form.segments && form.segments->axis == Segments::Axis::Terms)
+    return refuse("the copy engine can't stop at the end of a group's run of k");
+  if (form.segments && config.forms != 0)
+    return refuse("its rows are sorted into groups, so some of its tiles have no work");
   const Orientation result = orient(config, job.kernel);
   TileOrder order(result, config.tile_rows, config.tile_columns);
   // With an even number, neighbours in the order are always one below the other. Where a ranged number is odd, the
@@ -121,6 +128,9 @@ Answer judge(const WgmmaConfig& config, const Job& job) {
                       ? "its operands are not half floats or bytes in runs of 16 bytes that this tile can gather"
                       : "its operands are not strided views that the copy engine can load");
   }
+  // The copy engine starts a box only at a whole chunk along the axis that is contiguous.
+  if (form.segments && !(result.is_transposed ? supplies->second : supplies->first).operand.is_k_major)
+    return refuse("its sorted rows are not contiguous along k");
   if (order.count().high() > kMostSteps / (steps.high() + config.stages * kMostMatrices))
     return refuse("it has too many steps to count in 32 bits");
   const auto boxes =
@@ -128,8 +138,8 @@ Answer judge(const WgmmaConfig& config, const Job& job) {
   const MatmulPlan plan{result, order, supplies->first, supplies->second, boxes, depth, steps};
   if (plan.registers(config) > kMostSumRegisters)
     return refuse("its sums of 8-bit floats leave no registers for their totals");
-  const double time =
-      time_over_range(order.count(), [&](int64_t tiles) { return estimate_time(config, plan, job.target, tiles); });
+  const double time = time_over_range(order.busy_count(),
+                                      [&](int64_t tiles) { return estimate_time(config, plan, job.target, tiles); });
   const bool is_flipped =
       !sizes_of(job.kernel).empty() && result.is_transposed != Orientation(job.kernel).is_transposed;
   return {in_frame(job, [&config, plan](Frame& frame) { emit_matmul(frame, config, plan); }),

@@ -1,6 +1,7 @@
 #include "codegen/gpu/parts/product.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include <fmt/core.h>
@@ -74,7 +75,7 @@ Point Orientation::point(Term batch, Term row, Term column) const {
 std::string narrowness(const ContractionKernel& form, int64_t most) {
   const bool has_fewer_rows = form.m.high() <= form.n.high();
   const Dim few = has_fewer_rows ? form.m : form.n;
-  if (few.high() > most) return "";
+  if (few.high() > most || form.segments) return "";
   return fmt::format("with {} {}, its time goes to reading the other operand", few.is_fixed() ? "only" : "at most",
                      plural(few.high(), has_fewer_rows ? "row" : "column"));
 }
@@ -84,7 +85,54 @@ TileOrder::TileOrder(const Orientation& result, int64_t tile_rows, int64_t tile_
       tile_columns(tile_columns),
       batch(result.form->batch),
       down(ceil_div(result.rows, tile_rows)),
-      across(ceil_div(result.columns, tile_columns)) {}
+      across(ceil_div(result.columns, tile_columns)),
+      result_(result) {
+  if (!sorts_rows()) return;
+  Dim& along_m = result.is_transposed ? across : down;
+  // With so few rows, each has a position, and the first of a tile takes it.
+  const Dim m = result.form->m;
+  along_m = m.high() <= along_m.high() + batch.fixed() ? m : along_m + batch;
+  batch = 1;
+}
+
+bool TileOrder::sorts_rows() const {
+  return result_.form->segments && result_.form->segments->axis == Segments::Axis::Rows;
+}
+
+// Each group leaves half a tile empty, on average.
+Dim TileOrder::busy_count() const {
+  if (!sorts_rows()) return count();
+  const Dim m = result_.form->m;
+  const Dim tiles = maximum(ceil_div(m, tile_m()) + floor_div(result_.form->batch, 2), result_.form->batch);
+  return minimum(m, tiles) * (result_.is_transposed ? down : across);
+}
+
+// Group g has the positions from begin(g) // tile + g on, which are at least as many as it needs. So a binary search
+// over the groups finds a position's own.
+Corner TileOrder::in_group(Frame& frame, Term m_tile, Term first_n) const {
+  const ContractionKernel& form = *result_.form;
+  const int64_t groups = form.batch.fixed();
+  const bool has_all_rows = (result_.is_transposed ? across : down) == form.m;
+  const auto begin_of = [&](Term group) { return substitute(form.segments->begin, {group}); };
+  const auto first_position = [&](Term group) {
+    return has_all_rows ? begin_of(group) : floor_div(begin_of(group), tile_m()) + group;
+  };
+  Term group = 0;
+  for (auto step = static_cast<int64_t>(std::bit_floor<uint64_t>(groups - 1)); step > 0; step /= 2) {
+    const Term other = minimum(group + step, groups - 1);
+    group =
+        frame.lowering.index(frame.lowering.offset(select(le(first_position(other), m_tile), other, group)), groups);
+  }
+  const Term begin = frame.opaque(begin_of(group)), end = frame.opaque(substitute(form.segments->end, {group}));
+  const Term within = maximum(m_tile - first_position(group), 0);
+  const Term m =
+      frame.opaque(has_all_rows ? select(eq(floor_mod(within, tile_m()), 0), m_tile, end) : begin + within * tile_m());
+  return result_.is_transposed ? Corner{group, first_n, m, end} : Corner{group, m, first_n, end};
+}
+
+Term Corner::has_work(const Orientation& result, Term rows, Term columns) const {
+  return m_end ? lt(result.is_transposed ? column + columns : row + rows, m_end) : Term();
+}
 
 // The last group has the rows that are left.
 Corner TileOrder::corner(Frame& frame, Term position) const {
@@ -104,7 +152,9 @@ Corner TileOrder::corner(Frame& frame, Term position) const {
   };
   const Term own_batch = below(floor_div(position, down * across), batch);
   const Term row = below(top + by_height(floor_mod), down);
-  return {own_batch, row * tile_rows, below(by_height(floor_div), across) * tile_columns};
+  const Term column = below(by_height(floor_div), across);
+  if (!sorts_rows()) return {own_batch, row * tile_rows, column * tile_columns};
+  return result_.is_transposed ? in_group(frame, column, row * tile_rows) : in_group(frame, row, column * tile_columns);
 }
 
 Term StagedSums::offset(Term row, Term column, int64_t part) const {
@@ -131,7 +181,7 @@ void run_epilogue(Frame& frame, const Orientation& result, const StagedSums& sum
                                                     : has_narrow_output ? 2
                                                                         : 1),
                                            sums.rows * sums.columns / threads);
-  const int lanes = static_cast<int>(common_factor(wanted, result.columns));
+  const int lanes = corner.m_end && result.is_transposed ? 1 : static_cast<int>(common_factor(wanted, result.columns));
   const int64_t row_threads = std::min(sums.columns / lanes, threads), rows = threads / row_threads;
   // A result with fewer rows than a tile takes fewer turns.
   const Dim turns_down = minimum(ceil_div(result.rows, rows), sums.rows / rows);
@@ -146,7 +196,8 @@ void run_epilogue(Frame& frame, const Orientation& result, const StagedSums& sum
       const Term column = (turn[1] * row_threads + floor_mod(thread, row_threads)) * lanes;
       Point point = result.point(corner.batch, corner.row + row, corner.column + column + lowering.lane(lanes));
       point.locals = {lowering.local(load_sums(lowering, sums, row, column, lanes))};
-      visits.push_back({point, lt(corner.row + row, result.rows) & lt(corner.column + column, result.columns)});
+      const Term is_inside = lt(corner.row + row, result.rows) & lt(corner.column + column, result.columns);
+      visits.push_back({point, both(is_inside, corner.has_work(result, row, column))});
     }
     frame.store(result.form->stores, visits);
   });

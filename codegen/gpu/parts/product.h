@@ -44,17 +44,36 @@ inline constexpr char kRereads[] = "it would read each weight more than once";
 // Where a tile starts.
 struct Corner {
   Term batch, row, column;
+  // Where the rows are sorted into groups: the m at which the tile's group ends. The tile may lie wholly past that.
+  Term m_end;
+
+  Corner moved(Term rows, Term columns) const { return {batch, row + rows, column + columns, m_end}; }
+  Corner flipped() const { return {batch, column, row, m_end}; }
+  // Whether the tile has anything to compute from this row or column on. Null is true.
+  Term has_work(const Orientation& result, Term rows = 0, Term columns = 0) const;
 };
 
 // Tiles that run at the same time go some way down before going across, and so share operands in the L2 cache.
+//
+// Where the rows are sorted into groups, each group's tiles start at its own first row. The numbers of tiles are known
+// only on the device, so there are positions for the most that there can be, and some have no work.
 struct TileOrder {
   TileOrder(const Orientation& result, int64_t tile_rows, int64_t tile_columns);
 
   Dim count() const { return batch * down * across; }
+  // About how many of them have work.
+  Dim busy_count() const;
   Corner corner(Frame& frame, Term position) const;
 
   int64_t tile_rows, tile_columns;
   Dim batch, down, across;
+
+ private:
+  bool sorts_rows() const;
+  int64_t tile_m() const { return result_.is_transposed ? tile_columns : tile_rows; }
+  Corner in_group(Frame& frame, Term m_tile, Term first_n) const;
+
+  Orientation result_;
 };
 
 // A tile of sums in shared memory. Its rows may be shorter than the SharedTile's, which then hold several each.

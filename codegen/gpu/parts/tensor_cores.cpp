@@ -32,21 +32,27 @@ const TensorCoreShape& tensor_core_shape(DType dtype) {
   return *shape;
 }
 
-std::string tensor_core_objection(const ContractionKernel& form) {
+std::string tensor_core_objection(Precision precision, const Target& target) {
+  const bool lacks = (precision == Precision::Bf16 && !target.gpu->has(Architecture::kBf16)) ||
+                     (precision == Precision::Tf32 && !target.gpu->has(Architecture::kTf32));
+  return lacks ? fmt::format("{} has no tensor cores for {}", target.name, name_of(precision)) : "";
+}
+
+std::string tensor_core_objection(const ContractionKernel& form, const Target& target) {
   if (form.a.dtype() == DType::I32) {
     return byte_dtype_of(form.a) && byte_dtype_of(form.b) ? "" : "its operands are integers of more than 8 bits";
   }
   if (form.a.dtype() != DType::F32) {
     return fmt::format("its sums are {}, and only products with f32 or i32 sums use them", name_of(form.a.dtype()));
   }
-  if (form.precision != Precision::F32) return "";
+  if (form.precision != Precision::F32) return tensor_core_objection(form.precision, target);
   const std::string_view a = held_in(form.a), b = held_in(form.b);
   return fmt::format("its operands are {}, and the precision is f32",
                      a == b ? std::string(a) : fmt::format("{} and {}", a, b));
 }
 
-std::string tensor_core_objection(const AttentionKernel& form) {
-  if (form.precision != Precision::F32) return "";
+std::string tensor_core_objection(const AttentionKernel& form, const Target& target) {
+  if (form.precision != Precision::F32) return tensor_core_objection(form.precision, target);
   const std::string_view q = held_in(form.q), k = held_in(form.k), v = held_in(form.v);
   if (q != k || q != v) return fmt::format("Q is {}, K is {} and V is {}, and the precision is f32", q, k, v);
   if (!half_dtype_of(form.q)) return "Q, K and V are f32, and the precision is f32";

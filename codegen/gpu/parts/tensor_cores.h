@@ -8,7 +8,8 @@
 
 namespace heddle::gpu {
 
-// One row of the table, which holds for mma.sync on every GPU and for wgmma on those that have it.
+// One row of the table, which holds for mma.sync and for wgmma. On a GPU whose mma.sync is smaller, the emitter makes
+// each of these from several.
 struct TensorCoreShape {
   DType dtype;          // Of the operands in memory. F32 stands for tf32.
   int64_t depth;        // How many k one instruction covers.
@@ -28,9 +29,11 @@ struct Factors {
 // The dtype must be in the table.
 const TensorCoreShape& tensor_core_shape(DType dtype);
 
-// Why the kernel's dtypes and precision rule tensor cores out. If they don't, this is empty.
-std::string tensor_core_objection(const ContractionKernel& form);
-std::string tensor_core_objection(const AttentionKernel& form);
+// Why the target has no tensor cores for operands of this precision, which is not F32. If it has, this is empty.
+std::string tensor_core_objection(Precision precision, const Target& target);
+// Why the kernel's dtypes and precision rule the target's tensor cores out. If they don't, this is empty.
+std::string tensor_core_objection(const ContractionKernel& form, const Target& target);
+std::string tensor_core_objection(const AttentionKernel& form, const Target& target);
 
 // For a product with no objection: bytes where the GPU multiplies them as they are, and else the dtype_of its
 // precision.

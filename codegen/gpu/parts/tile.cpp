@@ -85,7 +85,8 @@ void TileLoader::fetch(Term first_k, Term stage) {
     const Term row = chunk[0], column = chunk[1] * width + (operand_.copy ? Term(0) : lowering.lane(width));
     const Term outer = place_.first_outer + (operand_.is_k_major ? row : column);
     const Term k = first_k + (operand_.is_k_major ? column : row);
-    const Term inside = lt(outer, extent_of(operand_.outer)) & lt(k, extent_of(operand_.k));
+    const Term inside =
+        lt(outer, extent_of(operand_.outer)) & lt(k, place_.k_end ? place_.k_end : extent_of(operand_.k));
     // The operand has only one of M and N, whichever it is.
     const Point point{{place_.batch, outer, outer, k}};
     const Term destination = tile_.offset(row, column, stage);

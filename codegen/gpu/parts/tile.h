@@ -54,6 +54,7 @@ class TileLoader {
     Term batch, first_outer;  // Of the block.
     Term thread;
     int64_t threads;
+    Term k_end;  // If the block sums only a part of k.
   };
 
   TileLoader(Frame& frame, const Operand& operand, const SharedTile& tile, const Place& place)

@@ -84,6 +84,7 @@ std::string choices_of(const RowPlan& plan) {
 
 Answer judge(const RowConfig& config, const Job& job) {
   const auto* product = std::get_if<ContractionKernel>(&job.kernel.form);
+  if (product && product->segments) return refuse("its rows are sorted into groups");
   if (product && !config.is_plain && narrowness(*product).empty())
     return refuse("it has enough rows and columns for tiles");
   const RowWork rows = as_rows(job.kernel);

@@ -1,12 +1,12 @@
-// The recurrent ops, as a loop for each direction. One product before the loop serves the inputs of all steps, and the
+// The recurrent ops, as a recurrence for each direction. One product before it serves the inputs of all steps, and the
 // state stays in f32 or wider.
 #include <algorithm>
 
+#include "compiler/builder/recurrence.h"
 #include "compiler/ops/builtin/activations.h"
 #include "compiler/ops/builtin/definition.h"
 #include "compiler/ops/builtin/families.h"
 #include "compiler/ops/builtin/statements.h"
-#include "compiler/ops/control/loops.h"
 #include "runtime/support/text.h"
 
 namespace heddle::builtin {
@@ -58,112 +58,12 @@ std::vector<Function> activations(const Expansion& e, const std::vector<std::str
   return chosen;
 }
 
-// What a cell sees at one step of one direction. Its tensors and subscripts are [batch, hidden].
-struct Step {
-  const Expansion& e;
-  const Iteration& iteration;
-  int64_t direction;
-  Dim steps;
-  Term time;
-  std::span<const Function> functions;
-  const Value* projected;  // This step's input times W: [batch, gates * hidden].
-  Values state;            // The hidden state, then any other.
-
-  // One of the op's operands, or null.
-  const Value* input(Input which) const {
-    return e.input(which) != nullptr ? iteration.capture(e.input(which)) : nullptr;
-  }
-  Dim hidden() const { return state[0]->shape()[1]; }
-  Term column(int gate, const Terms& i) const { return i[1] + gate * hidden(); }
-  Term function(int position, Term x) const {
-    const Function& f = functions[position];
-    return f.formula(x, constant_like(x, f.alpha), constant_like(x, f.beta));
-  }
-  Term activate(int position, Term x) const {
-    return function(position, e.has("clip") ? clamp(x, -number(e, "clip", x), number(e, "clip", x)) : x);
-  }
-  Term biased(Term x, Dim start, int gate, const Terms& i) const {
-    return e.input(kBias) != nullptr ? x + read(input(kBias), {direction, column(gate, i) + start}) : x;
-  }
-  Term from_input(int gate, const Terms& i) const {
-    return biased(read(projected, {i[0], column(gate, i)}), 0, gate, i);
-  }
-  // `product` is what `recur` gave for the gates from `first` on.
-  Term from_state(const Value* product, int gate, const Terms& i, int first = 0) const {
-    return biased(read(product, {i[0], column(gate - first, i)}), projected->shape()[1], gate, i);
-  }
-  Term gate(const Value* product, int gate, const Terms& i) const {
-    return from_input(gate, i) + from_state(product, gate, i);
-  }
-  Value* recur(const Value* h, int first, int gates) const {
-    return iteration.builder.reduce({h->dtype(), {h->shape()[0], gates * hidden()}}, ReduceOp::Sum, {hidden()},
-                                    [&](const Terms& i, const Terms& k) {
-                                      return read(h, {i[0], k[0]}) *
-                                             read(input(kR), {direction, column(first, i), k[0]});
-                                    });
-  }
-  Value* map(const Element& element) const { return iteration.builder.map(state[0]->type, element); }
-  // `value` where the sequence has not ended, else `otherwise`.
-  Value* while_running(Value* value, const Element& otherwise) const {
-    if (e.input(kLengths) == nullptr) return value;
-    return map([&](const Terms& i) {
-      const Term length = checked(read(input(kLengths), {i[0]}), steps + 1);
-      return select(lt(time, length), read(value, i), otherwise(i));
-    });
-  }
-};
-
-struct Cell {
-  int gates, states;
-  std::vector<std::string> activations;
-  Values (*advance)(const Step&);
-};
-
-Values plain_cell(const Step& s) {
-  const Value* product = s.recur(s.state[0], 0, 1);
-  return {s.map([&](const Terms& i) { return s.activate(0, s.gate(product, 0, i)); })};
-}
-
-Values gru_cell(const Step& s) {
-  enum : uint8_t { kUpdate, kReset, kCandidate };
-  const Value* h = s.state[0];
-  const bool resets_late = flag(s.e, "linear_before_reset");
-  const Value *product = s.recur(h, 0, resets_late ? 3 : 2), *after_reset = nullptr;
-  const auto open = [&](int gate, const Terms& i) { return s.activate(0, s.gate(product, gate, i)); };
-  if (!resets_late) {
-    after_reset = s.recur(s.map([&](const Terms& i) { return open(kReset, i) * read(h, i); }), kCandidate, 1);
-  }
-  return {s.map([&](const Terms& i) {
-    const Term recurrent = resets_late ? open(kReset, i) * s.from_state(product, kCandidate, i)
-                                       : s.from_state(after_reset, kCandidate, i, kCandidate);
-    const Term update = open(kUpdate, i);
-    return (1 - update) * s.activate(1, s.from_input(kCandidate, i) + recurrent) + update * read(h, i);
-  })};
-}
-
-Values lstm_cell(const Step& s) {
-  enum : uint8_t { kIn, kOut, kForget, kCandidate };
-  const Value *product = s.recur(s.state[0], 0, 4), *old = s.state[1], *peepholes = s.input(kPeepholes);
-  const auto open = [&](int gate, const Value* cell, const Terms& i) {
-    const Term sum = s.gate(product, gate, i);
-    if (peepholes == nullptr) return s.activate(0, sum);
-    return s.activate(0, sum + read(peepholes, {s.direction, s.column(gate, i)}) * read(cell, i));
-  };
-  Value* cell = s.map([&](const Terms& i) {
-    const Term in = open(kIn, old, i), forget = flag(s.e, "input_forget") ? 1 - in : open(kForget, old, i);
-    return forget * read(old, i) + in * s.activate(1, s.gate(product, kCandidate, i));
-  });
-  return {s.map([&](const Terms& i) { return open(kOut, cell, i) * s.function(2, read(cell, i)); }), cell};
-}
-
 struct Sizes {
   Dim steps, batch, hidden;
   int64_t directions;
   bool reversed, batch_first;
 
-  // The time that a direction reaches after that many steps, and the other way round.
-  Term time_of(int64_t direction, Term done) const { return reversed || direction == 1 ? steps - 1 - done : done; }
-
+  bool runs_backwards(int64_t direction) const { return reversed || direction == 1; }
   // Sequences and states have the batch second, or first under `layout`.
   template <class T>
   std::vector<T> laid_out(std::vector<T> items) const {
@@ -171,6 +71,107 @@ struct Sizes {
     return items;
   }
 };
+
+// What a cell sees of one direction. Its tensors and subscripts are [time, batch, hidden].
+struct Run {
+  Expansion& e;
+  const Sizes& n;
+  int64_t direction;
+  std::span<const Function> functions;
+  const Value* projected;  // The input times W: [time, batch, gates * hidden].
+  Values states;           // The hidden state, then any other, after each step.
+
+  DType dtype() const { return projected->dtype(); }
+  Term column(int gate, const Terms& i) const { return i[2] + gate * n.hidden; }
+  Term before(int state, const Terms& i) const {
+    const Value* given = e.input(kInitialHidden + state);
+    const Term initial = given != nullptr ? read(given, n.laid_out(Terms{direction, i[1], i[2]})) : real(0, dtype());
+    const Term time = n.runs_backwards(direction) ? i[0] + 1 : i[0] - 1;
+    return select(inside(time, n.steps), read(states[state], with(i, 0, time)), initial);
+  }
+
+  Term function(int position, Term x) const {
+    const Function& f = functions[position];
+    return f.formula(x, constant_like(x, f.alpha), constant_like(x, f.beta));
+  }
+  Term activate(int position, Term x) const {
+    return function(position, e.has("clip") ? clamp(x, -number(e, "clip", x), number(e, "clip", x)) : x);
+  }
+
+  Term biased(Term x, Dim start, int gate, const Terms& i) const {
+    return e.input(kBias) != nullptr ? x + read(e.input(kBias), {direction, column(gate, i) + start}) : x;
+  }
+  Term from_input(int gate, const Terms& i) const {
+    return biased(read(projected, with(i, 2, column(gate, i))), 0, gate, i);
+  }
+  // `product` is what `recur` gave for the gates from `first` on.
+  Term from_state(const Value* product, int gate, const Terms& i, int first = 0) const {
+    return biased(read(product, with(i, 2, column(gate - first, i))), projected->shape()[2], gate, i);
+  }
+  Term gate(const Value* product, int gate, const Terms& i) const {
+    return from_input(gate, i) + from_state(product, gate, i);
+  }
+
+  Value* recur(const Element& h, int first, int gates) const {
+    return e.reduce({dtype(), {n.steps, n.batch, gates * n.hidden}}, ReduceOp::Sum, {n.hidden},
+                    [&](const Terms& i, const Terms& k) {
+                      return h(with(i, 2, k[0])) * read(e.input(kR), {direction, column(first, i), k[0]});
+                    });
+  }
+  Value* recur(int gates) const { return recur(std::bind_front(&Run::before, this, 0), 0, gates); }
+  Value* map(const Element& element) const { return e.map(states[0]->type, element); }
+
+  Term is_running(const Terms& i) const {
+    return e.input(kLengths) == nullptr ? always() : lt(i[0], checked(read(e.input(kLengths), {i[1]}), n.steps + 1));
+  }
+  // A sequence that has ended keeps its state.
+  Value* next(int state, const Element& element) const {
+    return map([&](const Terms& i) { return select(is_running(i), element(i), before(state, i)); });
+  }
+};
+
+struct Cell {
+  int gates, states;
+  std::vector<std::string> activations;
+  Values (*advance)(const Run&);
+};
+
+Values plain_cell(const Run& s) {
+  const Value* product = s.recur(1);
+  return {s.next(0, [&](const Terms& i) { return s.activate(0, s.gate(product, 0, i)); })};
+}
+
+Values gru_cell(const Run& s) {
+  enum : uint8_t { kUpdate, kReset, kCandidate };
+  const bool resets_late = flag(s.e, "linear_before_reset");
+  const Value *product = s.recur(resets_late ? 3 : 2), *after_reset = nullptr;
+  const auto open = [&](int gate, const Terms& i) { return s.activate(0, s.gate(product, gate, i)); };
+  if (!resets_late) {
+    const Value* reset = s.map([&](const Terms& i) { return open(kReset, i) * s.before(0, i); });
+    after_reset = s.recur(elements_of(reset), kCandidate, 1);
+  }
+  return {s.next(0, [&](const Terms& i) {
+    const Term recurrent = resets_late ? open(kReset, i) * s.from_state(product, kCandidate, i)
+                                       : s.from_state(after_reset, kCandidate, i, kCandidate);
+    const Term update = open(kUpdate, i);
+    return (1 - update) * s.activate(1, s.from_input(kCandidate, i) + recurrent) + update * s.before(0, i);
+  })};
+}
+
+Values lstm_cell(const Run& s) {
+  enum : uint8_t { kIn, kOut, kForget, kCandidate };
+  const Value *product = s.recur(4), *peepholes = s.e.input(kPeepholes);
+  const auto open = [&](int gate, Term cell, const Terms& i) {
+    const Term sum = s.gate(product, gate, i);
+    return s.activate(0, peepholes == nullptr ? sum : sum + read(peepholes, {s.direction, s.column(gate, i)}) * cell);
+  };
+  Value* cell = s.next(1, [&](const Terms& i) {
+    const Term old = s.before(1, i), in = open(kIn, old, i);
+    const Term forget = flag(s.e, "input_forget") ? 1 - in : open(kForget, old, i);
+    return forget * old + in * s.activate(1, s.gate(product, kCandidate, i));
+  });
+  return {s.next(0, [&](const Terms& i) { return open(kOut, read(cell, i), i) * s.function(2, read(cell, i)); }), cell};
+}
 
 Sizes checked_sizes(Expansion& e, const Cell& cell) {
   const int direction = option(e, "direction", {"forward", "reverse", "bidirectional"});
@@ -199,72 +200,47 @@ Value* projection(Expansion& e, const Cell& cell, const Sizes& n, int64_t direct
                   });
 }
 
-Values initial_state(Expansion& e, const Cell& cell, const Sizes& n, int64_t direction) {
-  const DType dtype = widened(e.input(kX)->dtype());
-  Values state;
-  for (int s = 0; s < cell.states; ++s) {
-    const Value* initial = e.input(kInitialHidden + s);
-    state.push_back(e.map({dtype, {n.batch, n.hidden}}, [&](const Terms& i) {
-      return initial != nullptr ? read(initial, n.laid_out(joined({direction}, i))) : real(0, dtype);
-    }));
-  }
-  return state;
-}
-
-// The last state and then, if Y is wanted, the hidden state of every step in the order of their running.
-Values run_direction(Expansion& e, const Cell& cell, const Sizes& n, int64_t direction,
-                     std::span<const Function> functions) {
-  Value* projected = projection(e, cell, n, direction);
-  const auto body = [&](const Iteration& iteration) {
-    const Term time = n.time_of(direction, clamp(read(iteration.number, {}), 0, n.steps - 1));
-    // A plain copy of the step's slice, so that its gradient is a slice too, and not a whole sequence for each step.
-    const Value* slice = iteration.builder.map({projected->dtype(), from(projected->shape(), 1)}, [&](const Terms& i) {
-      return read(iteration.capture(projected), joined({time}, i));
-    });
-    const Step step{e, iteration, direction, n.steps, time, functions, slice, iteration.carried};
-    const Values next = cell.advance(step);
-    IterationResult result;
-    for (int s = 0; s < cell.states; ++s)
-      result.carried.push_back(step.while_running(next[s], elements_of(step.state[s])));
-    if (e.output_count(0) != 0) {
-      result.stacked = {step.while_running(next[0], [&](const Terms&) { return real(0, next[0]->dtype()); })};
-    }
-    return result;
-  };
-  return add_loop(e, {.limit = spelled_out(e, {DType::I64}, {n.steps}),
-                      .carried = initial_state(e, cell, n, direction),
-                      .body = body});
+Run run_direction(Expansion& e, const Cell& cell, const Sizes& n, int64_t direction,
+                  std::span<const Function> functions) {
+  Run run{e, n, direction, functions, projection(e, cell, n, direction)};
+  Recurrences cycles(e);
+  for (int s = 0; s < cell.states; ++s)
+    run.states.push_back(cycles.declare({run.dtype(), {n.steps, n.batch, n.hidden}}));
+  for (size_t s = 0; Value* next : cell.advance(run)) cycles.define(run.states[s++], next);
+  cycles.finish();
+  for (Value*& state : run.states) state = cycles.resolved(state);
+  return run;
 }
 
 void define_layer(Expansion& e, const Cell& cell) {
   const Sizes n = checked_sizes(e, cell);
   const std::vector<Function> functions = activations(e, cell.activations, n.directions);
-  std::vector<Values> runs;
+  std::vector<Run> runs;
   for (int64_t direction = 0; direction < n.directions; ++direction) {
     runs.push_back(
         run_direction(e, cell, n, direction, std::span(functions).subspan(direction * cell.activations.size())));
   }
-  const auto either = [&](Term direction, const std::function<Term(int64_t)>& element) {
-    return select(eq(direction, 0), element(0), element(n.directions - 1));
+  const auto either = [&](Term direction, const std::function<Term(const Run&)>& element) {
+    return select(eq(direction, 0), element(runs.front()), element(runs.back()));
   };
   const DType dtype = e.input(kX)->dtype();
   for (int s = 0; s < cell.states; ++s) {
     e.set_output(1 + s, e.map({dtype, n.laid_out(Dims{n.directions, n.batch, n.hidden})}, [&](const Terms& given) {
       const Terms i = n.laid_out(given);
-      const Term last = either(i[0], [&](int64_t direction) { return read(runs[direction][s], {i[1], i[2]}); });
+      const Term last = either(i[0], [&](const Run& run) {
+        return read(run.states[s], with(i, 0, n.runs_backwards(run.direction) ? 0 : n.steps - 1));
+      });
       if (e.input(kLengths) == nullptr || e.input(kInitialHidden + s) == nullptr) return last;
       // ONNX doesn't say what an empty sequence ends in. ONNX Runtime gives zeros, and not the initial state.
       return select(eq(read(e.input(kLengths), {i[1]}), 0), constant_like(last, 0), last);
     }));
   }
-  if (e.output_count(0) == 0) return;
   const Dims shape =
       n.batch_first ? Dims{n.batch, n.steps, n.directions, n.hidden} : Dims{n.steps, n.directions, n.batch, n.hidden};
   e.set_output(0, e.map({dtype, shape}, [&](const Terms& given) {
-    const Terms i = n.batch_first ? Terms{given[1], given[2], given[0], given[3]} : given;
-    return either(i[1], [&](int64_t direction) {
-      return read(runs[direction].back(), {n.time_of(direction, i[0]), i[2], i[3]});
-    });
+    const Terms i = n.batch_first ? Terms{given[1], given[0], given[3]} : Terms{given[0], given[2], given[3]};
+    return zero_unless(runs[0].is_running(i),
+                       either(given[n.batch_first ? 2 : 1], [&](const Run& run) { return read(run.states[0], i); }));
   }));
 }
 

@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/builder/recurrence.h"
 #include "compiler/ops/builtin/activations.h"
 #include "compiler/ops/builtin/definition.h"
 #include "compiler/ops/builtin/families.h"
 #include "compiler/ops/builtin/statements.h"
-#include "compiler/ops/control/loops.h"
 #include "runtime/support/text.h"
 
 namespace heddle::builtin {
@@ -62,7 +62,7 @@ class LinearAttention {
         value_heads_(count(e, "v_num_heads", 0) != 0 ? integer(e, "v_num_heads") : key_heads_),
         key_size_(head_size(kQuery, query_heads_)),
         value_size_(head_size(kValue, value_heads_)),
-        state_{widened(e.input(kQuery)->dtype()), {batch_, value_heads_, key_size_, value_size_}} {
+        states_{widened(e.input(kQuery)->dtype()), {batch_, tokens_, value_heads_, key_size_, value_size_}} {
     divide_evenly("'q_num_heads'", query_heads_, key_heads_);
     divide_evenly("'v_num_heads'", value_heads_, key_heads_);
     if (integer(e, "v_num_heads") != 0 && query_heads_ != key_heads_) {
@@ -72,33 +72,31 @@ class LinearAttention {
     require_fixed(of_rank(e, kKey, 3)->shape()[2], "the hidden size");
     of_shape(e, kKey, {batch_, tokens_, multiply(key_heads_, key_size_)});
     of_shape(e, kValue, {batch_, tokens_, value_heads_ * value_size_});
-    of_shape(e, kPast, state_.shape);
+    of_shape(e, kPast, state_shape());
     const int rule = option(e, "update_rule", {"linear", "gated", "delta", "gated_delta"});
     check_gate(kDecay, rule % 2 == 1, multiply(value_heads_, key_size_));
     check_gate(kBeta, rule >= 2, 1);
   }
 
   void define() {
-    Value* past = e_.input(kPast);
+    const Value* past = e_.input(kPast);
     const DType stored = (past != nullptr ? past : e_.input(kQuery))->dtype();
-    Value* first = past != nullptr ? converted(e_, past, state_.dtype)
-                                   : filled(e_, state_.shape, Scalar::from_int(0, state_.dtype));
-    // The last state, then each token's output and state. With no tokens, nothing reads those.
-    const Values results = tokens_ == 0 ? Values{first}
-                                        : add_loop(e_, {.limit = spelled_out(e_, {DType::I64}, {tokens_}),
-                                                        .carried = {first},
-                                                        .body = [&](const Iteration& token) { return step(token); }});
-    const Dims heads = {output_heads(), value_size_};
+    const Value* states = add_states();
+    // The heads of queries that share a state have an axis of their own.
+    const Dims heads = {value_heads_, output_heads() / value_heads_, value_size_};
+    const Value* sums = e_.reduce({states_.dtype, joined({batch_, tokens_}, heads)}, ReduceOp::Sum, {key_size_},
+                                  [&](const Terms& i, const Terms& k) {
+                                    const Terms at = with(i, 2, i[2] * heads[1] + i[3]);
+                                    return shared(kQuery, at, output_heads(), k[0]) * read(states, with(i, 3, k[0]));
+                                  });
     const double given = e_.get<double>("scale");
-    const Term scale = real(given != 0 ? given : 1 / std::sqrt(static_cast<double>(key_size_)), state_.dtype);
-    e_.set_output(
-        0, e_.map({e_.input(kQuery)->dtype(), {batch_, tokens_, multiply(heads[0], heads[1])}}, [&](const Terms& i) {
-          return read(results[1], joined({i[1], i[0]}, unflatten(i[2], heads))) * scale;
-        }));
-    e_.set_output(1, converted(e_, results[0], stored));
-    if (e_.output_count(2) == 0) return;
-    e_.set_output(2, e_.map({stored, joined({batch_, tokens_}, from(state_.shape, 1))},
-                            [&](const Terms& i) { return read(results[2], joined({i[1], i[0]}, from(i, 2))); }));
+    const Term scale = real(given != 0 ? given : 1 / std::sqrt(static_cast<double>(key_size_)), states_.dtype);
+    e_.set_output(0, e_.map({e_.input(kQuery)->dtype(), {batch_, tokens_, element_count(heads)}}, [&](const Terms& i) {
+      return read(sums, joined({i[0], i[1]}, unflatten(i[2], heads))) * scale;
+    }));
+    e_.set_output(1, e_.map({stored, state_shape()},
+                            [&](const Terms& i) { return before(states, joined({i[0], tokens_}, from(i, 1))); }));
+    e_.set_output(2, e_.map({stored, states_.shape}, elements_of(states)));
   }
 
  private:
@@ -123,57 +121,54 @@ class LinearAttention {
     of_shape(e_, input, {batch_, tokens_, width == other_width ? other_width : value_heads_});
   }
 
-  // One token's [batch, width] of an operand, or null. It is a plain copy, so that its gradient is a slice too.
-  Value* slice(const Iteration& token, Input input) const {
-    Value* whole = e_.input(input);
-    if (whole == nullptr) return nullptr;
-    const Term time = clamp(read(token.number, {}), 0, tokens_ - 1);
-    return token.builder.map({whole->dtype(), {batch_, whole->shape()[2]}},
-                             [&](const Terms& i) { return read(token.capture(whole), {i[0], time, i[1]}); });
+  Dims state_shape() const { return with(from(states_.shape, 1), 0, batch_); }
+
+  // An element of the query or key that serves head i[2] of `heads`. Adjacent heads share one.
+  Term shared(Input input, const Terms& i, int64_t heads, Term element) const {
+    const int64_t sharing = heads / (e_.input(input)->shape()[2].fixed() / key_size_);
+    return read(e_.input(input), {i[0], i[1], floor_div(i[2], sharing) * key_size_ + element});
   }
 
-  // An element of the query or key that serves head i[1] of `heads`. Adjacent heads share one.
-  Term shared(const Value* vectors, const Terms& i, int64_t heads, Term element) const {
-    const int64_t sharing = heads / (vectors->shape()[1].fixed() / key_size_);
-    return read(vectors, {i[0], floor_div(i[1], sharing) * key_size_ + element});
+  // The state that a token starts from.
+  Term before(const Value* states, const Terms& i) const {
+    const Value* past = e_.input(kPast);
+    const Term first =
+        past != nullptr ? cast(read(past, joined({i[0]}, from(i, 2))), states_.dtype) : real(0, states_.dtype);
+    return select(gt(i[1], 0), read(states, with(i, 1, i[1] - 1)), first);
   }
 
-  // Each head's query or key times its matrix: [batch, heads, value size].
-  Value* recalled(Builder& b, const Value* vectors, const Value* state, int64_t heads) const {
-    return b.reduce({state_.dtype, {batch_, heads, value_size_}}, ReduceOp::Sum, {key_size_},
-                    [&](const Terms& i, const Terms& k) {
-                      return shared(vectors, i, heads, k[0]) *
-                             read(state, {i[0], floor_div(i[1], heads / value_heads_), k[0], i[2]});
-                    });
+  Term decayed(const Value* states, const Terms& i) const {
+    const Value* decay = e_.input(kDecay);
+    if (decay == nullptr) return before(states, i);
+    const Term column = decay->shape()[2] == value_heads_ ? i[2] : i[2] * key_size_ + i[3];
+    return apply(ScalarOp::Exp, read(decay, {i[0], i[1], column})) * before(states, i);
   }
 
-  Value* decayed(Builder& b, Value* state, const Value* decay) const {
-    if (decay == nullptr) return state;
-    return b.map(state_, [&](const Terms& i) {
-      const Term column = decay->shape()[1] == value_heads_ ? i[1] : i[1] * key_size_ + i[2];
-      return apply(ScalarOp::Exp, read(decay, {i[0], column})) * read(state, i);
-    });
-  }
-
-  IterationResult step(const Iteration& token) const {
-    Builder& b = token.builder;
-    const Value *key = slice(token, kKey), *value = slice(token, kValue), *beta = slice(token, kBeta);
-    const Value* old = decayed(b, token.carried[0], slice(token, kDecay));
-    const Value* known = beta != nullptr ? recalled(b, key, old, value_heads_) : nullptr;
-    Value* state = b.map(state_, [&](const Terms& i) {
-      Term news = read(value, {i[0], i[1] * value_size_ + i[3]});
-      if (beta != nullptr) news = read_broadcast(beta, {i[0], i[1]}) * (news - read(known, {i[0], i[1], i[3]}));
-      return read(old, i) + shared(key, i, value_heads_, i[2]) * news;
-    });
-    IterationResult result{.carried = {state}, .stacked = {recalled(b, slice(token, kQuery), state, output_heads())}};
-    if (e_.output_count(2) != 0) result.stacked.push_back(state);
-    return result;
+  // The state after each token.
+  Value* add_states() const {
+    Recurrences cycles(e_);
+    Value* states = cycles.declare(states_);
+    const Value* old = e_.map(states_, [&](const Terms& i) { return decayed(states, i); });
+    const Value *beta = e_.input(kBeta), *known = nullptr;
+    if (beta != nullptr) {
+      known = e_.reduce({states_.dtype, with(states_.shape, 3, 1)}, ReduceOp::Sum, {key_size_},
+                        [&](const Terms& i, const Terms& k) {
+                          return shared(kKey, i, value_heads_, k[0]) * read(old, with(i, 3, k[0]));
+                        });
+    }
+    cycles.define(states, e_.map(states_, [&](const Terms& i) {
+      Term news = read(e_.input(kValue), {i[0], i[1], i[2] * value_size_ + i[4]});
+      if (beta != nullptr) news = read_broadcast(beta, part(i, 0, 3)) * (news - read_broadcast(known, i));
+      return read(old, i) + shared(kKey, i, value_heads_, i[3]) * news;
+    }));
+    cycles.finish();
+    return cycles.resolved(states);
   }
 
   Expansion& e_;
   Dim batch_, tokens_;
   int64_t query_heads_, key_heads_, value_heads_, key_size_, value_size_;
-  ValueType state_;
+  ValueType states_;  // [batch, tokens, heads, key size, value size]
 };
 
 constexpr Definition kStreamingOps[] = {
@@ -185,7 +180,7 @@ constexpr Definition kStreamingOps[] = {
      "query:float key:=query value:=query past_state?:float decay?:=query beta?:=query -> output present_state "
      "states?; "
      "kv_num_heads!:i64 q_num_heads!:i64 chunk_size=64 scale=0.0 update_rule=gated_delta v_num_heads=0",
-     "Attention whose memory is one matrix for each head, run as a loop over the tokens. `chunk_size` is a hint that "
+     "Attention whose memory is one matrix for each head, as a recurrence over the tokens. `chunk_size` is a hint that "
      "changes no result.",
      [](Expansion& e) { LinearAttention(e).define(); }},
 };

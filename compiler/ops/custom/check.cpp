@@ -72,10 +72,14 @@ void check_steps(const OpSpec& spec, const Body& body, bool may_define_again, Na
 }
 
 void check_compute(const OpSpec& spec, Names names) {
+  // In a recurrence, a statement reads a tensor that is defined later.
+  Names visible = names;
   for (const ComputeStatement& statement : spec.compute) {
     check_new(statement.name, names, statement.location);
-    check_statement(spec, statement, names);
+    names.push_back(statement.name);
+    if (statement.is_tensor) visible.push_back(statement.name);
   }
+  for (const ComputeStatement& statement : spec.compute) check_statement(spec, statement, visible);
   for (size_t i = 0; i < spec.outputs.size(); ++i) {
     const std::string& name = spec.outputs[i].name;
     if (!contains(names, name))

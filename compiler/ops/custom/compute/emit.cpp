@@ -7,10 +7,10 @@
 #include "compiler/builder/casts.h"
 #include "compiler/builder/idioms.h"
 #include "compiler/expr/arithmetic.h"
-#include "compiler/ops/custom/compute/bounds.h"
 #include "compiler/terms/bounds.h"
 #include "compiler/terms/linear.h"
 #include "compiler/terms/sizes.h"
+#include "compiler/terms/subscripts.h"
 #include "runtime/support/messages.h"
 
 namespace heddle::compute {

@@ -56,15 +56,16 @@ class Resolver {
     Equation equation;
     for (const IndexSpec& index : statement.indices) equation.variables.push_back(declare(index));
     equation.value = number(statement.value);
-    for (Variable& variable : variables_) {
-      settle_claims(variable);
-      if (!variable.extents) {
-        fail_input(variable.spec->location, "nothing gives {} a range; use it alone as a subscript, or write {} < N",
-                   quote(variable.spec->name), variable.spec->name);
-      }
-      equation.extents.push_back(*variable.extents);
-    }
+    for (Variable& variable : variables_) equation.extents.push_back(extents_of(variable));
     return equation;
+  }
+
+  Dims shape(const ComputeStatement& statement) {
+    for (const IndexSpec& index : statement.indices) declare(index);
+    number(statement.value);
+    Dims shape;
+    for (size_t i = 0; i < statement.indices.size(); ++i) shape = joined(shape, extents_of(variables_[i]));
+    return shape;
   }
 
   // For what must be known when compiling.
@@ -315,6 +316,15 @@ class Resolver {
     }
   }
 
+  Dims extents_of(Variable& variable) {
+    settle_claims(variable);
+    if (!variable.extents) {
+      fail_input(variable.spec->location, "nothing gives {} a range; use it alone as a subscript, or write {} < N",
+                 quote(variable.spec->name), variable.spec->name);
+    }
+    return *variable.extents;
+  }
+
   // For an Index that is a whole subscript.
   void span_axis(Formula& index, Dim extent, const Location& location) {
     Variable& variable = variables_[index.variables[0]];
@@ -337,6 +347,13 @@ class Resolver {
   }
 
   Formula subscript(const Expression& expression) {
+    const Expression& tensor_name = expression.operands[0];
+    if (tensor_name.kind == Syntax::Name && scope_.untyped.contains(tensor_name.text)) {
+      for (const Expression& written : std::span(expression.operands).subspan(1)) {
+        if (written.kind != Syntax::Ellipsis) number(written);
+      }
+      return {.kind = Kind::Read, .source = &expression};
+    }
     const Formula base = formula(expression.operands[0]);
     const auto* list = base.known.as<Data>();
     const auto* tensor = base.known.as<Value*>();
@@ -419,6 +436,8 @@ class Resolver {
 }  // namespace
 
 Equation resolve(const ComputeStatement& statement, Scope& scope) { return Resolver(scope).equation(statement); }
+
+Dims resolve_shape(const ComputeStatement& statement, Scope& scope) { return Resolver(scope).shape(statement); }
 
 Datum resolve_known(const ComputeStatement& statement, Scope& scope) {
   Datum datum = evaluate(statement.value, scope.environment);

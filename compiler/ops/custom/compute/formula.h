@@ -49,9 +49,12 @@ struct Scope {
   Environment environment;                     // It must have a builder.
   std::set<std::string> doubles;               // The names of known numbers that are f64s in their own right.
   std::map<std::string, InputError> failures;  // Why a name is absent.
+  std::set<std::string> untyped;               // The tensors of a recurrence whose shapes are not known yet.
 };
 
 Equation resolve(const ComputeStatement& statement, Scope& scope);
+// The shape of what a statement defines, as far as the tensors that have types tell.
+Dims resolve_shape(const ComputeStatement& statement, Scope& scope);
 // For a statement with no subscript.
 Datum resolve_known(const ComputeStatement& statement, Scope& scope);
 

@@ -7,7 +7,7 @@
 
 #include "compiler/terms/term.h"
 
-namespace heddle::compute {
+namespace heddle {
 
 struct Verdict {
   bool is_safe = false;
@@ -21,4 +21,4 @@ Verdict judge_subscript(Term subscript, Dim extent, std::span<const Term> guards
 // in which those indices have any.
 std::optional<std::array<Dim, 2>> exact_ends(Term subscript);
 
-}  // namespace heddle::compute
+}  // namespace heddle

@@ -1,4 +1,4 @@
-#include "compiler/ops/custom/compute/bounds.h"
+#include "compiler/terms/subscripts.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 #include "compiler/terms/bounds.h"
 #include "compiler/terms/linear.h"
 
-namespace heddle::compute {
+namespace heddle {
 namespace {
 
 using enum ScalarOp;
@@ -179,4 +179,4 @@ std::optional<std::array<Dim, 2>> exact_ends(Term subscript) {
   return ends;
 }
 
-}  // namespace heddle::compute
+}  // namespace heddle
