@@ -44,6 +44,7 @@
 #include "passes/rewrite/builtin_rules.h"
 #include "passes/rewrite/fold.h"
 #include "passes/rewrite/merge_duplicates.h"
+#include "passes/splitting/chunk_rows.h"
 #include "passes/splitting/split_extremes.h"
 #include "passes/splitting/split_products.h"
 #include "passes/splitting/split_reductions.h"
@@ -144,13 +145,15 @@ constexpr Pass kDevicePasses[] = {
     {"merge-products", when_fusing, [](Graph& g, Context& c) { merge_products(g, c.advice, c.precision_of); }},
     // Before its products are narrowed, packed or split, which would hide it.
     {"fuse-attention", when_fusing,
-     [](Graph& g, Context& c) { fuse_attention(g, c.advice, c.precision_of, c.on_refusal); }},
+     [](Graph& g, Context& c) { fuse_attention(g, c.advice, c.precision_of, c.sites, c.on_refusal); }},
     // These make copies of operands, which inlining would undo.
     {"narrow-operands", if_rounding, [](Graph& g, Context& c) { narrow_operands(g, c.precision_of); }},
     {"transpose-operands", if_transposing,
      [](Graph& g, Context& c) { transpose_operands(g, c.advice, c.precision_of); }},
     // Before a product is cut into pieces, which then share one copy of its codes.
     {"pack-codes", if_coding, [](Graph& g, Context& c) { pack_codes(g, c.advice); }},
+    // Once the copies of the weights are made, so that they stay outside its loops.
+    {"chunk-rows", when_fusing, [](Graph& g, Context& c) { &g == c.root ? chunk_rows(g) : void(); }},
     {"split-products", if_splitting, [](Graph& g, Context& c) { split_products(g, c.advice); }},
     {"pack-weights", if_packing, [](Graph& g, Context& c) { pack_weights(g, c.advice, c.precision_of); }},
     {"split-extremes", with_bytes, plain<split_extremes>},

@@ -8,7 +8,7 @@
 //
 // Panels of keys that lie outside the band of every query are neither copied nor multiplied.
 //
-// A few queries, as in decoding, don't repay those copies. So a ranged kernel has a *direct* variant for them, in which
+// A few queries, as in decoding, don't repay those copies. So they get a *direct* form, in which
 // a block is the heads of one token that share their keys. Its products are dot products with K, and its sums add up
 // rows of V, both read once, where they lie.
 #include <algorithm>
@@ -18,6 +18,7 @@
 #include <numeric>
 #include <string>
 
+#include "codegen/cpu/bands.h"
 #include "codegen/cpu/cost.h"
 #include "codegen/cpu/math.h"
 #include "codegen/cpu/nest.h"
@@ -40,12 +41,6 @@ constexpr double kInfiniteScore = std::numeric_limits<double>::infinity();
 // One instruction, which gives b if either is NaN.
 Expr larger(const Expr& a, const Expr& b) { return loop::select(less(b, a), a, b); }
 
-Block cut_queries(const AttentionKernel& kernel, int height) {
-  // Each block copies K and V again, but threads need tasks to share.
-  constexpr int64_t kMost = 256, kFewest = 48, kEnoughTasks = 8;
-  return cut(kernel.m, minimum(maximum(floor_div(kernel.batch * kernel.m, kEnoughTasks), kFewest), kMost), height);
-}
-
 Block cut_keys(const AttentionKernel& kernel, int width) {
   constexpr int64_t kMost = 512, kElements = 48 << 10;
   return cut(kernel.keys, std::min(kMost, kElements / (kernel.depth + kernel.n).high()), width);
@@ -65,11 +60,6 @@ bool suits_direct(const AttentionKernel& kernel) {
          count_gathers({{kernel.v}}, kN, kernel.n, kSquare) == 0;
 }
 
-// The keys in [begin, end), which is empty unless begin < end.
-struct Keys {
-  Term begin, end;
-};
-
 class Attention {
  public:
   Attention(Nest& nest, const AttentionKernel& kernel, bool is_direct)
@@ -80,7 +70,7 @@ class Attention {
         is_direct_(is_direct),
         height_(is_direct ? direct_height(kernel) : tile_height(nest.target, kernel.m)),
         width_(panel_width(nest.target, kFloat)),
-        queries_(is_direct ? Block{kernel.m, height_} : cut_queries(kernel, height_)),
+        queries_(is_direct ? Block{kernel.m, height_} : cut_queries(kernel.batch, kernel.m, height_)),
         keys_(cut_keys(kernel, width_)),
         is_online_(keys_.count() != 1),
         k_(is_direct ? Panels() : Panels(nest, kFloat, kernel.depth, keys_.size, width_)),
@@ -126,34 +116,16 @@ class Attention {
   Term k(Term depth, Term key) const { return loop::Point{{batch_, Term(), Term(), key, depth}}(kernel_.k); }
   Term v(Term key, Term n) const { return loop::Point{{batch_, Term(), n, key}}(kernel_.v); }
 
-  Term bound(Term term, Term m) const {
-    term = loop::Point{{batch_, m}}(term);
-    return term.as_int() || is_of_sizes(term) ? term : lowering_.index(lowering_.value(term), kernel_.keys + 1);
-  }
-
-  // Those of this block of keys that any of the queries needs.
-  Keys keys_for(const Block& queries) const {
-    const Term last = minimum(queries.first() + queries.size, kernel_.m) - 1;
-    return {maximum(bound(kernel_.begin, queries.first()), keys_.first()),
-            minimum(bound(kernel_.end, last), keys_.first() + keys_.size)};
-  }
-
-  // Each aligned group of `size` keys that meets the range. With one block of keys, an empty range may meet a group.
-  void for_each_group(const Keys& keys, int size, const std::function<void(const Block&)>& body) const {
-    builder_.loop(lowering_.value(floor_div(keys.begin, size)), lowering_.value(floor_div(keys.end + size - 1, size)),
-                  1,
-                  [&](const Expr& i) { body({kernel_.keys, size, lowering_.index(i, ceil_div(kernel_.keys, size))}); });
-  }
-
   void build_task() {
     const Matrix q = [&](Term m, Term depth) { return loop::Point{{batch_, m, Term(), Term(), depth}}(kernel_.q); };
     copy(nest_, {queries_, {kernel_.depth}}, {q, q_, [&](Term m, Term depth) { return q_offset(m, depth); }, width_});
     if (is_online_) nest_.elements(queries_, [&](Term m) { start_row(m); });
     nest_.blocks({kernel_.keys}, keys_.size, [&](const Block& keys) {
       keys_ = keys;
-      if (!is_direct_) for_each_group(keys_for(queries_), width_, [&](const Block& panel) { copy_panel(panel); });
+      if (!is_direct_)
+        bands_.for_each_group(bands_.keys_for(queries_, keys_), width_, [&](const Block& panel) { copy_panel(panel); });
       nest_.blocks(queries_, height_, [&](const Block& band) {
-        const Keys needed = keys_for(band);
+        const Keys needed = bands_.keys_for(band, keys_);
         lowering_.when(is_online_ ? lt(needed.begin, needed.end) : Term(), [&] { build_band(band, needed); });
       });
     });
@@ -195,7 +167,7 @@ class Attention {
   void build_band(const Block& band, const Keys& keys) {
     nest_.steps(band, height_, [&](Term m, int rows) {
       if (is_direct_) return multiply_directly(band, m, rows, keys);
-      for_each_group(keys, width_, [&](const Block& panel) { multiply_keys(band, m, rows, panel); });
+      bands_.for_each_group(keys, width_, [&](const Block& panel) { multiply_keys(band, m, rows, panel); });
     });
     // In separate loops, one row's reduction overlaps the next row's work.
     nest_.elements(band, [&](Term m) { score_row(band, m, keys); });
@@ -228,7 +200,7 @@ class Attention {
 
   // A key's values are wanted only after the softmax, but fetching them now keeps two streams of memory going.
   void multiply_directly(const Block& band, Term m, int rows, const Keys& keys) {
-    for_each_group(keys, 1, [&](const Block& key) {
+    bands_.for_each_group(keys, 1, [&](const Block& key) {
       for (const Stream& stream : find_streams(nest_, {kernel_.v}, {}, kN))
         nest_.prefetch(stream.at(loop::Point{{batch_, Term(), 0, key.number}}(stream.offset)), minimum(kernel_.n, 256));
       multiply_key(band, m, rows, key.number);
@@ -262,10 +234,10 @@ class Attention {
   }
 
   void score_row(const Block& band, Term m, const Keys& keys) {
-    const Keys own{bound(kernel_.begin, m), bound(kernel_.end, m)};
+    const Keys own = bands_.of_row(m);
     // A Max takes five instructions. A plain comparison ignores NaNs, which a sum of what is not positive collects.
     const Expr tops = builder_.variable(f32(-kInfiniteScore, width_)), nans = builder_.variable(f32(0, width_));
-    for_each_group(keys, width_, [&](const Block& panel) {
+    bands_.for_each_group(keys, width_, [&](const Block& panel) {
       const auto score = [&](const Vector& vector) {
         const Expr scores = scores_of(band, m, own, vector);
         lowering_.write(weights_, weight_offset(band, m, lanes_from(panel.first())), scores);
@@ -305,7 +277,7 @@ class Attention {
   void weigh_row(const Block& band, Term m, const Keys& keys) {
     const Expr base = builder_.let(loop::broadcast(lowering_.load(bases_, row(m)), width_));
     const Expr totals = builder_.variable(f32(0, width_));
-    for_each_group(keys, width_, [&](const Block& panel) {
+    bands_.for_each_group(keys, width_, [&](const Block& panel) {
       const Term offset = weight_offset(band, m, lanes_from(panel.first()));
       const Expr weights = exp_of_negative(builder_, nest_.target, lowering_.load(weights_, offset) - base);
       lowering_.write(weights_, offset, without_nan(weights));
@@ -318,7 +290,7 @@ class Attention {
 
   void multiply_values(const Block& band, Term m, int rows, Term n, const Keys& keys) {
     Tile tile(nest_, rows, {{kFloat, width_}}, Tile::chains_for(rows));
-    for_each_group(keys, kUnroll, [&](const Block& group) {
+    bands_.for_each_group(keys, kUnroll, [&](const Block& group) {
       for (int step = 0; step < kUnroll; ++step) {
         const Term key = group.first() + step;
         tile.step([&](int i) { return lowering_.load(weights_, weight_offset(band, m + i, key)); },
@@ -331,7 +303,7 @@ class Attention {
   void add_values(const Block& band, Term m, int rows, const Vector& n, const Keys& keys) {
     loop::Exprs sums;
     for (int i = 0; i < rows; ++i) sums.push_back(builder_.variable(f32(0, n.lanes)));
-    for_each_group(keys, 1, [&](const Block& key) {
+    bands_.for_each_group(keys, 1, [&](const Block& key) {
       const Expr values = builder_.let(nest_.vector(v(key.number, n.positions), n.lanes, n.guard));
       for (int i = 0; i < rows; ++i) {
         const Expr weight = builder_.let(lowering_.load(weights_, weight_offset(band, m + i, key.number)));
@@ -370,7 +342,8 @@ class Attention {
   int height_, width_;    // Of a register tile.
   Block queries_, keys_;  // Their numbers, and `batch_`, are those of the loops that are open.
   bool is_online_;        // Whether there may be several blocks of keys.
-  Term batch_;
+  Bands bands_{nest_, kernel_.keys, kernel_.begin, kernel_.end};
+  Term& batch_ = bands_.batch;
   Panels k_, v_;
   loop::Array q_, weights_, sums_;
   // For each query. Weights are relative to the base, and the scale brings earlier blocks' to it.
@@ -379,7 +352,9 @@ class Attention {
 
 Answer judge_attention(const Job& job) {
   const auto& kernel = std::get<AttentionKernel>(job.kernel.form);
-  const bool is_direct = is_ranged(job.kernel) && suits_direct(kernel);
+  constexpr int64_t kManyKeys = 16;  // For each query.
+  const bool is_direct =
+      (is_ranged(job.kernel) || kernel.keys.high() >= kManyKeys * kernel.m.high()) && suits_direct(kernel);
   return {
       .build = in_nest(job, [&kernel, is_direct](Nest& nest) { return Attention(nest, kernel, is_direct).build(); }),
       .choices = is_direct ? "direct" : ""};

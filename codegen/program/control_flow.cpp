@@ -25,11 +25,11 @@ Changes changes_in_branch(const Graph& region, int output) {
   return changes_in_place(region, output, positions_in(region, region.nodes()));
 }
 
-// The position of the input that a value starts as: a scatter's data, what an inner loop carries into it, or what both
-// sides of a branch pass on or change in place.
+// The position of the input that a value may be written over: one that its kernel updates in place, what an inner loop
+// carries into it, or what both sides of a branch pass on or change in place.
 std::optional<int> changed_input(const Value* value) {
   const auto* control = value->producer->as<Control>();
-  if (!control) return starting_input(value);
+  if (!control) return shared_input(value);
   if (control->kind == Control::Kind::Branch) {
     const std::optional<int> input = changes_in_branch(*control->regions[0], value->position).input;
     return input > 0 && input == changes_in_branch(*control->regions[1], value->position).input ? input : std::nullopt;
@@ -90,8 +90,11 @@ class ControlTranslator {
     builder_.place(body.inputs()[0], loop.iteration);
     const std::vector<int> positions = positions_in(body, body.nodes());
     for (int i = 0; i < control_.carried; ++i) {
-      const Slice home = builder_.slice_of(node_.outputs[i]);
-      copy(builder_.slice_of(node_.inputs[i + 1]), home);
+      const Value* start = node_.inputs[i + 1];
+      const bool is_own_fill =
+          start->producer && start->producer->inputs.empty() && !start->is_const && start->is_used_once();
+      const Slice home = is_own_fill ? builder_.start_as(node_.outputs[i], start) : builder_.slice_of(node_.outputs[i]);
+      if (!is_own_fill) copy(builder_.slice_of(start), home);
       builder_.place(body.inputs()[i + 1], home);
       const Changes changes = changes_in_place(body, i, positions);
       if (changes.input != i + 1) continue;

@@ -13,14 +13,6 @@ namespace {
 
 using Chain = std::vector<const Value*>;
 
-// The position of the input whose memory an output may share.
-std::optional<int> shared_input(const Value* output) {
-  if (is_relabelling(*output->producer)) return 0;
-  if (const auto* call = output->producer->as<ExternalCall>()) return call->external->in_place[output->position];
-  const auto* call = output->producer->as<KernelCall>();
-  return call && !call->kernel->in_place.empty() ? call->kernel->in_place[output->position] : std::nullopt;
-}
-
 // `may_replace(a, b)` says whether a may be written where b lies.
 std::vector<Chain> find_chains(const Graph& graph, const std::function<bool(const Value*, const Value*)>& may_replace) {
   std::vector<Chain> chains;
@@ -56,6 +48,13 @@ bool is_border(const Value* value) {
 }
 
 }  // namespace
+
+std::optional<int> shared_input(const Value* output) {
+  if (is_relabelling(*output->producer)) return 0;
+  if (const auto* call = output->producer->as<ExternalCall>()) return call->external->in_place[output->position];
+  const auto* call = output->producer->as<KernelCall>();
+  return call && !call->kernel->in_place.empty() ? call->kernel->in_place[output->position] : std::nullopt;
+}
 
 std::optional<int> starting_input(const Value* output) {
   const auto* call = output->producer->as<KernelCall>();

@@ -9,6 +9,8 @@
 
 namespace heddle {
 
+// The position of the input whose memory an output may share.
+std::optional<int> shared_input(const Value* output);
 // The position of the input that a node's output must start as, since the node changes only part of it.
 std::optional<int> starting_input(const Value* output);
 

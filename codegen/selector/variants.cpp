@@ -72,6 +72,15 @@ std::optional<Kernel> without_steps(Kernel kernel) {
     const bool has_batch = !product->segments || product->segments->axis != Segments::Axis::Rows;
     kernel.form =
         PointwiseKernel{{has_batch ? product->batch : 1, product->m, product->n}, stores_at(product->stores, point)};
+  } else if (const auto* chain = std::get_if<ChainKernel>(&kernel.form)) {
+    PointwiseKernel zeros{
+        {chain->batch, chain->m, std::ranges::max(chain->sums, {}, [](const auto& sum) { return sum.n.fixed(); }).n}};
+    for (int output = 0; const ChainKernel::Sum& sum : chain->sums) {
+      const Term n = minimum(index(2, zeros.domain[2]), sum.n - 1);
+      zeros.stores.push_back(
+          {output++, substitute(sum.offset, {Term(), Term(), Term(), n}), Scalar::from_float(0, DType::F32)});
+    }
+    kernel.form = std::move(zeros);
   } else {
     const AttentionKernel form = std::get<AttentionKernel>(kernel.form);
     const Term zero = Scalar::from_float(0, DType::F32), lowest = identity(ReduceOp::Max, DType::F32);

@@ -8,6 +8,8 @@
 #include "compiler/ir/order.h"
 #include "compiler/terms/linear.h"
 #include "passes/attention/arrange.h"
+#include "passes/attention/fuse_chains.h"
+#include "passes/attention/rounding.h"
 #include "passes/common/contractions.h"
 #include "passes/common/copies.h"
 #include "passes/common/half_floats.h"
@@ -21,34 +23,37 @@ namespace {
 using enum AttentionKernel::Axis;
 using enum AttentionKernel::Result;
 
-// TF32 has the digits of f16 and the range of bf16.
-Precision stricter(Precision a, Precision b) {
-  return a == b ? a : a == Precision::F32 || b == Precision::F32 ? Precision::F32 : Precision::Tf32;
-}
-
 class AttentionFuser {
  public:
-  AttentionFuser(Graph& graph, const Advice& advice, const PrecisionOf& precision_of, const AttentionMatch& match,
-                 AttentionKernel form)
-      : graph_(graph), advice_(advice), precision_of_(precision_of), match_(match), form_(std::move(form)) {
+  AttentionFuser(Graph& graph, const Advice& advice, const PrecisionOf& precision_of, const Sites& sites,
+                 const AttentionMatch& match, AttentionKernel form)
+      : graph_(graph),
+        advice_(advice),
+        precision_of_(precision_of),
+        sites_(sites),
+        match_(match),
+        form_(std::move(form)) {
     members_.insert(members_.end(), {match.products, match.top, match.total, match.output});
   }
 
-  // Empty if nothing speaks against it. `ranks` is each node's place in topological order.
-  std::string_view refusal(const std::vector<int>& ranks) const {
+  // The kernel can give the rows' tops and totals to any node that it doesn't wait for.
+  bool is_needed_elsewhere() const {
     const auto is_early = [&](Use use) {
-      return !is_member(use.node) && (use.node->id >= ranks.size() || ranks[use.node->id] < ranks[match_.output->id]);
+      return !is_member(use.node) && use.node != match_.division && waits_for(graph_, *match_.output, *use.node);
     };
-    for (const Node* node : members_) {
+    return std::ranges::any_of(members_, [&](const Node* node) {
       const Value* value = node->outputs[0];
       const bool is_result = std::ranges::count(results_, value) > 0;
-      if (node != match_.output && (is_result ? std::ranges::any_of(value->uses, is_early) : is_needed(value))) {
-        return "attention's scores or probabilities are needed elsewhere";
-      }
-    }
-    if (std::ranges::any_of(operands_of(form_), [](const Term* term) { return term->has(TermKind::Checked); })) {
-      return "attention's operands or scores are read at subscripts that come from data";
-    }
+      return node != match_.output && (is_result ? std::ranges::any_of(value->uses, is_early) : is_needed(value));
+    });
+  }
+
+  // Empty if nothing else speaks against it.
+  std::string_view objection() const {
+    // Scores are computed outside the band too, where a check might fail that the graph never makes.
+    if (std::ranges::any_of(Terms{form_.score, form_.begin, form_.end},
+                            [](Term term) { return term.has(TermKind::Checked); }))
+      return "attention's scores are read at subscripts that come from data";
     // No kernel runs with an empty axis, yet the scores and the rows' totals have values then.
     if (form_.depth.low() < 1 || form_.n.low() < 1) return "attention's heads may be empty";
     return advice_.attention_objection(form_);
@@ -56,6 +61,7 @@ class AttentionFuser {
 
   // Returns what stands for the output.
   Value* replace() {
+    if (match_.division) replace_body(graph_, match_.division, match_.after_division);
     choose_precision();
     std::erase_if(form_.row_stores, [&](const Store& store) { return !is_needed(results_[store.output]); });
     const bool may_split = advice_.attention_piece && form_.row_stores.empty() &&
@@ -83,35 +89,16 @@ class AttentionFuser {
   }
 
   void choose_precision() {
-    const std::optional<DType> half = half_dtype_of(form_.q, form_.k);
-    if (half && half == match_.weight_dtype && half_dtype_of(form_.q, form_.v) == half) {
-      form_.precision = exact_precision(*half);
-      return;
-    }
-    if (advice_.rounds_operands) {
-      form_.precision = stricter(precision_of_(match_.products->origin), precision_of_(match_.output->origin));
-    }
-    const DType dtype = dtype_of(form_.precision);
-    if (!is_half(dtype)) return;
-    // A product of half floats is exact, whatever the precision.
-    if (half && half != dtype) {
-      form_.precision = Precision::Tf32;
-      return;
-    }
-    for (Term* operand : {&form_.q, &form_.k, &form_.v}) *operand = narrowed(builder_, *operand, dtype);
+    const Precision allowed = stricter(precision_of_(match_.products->origin), precision_of_(match_.output->origin));
+    form_.precision = round_operands(builder_, {&form_.q, &form_.k, &form_.v}, match_.weight_dtype,
+                                     advice_.rounds_operands ? allowed : Precision::F32);
   }
 
   Values add_kernel(AttentionKernel form, const std::vector<ValueType>& types) {
-    Values inputs;
-    for (Term* term : operands_of(form)) {
-      *term = transform_reads(*term, [&](Term part) {
-        return read(number(inputs, graph_.source_of(part)), part.dtype(), {offset_of(graph_, part)});
-      });
-    }
-    KernelCall call = call_of({.form = std::move(form)}, inputs, types);
     std::ranges::sort(members_, {}, [](const Node* node) { return std::pair(node->origin.order, node->id); });
-    for (const Node* node : members_) number(call.sources, node->origin.label);
-    return graph_.add_node(std::move(call), inputs, types, builder_.origin)->outputs;
+    Node* node = add_kernel_call(graph_, {.form = std::move(form)}, types, {members_.begin(), members_.end()}, sites_);
+    node->origin = builder_.origin;
+    return node->outputs;
   }
 
   // Leaves in `results_` only those that the kernel gives.
@@ -175,6 +162,7 @@ class AttentionFuser {
   Graph& graph_;
   const Advice& advice_;
   const PrecisionOf& precision_of_;
+  const Sites& sites_;
   const AttentionMatch& match_;
   Builder builder_{graph_, match_.output->origin};
   AttentionKernel form_;
@@ -204,17 +192,20 @@ void store_as_read(Graph& graph, const Value* result) {
 
 }  // namespace
 
-void fuse_attention(Graph& graph, const Advice& advice, const PrecisionOf& precision_of, const OnRefusal& on_refusal) {
-  const std::vector<Node*> nodes = graph.nodes();
-  const std::vector<int> ranks = positions_in(graph, nodes);
+void fuse_attention(Graph& graph, const Advice& advice, const PrecisionOf& precision_of, const Sites& sites,
+                    const OnRefusal& on_refusal) {
   MaskExpander masks(graph);
   Values results;
-  for (Node* node : nodes) {
+  for (Node* node : graph.nodes()) {
     const auto match = node->erased ? std::nullopt : match_attention(graph, node);
     const auto form = match ? arrange(graph, *match, masks) : std::nullopt;
     if (!form) continue;
-    AttentionFuser fuser(graph, advice, precision_of, *match, *form);
-    if (const std::string_view reason = fuser.refusal(ranks); reason.empty()) {
+    AttentionFuser fuser(graph, advice, precision_of, sites, *match, *form);
+    std::string_view reason = fuser.objection();
+    if (reason.empty() && fuser.is_needed_elsewhere()) fuse_chains(graph, {*match, *form, masks, advice, precision_of});
+    if (reason.empty() && fuser.is_needed_elsewhere())
+      reason = "attention's scores or probabilities are needed elsewhere";
+    if (reason.empty()) {
       results.push_back(fuser.replace());
     } else if (on_refusal) {
       on_refusal({match->products->origin, match->output->origin, std::string(reason)});

@@ -11,14 +11,16 @@
 //           %0: f32[1,8,4] = @0(%q, %k, %v)
 //
 // match.h finds the statements, arrange.h sorts their axes into the kernel's, and masks.h finds the keys that it can
-// skip.
+// skip. Where a gradient reads the scores, fuse_chains.h has it compute them again.
 #pragma once
 
 #include "compiler/ir/advice.h"
 #include "passes/common/callbacks.h"
+#include "passes/lowering/lower.h"
 
 namespace heddle {
 
-void fuse_attention(Graph& graph, const Advice& advice, const PrecisionOf& precision_of, const OnRefusal& on_refusal);
+void fuse_attention(Graph& graph, const Advice& advice, const PrecisionOf& precision_of, const Sites& sites,
+                    const OnRefusal& on_refusal);
 
 }  // namespace heddle

@@ -62,13 +62,6 @@ Term as_stripes(const Tensor& tensor) {
   return term;
 }
 
-// Whether the term's Reads are in range even without the Selects around them.
-bool reads_safely(const Graph& graph, Term term) {
-  return std::ranges::all_of(reads_of(term), [&](Term read) {
-    return std::ranges::equal(read.operands(), graph.source_of(read)->shape(), is_within);
-  });
-}
-
 // A comparison that is `key < bound`, or its opposite.
 struct Edge {
   Term bound;
@@ -94,17 +87,6 @@ std::optional<Edge> as_edge(const Graph& graph, Term comparison, Term key, Term 
 bool is_lowest_finite(double value, DType dtype) {
   return value == std::numeric_limits<float>::lowest() || value == -0x1.fep127 ||
          (dtype == DType::F16 && value == -0x1.ffcp15);
-}
-
-// Whether a score is the product, scaled, shifted or capped by moderate constants, so that nothing in it hides a key.
-bool is_ordinary(Term score) {
-  constexpr double kModerate = 1e3;
-  return std::ranges::all_of(subterms(score), [](Term term) {
-    if (term.kind() == TermKind::Constant) return std::abs(term.value().to(DType::F64).as_float()) <= kModerate;
-    if (term.is(Div)) return term.operand(1).kind() == TermKind::Constant;
-    return term.kind() == TermKind::Local || term.kind() == TermKind::Cast || term.is(Add) || term.is(Sub) ||
-           term.is(Mul) || term.is(Tanh);
-  });
 }
 
 // Whether a score is -inf, or the lowest finite number for operands of that dtype, if what it is made of is finite.
@@ -215,7 +197,17 @@ Term MaskExpander::expand(Term score, Dim least_size) {
   });
 }
 
-Band extract_band(const Graph& graph, Term score, Term key, Term position, DType dtype) {
+bool is_ordinary(Term score) {
+  constexpr double kModerate = 1e3;
+  return std::ranges::all_of(subterms(score), [](Term term) {
+    if (term.kind() == TermKind::Constant) return std::abs(term.value().to(DType::F64).as_float()) <= kModerate;
+    if (term.is(Div)) return term.operand(1).kind() == TermKind::Constant;
+    return term.kind() == TermKind::Local || term.kind() == TermKind::Cast || term.is(Add) || term.is(Sub) ||
+           term.is(Mul) || term.is(Tanh);
+  });
+}
+
+Band extract_band(const Graph& graph, Term score, Term key, Term position, std::optional<DType> dtype) {
   const Band strict = tightened(graph, {0, key.extent(), score}, key, position, std::nullopt);
   // The lowest finite number hides a key only beside an ordinary score. So it counts if no other mask is left, and
   // every row has a key.

@@ -28,7 +28,11 @@ struct Band {
   Term begin, end, score;
 };
 
-// The bounds don't fall as `position`, an Index or 0, grows. `dtype` is the one that holds Q and K.
-Band extract_band(const Graph& graph, Term score, Term key, Term position, DType dtype);
+// The bounds don't fall as `position`, an Index or 0, grows. `dtype` is the one that holds Q and K. Without
+// it, only -inf hides a key.
+Band extract_band(const Graph& graph, Term score, Term key, Term position, std::optional<DType> dtype);
+
+// Whether a score is the product, scaled, shifted or capped by moderate constants, so that nothing in it hides a key.
+bool is_ordinary(Term score);
 
 }  // namespace heddle

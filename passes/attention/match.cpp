@@ -4,7 +4,9 @@
 #include <array>
 #include <cmath>
 
+#include "compiler/builder/idioms.h"
 #include "compiler/ir/kernel.h"
+#include "compiler/terms/linear.h"
 #include "passes/common/equalities.h"
 #include "passes/common/statements.h"
 #include "passes/inlining/substitution.h"
@@ -32,24 +34,6 @@ void add(Nodes& nodes, Node* node) {
   if (nodes.size() < kMostNodes && !contains(nodes, node)) nodes.push_back(node);
 }
 
-struct Scaled {
-  Term term;
-  double scale = 1;
-};
-
-// Moves the constant factors and divisors at the top of a term into its scale.
-Scaled without_scale(Scaled given) {
-  for (Term& term = given.term; term.is(Mul) || term.is(Div);) {
-    const int side = term.is(Mul) && term.operand(0).kind() == TermKind::Constant ? 0 : 1;
-    if (term.operand(side).kind() != TermKind::Constant) break;
-    const double factor = term.operand(side).value().as_float();
-    const double scale = term.is(Mul) ? given.scale * factor : given.scale / factor;
-    if (!std::isnormal(static_cast<float>(scale))) break;
-    given = {term.operand(1 - side), scale};
-  }
-  return given;
-}
-
 // What a Cast rounds to a half float, or null.
 Term before_rounding(Term term) {
   const Term half = term.kind() == TermKind::Cast ? term.operand(0) : term;
@@ -63,23 +47,22 @@ Term before_replacing(Term term, double special, double stand_in) {
   return term == select(eq(x, constant_like(x, special)), constant_like(x, stand_in), x) ? x : Term();
 }
 
-// Looks through the maps that only scale or widen an operand. Exporters put a root of the scale on each of Q and K.
-// It stops at a map that narrows, such as the store of a product's f32 sums: what comes before is no half float.
-Scaled source_of(const Graph& graph, Term operand) {
-  Scaled source = without_scale({operand});
-  // Such a map of half floats may have been inlined, with its rounding.
-  if (const Term wide = before_rounding(source.term)) {
-    const Scaled inner = without_scale({wide, source.scale});
-    if (as_read(inner.term) && as_read(inner.term).dtype() == source.term.operand(0).dtype()) source = inner;
+// A condition that holds at a key if the given one does for any query. `queries` are the indices that only they have.
+// One that moves evenly with such an index holds at an end of it, if anywhere. Any other stays as it is.
+Term for_any_query(Term condition, IndexSet queries) {
+  Term all = always();
+  for (Term part : conjuncts_of(condition)) {
+    for (const Term query : subterms(part)) {
+      if (query.kind() != TermKind::Index || (queries & only(query.id())) == 0 || (!part.is(Lt) && !part.is(Le)))
+        continue;
+      if (!is_signed_integer(part.operand(0).dtype()) || !stride_along(part.operand(1) - part.operand(0), query.id()))
+        continue;
+      const auto at = [&](Term end) { return substitute(part, with(Terms(query.id() + 1), query.id(), end)); };
+      part = at(0) | at(query.extent() - 1);
+    }
+    all = all & part;
   }
-  while (as_read(source.term) && !source.term.has(TermKind::Checked)) {
-    const Term inlined = inline_reads(graph, source.term, any_value, any_value);
-    const Scaled next = without_scale({inlined, source.scale});
-    if (inlined == source.term || !as_read(next.term) || reads_of(next.term).size() > 1) break;
-    if (const DType dtype = as_read(source.term).dtype(); is_half(dtype) && as_read(next.term).dtype() != dtype) break;
-    source = next;
-  }
-  return source;
+  return all;
 }
 
 // Tries one choice of the products, the largest score and the output.
@@ -100,10 +83,12 @@ class Matcher {
     body = body ? without_total(body) : body;
     if (!body || !body.is(Mul)) return std::nullopt;
     const int side = is_in_region(body.operand(0)) ? 0 : 1;
-    const Scaled v = source_of(graph_, body.operand(1 - side));
+    const Scaled v = bare_operand(graph_, body.operand(1 - side));
     match_.v = v.scale == 1 ? v.term : body.operand(1 - side);
     const Term weight = bare_weight(body.operand(side));
+    if (weight && !total_) find_division();
     if (is_in_region(match_.v) || !weight || !match_softmax(weight) || !match_products()) return std::nullopt;
+    share_values();
     for (const Value* input : match_.output->inputs) {
       if (is_half(input->dtype()) && contains(region_, input->producer)) match_.weight_dtype = input->dtype();
     }
@@ -156,6 +141,42 @@ class Matcher {
     return term;
   }
 
+  void find_division() {
+    const Value* sums = match_.output->outputs[0];
+    Node* reader = sums->is_used_once() ? sums->uses[0].node : nullptr;
+    if (!as_map(reader) || !same(result_size(reader), sums->type.size())) return;
+    const Term body = body_of(*reader);
+    for (const Term quotient : subterms(body)) {
+      const Term dividend = quotient.is(Div) ? as_read(quotient.operand(0)) : Term();
+      if (!dividend || !is_read_of(dividend, sums)) continue;
+      const auto at = invert_permutation(offset_of(graph_, dividend), sums->type.size(),
+                                         flatten(indices(sums->shape()), sums->shape()));
+      const Term rest = transform(body, [&](Term term) { return term == quotient ? local(0, DType::F32) : term; });
+      const auto is_divided = [&](Term read) {
+        return is_read_of(read, sums) || source(read) == source(quotient.operand(1));
+      };
+      if (!at || std::ranges::any_of(reads_of(rest), is_divided)) return;
+      without_total(local(0, DType::F32) / substitute(quotient.operand(1), *at));
+      if (!total_) return;
+      match_.division = reader;
+      match_.after_division = transform(body, [&](Term term) { return term == quotient ? quotient.operand(0) : term; });
+    }
+  }
+
+  IndexSet query_indices(Term operand) const {
+    return indices_in(match_.q) & ~indices_in(operand) & ~only(match_.depth.id());
+  }
+
+  // A guard that keeps a query from the values of keys that it doesn't see would leave each query values of its own.
+  void share_values() {
+    const Term v = match_.v, score = match_.score;
+    if (!v.is(Select) || v.operand(2) != constant_like(v, 0) || !score.is(Select) || score.operand(0) != v.operand(0) ||
+        score.operand(2) != constant_like(score, -INFINITY)) {
+      return;
+    }
+    match_.v = zero_unless(for_any_query(v.operand(0), query_indices(v.operand(1))), v.operand(1));
+  }
+
   // What is left of a probability without its roundings, its guard against NaN and its division. Null if those come in
   // an order that a kernel doesn't have.
   Term bare_weight(Term weight) {
@@ -194,7 +215,9 @@ class Matcher {
     const auto total = std::ranges::find_if(region_, sums_weights);
     if (total == region_.end()) return false;
     match_.total = *total;
-    if (total_) match_.total_offset = offset_of(graph_, as_read(total_));
+    if (!total_) return true;
+    match_.total_read = as_read(total_);
+    match_.total_offset = offset_of(graph_, match_.total_read);
     return true;
   }
 
@@ -203,17 +226,27 @@ class Matcher {
     std::erase_if(reads, [&](Term read) { return !contains(region_, source(read)); });
     if (reads.size() != 1 || source(reads[0]) != match_.products) return false;
     match_.product_offset = offset_of(graph_, reads[0]);
-    const Scaled body = without_scale({body_at(match_.products, subscripts_of(reads[0]), match_.depth)});
+    Term written = body_at(match_.products, subscripts_of(reads[0]), match_.depth), guard = always();
+    // A product has a guard where that keeps the keys' subscripts in range.
+    if (written && written.is(Select) && written.operand(2) == constant_like(written, 0) &&
+        !uses_index(written.operand(0), match_.depth.id())) {
+      guard = written.operand(0);
+      written = written.operand(1);
+    }
+    if (!written) return false;
+    const Scaled body = without_scale({written});
     if (!body.term.is(Mul)) return false;
     const int side = uses_index(body.term.operand(0), match_.key.id()) ? 1 : 0;
-    const Scaled q = source_of(graph_, body.term.operand(side)), k = source_of(graph_, body.term.operand(1 - side));
+    const Scaled q = bare_operand(graph_, body.term.operand(side)),
+                 k = bare_operand(graph_, body.term.operand(1 - side));
     match_.q = q.term;
-    match_.k = k.term;
+    match_.k = zero_unless(for_any_query(guard, query_indices(k.term)), k.term);
+    if (!is_certain(guard) && (q.term.has(TermKind::Checked) || !reads_safely(graph_, q.term))) return false;
 
     const Term product = local(AttentionKernel::kProduct, DType::F32);
     const double scale = body.scale * q.scale * k.scale;
     match_.score = transform(match_.score, [&](Term term) {
-      if (term == reads[0]) return product * constant_like(product, scale);
+      if (term == reads[0]) return zero_unless(guard, product * constant_like(product, scale));
       const Scaled scaled = without_scale({term});
       return scaled.term == product ? product * constant_like(product, scaled.scale) : term;
     });
@@ -262,6 +295,37 @@ std::array<Nodes, 2> find_region_and_outputs(const Equalities& equalities, Node*
 }
 
 }  // namespace
+
+Scaled without_scale(Scaled given) {
+  for (Term& term = given.term; term.is(Mul) || term.is(Div);) {
+    const int side = term.is(Mul) && term.operand(0).kind() == TermKind::Constant ? 0 : 1;
+    if (term.operand(side).kind() != TermKind::Constant) break;
+    const double factor = term.operand(side).value().as_float();
+    const double scale = term.is(Mul) ? given.scale * factor : given.scale / factor;
+    if (!std::isnormal(static_cast<float>(scale))) break;
+    given = {term.operand(1 - side), scale};
+  }
+  return given;
+}
+
+Scaled bare_operand(const Graph& graph, Term operand) {
+  Scaled source = without_scale({operand});
+  // Such a map of half floats may have been inlined, with its rounding.
+  if (const Term wide = before_rounding(source.term)) {
+    const Scaled inner = without_scale({wide, source.scale});
+    if (as_read(inner.term) && as_read(inner.term).dtype() == source.term.operand(0).dtype()) source = inner;
+  }
+  while (as_read(source.term) && !source.term.has(TermKind::Checked)) {
+    const Value* value = graph.source_of(as_read(source.term));
+    const bool gathers = inlinable_map(value) && is_lookup(value) && value->is_used_once();
+    const Term inlined = inline_reads(graph, source.term, any_value, any_value);
+    const Scaled next = without_scale({inlined, source.scale});
+    if (inlined == source.term || !as_read(next.term) || (reads_of(next.term).size() > 1 && !gathers)) break;
+    if (const DType dtype = as_read(source.term).dtype(); is_half(dtype) && as_read(next.term).dtype() != dtype) break;
+    source = next;
+  }
+  return source;
+}
 
 std::optional<AttentionMatch> match_attention(const Graph& graph, Node* top) {
   if (!is_reduction(top, ReduceOp::Max)) return std::nullopt;

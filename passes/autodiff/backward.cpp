@@ -1,9 +1,11 @@
 #include "passes/autodiff/backward.h"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 
 #include "compiler/builder/idioms.h"
+#include "passes/autodiff/attention.h"
 #include "passes/autodiff/flatten.h"
 #include "passes/autodiff/primitives.h"
 #include "passes/autodiff/undefined.h"
@@ -67,6 +69,10 @@ class Walk {
   Walk(Builder& builder, const Values& sources, const Flags& undefined) : builder_(builder), undefined_(undefined) {
     for (const Value* source : sources) active_[source->id] = source->type.size() != 0;
     spread_activity(nodes_, active_);
+    for (Node* node : nodes_) {
+      const auto attention = divided_attention(builder.graph(), node);
+      if (attention) attentions_.insert({{attention->top, *attention}, {attention->total, *attention}});
+    }
   }
 
   void give(const Value* value, Gradient part) {
@@ -74,6 +80,7 @@ class Walk {
   }
 
   Values run(const Values& sources) {
+    for (size_t id = 0; id < parts_.size(); ++id) is_seeded_[id] = !parts_[id].empty();
     std::vector<std::pair<Node*, Node*>> replaced;
     for (Node* node : std::views::reverse(nodes_)) {
       if (builder_.graph().node_limit() > kMostNodes)
@@ -139,7 +146,33 @@ class Walk {
     return flags;
   }
 
+  // Whether all the gradient of the attention's inner nodes has come through its result.
+  bool is_closed(const AttentionMatch& attention) const {
+    const std::vector<Node*> inner = inner_nodes(attention);
+    const auto is_inner = [&](Use use) {
+      if (use.node == attention.output || use.node == attention.division || std::ranges::count(inner, use.node) > 0)
+        return true;
+      return use.node->id >= has_gradient_.size() || !has_gradient_[use.node->id];
+    };
+    return std::ranges::all_of(inner, [&](const Node* node) {
+      return !is_seeded_[node->outputs[0]->id] && std::ranges::all_of(node->outputs[0]->uses, is_inner);
+    });
+  }
+
+  void take_shortcut(const Node& node) {
+    const auto found = attentions_.find(&node);
+    if (found == attentions_.end() || parts_[node.outputs[0]->id].empty() || !is_closed(found->second)) return;
+    const AttentionMatch& attention = found->second;
+    std::vector<Part>& parts = parts_[node.outputs[0]->id];
+    if (&node == attention.top) return parts.clear();
+    if (attention.division) return;
+    const Value* of_output = total(attention.output->outputs[0]).value;
+    builder_.origin = parts[0].origin;
+    parts = {{gradient_of_total(builder_, attention, of_output), builder_.origin}};
+  }
+
   Node* visit(const Node& node) {
+    take_shortcut(node);
     const auto has_parts = [&](const Value* output) { return !parts_[output->id].empty(); };
     Backward backward{builder_,
                       node,
@@ -148,6 +181,7 @@ class Walk {
                       undefined_inputs(node),
                       [&](const Value* input, Gradient part) { give(input, std::move(part)); }};
     if (std::ranges::none_of(node.outputs, has_parts) || std::ranges::count(backward.wanted, true) == 0) return nullptr;
+    has_gradient_[node.id] = true;
     for (const Value* output : node.outputs) backward.outputs.push_back(total(output));
     const std::string& label = node.origin.label;
     builder_.origin = {node.origin.location, label.starts_with(kPrefix) ? label : std::string(kPrefix) + label,
@@ -183,6 +217,8 @@ class Walk {
   const std::vector<Node*> nodes_ = builder_.graph().nodes();
   Flags active_ = Flags(builder_.graph().value_limit());
   std::vector<std::vector<Part>> parts_{active_.size()};
+  Flags is_seeded_ = Flags(active_.size()), has_gradient_ = Flags(builder_.graph().node_limit());
+  std::map<const Node*, AttentionMatch> attentions_;  // By their tops, and by their totals.
 };
 
 }  // namespace

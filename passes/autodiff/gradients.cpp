@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/builder/idioms.h"
+#include "passes/autodiff/attention.h"
 #include "passes/autodiff/backward.h"
 #include "passes/autodiff/flatten.h"
 #include "passes/autodiff/primitives.h"
@@ -78,6 +79,7 @@ void build_gradients(Graph& graph, const Scopes& scopes) {
   if (!graph.awaits_gradients()) return;
   flatten_calls(graph, scopes);
   remove_dead_nodes(graph);
+  open_attention(graph);
   renumber(graph);
   const int first = graph.node_limit();
   for (Node* node : nodes_with(graph, GradientRole::Takes)) take_gradient(graph, node, scopes);

@@ -14,6 +14,7 @@
 #include "passes/autodiff/primitives.h"
 #include "passes/common/copies.h"
 #include "passes/common/statements.h"
+#include "runtime/support/messages.h"
 
 namespace heddle::autodiff {
 namespace {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "compiler/builder/idioms.h"
+#include "compiler/terms/bounds.h"
 #include "compiler/terms/linear.h"
 #include "passes/autodiff/inversion.h"
 #include "passes/common/requirements.h"
@@ -22,8 +23,10 @@ std::set<int> index_ids(const Terms& terms) {
   return ids;
 }
 
+// Their subscripts must read nothing, since padding guards only the outer Read.
 bool has_only_reads(Term product) {
-  return product.is(ScalarOp::Mul) ? std::ranges::all_of(product.operands(), has_only_reads) : bool(as_read(product));
+  if (product.is(ScalarOp::Mul)) return std::ranges::all_of(product.operands(), has_only_reads);
+  return as_read(product) && reads_of(product).size() == 1;
 }
 
 // A guarded product of reads, with the guards moved into the factors, so that it is still a product.
@@ -212,6 +215,12 @@ Value* scattered(Builder& builder, const ValueType& type, const Terms& subscript
   return converted(builder, sum, type.dtype);
 }
 
+bool is_sum_of_indices(Term term) {
+  return is_bounded(term) && std::ranges::all_of(strided_parts(term), [](const StridedPart& part) {
+           return part.atom.kind() == TermKind::Index;
+         });
+}
+
 // Whether the read picks a whole matrix by data, and its share is an outer product, as that of an expert's weights is.
 bool picks_matrix(const Terms& subscripts, Term product) {
   if (!product || !product.is(ScalarOp::Mul)) return false;
@@ -230,8 +239,7 @@ Gradient matched(Builder& builder, const Share& share, Steps steps, Term value) 
   const Value* tensor = builder.graph().source_of(share.read);
   Terms subscripts = subscripts_of(share.read), guards = from(share.gradient.guards, steps.idle_guards);
   for (int axis = 0; axis < tensor->rank(); ++axis) {
-    const auto is_plain = [](const StridedPart& part) { return part.atom.kind() == TermKind::Index; };
-    if (is_bounded(subscripts[axis]) && std::ranges::all_of(strided_parts(subscripts[axis]), is_plain)) continue;
+    if (is_sum_of_indices(subscripts[axis])) continue;
     const Term own = index(static_cast<int>(steps.extents.size()), tensor->shape()[axis]);
     steps.extents.push_back(tensor->shape()[axis]);
     guards.push_back(eq(std::exchange(subscripts[axis], own), own));
@@ -239,6 +247,40 @@ Gradient matched(Builder& builder, const Share& share, Steps steps, Term value) 
   const std::optional<Inverse> inverse = Inverse::of(subscripts, tensor->shape(), steps.extents);
   HEDDLE_ASSERT(inverse);
   return {gathered(builder, tensor->type, *inverse, {guards, value}, Term())};
+}
+
+// The one affine sum of several indices that a subscript is a function of, as a bucket is of the distance i - j.
+Term inner_sum(Term subscript) {
+  for (const Term part : subscript.has(TermKind::Read) ? Terms() : subterms(subscript)) {
+    if (part == subscript || !is_sum_of_indices(part) || strided_parts(part).size() < 2) continue;
+    const Term rest = transform(subscript, [&](Term term) { return term == part ? local(0, DType::I64) : term; });
+    if (!rest.has(TermKind::Index)) return part;
+  }
+  return {};
+}
+
+// Such a read is one of a small table that has an entry for each value of the sum. The table's gradient is a statement,
+// and only that is scattered.
+std::optional<Gradient> through_table(Builder& builder, const Share& share, const Steps& steps) {
+  const Value* tensor = builder.graph().source_of(share.read);
+  const Terms subscripts = subscripts_of(share.read);
+  const auto odd = std::ranges::find_if_not(subscripts, is_sum_of_indices);
+  if (odd == subscripts.end() || !std::all_of(odd + 1, subscripts.end(), is_sum_of_indices)) return std::nullopt;
+  const int axis = static_cast<int>(odd - subscripts.begin());
+  const Term sum = inner_sum(*odd);
+  if (!sum || odd->has(TermKind::Checked) || !is_within(*odd, tensor->shape()[axis])) return std::nullopt;
+  const Dim least = lower_bound(sum);
+  const Dims shape = with(tensor->shape(), axis, maximum(upper_bound(sum) - least + 1, 0));
+  if (shape[axis].high() >= element_count(steps.extents).high()) return std::nullopt;
+  const Term entry = transform(*odd, [&](Term term) { return term == sum ? local(0, DType::I64) : term; });
+  const Terms own = indices(shape);
+  const Term element = as_read(read(tensor, with(own, axis, transform(entry, [&](Term term) {
+                                                   return term.kind() == TermKind::Local ? own[axis] + least : term;
+                                                 }))));
+  const Value* table = builder.statement({tensor->dtype(), shape}, {cast(element, widened(tensor->dtype()))});
+  const Value* sums =
+      spread(builder, {as_read(read(table, with(subscripts, axis, sum - least))), share.gradient}, steps).value;
+  return Gradient{spread(builder, {element, {.value = read(sums, own)}}, {shape}).value};
 }
 
 }  // namespace
@@ -250,6 +292,7 @@ Gradient spread(Builder& builder, const Share& share, const Steps& steps) {
   std::optional<Inverse> inverse = Inverse::of(subscripts, type.shape, steps.extents);
   if (!inverse && picks_matrix(subscripts, steps.product)) return matched(builder, share, steps, steps.product);
   if (!inverse && !steps.may_scatter) return matched(builder, share, steps, share.gradient.value);
+  if (const auto sums = inverse ? std::nullopt : through_table(builder, share, steps)) return *sums;
   if (!inverse) return {scattered(builder, type, subscripts, tested, steps.extents)};
   // An index may run over another dim than its axis has, where the two are required to be equal.
   std::erase_if(inverse->in_range, [&](Term test) { return test.is_ranged() && is_implied(builder.graph(), test); });

@@ -5,6 +5,7 @@
 
 #include "compiler/builder/builder.h"
 #include "compiler/builder/idioms.h"
+#include "compiler/terms/bounds.h"
 #include "compiler/terms/linear.h"
 #include "passes/common/axes.h"
 #include "passes/common/copies.h"
@@ -34,6 +35,20 @@ Node* replace_node(Graph& graph, Node* node, Value* value) {
 
 Value* with_dims(Builder& builder, Value* value, const Dims& dims) {
   return dims == value->shape() ? value : builder.map({value->dtype(), dims}, elements_of(value));
+}
+
+bool waits_for(const Graph& graph, const Node& node, const Node& other) {
+  std::vector<bool> seen(graph.node_limit());
+  for (std::vector<const Node*> pending = {&node}; !pending.empty();) {
+    const Node* next = pending.back();
+    pending.pop_back();
+    if (next == &other) return true;
+    for (const Node* earlier : graph.predecessors(*next)) {
+      if (!seen[earlier->id]) pending.push_back(earlier);
+      seen[earlier->id] = true;
+    }
+  }
+  return false;
 }
 
 const Statement* as_map(const Node* node) {
@@ -78,6 +93,12 @@ Term offset_of(const Graph& graph, Term read) { return flatten(subscripts_of(rea
 
 bool is_read_of(Term term, const Value* value) {
   return term.kind() == TermKind::Read && term.value_id() == ValueId{value->id};
+}
+
+bool reads_safely(const Graph& graph, Term term) {
+  return std::ranges::all_of(reads_of(term), [&](Term read) {
+    return std::ranges::equal(read.operands(), graph.source_of(read)->shape(), is_within);
+  });
 }
 
 bool reads_only_constants(const Graph& graph, Term term) {

@@ -20,6 +20,9 @@ Node* replace_node(Graph& graph, Node* node, Value* value);
 // The value, or a view of it whose dims are spelled as these are. They must be equal to its own wherever it is run.
 Value* with_dims(Builder& builder, Value* value, const Dims& dims);
 
+// Whether a node must run after another, or is that one.
+bool waits_for(const Graph& graph, const Node& node, const Node& other);
+
 // The node's statement, if it has no reduction. The node may be null, as an input's producer is.
 const Statement* as_map(const Node* node);
 bool is_sum_of_products(const Node& node);
@@ -39,6 +42,8 @@ Terms subscripts_of(Term read);
 // Where in its value a Read's element is, in row-major order.
 Term offset_of(const Graph& graph, Term read);
 bool is_read_of(Term term, const Value* value);
+// Whether the term's Reads are in range even without the Selects around them.
+bool reads_safely(const Graph& graph, Term term);
 bool reads_only_constants(const Graph& graph, Term term);
 // The Read that a term is, or widens from a dtype that is only for storage; else null.
 Term as_read(Term term);

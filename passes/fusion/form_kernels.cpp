@@ -31,8 +31,12 @@ class KernelMaker {
       if (!as_attention(*member.node)) add(member);
     }
     const std::vector<ValueType> types = types_of(outputs_);
-    KernelCall call = call_of({.site_count = static_cast<int>(sites_.size()), .form = form()}, inputs_, types);
-    if (attention_) call.sources = attention->node->as<KernelCall>()->sources;
+    KernelCall call =
+        call_of({.site_count = first_site_ + static_cast<int>(sites_.size()), .form = form()}, inputs_, types);
+    if (attention_) {
+      call.sources = attention->node->as<KernelCall>()->sources;
+      call.sites = attention->node->as<KernelCall>()->sites;
+    }
     for (const Member& member : group_.members) number(call.sources, member.node->origin.label);
     for (const int site : sites_) call.sites.push_back(sites[site]);
     const Node* node = graph_.add_node(std::move(call), inputs_, types, group_.members.back().node->origin);
@@ -47,7 +51,8 @@ class KernelMaker {
   Term translate(const Member& member, Term term) {
     const bool has_own_indices = member.node->as<Statement>()->contraction.has_value();
     return transform(has_own_indices ? term : substitute(term, coordinates(group_, member)), [&](Term part) {
-      if (part.kind() == TermKind::Checked) return checked(part.operand(0), part.extent(), number(sites_, part.id()));
+      if (part.kind() == TermKind::Checked)
+        return checked(part.operand(0), part.extent(), first_site_ + number(sites_, part.id()));
       if (part.kind() != TermKind::Read) return part;
       Value* value = member.node->inputs[part.id()];
       if (results_.contains(value->id)) return results_.at(value->id);
@@ -75,10 +80,11 @@ class KernelMaker {
     define(member.node->outputs[0], member.position, result, member.per_row);
   }
 
-  // It reads no member, and is added before them all, so that its inputs keep their numbers.
+  // It reads no member, and is added before them all, so that its inputs and its checks keep their numbers.
   void add_attention(const Node& node) {
     attention_ = *as_attention(node);
     inputs_ = node.inputs;
+    first_site_ = node.as<KernelCall>()->kernel->site_count;
     for (const auto& [output, offset, value] : attention_->stores) define(node.outputs[output], offset, value, false);
     for (const auto& [output, offset, value] : attention_->row_stores)
       define(node.outputs[output], offset, value, true);
@@ -130,6 +136,7 @@ class KernelMaker {
   std::map<int, Term> results_;  // By the members' values.
   Values inputs_, outputs_;
   std::vector<int> sites_;
+  int first_site_ = 0;  // Those before it are an attention's own.
   std::vector<Reduction> reductions_;
   std::vector<Store> row_stores_, element_stores_;
   std::optional<Contraction> product_;  // Its Reads name the kernel's inputs.

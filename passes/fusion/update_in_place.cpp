@@ -69,15 +69,13 @@ void share(Kernel& kernel, const Sharing& wanted) {
   }
 }
 
-}  // namespace
-
-void allow_updates_in_place(Graph& graph) {
+// Each pair is a value that is read, and the one that takes its place.
+void allow_sharing(Graph& graph, const std::vector<std::pair<const Value*, const Value*>>& updates) {
   std::map<int, Sharing> wanted;  // By node.
-  for (size_t i = 0; i < graph.variables().size(); ++i) {
-    const Value* update = graph.updates()[i].value;
+  for (const auto& [old, update] : updates) {
     const Node* node = update->producer;
-    if (!node || !node->as<KernelCall>()) continue;
-    const auto input = std::ranges::find(node->inputs, graph.variables()[i]);
+    if (!node || !node->as<KernelCall>() || !node->as<KernelCall>()->kernel->in_place.empty()) continue;
+    const auto input = std::ranges::find(node->inputs, old);
     if (input == node->inputs.end()) continue;
     Sharing& sharing = wanted.try_emplace(node->id, node->outputs.size()).first->second;
     if (!sharing[update->position]) sharing[update->position] = input - node->inputs.begin();
@@ -87,6 +85,34 @@ void allow_updates_in_place(Graph& graph) {
     const auto kernel = std::make_shared<Kernel>(*call.kernel);
     share(*kernel, sharing);
     call.kernel = kernel;
+  }
+}
+
+// A large value that starts as zeros is filled in each step, where it will lie. As a constant, it would be held twice.
+void allow_sharing_in_loop(const Node& node, const Control& loop) {
+  constexpr int64_t kLargeFill = 64 << 10;
+  Graph& body = *loop.regions[0];
+  std::vector<std::pair<const Value*, const Value*>> updates;
+  for (int i = 1; i < loop.carried; ++i) {
+    updates.emplace_back(body.inputs()[i + 1], body.outputs()[i].value);
+    Value* start = node.inputs[i + 1];
+    const bool is_fill = start->producer && start->producer->as<KernelCall>() && start->producer->inputs.empty();
+    if (is_fill && start->is_used_once() && !node.outputs[i]->is_const && start->type.capacity().bytes() > kLargeFill)
+      start->is_const = false;
+  }
+  allow_sharing(body, updates);
+}
+
+}  // namespace
+
+void allow_updates_in_place(Graph& graph) {
+  std::vector<std::pair<const Value*, const Value*>> updates;
+  for (size_t i = 0; i < graph.variables().size(); ++i)
+    updates.emplace_back(graph.variables()[i], graph.updates()[i].value);
+  allow_sharing(graph, updates);
+  for (const Node* node : graph.nodes()) {
+    const auto* control = node->as<Control>();
+    if (control && control->kind == Control::Kind::Loop) allow_sharing_in_loop(*node, *control);
   }
 }
 

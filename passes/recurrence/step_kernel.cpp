@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "compiler/builder/idioms.h"
-#include "compiler/terms/bounds.h"
 #include "passes/common/axes.h"
 #include "passes/common/numbering.h"
 #include "passes/common/statements.h"
@@ -103,11 +102,9 @@ void pack_recurrent_weights(Builder& builder, RecurrenceKernel& kernel, int64_t 
   for (RecurrenceKernel::Stage& stage : kernel.stages) {
     for (const Term weight : kernel.weights_of(stage)) {
       // The copy reads it everywhere, with no select around it.
-      const Dims& shape = builder.graph().source_of(weight)->shape();
       if (reads_of(weight).size() > 1 || weight.has(TermKind::Checked) || weight.has(TermKind::Local) ||
-          !std::ranges::equal(weight.operands(), shape, is_within)) {
+          !reads_safely(builder.graph(), weight))
         continue;
-      }
       const Term packed =
           packed_weight(builder, kernel, stage, weight, width > 0 ? std::min(width, stage.size) : stage.size);
       stage.body = transform_reads(stage.body, [&](Term term) { return term == weight ? packed : term; });

@@ -5,7 +5,6 @@
 
 #include "compiler/builder/idioms.h"
 #include "compiler/ops/control/loops.h"
-#include "compiler/terms/bounds.h"
 #include "passes/common/statements.h"
 
 namespace heddle {
@@ -95,7 +94,7 @@ class StepLoopMaker {
     const Term body = statement.body;
     if (statement.reduction != ReduceOp::Sum) return b.statement(type, statement);
     if (body.is(ScalarOp::Select) && body.operand(2) == constant_like(body, 0) && indices_in(body.operand(0)) == 0 &&
-        reads_within(b.graph(), body.operand(1))) {
+        !body.has(TermKind::Checked) && reads_safely(b.graph(), body.operand(1))) {
       statement.body = body.operand(1);
       const Value* sums = add_slice(b, type, statement);
       return b.map(type, [&](const Terms& i) { return zero_unless(body.operand(0), read(sums, i)); });
@@ -105,12 +104,6 @@ class StepLoopMaker {
       statement.body = stored_factor(b, body.operand(0), extents) * stored_factor(b, body.operand(1), extents);
     }
     return b.statement(type, statement);
-  }
-
-  static bool reads_within(const Graph& graph, Term term) {
-    return !term.has(TermKind::Checked) && std::ranges::all_of(reads_of(term), [&](Term read) {
-      return std::ranges::equal(read.operands(), graph.source_of(read)->shape(), is_within);
-    });
   }
 
   static Term stored_factor(Builder& b, Term factor, const Dims& extents) {

@@ -13,12 +13,7 @@ constexpr int kChunk = 4, kKeyPair = 2;
 class FmaProducts final : public Products, InFrame {
  public:
   FmaProducts(Frame& frame, const WarpTiles& tiles)
-      : InFrame{frame},
-        tiles_(tiles),
-        rows_(tiles.q.count / kQuads),
-        place_(floor_mod(tiles.lane, kQuad)),
-        weights_{builder_.allocate(DType::F32, tiles.warps * tiles.q.count * tiles.k.count, 128),
-                 tiles.warps * tiles.q.count, tiles.k.count, Swizzle::Columns} {}
+      : InFrame{frame}, tiles_(tiles), rows_(tiles.q.count / kQuads), place_(floor_mod(tiles.lane, kQuad)) {}
 
   int piece_lanes() const override { return kChunk; }
 
@@ -29,7 +24,8 @@ class FmaProducts final : public Products, InFrame {
       const Exprs queries = load_rows(tiles_.q.tile, chunk);
       for (int64_t block = 0; block < std::ssize(sums) / rows_; ++block) {
         const Term key = (block * kQuad + place_) * kKeyPair;
-        const Exprs keys{load(tiles_.k.tile, key, chunk), load(tiles_.k.tile, key + 1, chunk)};
+        const Exprs keys{load(tiles_.k.tile, key, chunk, tiles_.stage),
+                         load(tiles_.k.tile, key + 1, chunk, tiles_.stage)};
         for (int i = 0; i < kChunk; ++i) add(sums, block, queries, i, shuffle(keys, {i, kChunk + i}));
       }
     });
@@ -38,6 +34,8 @@ class FmaProducts final : public Products, InFrame {
 
   // The block has passed a barrier since the warp last read its weights.
   Exprs add_values(Exprs sums, const Exprs& weights) override {
+    const int64_t rows = tiles_.warps * tiles_.q.count;
+    weights_ = {builder_.allocate(DType::F32, rows * tiles_.k.count, 128), rows, tiles_.k.count, Swizzle::Columns};
     for (int64_t i = 0; i < weights.size(); ++i) {
       const Term key = (i / rows_ * kQuad + place_) * kKeyPair + lowering_.lane(kKeyPair);
       lowering_.write(weights_.array, weights_.offset(stored_row(i % rows_), key), weights[i]);
@@ -49,7 +47,7 @@ class FmaProducts final : public Products, InFrame {
       for (int64_t row = 0; row < rows_; ++row) own.push_back(load(weights_, stored_row(row), chunk));
       for (int i = 0; i < kChunk; ++i) {
         for (int64_t block = 0; block < std::ssize(sums) / rows_; ++block) {
-          add(sums, block, own, i, load(tiles_.v.tile, chunk * kChunk + i, block * kQuad + place_));
+          add(sums, block, own, i, load(tiles_.v.tile, chunk * kChunk + i, block * kQuad + place_, tiles_.stage));
         }
       }
     });
@@ -57,8 +55,8 @@ class FmaProducts final : public Products, InFrame {
   }
 
  private:
-  Expr load(const SharedTile& tile, Term row, Term chunk) {
-    return builder_.let(lowering_.load(tile.array, tile.offset(row, chunk * kChunk + lowering_.lane(kChunk))));
+  Expr load(const SharedTile& tile, Term row, Term chunk, Term stage = 0) {
+    return builder_.let(lowering_.load(tile.array, tile.offset(row, chunk * kChunk + lowering_.lane(kChunk), stage)));
   }
 
   Exprs load_rows(const SharedTile& tile, Term chunk) {
@@ -86,7 +84,7 @@ class FmaProducts final : public Products, InFrame {
   const WarpTiles tiles_;
   const int64_t rows_;  // Of a thread.
   const Term place_;    // In its quad.
-  const SharedTile weights_;
+  SharedTile weights_{};
 };
 
 }  // namespace

@@ -50,7 +50,8 @@ class MmaProducts final : public Products, InFrame {
   Expr rounded(const Expr& fragment) { return builder_.let(round_fragment(dtype_, fragment), "fragment"); }
 
   Expr load(const WarpOperand& operand, Factor factor, int64_t outer, int64_t k) {
-    return rounded(load_fragment(lowering_, operand, factor, tiles_.lane, outer, k, 0));
+    return rounded(
+        load_fragment(lowering_, operand, factor, tiles_.lane, outer, k, factor == Factor::B ? tiles_.stage : 0));
   }
 
   // Adds to the 16 columns from this one on.
@@ -77,8 +78,8 @@ class MmaProducts final : public Products, InFrame {
     Exprs registers;
     for (int i = 0; i < 4; ++i) {
       const Term column = n + i / 2 * kMatrixRows + floor_div(tiles_.lane, kQuad);
-      registers.push_back(lowering_.load(tiles_.v.tile.array,
-                                         tiles_.v.offset(column, key + floor_mod(tiles_.lane, kQuad) * 2 + i % 2, 0)));
+      registers.push_back(lowering_.load(
+          tiles_.v.tile.array, tiles_.v.offset(column, key + floor_mod(tiles_.lane, kQuad) * 2 + i % 2, tiles_.stage)));
     }
     return rounded(bitcast(concat(registers), DType::U32));
   }

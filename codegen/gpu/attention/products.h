@@ -13,6 +13,7 @@ struct WarpTiles {
   int64_t depth;
   Term lane;
   int64_t warps;
+  Term stage = 0;  // Of k and v.
 };
 
 class Products {

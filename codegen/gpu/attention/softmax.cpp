@@ -37,23 +37,50 @@ Exprs of_row(const Exprs& pieces, size_t row, size_t rows) {
 
 }  // namespace
 
-Dim count_query_tiles(const AttentionKernel& form, int64_t rows) { return form.batch * ceil_div(form.m, rows); }
+Dim count_query_tiles(const BandedForm& form, int64_t rows) { return form.batch * ceil_div(form.m, rows); }
 
-QueryTile query_tile(Frame& frame, int64_t rows, Term position) {
-  const AttentionKernel& form = form_of(frame);
+QueryTile query_tile(Frame& frame, const BandedForm& form, int64_t rows, Term position) {
   const Dim down = ceil_div(form.m, rows);
   const int64_t group = common_factor(kBatchGroup, form.batch);
   const Terms at = unflatten(position, {floor_div(form.batch, group), down, group});
-  return {frame.opaque(at[0] * group + at[2]), frame.opaque(down - 1 - at[1]) * rows, rows};
+  const bool shrinks = uses_index(form.begin, 1) && !uses_index(form.end, 1);
+  return {frame.opaque(at[0] * group + at[2]), frame.opaque(shrinks ? at[1] : down - 1 - at[1]) * rows, rows};
 }
 
-KeyTiles::KeyTiles(Frame& frame, const QueryTile& queries, int64_t tile_keys)
-    : all(ceil_div(form_of(frame).keys, tile_keys)) {
-  const AttentionKernel& form = form_of(frame);
+KeyTiles::KeyTiles(Frame& frame, const BandedForm& form, const QueryTile& queries, int64_t tile_keys)
+    : all(ceil_div(form.keys, tile_keys)) {
   const Term last = minimum(queries.first + (queries.rows - 1), form.m - 1);
   first = frame.opaque(minimum(floor_div(substitute(form.begin, {queries.batch, queries.first}), tile_keys), all - 1));
   end = floor_div(substitute(form.end, {queries.batch, last}) + (tile_keys - 1), tile_keys);
   if (!end.as_int()) end = frame.opaque(end);
+}
+
+std::vector<BandRow> rows_of_thread(Frame& frame, const BandedForm& form, const QueryTile& queries, Term lane) {
+  std::vector<BandRow> rows;
+  for (int64_t row = 0; row < queries.rows; row += kQuads) {
+    const Term wanted = queries.first + row + floor_div(lane, kQuad), m = minimum(wanted, form.m - 1);
+    const auto bound = [&](Term term) {
+      term = substitute(term, {queries.batch, m});
+      return term.has(TermKind::Read) ? frame.opaque(term) : term;
+    };
+    rows.push_back({m, lt(wanted, form.m), bound(form.begin), bound(form.end)});
+  }
+  return rows;
+}
+
+void mask_band(Frame& frame, std::span<const BandRow> rows, const Exprs& pieces, Term first_key, Term place,
+               double value) {
+  const int64_t keys = std::ssize(pieces) / std::ssize(rows) * kQuad * kPair;
+  const Term is_before = lt(first_key, rows.back().begin), is_past = lt(rows.front().end, first_key + keys);
+  frame.lowering.when(is_before | is_past, [&] {
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      const BandRow& row = rows[i % rows.size()];
+      const Term own = first_key + place * kPair;
+      const Term column = static_cast<int64_t>(i / rows.size()) * kQuad * kPair + frame.lowering.lane(kPair);
+      const Term takes_part = le(row.begin - own, column) & lt(column, row.end - own);
+      frame.builder.assign(pieces[i], select(frame.lowering.value(takes_part), pieces[i], f32(value)));
+    }
+  });
 }
 
 Softmax::Softmax(Frame& frame, const QueryTile& queries, Term lane)
@@ -70,15 +97,9 @@ Softmax::Softmax(Frame& frame, const QueryTile& queries, Term lane)
       score_ = product;
     }
   }
-  for (int64_t row = 0; row < queries.rows; row += kQuads) {
-    const Term wanted = queries.first + row + floor_div(lane, kQuad), m = minimum(wanted, form_.m - 1);
-    const auto bound = [&](Term term) {
-      term = substitute(term, {batch_, m});
-      return term.has(TermKind::Read) ? frame.opaque(term) : term;
-    };
-    rows_.push_back({m, lt(wanted, form_.m), bound(form_.begin), bound(form_.end),
-                     builder_.variable(f32(-INFINITY), "top"), builder_.variable(f32(0), "total")});
-  }
+  bands_ = rows_of_thread(frame, form_, queries, lane);
+  for (const BandRow& row : bands_)
+    rows_.push_back({row.m, row.is_real, builder_.variable(f32(-INFINITY), "top"), builder_.variable(f32(0), "total")});
 }
 
 Exprs Softmax::scores_of(const Exprs& products, Term first_key) {
@@ -93,21 +114,6 @@ Exprs Softmax::scores_of(const Exprs& products, Term first_key) {
   return scores;
 }
 
-// Only the tiles on the band's edges pay for this.
-void Softmax::mask(const Exprs& scores, Term first_key) {
-  const int64_t keys = std::ssize(scores) / std::ssize(rows_) * kQuad * kPair;
-  const Term is_before = lt(first_key, rows_.back().begin), is_past = lt(rows_.front().end, first_key + keys);
-  lowering_.when(is_before | is_past, [&] {
-    for (size_t i = 0; i < scores.size(); ++i) {
-      const Row& row = rows_[i % rows_.size()];
-      const Term own = first_key + place_ * kPair;
-      const Term column = static_cast<int64_t>(i / rows_.size()) * kQuad * kPair + lowering_.lane(kPair);
-      const Term takes_part = le(row.begin - own, column) & lt(column, row.end - own);
-      builder_.assign(scores[i], select(lowering_.value(takes_part), scores[i], f32(-INFINITY)));
-    }
-  });
-}
-
 // Every thread of the quad gets the same bits.
 Expr Softmax::across_quad(ReduceOp op, Expr value) {
   for (const int distance : {1, 2}) {
@@ -119,7 +125,7 @@ Expr Softmax::across_quad(ReduceOp op, Expr value) {
 
 Softmax::Step Softmax::absorb(const Exprs& products, Term first_key) {
   const Exprs scores = scores_of(products, first_key);
-  mask(scores, first_key);
+  mask_band(frame_, bands_, scores, first_key, place_, -INFINITY);
   Step step{Exprs(scores.size())};
   for (size_t r = 0; r < rows_.size(); ++r) {
     const Row& row = rows_[r];

@@ -51,25 +51,6 @@ constexpr Named<AttentionConfig> kFmaConfigs[] = {
     {"attention-fma-128x32", {false, 128, 32, 4}},
 };
 
-// An operand and the size of its tile, which has the operand's own layout if the products can read that.
-struct Side {
-  Side(const Operand& given, bool sums_head, int64_t tile_rows) : operand(given), rows(tile_rows) {
-    const int64_t head = (sums_head ? operand.k : operand.outer).range().high + 1;
-    // Swizzles need a power of two, or whole runs of 128 bytes.
-    columns = head <= 32 ? 32 : round_up(head, 128 / size_of(operand.dtype));
-    if (operand.is_k_major == sums_head) return;
-    if (tensor_core_shape(operand.dtype).transposes) {
-      std::swap(rows, columns);
-    } else {
-      operand.is_k_major = sums_head;
-      operand.copy.reset();
-    }
-  }
-
-  Operand operand;
-  int64_t rows, columns;
-};
-
 DType tile_dtype(const AttentionConfig& config, const AttentionKernel& form) {
   return config.uses_tensor_cores ? dtype_of(form.precision) : DType::F32;
 }
@@ -88,7 +69,7 @@ struct Plan {
   const AttentionKernel& form;
   DType dtype;
   AttentionOperands operands;
-  Side q, k, v;
+  HeadTile q, k, v;
   int64_t warp_rows;
 };
 
@@ -106,17 +87,17 @@ class AttentionSchedule : InFrame {
     frame_.launch(count_query_tiles(plan_.form, config_.tile_queries), config_.warps * kWarpSize,
                   [&](Term block, Term thread) {
                     thread_ = thread;
-                    queries_ = query_tile(frame_, config_.tile_queries, block);
+                    queries_ = query_tile(frame_, plan_.form, config_.tile_queries, block);
                     build_block();
                   });
   }
 
  private:
-  SharedTile allocate(const Side& side) {
+  SharedTile allocate(const HeadTile& side) {
     return {builder_.allocate(plan_.dtype, side.rows * side.columns, 128), side.rows, side.columns, Swizzle::Columns};
   }
 
-  void fetch(const Side& side, const SharedTile& tile, Term first_outer, Term first_k) {
+  void fetch(const HeadTile& side, const SharedTile& tile, Term first_outer, Term first_k) {
     TileLoader loader(frame_, side.operand, tile, {queries_.batch, first_outer, thread_, config_.warps * kWarpSize});
     loader.fetch(first_k, 0);
     loader.finish();
@@ -132,7 +113,7 @@ class AttentionSchedule : InFrame {
 
   void build_block() {
     const int64_t tile_keys = config_.tile_keys, columns = padded_head(plan_.form.n);
-    const KeyTiles tiles(frame_, queries_, tile_keys);
+    const KeyTiles tiles(frame_, plan_.form, queries_, tile_keys);
     fetch(plan_.q, q_, queries_.first, 0);
     fetch(plan_.k, k_, tiles.first * tile_keys, 0);
 
@@ -191,7 +172,7 @@ Answer judge_tiled(const AttentionConfig& config, const Job& job) {
 
   const Plan plan(job.kernel, config);
   int64_t bytes = config.uses_tensor_cores ? 0 : config.tile_queries * config.tile_keys * size_of(DType::F32);
-  for (const Side* side : {&plan.q, &plan.k, &plan.v}) bytes += side->rows * side->columns * size_of(plan.dtype);
+  for (const HeadTile* side : {&plan.q, &plan.k, &plan.v}) bytes += side->rows * side->columns * size_of(plan.dtype);
   const bool is_copied = plan.k.operand.copy && plan.v.operand.copy;
   const bool is_lean = is_copied && is_half(plan.dtype) && !form.score.has(TermKind::Read);
   const int64_t sums = plan.warp_rows * (padded_head(form.n) + config.tile_keys) / kWarpSize;

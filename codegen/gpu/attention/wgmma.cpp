@@ -106,7 +106,7 @@ class WgmmaAttention : InFrame {
     const Expr q_uses = builder_.variable(i32(0), "q_uses"), uses = builder_.variable(i32(0), "uses");
     const auto take = [&](Term batch, Term place) {
       queries_ = {batch, frame_.opaque(place) * kTileQueries, kTileQueries};
-      const KeyTiles tiles(frame_, queries_, plan_.tile_keys);
+      const KeyTiles tiles(frame_, std::get<AttentionKernel>(frame_.kernel.form), queries_, plan_.tile_keys);
       first_ = tiles.first;
       all_ = tiles.all;
       // An empty band takes a tile too, which the softmax masks.

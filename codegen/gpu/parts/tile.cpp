@@ -31,7 +31,7 @@ std::optional<Operand::Copy> find_copy(const Kernel& kernel, Term term, Term axi
   }
   if (term.kind() == TermKind::Cast) term = term.operand(0);
   if (term.kind() != TermKind::Read || kernel.inputs[term.id()].dtype != dtype) return std::nullopt;
-  if (condition.has(TermKind::Read) || condition.has(TermKind::Checked)) return std::nullopt;
+  if (padding && (condition.has(TermKind::Read) || condition.has(TermKind::Checked))) return std::nullopt;
 
   const Term lane = index(Axis::kK + 1, chunk);
   Terms chunks(axis.id() + 1);
@@ -82,6 +82,7 @@ void TileLoader::fetch(Term first_k, Term stage) {
   const int64_t row_chunks = tile_.columns / width;
   for (int64_t first = 0; first < tile_.rows * row_chunks; first += place_.threads) {
     const Terms chunk = unflatten(place_.thread + first, {tile_.rows, row_chunks});
+    const Term has_chunk = lt(chunk[0], tile_.rows);  // A small tile has fewer than there are threads.
     const Term row = chunk[0], column = chunk[1] * width + (operand_.copy ? Term(0) : lowering.lane(width));
     const Term outer = place_.first_outer + (operand_.is_k_major ? row : column);
     const Term k = first_k + (operand_.is_k_major ? column : row);
@@ -91,10 +92,11 @@ void TileLoader::fetch(Term first_k, Term stage) {
     const Point point{{place_.batch, outer, outer, k}};
     const Term destination = tile_.offset(row, column, stage);
     if (operand_.copy) {
-      copy_chunk(point, inside, destination);
+      lowering.when(has_chunk, [&] { copy_chunk(point, inside, destination); });
     } else {
       const Expr value = lowering.value_as(operand_.dtype, point(operand_.term), inside);
-      computed_.emplace_back(destination, select(lowering.value(inside), value, constant(0, {operand_.dtype})));
+      computed_.emplace_back(destination, select(lowering.value(inside), value, constant(0, {operand_.dtype})),
+                             has_chunk);
     }
   }
 }
@@ -103,7 +105,11 @@ void TileLoader::fetch(Term first_k, Term stage) {
 void TileLoader::copy_chunk(const Point& point, Term inside, Term destination) {
   Lowering& lowering = frame_.lowering;
   const Operand::Copy& copy = *operand_.copy;
-  const Term is_read = inside & point(copy.condition);
+  // A condition that reads, as a sequence's length is read, may do so only inside the operand.
+  const Term is_read =
+      copy.condition.has(TermKind::Read) || copy.condition.has(TermKind::Checked)
+          ? lowering.local(lowering.value(select(inside, point(copy.condition), Scalar::from_bool(false))))
+          : inside & point(copy.condition);
   const Expr to = lowering.address(tile_.array, destination);
   const Expr from = lowering.address(lowering.input(copy.input), point(copy.offset), is_read);
   const auto start = [&] { frame_.builder.run(Intrinsic::CopyAsync, {to, from, lowering.value(is_read)}); };
@@ -115,7 +121,7 @@ void TileLoader::copy_chunk(const Point& point, Term inside, Term destination) {
 }
 
 void TileLoader::finish() {
-  for (const auto& [offset, value] : computed_) frame_.lowering.write(tile_.array, offset, value);
+  for (const auto& [offset, value, guard] : computed_) frame_.lowering.write(tile_.array, offset, value, guard);
   computed_.clear();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <tuple>
 
 #include "codegen/gpu/parts/frame.h"
 
@@ -72,7 +73,7 @@ class TileLoader {
   const Operand& operand_;
   const SharedTile& tile_;
   Place place_;
-  std::vector<std::pair<Term, loop::Expr>> computed_;  // Offsets in the tile, and chunks.
+  std::vector<std::tuple<Term, loop::Expr, Term>> computed_;  // Offsets in the tile, chunks, and guards.
 };
 
 }  // namespace heddle::gpu
