@@ -14,6 +14,8 @@ from racing.contestants import Heddle, Peer, Setting, measure_limits, output_of,
 from racing.report import Limits, Result, show_goals, show_tables
 
 PEERS = "onnxruntime,openvino,xla,eager,compiled"
+# The kinds of workload that only some of those run.
+OWN_PEERS = {"fused": "eager,compiled", "fused-train": "eager,compiled", "recurrent": "onnxruntime,openvino"}
 TOLERANCE = 1e-4  # Relative L2.
 TURN_MILLISECONDS = 250
 
@@ -90,7 +92,8 @@ def main() -> int:
     for name in options.names or kinds:
         setting = Setting(name, kinds[name], options.folder.resolve() / "cpu" / name, threads)
         try:
-            results.append(race(setting, options.peers.split(","), options.rounds))
+            peers = [each for each in options.peers.split(",") if each in OWN_PEERS.get(setting.kind, PEERS).split(",")]
+            results.append(race(setting, peers, options.rounds))
             print(
                 name, *(f"{who} {time:.3g} ms" for who, time in results[-1].milliseconds.items()), sep="; ", flush=True
             )

@@ -80,15 +80,16 @@ def export(model: Model, path: Path, exporter: str) -> None:
         torch.onnx.export(model.module.train(), tuple(model.inputs.values()), path, verbose=False, **options)
 
 
-def adam_step(model: Model, device: str = "cpu") -> Callable[[], torch.Tensor]:
+def adam_step(model: Model, device: str = "cpu", compiled: bool = False) -> Callable[[], torch.Tensor]:
     """Each call trains the module for a step, and returns the loss from before it."""
     module = model.module.train().to(device)
     inputs = [tensor.to(device) for tensor in model.inputs.values()]
     optimizer = torch.optim.AdamW(module.parameters(), lr=RATE, weight_decay=DECAY, fused=True)
+    forward = torch.compile(module) if compiled else module
 
     def step() -> torch.Tensor:
         optimizer.zero_grad()
-        loss = module(*inputs)
+        loss = forward(*inputs)
         loss.backward()
         optimizer.step()
         return loss.detach()

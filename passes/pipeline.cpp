@@ -32,6 +32,7 @@
 #include "passes/products/narrow_operands.h"
 #include "passes/products/pack_codes.h"
 #include "passes/products/pack_weights.h"
+#include "passes/products/pair_columns.h"
 #include "passes/products/transpose_operands.h"
 #include "passes/quantisation/combine_scales.h"
 #include "passes/quantisation/integer_products.h"
@@ -77,6 +78,7 @@ bool if_rounding(const Context& c) { return c.advice.rounds_operands; }
 bool if_transposing(const Context& c) { return c.advice.tf32_copy_reuse || c.advice.wants_bytes_along_k; }
 bool if_splitting(const Context& c) { return c.advice.occupancy_of != nullptr; }
 bool if_sampling(const Context& c) { return c.fuse && c.advice.samples_along_channels; }
+bool if_pairing(const Context& c) { return c.fuse && c.advice.pairs_columns; }
 bool if_packing(const Context& c) { return c.advice.panel_bytes > 0; }
 bool if_coding(const Context& c) { return c.advice.code_layout_of != nullptr; }
 bool with_gradients(const Context& c) { return c.root->awaits_gradients(); }
@@ -143,6 +145,7 @@ constexpr Pass kDevicePasses[] = {
      }},
     {"inline-maps", when_fusing, plain<inline_maps>},
     {"merge-products", when_fusing, [](Graph& g, Context& c) { merge_products(g, c.advice, c.precision_of); }},
+    {"pair-columns", if_pairing, [](Graph& g, Context& c) { pair_columns(g, c.advice, c.precision_of); }},
     // Before its products are narrowed, packed or split, which would hide it.
     {"fuse-attention", when_fusing,
      [](Graph& g, Context& c) { fuse_attention(g, c.advice, c.precision_of, c.sites, c.on_refusal); }},
@@ -162,7 +165,7 @@ constexpr Pass kDevicePasses[] = {
     {"merge-duplicates-2", always, plain<merge_duplicates>},
     {"form-kernels", always,
      [](Graph& g, Context& c) {
-       form_kernels(g, c.advice, c.precision_of, c.sites, {c.fuse, c.scopes, c.on_refusal});
+       form_kernels(g, c.advice, c.precision_of, c.sites, {c.fuse, c.scopes, c.on_refusal, c.advice.pairs_columns});
      }},
     // No statement is left from here on.
     {"pad-in-place", with_padded_bytes, plain<pad_in_place>},

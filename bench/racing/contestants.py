@@ -15,6 +15,7 @@ from pathlib import Path
 
 from measure import HEDDLE, run
 
+from racing import kinds
 from racing.report import Limits
 
 BENCH = Path(__file__).resolve().parent.parent
@@ -56,12 +57,14 @@ class Heddle:
         self.program = folder / "model.heddle"
         self.flags = ("-i", str(folder / "inputs.safetensors"), "--device=cpu")
         self.threads = setting.threads
-        flags = (*self.flags, f"--threads={self.threads}", "-o", str(folder))
-        run(HEDDLE, "compile", folder / "model.onnx", "--device=cpu", "-o", self.program)
-        first = run(HEDDLE, "run", folder / "model.onnx", "--no-cache", *flags)
+        steps = f"--steps={kinds.checked_steps(setting.kind)}"
+        flags = (*self.flags, f"--threads={self.threads}", steps, "-o", str(folder))
+        graph = kinds.step_of(setting.kind, folder)
+        run(HEDDLE, "compile", *graph, "--device=cpu", "-o", self.program)
+        first = run(HEDDLE, "run", *graph, "--no-cache", *flags)
         self.cold_seconds, self.megabytes = first.seconds, first.megabytes
         self.compiled_seconds = run(HEDDLE, "run", self.program, *flags).seconds
-        self.result = folder / "y.npy"
+        self.result = folder / ("loss.npy" if setting.kind in kinds.TRAINING else "y.npy")
         self.fastest_milliseconds = math.inf
 
     def time_steps(self, count: int, threads: int | None = None) -> float:

@@ -127,6 +127,51 @@ def experts(tokens: int, width: int, hidden: int, count: int) -> Written:
     return Written(Experts(width, hidden, count), {"x": torch.randn(tokens, width)}, example("experts"))
 
 
+class Grouped(nn.Module):
+    def __init__(self, depth: int, columns: int, experts: int) -> None:
+        super().__init__()
+        self.w = weight(experts, depth, columns)
+
+    def forward(self, x: Tensor, expert: Tensor) -> Tensor:
+        order, counts = sort_by_expert(expert, len(self.w))
+        results = grouped_product(x[order], self.w, counts)
+        return torch.empty_like(results).index_copy(0, order, results)
+
+
+def grouped(rows: int, depth: int, columns: int, count: int) -> Written:
+    compute = ["y[t, n] = sum(k: x[t, k] * w[expert[t], k, n])"]
+    graph = {
+        "ops": {"acme.Grouped": {"inputs": ["x", "expert", "w"], "outputs": ["y"], "compute": compute}},
+        "inputs": {"x": "f32[rows,depth]", "expert": "i64[rows]"},
+        "constants": {"w": {"file": "weights.safetensors"}},
+        "nodes": [{"op": "acme.Grouped", "inputs": ["x", "expert", "w"], "outputs": ["y"]}],
+        "outputs": ["y"],
+    }
+    inputs = {"x": torch.randn(rows, depth), "expert": torch.randint(count, (rows,))}
+    return Written(Grouped(depth, columns, count), inputs, graph)
+
+
+class AttentionGradient(nn.Module):
+    """It runs both passes, makes all three gradients, and returns Q's."""
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        with torch.enable_grad():
+            q, k, v = (each.detach().requires_grad_() for each in inputs[:3])
+            result = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+            return torch.autograd.grad(result, (q, k, v), inputs[3])[0]
+
+
+def attention_gradient(*shape: int) -> Written:
+    names, gradients = ["q", "k", "v", "dy"], ["dq", "dk", "dv"]
+    nodes = [
+        {"op": "Attention", "inputs": names[:3], "attrs": {"is_causal": 1}, "outputs": ["y"]},
+        {"op": "Mul", "inputs": ["y", "dy"], "outputs": ["loss"]},
+        {"op": "heddle.Grad", "inputs": ["loss", names[:3]], "outputs": gradients},
+    ]
+    graph = {"inputs": dict.fromkeys(names, "f32[batch,heads,tokens,depth]"), "nodes": nodes, "outputs": gradients}
+    return Written(AttentionGradient(), {name: torch.randn(shape) for name in names}, graph)
+
+
 class Paged(nn.Module):
     def forward(self, q: Tensor, keys: Tensor, values: Tensor, table: Tensor, length: Tensor) -> Tensor:
         k, v = (each[table.clamp(min=0)].flatten(1, 2).transpose(1, 2) for each in (keys, values))

@@ -23,8 +23,8 @@ from typing import Any, TextIO
 import numpy as np
 from measure import HEDDLE, run
 
-# The loss of a training step shows the updates of the steps before it.
-CHECKED_TRAINING_STEPS = 5
+from racing import kinds
+
 MOST_CHECKED_ELEMENTS = 2**23
 
 
@@ -38,7 +38,7 @@ class Task:
 
     @property
     def checked_steps(self) -> int:
-        return CHECKED_TRAINING_STEPS if self.kind == "train" else 1
+        return kinds.checked_steps(self.kind)
 
     def sizes(self, kind: str) -> dict[str, int]:
         """The "dims" that the model leaves open, or the "bounds" of its lengths that depend on data."""
@@ -82,9 +82,8 @@ def heddle(task: Task) -> Peer:
     from racing.session import Session
 
     program = task.folder / "model.heddle"
-    graph = [task.folder / "train.json", "--precision=tf32"] if task.kind == "train" else [task.folder / "model.onnx"]
     sizes = [f"--{flag}={name}={size}" for flag in ("dim", "bound") for name, size in task.sizes(f"{flag}s").items()]
-    run(HEDDLE, "compile", *map(str, graph), *sizes, f"--device={task.suite}", "-o", program)
+    run(HEDDLE, "compile", *kinds.step_of(task.kind, task.folder), *sizes, f"--device={task.suite}", "-o", program)
     session = Session(program, task.suite)
     session.bind_inputs(task.folder / "inputs.safetensors")
 
@@ -163,9 +162,9 @@ def pytorch(task: Task, compiled: bool = False, attention: str | None = None) ->
     device, wait = torch_device(task)
     torch.backends.cudnn.benchmark = True
     model = build(task.suite, task.name)
-    if task.kind == "train":
+    if task.kind in kinds.TRAINING:
         torch.backends.cuda.matmul.allow_tf32 = True
-        train = training.adam_step(model, device)
+        train = training.adam_step(model, device, compiled)
         return Peer([train().item() for _ in range(task.checked_steps)][-1], repeated(train, wait))
 
     torch.set_grad_enabled(False)
@@ -197,6 +196,16 @@ def device_copy(task: Task) -> Peer:
     return Peer(None, repeated(partial(torch.empty_like(source).copy_, source), wait))
 
 
+def dense_product(task: Task) -> Peer:
+    """As many multiplications as a grouped product, with one expert for all the rows."""
+    from racing.workloads import build
+
+    device, wait = torch_device(task)
+    model = build(task.suite, task.name)
+    weights = next(model.module.parameters()).detach()[0].to(device)
+    return Peer(None, repeated(partial(model.inputs["x"].to(device).matmul, weights), wait))
+
+
 PEERS: dict[str, Callable[[Task], Peer]] = {
     "heddle": heddle,
     "onnxruntime": onnx_runtime,
@@ -207,6 +216,7 @@ PEERS: dict[str, Callable[[Task], Peer]] = {
     "flash": partial(pytorch, attention="FLASH_ATTENTION"),
     "cudnn": partial(pytorch, attention="CUDNN_ATTENTION"),
     "copy": device_copy,
+    "dense": dense_product,
 }
 
 

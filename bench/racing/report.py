@@ -5,6 +5,9 @@ from statistics import geometric_mean
 
 from measure import show, table
 
+# The speeds over the fastest peer that some kinds of workload should reach. The others should match it.
+GOALS = {"memory": 1.2, "fused": 1.2, "fused-train": 1.2}
+
 
 @dataclass
 class Limits:
@@ -47,7 +50,7 @@ def show_tables(results: list[Result]) -> None:
     table(
         ["workload", *names, "speed over the fastest peer", "share of the limit"],
         (
-            [r.name, *cells(r.milliseconds, names, ".3g"), f"{r.speed_over():.2f}", f"{r.share_of_limit():.0%}"]
+            [r.name, *cells(r.milliseconds, names, ".3g"), f"{r.speed_over():.2f}", f"{r.share_of_limit():.0%}" if r.bytes else ""]
             for r in results
         ),
     )
@@ -62,7 +65,7 @@ def show_tables(results: list[Result]) -> None:
 
 def show_goals(results: list[Result]) -> None:
     for r in results:
-        show(f"{r.name}: speed over the fastest peer", r.speed_over(), "", least=1.2 if r.kind == "memory" else 1)
+        show(f"{r.name}: speed over the fastest peer", r.speed_over(), "", least=GOALS.get(r.kind, 1))
         if r.kind == "model" and "openvino" in r.milliseconds:
             show(f"{r.name}: speed over OpenVINO", r.milliseconds["openvino"] / r.milliseconds["heddle"], "", least=1)
         if r.name == "dense-1024":

@@ -21,6 +21,7 @@ class Kind:
 
 
 ATTENTIONS = ("eager", "flash", "cudnn", "xla")
+PYTORCH = ("eager", "compiled")
 # With 30 layers in bf16, PyTorch differs from itself by 0.036 when only its attention kernel is changed.
 MODEL = Kind(("eager", "compiled", "xla"), ("compiled",), "torch.compile", 1.2, tolerance=0.1)
 KINDS = {
@@ -32,6 +33,11 @@ KINDS = {
     "model": MODEL,
     "decode": MODEL,
     "train": Kind(("eager",), ("eager",), "PyTorch eager", 1, tolerance=1e-3),
+    "fused": Kind(PYTORCH, PYTORCH, "PyTorch's best", 1.2, tolerance=0.1),
+    "fused-train": Kind(PYTORCH, PYTORCH, "PyTorch's best", 1.2, tolerance=1e-3),
+    "recurrent": Kind(("eager",), ("eager",), "cuDNN", 1),
+    "gradient": Kind(("flash", "cudnn"), ("flash",), "FlashAttention-2", 1),
+    "grouped": Kind(("eager", "dense"), ("dense",), "a dense product", 0.8),
 }
 
 

@@ -6,7 +6,7 @@
 import json
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from racing import quantised
+from racing import fused, kinds, quantised
 
 # It has bf16 convolutions and Attention. The CPU's race keeps the exporter's default, which ONNX Runtime's fusions know.
 GPU_OPSET = 23
@@ -95,6 +95,19 @@ def mlp() -> Model:
 def causal_attention(*shape: int) -> Model:
     module = Function(partial(functional.scaled_dot_product_attention, is_causal=True))
     return Model(module, random_inputs(shape, shape, shape))
+
+
+class Lstm(nn.LSTM):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
+        return super().forward(x)[0]
+
+
+def lstm(batch: int, width: int, steps: int = 100) -> Model:
+    return Model(Lstm(width, width), random_inputs((steps, batch, width)))
+
+
+def trained(make: Callable[..., fused.Written]) -> Callable[..., Model]:
+    return lambda *sizes: fused.with_loss(make(*sizes))
 
 
 def random_bert(batch: int, tokens: int, **sizes: Any) -> Model:
@@ -186,6 +199,13 @@ SUITES = {
         "vit": of("model", models.vit),
         "resnet50": of("model", models.resnet, 50),
         "mobilenet": of("model", models.mobilenet),
+        "mamba": of("fused", fused.mamba, 2, 1024, 256),
+        "experts": of("fused", fused.experts, 1024, 512, 1024, 8),
+        "paged": of("fused", fused.paged, 16, 32, 8, 128, 64),
+        "train-language": of("fused-train", fused.language_model, 2, 1024, 4, 64, 16000),
+        "train-mamba": of("fused-train", trained(fused.mamba), 2, 512, 256),
+        "train-experts": of("fused-train", trained(fused.experts), 1024, 512, 1024, 8),
+        **{f"lstm-{batch}x{width}": of("recurrent", lstm, batch, width) for batch in (1, 32) for width in (128, 512)},
     },
     "cuda": {
         "softmax": of("memory", softmax, 32768, 4096),
@@ -207,6 +227,13 @@ SUITES = {
         "smollm2-decode": of("decode", smollm2, 1, 511),
         "train-medium": of("train", training.transformer, 4, 256, 4, 8, 128, 4096),
         "train-gpt2": of("train", training.transformer, 12, 768, 12, 8, 1024, 50304),
+        "attention-gradient": of("gradient", fused.attention_gradient, 4, 32, 4096, 128),
+        "grouped": of("grouped", fused.grouped, 16384, 4096, 4096, 16),
+        "mamba": of("fused", fused.mamba, 8, 2048, 1024),
+        "experts": of("fused", fused.experts, 8192, 2048, 1024, 64),
+        "paged": of("fused", fused.paged, 64, 32, 8, 128, 256),
+        "train-language": of("fused-train", fused.language_model, 4, 2048, 8, 64, 32000),
+        "lstm": of("recurrent", lstm, 32, 128),
     },
     "emu": {
         "softmax": of("memory", softmax, 40, 72),
@@ -223,6 +250,13 @@ SUITES = {
         "smollm2-prefill": of("model", smollm2, 24, 0, num_hidden_layers=1, vocab_size=100),
         "smollm2-decode": of("decode", smollm2, 1, 23, num_hidden_layers=1, vocab_size=100),
         "train-tiny": of("train", training.transformer, 1, 32, 2, 2, 16, 64),
+        "attention-gradient": of("gradient", fused.attention_gradient, 1, 2, 130, 128),
+        "grouped": of("grouped", fused.grouped, 136, 64, 72, 3),
+        "mamba": of("fused", fused.mamba, 2, 40, 32),
+        "experts": of("fused", fused.experts, 24, 32, 64, 4),
+        "paged": of("fused", fused.paged, 2, 4, 2, 64, 8),
+        "train-language": of("fused-train", fused.language_model, 2, 40, 2, 16, 100),
+        "lstm": of("recurrent", lstm, 2, 32, 12),
     },
 }
 
@@ -231,21 +265,28 @@ def build(suite: str, name: str) -> Model:
     model = models.seeded(SUITES[suite][name].make)
     if isinstance(model, quantised.Quantised):
         return model
-    dtype = torch.float32 if suite == "cpu" or SUITES[suite][name].kind == "train" else torch.bfloat16
+    dtype = torch.float32 if suite == "cpu" or SUITES[suite][name].kind in kinds.TRAINING else torch.bfloat16
     inputs = {key: value.to(dtype) if value.is_floating_point() else value for key, value in model.inputs.items()}
-    return Model(model.module.to(dtype).eval(), inputs)
+    return replace(model, module=model.module.to(dtype).eval(), inputs=inputs)
 
 
 def export(suite: str, name: str, folder: Path) -> None:
-    model = build(suite, name)
+    model, kind = build(suite, name), SUITES[suite][name].kind
     save_file(model.inputs, folder / "inputs.safetensors")
-    if SUITES[suite][name].kind == "train":
-        training.export(model, folder / "model.onnx", "dynamo")
-        run(HEDDLE, "grad", folder / "model.onnx", *training.ADAM, "-o", folder / "train.json")
+    source = kinds.source_of(kind, folder)
+    if isinstance(model, fused.Written):
+        model.write(folder)
+    elif kind in kinds.TRAINING:
+        training.export(model, source, "dynamo")
     else:
-        model.export(folder / "model.onnx", "dynamo", opset=None if suite == "cpu" else GPU_OPSET)
+        exporter = "torchscript" if kind == "recurrent" else "dynamo"  # It keeps an LSTM as one node.
+        model.export(source, exporter, opset=None if suite == "cpu" or kind == "recurrent" else GPU_OPSET)
+    if kind in kinds.TRAINING:
+        run(HEDDLE, "grad", source, *training.ADAM, "-o", folder / "train.json")
     if suite == "cpu":
-        (folder / "facts.json").write_text(json.dumps(facts_of(model)))
+        # PyTorch can't count work that depends on data, or that lies inside its LSTM.
+        facts = {"flops": 0, "bytes": 0} if kind in (*kinds.WRITTEN, "recurrent") else facts_of(model)
+        (folder / "facts.json").write_text(json.dumps(facts))
 
 
 def facts_of(model: Model) -> dict[str, int]:

@@ -26,6 +26,7 @@
 #include "codegen/gpu/parts/extents.h"
 #include "codegen/gpu/parts/multiplier.h"
 #include "codegen/gpu/parts/product.h"
+#include "codegen/gpu/parts/staged_epilogue.h"
 #include "codegen/gpu/parts/tensor_cores.h"
 #include "runtime/cuda/architectures.h"
 #include "runtime/support/arithmetic.h"
@@ -72,8 +73,12 @@ struct Product {
         order(result, config.tile_m, config.tile_n),
         a(unaligned(result.a(factors))),
         b(unaligned(result.b(factors))),
-        stages(a.copy && b.copy ? config.stages : 2),
-        threads(config.warps_m * config.warps_n * kWarpSize) {}
+        is_plain(a.copy && b.copy),
+        threads(config.warps_m * config.warps_n * kWarpSize) {
+    // Without cp.async, the next tile waits in registers while this one is multiplied, as a computed one does.
+    if (!job.target.gpu->has(Architecture::kCopyAsync)) a.copy = b.copy = std::nullopt;
+    stages = a.copy && b.copy ? config.stages : 2;
+  }
 
   // A group's run of the rows or of k starts anywhere, so no chunk along that axis can be copied.
   Operand unaligned(Operand operand) const {
@@ -89,7 +94,8 @@ struct Product {
   Factors factors;
   TileOrder order;
   Operand a, b;
-  int64_t stages, threads;
+  bool is_plain;  // Both operands are used as they lie.
+  int64_t threads, stages;
 };
 
 class ContractionSchedule : InFrame {
@@ -123,6 +129,7 @@ class ContractionSchedule : InFrame {
     TileLoader loaders[] = {
         {frame_, product_.a, a, {corner_.batch, corner_.row, thread_, product_.threads, k_end_}},
         {frame_, product_.b, b, {corner_.batch, corner_.column, thread_, product_.threads, k_end_}}};
+    prefetch_epilogue(frame_, product_.result, corner_, {config_.tile_m, config_.tile_n}, thread_, product_.threads);
     run_pipeline(loaders, *multiplier);
     wait_for_copies(0);
     builder_.release_shared();
@@ -213,7 +220,7 @@ Answer judge_tiles(const TileConfig& config, const Job& job) {
     return refuse("its tiles would not fit in shared memory");
   }
   if (area * size_of(sums) / 4 / product.threads > kFewSums &&
-      !(product.a.copy && product.b.copy && (sums == DType::F32 || config.unit == Unit::TensorCores))) {
+      !(product.is_plain && (sums == DType::F32 || config.unit == Unit::TensorCores))) {
     return refuse("so large a tile has registers only for 32-bit sums of operands that are copied as they lie");
   }
   if (area / product.threads > kFewSums && config.unit == Unit::TensorCores &&
@@ -235,8 +242,12 @@ Occupancy occupancy_of(int64_t multiprocessors, const ProductSizes& sizes) {
   // The side of the smallest tile that doesn't spend its time on loads, and how many k a tile of half floats takes.
   constexpr int64_t kSide = 64, kDepth = 64;
   const auto [few, many] = std::minmax(sizes.m, sizes.n);
-  if (few > kNarrowProduct)
-    return {sizes.batch * ceil_div(few, kSide) * ceil_div(many, kSide), multiprocessors, 1024, kDepth};
+  if (few > kNarrowProduct) {
+    const int64_t blocks = sizes.batch * ceil_div(few, kSide) * ceil_div(many, kSide);
+    // Threads gather a window's tile, which takes longer than a copy. So shorter pieces pay, if most of the GPU is
+    // idle.
+    return {blocks, multiprocessors, sizes.has_window && 4 * blocks <= multiprocessors ? 256 : 1024, kDepth};
+  }
   // A narrow product is left to the row family, whose block takes one row along memory, or a strip of rows across it.
   if (sizes.is_k_contiguous) return {sizes.batch * many, 2 * multiprocessors, 4096, kDepth};
   return {sizes.batch * ceil_div(many, kSide), 4 * multiprocessors, 512, kDepth};
@@ -244,7 +255,7 @@ Occupancy occupancy_of(int64_t multiprocessors, const ProductSizes& sizes) {
 
 // The other tiled families for products want the same.
 void advise_tiles(const Target& target, Advice& advice) {
-  advice.rounds_operands = true;
+  advice.rounds_operands = advice.pairs_columns = true;
   advice.multiplies_bytes = advice.wants_bytes_along_k = true;
   advice.run_bytes = kChunkBytes;
   advice.column_multiple = kChunkBytes;  // An epilogue's vector has the most columns when each is one byte.

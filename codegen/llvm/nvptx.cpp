@@ -39,23 +39,24 @@ constexpr const char* kPasses =
 struct ByteMma {
   DType a, b;
   nvvm::ID id;
+  nvvm::ID small = nvvm::not_intrinsic;  // For 8 rows and 16 of k.
 };
 
 constexpr ByteMma kByteMmas[] = {
-    {DType::U8, DType::U8, nvvm::nvvm_mma_m16n8k32_row_col_u8},
-    {DType::U8, DType::I8, nvvm::nvvm_mma_m16n8k32_row_col_u8_s8},
-    {DType::I8, DType::U8, nvvm::nvvm_mma_m16n8k32_row_col_s8_u8},
-    {DType::I8, DType::I8, nvvm::nvvm_mma_m16n8k32_row_col_s8},
+    {DType::U8, DType::U8, nvvm::nvvm_mma_m16n8k32_row_col_u8, nvvm::nvvm_mma_m8n8k16_row_col_u8},
+    {DType::U8, DType::I8, nvvm::nvvm_mma_m16n8k32_row_col_u8_s8, nvvm::nvvm_mma_m8n8k16_row_col_u8_s8},
+    {DType::I8, DType::U8, nvvm::nvvm_mma_m16n8k32_row_col_s8_u8, nvvm::nvvm_mma_m8n8k16_row_col_s8_u8},
+    {DType::I8, DType::I8, nvvm::nvvm_mma_m16n8k32_row_col_s8, nvvm::nvvm_mma_m8n8k16_row_col_s8},
     {DType::F8E4M3, DType::F8E4M3, nvvm::nvvm_mma_m16n8k32_row_col_f32_e4m3_e4m3_f32},
     {DType::F8E4M3, DType::F8E5M2, nvvm::nvvm_mma_m16n8k32_row_col_f32_e4m3_e5m2_f32},
     {DType::F8E5M2, DType::F8E4M3, nvvm::nvvm_mma_m16n8k32_row_col_f32_e5m2_e4m3_f32},
     {DType::F8E5M2, DType::F8E5M2, nvvm::nvvm_mma_m16n8k32_row_col_f32_e5m2_e5m2_f32},
 };
 
-nvvm::ID byte_mma(DType a, DType b) {
+const ByteMma& byte_mma(DType a, DType b) {
   const auto* found = std::ranges::find_if(kByteMmas, [&](const ByteMma& each) { return each.a == a && each.b == b; });
   HEDDLE_ASSERT(found != std::end(kByteMmas));
-  return found->id;
+  return *found;
 }
 
 class NvptxEmitter : public HopperEmitter {
@@ -278,8 +279,8 @@ class NvptxEmitter : public HopperEmitter {
       case Intrinsic::MultiplyPairs:
       case Intrinsic::MultiplyBytePairs:
       case Intrinsic::AddByteProducts:
-      case Intrinsic::AddBf16Products:
-      case Intrinsic::Prefetch: fail_internal("{} is not for GPUs", name_of(call.intrinsic));
+      case Intrinsic::AddBf16Products: fail_internal("{} is not for GPUs", name_of(call.intrinsic));
+      case Intrinsic::Prefetch: return prefetch(operands[0]);
       case Intrinsic::ThreadIndex: return read_register(nvvm::nvvm_read_ptx_sreg_tid_x, function_.launch.size.block[0]);
       case Intrinsic::BlockIndex: {
         constexpr std::array kAxes = {nvvm::nvvm_read_ptx_sreg_ctaid_x, nvvm::nvvm_read_ptx_sreg_ctaid_y,
@@ -303,16 +304,16 @@ class NvptxEmitter : public HopperEmitter {
           return call_pure("tanh.approx.f32 $0, $1;", "=f,f", ir_.getFloatTy(), scalars);
         });
       case Intrinsic::CopyAsync: return copy_async(operands[0], operands[1], operands[2]);
-      case Intrinsic::CommitCopies: return ir_.CreateIntrinsic(nvvm::nvvm_cp_async_commit_group, {});
-      case Intrinsic::WaitCopies: return ir_.CreateIntrinsic(nvvm::nvvm_cp_async_wait_group, operands);
+      case Intrinsic::CommitCopies: return if_copies_are_async(nvvm::nvvm_cp_async_commit_group, {});
+      case Intrinsic::WaitCopies: return if_copies_are_async(nvvm::nvvm_cp_async_wait_group, operands);
       case Intrinsic::LoadMatrices: return load_matrices(nvvm::nvvm_ldmatrix_sync_aligned_m8n8_x4_b16, operands[0]);
       case Intrinsic::LoadMatricesTransposed:
         return load_matrices(nvvm::nvvm_ldmatrix_sync_aligned_m8n8_x4_trans_b16, operands[0]);
-      case Intrinsic::MmaF16: return mma(nvvm::nvvm_mma_m16n8k16_row_col_f32_f32, operands);
+      case Intrinsic::MmaF16: return mma_f16(operands[0], operands[1], operands[2]);
       case Intrinsic::MmaBf16: return mma(nvvm::nvvm_mma_m16n8k16_row_col_bf16, operands);
       case Intrinsic::MmaTf32: return mma(nvvm::nvvm_mma_m16n8k8_row_col_tf32, operands);
       case Intrinsic::MmaBytes:
-        return mma(byte_mma(dtype_in(call, 3), dtype_in(call, 4)), {operands[1], operands[2], operands[0]});
+        return mma_bytes(byte_mma(dtype_in(call, 3), dtype_in(call, 4)), operands[1], operands[2], operands[0]);
       case Intrinsic::FmaHalves: return fma_halves(dtype_in(call, 3), {operands[0], operands[1], operands[2]});
       case Intrinsic::PermuteBytes: return ir_.CreateIntrinsic(nvvm::nvvm_prmt, operands);
       case Intrinsic::RoundToTf32:
@@ -383,7 +384,22 @@ class NvptxEmitter : public HopperEmitter {
     return ir_.CreateBitCast(ir_.CreateTrunc(ir_.CreateBitCast(words, padded_type), bits_type), value->getType());
   }
 
+  // LLVM's intrinsic needs sm_90, though the instruction doesn't.
+  Value* prefetch(Value* pointer) {
+    llvm::FunctionType* type = llvm::FunctionType::get(ir_.getVoidTy(), {pointer->getType()}, false);
+    return ir_.CreateCall(llvm::InlineAsm::get(type, "prefetch.global.L2 [$0];", "l", true), {pointer});
+  }
+
+  Value* if_copies_are_async(nvvm::ID id, const Values& operands) {
+    return gpu_.has(Architecture::kCopyAsync) ? ir_.CreateIntrinsic(id, operands) : nullptr;
+  }
+
+  // A GPU without the instruction copies through registers, and is done at once.
   Value* copy_async(Value* to, Value* from, Value* valid) {
+    if (!gpu_.has(Architecture::kCopyAsync)) {
+      return ir_.CreateAlignedStore(load_input_if(valid, from, type_of({DType::U32, 4})), to,
+                                    llvm::Align(kWidestAccess));
+    }
     if (valid == ir_.getTrue()) return ir_.CreateIntrinsic(nvvm::nvvm_cp_async_cg_shared_global_16, {to, from});
     Value* bytes = ir_.CreateSelect(valid, ir_.getInt32(kWidestAccess), ir_.getInt32(0));
     return ir_.CreateIntrinsic(nvvm::nvvm_cp_async_cg_shared_global_16_s, {to, from, bytes});
@@ -403,6 +419,29 @@ class NvptxEmitter : public HopperEmitter {
       }
     }
     return fields_of(ir_.CreateCall(callee, registers));
+  }
+
+  // A's registers alternate between the upper 8 rows and the lower, and each register of B covers half of k.
+  Value* mma_f16(Value* a, Value* b, Value* sums) {
+    if (gpu_.has(Architecture::kDeepMma)) return mma(nvvm::nvvm_mma_m16n8k16_row_col_f32_f32, {a, b, sums});
+    for (const int k : {0, 1})
+      sums = mma(nvvm::nvvm_mma_m16n8k8_row_col_f32_f32, {two_lanes(a, 2 * k), lane_of(b, k), sums});
+    return sums;
+  }
+
+  Value* mma_bytes(const ByteMma& instruction, Value* a, Value* b, Value* sums) {
+    if (gpu_.has(Architecture::kDeepMma)) return mma(instruction.id, {a, b, sums});
+    Values results;
+    for (const int rows : {0, 1}) {
+      Value* own = two_lanes(sums, 2 * rows);
+      for (const int k : {0, 1}) own = mma(instruction.small, {lane_of(a, 2 * k + rows), lane_of(b, k), own});
+      results.insert(results.end(), {lane_of(own, 0), lane_of(own, 1)});
+    }
+    return from_lanes(results);
+  }
+
+  Value* two_lanes(Value* vector, int first) {
+    return from_lanes({lane_of(vector, first), lane_of(vector, first + 1)});
   }
 
   Value* fma_halves(DType dtype, Values words) {

@@ -44,7 +44,7 @@ struct Array {
 enum class Intrinsic : uint8_t {
   TaskBegin,  // () -> i64. With TaskEnd, CpuKernelFunction's range of tasks.
   TaskEnd,
-  Prefetch,        // (address), which may be out of range.
+  Prefetch,        // (address), which on a CPU may be out of range. A GPU fetches into its L2 cache.
   WriteStreaming,  // (address, vector): a Write around the caches, aligned to its size.
   FenceStreaming,  // (): other threads see this one's streaming writes before its later ones.
   MultiplyPairs,   // (a, b): i32 vectors of one register. In each lane, the sum of the products of their i16 halves.

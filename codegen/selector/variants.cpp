@@ -68,10 +68,10 @@ std::optional<Kernel> without_steps(Kernel kernel) {
     for (const Reduction& each : row->reductions) point.locals.emplace_back(identity(each.op, each.body.dtype()));
     kernel.form = PointwiseKernel{row->rows.empty() ? Dims{1} : row->rows, stores_at(row->row_stores, point)};
   } else if (const auto* product = std::get_if<ContractionKernel>(&kernel.form)) {
-    const loop::Point point{.locals = {identity(ReduceOp::Sum, product->a.dtype())}};
+    const loop::Point point{.locals = Terms(product->sums_per_point(), identity(ReduceOp::Sum, product->a.dtype()))};
     const bool has_batch = !product->segments || product->segments->axis != Segments::Axis::Rows;
-    kernel.form =
-        PointwiseKernel{{has_batch ? product->batch : 1, product->m, product->n}, stores_at(product->stores, point)};
+    kernel.form = PointwiseKernel{{has_batch ? product->batch : 1, product->m, product->stored_n()},
+                                  stores_at(product->stores, point)};
   } else if (const auto* chain = std::get_if<ChainKernel>(&kernel.form)) {
     PointwiseKernel zeros{
         {chain->batch, chain->m, std::ranges::max(chain->sums, {}, [](const auto& sum) { return sum.n.fixed(); }).n}};

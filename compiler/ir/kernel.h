@@ -69,13 +69,19 @@ struct ContractionKernel {
   std::vector<Store> stores;  // Once for each (batch, m, n).
   std::optional<Segments> segments;
   // On a GPU: the stores are made once for each pair of columns, and their index n counts pairs. Locals 0 and 1 are the
-  // sums at first_of_pair(n) and kPairDistance after it.
+  // sums at the two columns of pair n. Two stores may then share an output.
   bool has_pairs = false;
+
+  // How many sums a point of the stores takes, and the extent of the stores' index n.
+  int sums_per_point() const { return has_pairs ? 2 : 1; }
+  Dim stored_n() const { return floor_div(n, sums_per_point()); }
 };
 
 // The columns of a pair are this far apart, so each 16 columns hold 8 pairs. One thread of a tensor core holds both.
 inline constexpr int64_t kPairDistance = 8;
-inline Term first_of_pair(Term pair) { return pair + floor_div(pair, kPairDistance) * kPairDistance; }
+inline Term column_of_pair(Term pair, int side) {
+  return floor_div(pair, kPairDistance) * (2 * kPairDistance) + floor_mod(pair, kPairDistance) + side * kPairDistance;
+}
 
 // A product, a softmax along its rows and a second product, whose scores never reach memory. For each batch and query
 // m, with the key running over [begin, end):

@@ -57,7 +57,7 @@ Target parse_target(std::string_view name) {
       return {.name = std::string(kCpuTarget), .cpu = level, .vector_bytes = level.vector_bytes};
     }
   }
-  fail_input("unknown target {}; expected sm_80 or later, cpu, or one of {}", quote(name),
+  fail_input("unknown target {}; expected sm_75 or later, cpu, or one of {}", quote(name),
              join(cpu_levels(), ", ", [](const CpuLevel& level) { return std::string(level.name); }));
 }
 

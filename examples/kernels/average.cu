@@ -1,4 +1,4 @@
-// nvcc -ptx -arch=sm_80 average.cu
+// nvcc -ptx -arch=sm_75 average.cu
 
 struct Sizes {
   int tensors;

@@ -52,7 +52,7 @@ static const char* shift_run(const heddle_call* call) {
 }
 
 static const char kShiftPtx[] =
-    ".version 7.0\n.target sm_80\n.address_size 64\n"
+    ".version 7.0\n.target sm_75\n.address_size 64\n"
     ".visible .entry shift(.param .u64 y, .param .u32 n, .param .f32 by) {\n"
     "  .reg .pred %past; .reg .u32 %block, %lane, %i, %n; .reg .u64 %at; .reg .f32 %value, %by;\n"
     "  ld.param.u64 %at, [y]; ld.param.u32 %n, [n]; ld.param.f32 %by, [by];\n"

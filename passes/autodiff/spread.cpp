@@ -72,6 +72,22 @@ struct Cut {
   Dim shift = 0;
 };
 
+// Whether only one factor divides the axis, and the other has many rows for each place on it anyway. So it is with
+// attention whose heads share their keys, and there the axis is best left whole, as the batch.
+bool only_groups_rows(Term product, const Dims& shape, Term axis, Term division) {
+  constexpr int64_t kManyRows = 64;
+  const auto divides = [&](Term factor) { return std::ranges::count(subterms(factor), division) > 0; };
+  const int whole = divides(product.operand(0)) ? 1 : 0;
+  const Term rows = product.operand(whole), other = product.operand(1 - whole);
+  const auto is_own = [&](Term index) {
+    return !index.as_int() && index.extent().high() >= kManyRows && uses_index(rows, index.id()) &&
+           !uses_index(other, index.id());
+  };
+  const auto takes_phase = [&](Term term) { return term.is(ScalarOp::FloorMod) && uses_index(term, axis.id()); };
+  return !divides(rows) && std::ranges::none_of(subterms(product), takes_phase) &&
+         std::ranges::any_of(indices(shape), is_own);
+}
+
 std::vector<Cut> find_cuts(Term product, const Dims& shape, bool may_pad) {
   std::vector<Cut> cuts(shape.size());
   for (const Term term : subterms(product)) {
@@ -81,6 +97,7 @@ std::vector<Cut> find_cuts(Term product, const Dims& shape, bool may_pad) {
     if (period <= 0 || parts.size() != 1 || parts[0].stride != 1) continue;
     const Term axis = parts[0].atom;
     if (axis.kind() != TermKind::Index || axis.id() >= std::ssize(shape)) continue;
+    if (only_groups_rows(product, shape, axis, term)) continue;
     // A ranged shift, as padding that follows the image's size gives, stays whole so that it cancels.
     const Dim offset = fixed_part(term.operand(0)), shift = offset - floor_div(offset.low(), period) * period;
     if (!shift.is_fixed() && shift.usual() > axis.extent().usual()) continue;
@@ -259,6 +276,17 @@ Term inner_sum(Term subscript) {
   return {};
 }
 
+// An inverse solves for the first index that it can, and sums over the others. With the indices numbered backwards, a
+// diagonal of attention's scores is summed over its queries, which can then be taken a chunk at a time.
+Gradient spread_backwards(Builder& builder, Share share, Steps steps) {
+  std::ranges::reverse(steps.extents);
+  Terms at = indices(steps.extents);
+  std::ranges::reverse(at);
+  for (Term* term : {&share.read, &share.gradient.value, &steps.product}) *term = *term ? substitute(*term, at) : *term;
+  for (Term& guard : share.gradient.guards) guard = substitute(guard, at);
+  return spread(builder, share, steps);
+}
+
 // Such a read is one of a small table that has an entry for each value of the sum. The table's gradient is a statement,
 // and only that is scattered.
 std::optional<Gradient> through_table(Builder& builder, const Share& share, const Steps& steps) {
@@ -278,8 +306,8 @@ std::optional<Gradient> through_table(Builder& builder, const Share& share, cons
                                                    return term.kind() == TermKind::Local ? own[axis] + least : term;
                                                  }))));
   const Value* table = builder.statement({tensor->dtype(), shape}, {cast(element, widened(tensor->dtype()))});
-  const Value* sums =
-      spread(builder, {as_read(read(table, with(subscripts, axis, sum - least))), share.gradient}, steps).value;
+  const Share tabled{as_read(read(table, with(subscripts, axis, sum - least))), share.gradient};
+  const Value* sums = spread_backwards(builder, tabled, steps).value;
   return Gradient{spread(builder, {element, {.value = read(sums, own)}}, {shape}).value};
 }
 

@@ -5,6 +5,7 @@
 
 #include "passes/common/numbering.h"
 #include "passes/common/statements.h"
+#include "runtime/support/overloaded.h"
 
 namespace heddle {
 
@@ -36,6 +37,15 @@ Node* add_kernel_call(Graph& graph, Kernel kernel, const std::vector<ValueType>&
 const AttentionKernel* as_attention(const Node& node) {
   const auto* call = node.as<KernelCall>();
   return call ? std::get_if<AttentionKernel>(&call->kernel->form) : nullptr;
+}
+
+std::vector<std::vector<Store>*> store_lists(Kernel& kernel) {
+  using Lists = std::vector<std::vector<Store>*>;
+  return std::visit(
+      Overloaded{[](PointwiseKernel& form) { return Lists{&form.stores}; },
+                 [](RowKernel& form) { return Lists{&form.row_stores, &form.element_stores}; },
+                 [](ContractionKernel& form) { return Lists{&form.stores}; }, [](auto&) { return Lists(); }},
+      kernel.form);
 }
 
 }  // namespace heddle

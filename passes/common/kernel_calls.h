@@ -20,4 +20,7 @@ Node* add_kernel_call(Graph& graph, Kernel kernel, const std::vector<ValueType>&
 // order.
 const AttentionKernel* as_attention(const Node& node);
 
+// Its lists of stores, if it is of a form that can work in place.
+std::vector<std::vector<Store>*> store_lists(Kernel& kernel);
+
 }  // namespace heddle

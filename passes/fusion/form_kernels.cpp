@@ -55,9 +55,16 @@ class KernelMaker {
         return checked(part.operand(0), part.extent(), first_site_ + number(sites_, part.id()));
       if (part.kind() != TermKind::Read) return part;
       Value* value = member.node->inputs[part.id()];
-      if (results_.contains(value->id)) return results_.at(value->id);
-      return read(number(inputs_, value), value->dtype(), {flatten(subscripts_of(part), value->shape())});
+      const Term offset = flatten(subscripts_of(part), value->shape());
+      if (results_.contains(value->id)) return result_for(member, value, offset);
+      return read(number(inputs_, value), value->dtype(), {offset});
     });
+  }
+
+  Term result_for(const Member& reader, const Value* value, Term offset) const {
+    const Member& maker = *std::ranges::find(group_.members, value->producer, &Member::node);
+    if (reader.per_column || !maker.per_column) return results_.at(value->id);
+    return at_side(group_, results_.at(value->id), offset == at_side(group_, maker.position, 0) ? 0 : 1);
   }
 
   void add(const Member& member) {
@@ -126,7 +133,15 @@ class KernelMaker {
   ContractionKernel contraction() const {
     const auto& [batch, m, n, k, a, b, b_is_packed, segments] = *product_;
     const auto half = half_dtype_of(a, b);
-    return {batch, m, n, k, a, b, half ? exact_precision(*half) : precision_, b_is_packed, element_stores_, segments};
+    ContractionKernel kernel{batch, m, n, k, a, b, half ? exact_precision(*half) : precision_, b_is_packed};
+    kernel.segments = segments;
+    kernel.has_pairs = group_.has_pairs();
+    for (int64_t result = 0; result < (kernel.has_pairs ? group_.domain[3].fixed() : 1); ++result) {
+      const Terms at = {Term(), Term(), Term(), result};
+      for (const auto& [output, offset, value] : element_stores_)
+        kernel.stores.push_back({output, substitute(offset, at), substitute(value, at)});
+    }
+    return kernel;
   }
 
   Graph& graph_;

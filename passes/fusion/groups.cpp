@@ -229,6 +229,7 @@ class Grouper {
     if (cluster.is_read && std::ranges::any_of(sources, comes_later)) {
       return "the consumer also needs a kernel that may have to run after the producer";
     }
+    if (join_pairs(cluster, node)) return "";
     const std::vector<Member> members = candidates(cluster, node);
     if (members.empty()) return "the two run over different numbers of elements";
     const auto fit =
@@ -237,6 +238,37 @@ class Grouper {
     if (!has_room(group, {&*fit, 1})) return "the kernel would be too large";
     add(cluster, *fit);
     return "";
+  }
+
+  // A map of the shape [batch, m, runs, results, pairs in a run] may read a product's columns in pairs, if nothing else
+  // reads that product's cluster.
+  bool join_pairs(Cluster& cluster, Node* node) {
+    Group group = *cluster.group;
+    const Dims& shape = node->outputs[0]->shape();
+    const Statement* first = group.members[0].node->as<Statement>();
+    if (!options_.pairs_columns || !first || !first->contraction || first->contraction->segments) return false;
+    if (group.has_pairs() || shape.size() != 5 || !is_fixed({shape[2], shape[3], shape[4]})) return false;
+    const Dim pairs = shape[2] * shape[4];
+    if (shape[3].fixed() > 2 || !is_multiple(pairs, kPairDistance) || group.domain[2] != pairs * 2) return false;
+    if (!same(shape[0], group.domain[0]) || !same(shape[1], group.domain[1])) return false;
+    group.domain = {group.domain[0], group.domain[1], pairs, shape[3]};
+    const Terms i = indices(group.domain);
+    const Member member{node, flatten({i[0], i[1], floor_div(i[2], shape[4]), i[3], floor_mod(i[2], shape[4])}, shape)};
+    const auto reads_pair = [&](const Access& access) {
+      const Home home = home_of(access.value);
+      return home.cluster != &cluster || access.offset == at_side(group, home.position, 0) ||
+             access.offset == at_side(group, home.position, 1);
+    };
+    const auto is_inside = [&](const Use& use) { return use.node == node || homes_[use.node->id].cluster == &cluster; };
+    const auto is_private = [&](const Member& each) {
+      return each.node->outputs[0]->output_uses == 0 && std::ranges::all_of(each.node->outputs[0]->uses, is_inside);
+    };
+    if (!std::ranges::all_of(accesses(*node, coordinates(group, member)), reads_pair)) return false;
+    if (!std::ranges::all_of(group.members, is_private) || !has_room(group, {&member, 1})) return false;
+    for (Member& each : group.members) each.per_column = true;
+    cluster.group = std::move(group);
+    add(cluster, member);
+    return true;
   }
 
   // A minimum shares a pass over its operand with a maximum of the same, though neither reads the other.
@@ -320,6 +352,12 @@ Terms coordinates(const Group& group, const Member& member) {
   if (!statement.reduction) return at;
   for (const Term digit : unflatten(index(1, group.domain[1]), statement.reduced)) at.push_back(digit);
   return at;
+}
+
+Term at_side(const Group& group, Term term, int side) {
+  const Term column = column_of_pair(index(Contraction::kN, group.domain[Contraction::kN]), side);
+  return transform(substitute(term, {Term(), Term(), column}),
+                   [&](Term part) { return part.kind() == TermKind::Local ? local(side, part.dtype()) : part; });
 }
 
 std::vector<Group> form_groups(const Graph& graph, const GroupingOptions& options) {

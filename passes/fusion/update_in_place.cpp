@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/ir/kernel.h"
+#include "passes/common/kernel_calls.h"
 #include "runtime/support/overloaded.h"
 
 namespace heddle {
@@ -12,15 +13,6 @@ namespace {
 
 using Stores = std::vector<Store>;
 using Sharing = std::vector<std::optional<int>>;
-
-std::vector<Stores*> store_lists(Kernel& kernel) {
-  using Lists = std::vector<Stores*>;
-  return std::visit(
-      Overloaded{[](PointwiseKernel& form) { return Lists{&form.stores}; },
-                 [](RowKernel& form) { return Lists{&form.row_stores, &form.element_stores}; },
-                 [](ContractionKernel& form) { return Lists{&form.stores}; }, [](auto&) { return Lists(); }},
-      kernel.form);
-}
 
 // The offsets at which the terms read an input.
 Terms offsets_read(const Terms& roots, int input) {

@@ -9,23 +9,22 @@
 #include "compiler/ir/kernel.h"
 #include "passes/common/appends.h"
 #include "passes/common/copies.h"
+#include "passes/common/kernel_calls.h"
 #include "passes/common/numbering.h"
 #include "runtime/support/overloaded.h"
 
 namespace heddle {
 namespace {
 
-// The store that makes an output, if the kernel is of a form that can work in place.
-Store* store_of(Kernel& kernel, int output) {
-  const auto find = [&](std::vector<Store>& stores) {
-    const auto store = std::ranges::find(stores, output, &Store::output);
-    return store == stores.end() ? nullptr : &*store;
-  };
-  return std::visit(
-      Overloaded{[&](PointwiseKernel& form) { return find(form.stores); },
-                 [&](RowKernel& form) { return find(find(form.row_stores) ? form.row_stores : form.element_stores); },
-                 [&](ContractionKernel& form) { return find(form.stores); }, [](auto&) -> Store* { return nullptr; }},
-      kernel.form);
+// The stores that make an output, if the kernel is of a form that can work in place.
+std::vector<Store*> stores_of(Kernel& kernel, int output) {
+  std::vector<Store*> found;
+  for (std::vector<Store>* list : store_lists(kernel)) {
+    for (Store& store : *list) {
+      if (store.output == output) found.push_back(&store);
+    }
+  }
+  return found;
 }
 
 // Whether a value is made by the node, or from what that makes.
@@ -52,9 +51,9 @@ void fuse(Graph& graph, Node* append) {
   if (starts && (follows(graph, starts, maker) || follows(graph, whole, maker))) return;
   KernelCall call = *maker->as<KernelCall>();
   const auto kernel = std::make_shared<Kernel>(*call.kernel);
-  Store* store = store_of(*kernel, rows->position);
+  const std::vector<Store*> stores = stores_of(*kernel, rows->position);
   // A product stores whole tiles, at strides that don't come from data.
-  if (!store || (starts && std::holds_alternative<ContractionKernel>(kernel->form))) return;
+  if (stores.empty() || (starts && std::holds_alternative<ContractionKernel>(kernel->form))) return;
 
   const Kernel& copy = *append->as<KernelCall>()->kernel;
   Values inputs = maker->inputs;
@@ -64,7 +63,7 @@ void fuse(Graph& graph, Node* append) {
     if (input == std::ssize(kernel->inputs)) kernel->inputs.push_back(copy.inputs[2]);
     place = transform_reads(place, [&](Term start) { return read(input, start.dtype(), {start.operand(0)}); });
   }
-  store->offset = substitute(place, unflatten(store->offset, rows->shape()));
+  for (Store* store : stores) store->offset = substitute(place, unflatten(store->offset, rows->shape()));
   std::vector<ValueType> types = types_of(maker->outputs);
   kernel->in_place.resize(types.size());
   kernel->in_place[rows->position] = number(inputs, whole);

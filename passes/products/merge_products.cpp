@@ -11,7 +11,7 @@
 #include "passes/common/statements.h"
 #include "passes/convolution/convolution.h"
 #include "passes/inlining/inline_views.h"
-#include "passes/products/pack_codes.h"
+#include "passes/products/join_weights.h"
 
 namespace heddle {
 namespace {
@@ -22,13 +22,10 @@ using enum Contraction::Axis;
 constexpr size_t kMostMerged = 4, kLongestEpilogue = 4;
 
 // A product and the maps that follow it, at the product's indices.
-struct Branch {
-  Contraction product;
-  Node* first;
+struct Branch : JoinableProduct {
   Value* last;
-  Term position;               // In `last`.
-  Term value;                  // Of Local 0, the sum.
-  std::optional<Codes> codes;  // The weights, if pack-codes will repack them.
+  Term position;  // In `last`.
+  Term value;     // Of Local 0, the sum.
 };
 
 // The indices at which a map reads a position of a value, if it reads each once.
@@ -66,39 +63,21 @@ bool waits_longer(const Graph& graph, const Node& map, const Node& product) {
       map.sizes, [&](Term size) { return graph.definer_of(size) && std::ranges::count(product.sizes, size) == 0; });
 }
 
-// Whether an operand reads a constant that can be replaced by a part of a larger one.
-bool can_join_weight(const Graph& graph, Term operand) {
-  const Term weight = read_behind(operand);
-  if (!weight || weight.has(TermKind::Checked) || reads_of(weight).size() > 1) return false;
-  // A weight with another use would be held twice. The sums of an integer weight's columns don't keep it.
-  const auto holds_it = [&](const Use& use) {
-    return !is_integer(weight.dtype()) || !use.node->as<Statement>() || !use.node->outputs[0]->is_const;
-  };
-  return graph.source_of(weight)->is_const && std::ranges::count_if(graph.source_of(weight)->uses, holds_it) <= 1;
-}
-
 // Follows a product through the maps that would be its epilogue, up to a value whose readers can't join its kernel.
 // Nothing if a reader that could join is not a plain epilogue, since merging would then cost it a kernel.
-// No vector of columns may straddle two products, so each must have a multiple of this many.
 std::optional<Branch> as_branch(const Graph& graph, Node* node, const Advice& advice) {
-  const auto product = as_contraction(*node);
-  Value* result = product ? node->outputs[0] : nullptr;
-  if (!product || result->is_const || product->batch != 1) return std::nullopt;
-  // The joined weights are made once, so they can't depend on sizes.
-  if (!product->n.is_fixed() || !product->k.is_fixed() || product->b.is_ranged()) return std::nullopt;
-  if (!is_multiple(product->n, advice.column_multiple)) return std::nullopt;
-  const std::optional<Codes> codes = packable_codes(graph, *product, advice);
-  if (!codes && !can_join_weight(graph, product->b)) return std::nullopt;
-
+  const std::optional<JoinableProduct> joinable = as_joinable(graph, node, advice);
+  if (!joinable) return std::nullopt;
+  const Term a = joinable->product.a;
+  Value* result = node->outputs[0];
   const Dims& shape = result->shape();
-  Branch branch{*product, node, result, flatten(indices(shape), shape), local(0, product->a.dtype()), codes};
+  Branch branch{*joinable, result, flatten(indices(shape), shape), local(0, a.dtype())};
   for (size_t length = 0; branch.last->output_uses == 0; ++length) {
     if (!is_permutation(branch.position, branch.last->type.size())) break;
     const auto fuses = [&](const Use& use) { return reading_at(*use.node, branch.last, branch.position).has_value(); };
     if (branch.last->uses.empty() || !std::ranges::all_of(branch.last->uses, fuses)) return branch;
     const Node& next = *branch.last->uses[0].node;
-    if (branch.last->uses.size() > 1 || length == kLongestEpilogue ||
-        !is_plain_epilogue(graph, next, branch.last, product->a))
+    if (branch.last->uses.size() > 1 || length == kLongestEpilogue || !is_plain_epilogue(graph, next, branch.last, a))
       break;
     if (waits_longer(graph, next, *node)) break;
     const Terms at = *reading_at(next, branch.last, branch.position);
@@ -117,7 +96,7 @@ using Views = std::unordered_map<ValueId, const Value*>;
 class Merger {
  public:
   Merger(Graph& graph, std::vector<Branch> branches, Views& views)
-      : graph_(graph), builder_(graph, branches[0].first->origin), branches_(std::move(branches)), views_(views) {
+      : graph_(graph), builder_(graph, branches[0].node->origin), branches_(std::move(branches)), views_(views) {
     for (Branch& branch : branches_) {
       starts_.push_back(starts_.back() + branch.product.n.fixed());
       // An epilogue may read such a result, as a residual connection around a quantised product does.
@@ -129,11 +108,12 @@ class Merger {
   }
 
   void merge() {
-    const Contraction product = *as_contraction(*branches_[0].first);
-    const Dims shape = {1, product.m, starts_.back()};
+    const Dims shape = {1, branches_[0].product.m, starts_.back()};
     const Term n = index(kN, starts_.back());
-    const Term b = branches_[0].codes ? join_codes(n) : join_weights(product, n);
-    const Value* sums = add_contraction(builder_, b.dtype(), {1, product.m, starts_.back(), product.k, product.a, b});
+    std::vector<JoinableProduct> parts;
+    for (const Branch& branch : branches_) parts.push_back({branch.node, *as_contraction(*branch.node), branch.codes});
+    const Value* sums =
+        add_joined_product(builder_, parts, starts_.back(), std::bind_front(&Merger::side_by_side, this));
     const Terms epilogues = join_constants(n);
     const Value* results = builder_.map({branches_[0].last->dtype(), shape}, [&](const Terms& i) {
       const Term value = side_by_side(n, [&](size_t part, Term) { return epilogues[part]; });
@@ -144,34 +124,13 @@ class Merger {
 
  private:
   // Gives each column the term of its own branch, which counts its columns from 0.
-  Term side_by_side(Term n, const std::function<Term(size_t part, Term column)>& term) const {
+  Term side_by_side(Term n, const PartTerm& term) const {
     Term chosen;
     for (size_t part = branches_.size(); part-- > 0;) {
       const Term own = term(part, n - starts_[part]);
       chosen = chosen ? select(lt(n, starts_[part + 1]), own, chosen) : own;
     }
     return chosen;
-  }
-
-  Term join_weights(const Contraction& product, Term n) {
-    const ValueType type{read_behind(product.b).dtype(), {product.k, starts_.back()}};
-    const Value* weights = builder_.map(type, [&](const Terms& i) {
-      return side_by_side(i[1], [&](size_t part, Term column) {
-        return substitute(branches_[part].product.b, {Term(), Term(), column, i[0]});
-      });
-    });
-    return cast(read(weights, {index(kK, product.k), n}), product.b.dtype());
-  }
-
-  // Codes are not copied here, since pack-codes will do that.
-  Term join_codes(Term n) const {
-    Codes joined = *branches_[0].codes;
-    for (Term Codes::* member : {&Codes::code, &Codes::zero, &Codes::scale}) {
-      joined.*member = side_by_side(n, [&](size_t part, Term column) {
-        return substitute((*branches_[part].codes).*member, {Term(), Term(), column});
-      });
-    }
-    return joined.value();
   }
 
   // The branches' epilogues at the merged columns. Their biases are joined as their weights are, and then equal
@@ -231,20 +190,6 @@ class Merger {
   std::vector<int64_t> starts_ = {0};  // Each branch's first column, and then the end.
 };
 
-bool have_like_weights(const Branch& a, const Branch& b) {
-  if (!a.codes && !b.codes) return read_behind(a.product.b).dtype() == read_behind(b.product.b).dtype();
-  const auto format = [](const Codes& codes) {
-    return std::tuple(codes.code.range().low, codes.bits(), codes.zero.dtype(), codes.block, codes.rounding);
-  };
-  return a.codes && b.codes && format(*a.codes) == format(*b.codes);
-}
-
-bool can_merge(const Branch& a, const Branch& b, const PrecisionOf& precision_of) {
-  return a.product.m == b.product.m && a.product.k == b.product.k && a.last->dtype() == b.last->dtype() &&
-         have_like_weights(a, b) && a.first->origin.recomputes == b.first->origin.recomputes &&
-         precision_of(a.first->origin) == precision_of(b.first->origin);
-}
-
 }  // namespace
 
 void merge_products(Graph& graph, const Advice& advice, const PrecisionOf& precision_of) {
@@ -255,7 +200,8 @@ void merge_products(Graph& graph, const Advice& advice, const PrecisionOf& preci
     if (!branch) continue;
     const auto [entry, is_new] = latest.try_emplace(branch->product.a, sets.size());
     if (is_new || sets[entry->second].size() == kMostMerged ||
-        !can_merge(sets[entry->second][0], *branch, precision_of)) {
+        sets[entry->second][0].last->dtype() != branch->last->dtype() ||
+        !can_join(sets[entry->second][0], *branch, precision_of)) {
       entry->second = sets.size();
       sets.emplace_back();
     }

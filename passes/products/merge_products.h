@@ -7,8 +7,8 @@
 //   after   %0: f32[8,32] = select(i1 < 16, %u[i0, i1], %v[i0, i1 + -16])
 //           %1: f32[1,4,32] = contraction(batch i0, m i1, n i2, k i3 < 8: %x[i1, i3] * %0[i3, i2])
 //
-// The two projections of a SwiGLU are not merged. Kept apart, the second kernel can multiply by the first's result as
-// it stores; merged, that would take one more kernel.
+// The two projections of a SwiGLU are not merged here. Side by side, multiplying them would take one more kernel. Where
+// the target's schedules can, pair-columns interleaves them instead.
 #pragma once
 
 #include "compiler/ir/advice.h"

@@ -48,6 +48,14 @@ struct Plan {
   Term splits = always();
 };
 
+bool has_window(const Contraction& product) {
+  const auto slides = [](Term subscript) {
+    return uses_index(subscript, kK) && (uses_index(subscript, kM) || uses_index(subscript, kN));
+  };
+  return std::ranges::any_of(reads_of(product.a * product.b),
+                             [&](Term read) { return std::ranges::any_of(read.operands(), slides); });
+}
+
 // The axis whose range is widest varies, and the others are taken to be as usual. The pieces suit its usual extent, or
 // its least if the usual one needs none. They are used up to an extent that wants half as many.
 Plan plan_for(const Contraction& product, const Advice& advice, bool is_k_contiguous) {
@@ -55,9 +63,10 @@ Plan plan_for(const Contraction& product, const Advice& advice, bool is_k_contig
   const auto positive = [](int64_t extent) { return std::max<int64_t>(extent, 1); };
   const auto spread = [&](Dim dim) { return ceil_div(dim.high(), positive(dim.low())); };
   const auto axis = static_cast<int>(std::ranges::max_element(shape, {}, spread) - shape.begin());
+  const bool slides = has_window(product);
   const auto pieces_at = [&](int64_t extent) {
     const Shape at = usual_of(with(shape, axis, extent));
-    return cut(advice.occupancy_of({positive(at[kBatch]), positive(at[kM]), positive(at[kN]), is_k_contiguous}),
+    return cut(advice.occupancy_of({positive(at[kBatch]), positive(at[kM]), positive(at[kN]), is_k_contiguous, slides}),
                product.k);
   };
   const Dim varying = shape[axis];

@@ -15,17 +15,26 @@ constexpr int kSince89 = kSince80 | Architecture::kFp8;
 constexpr int kSince90 = kSince89 | Architecture::kTma | Architecture::kEarlyStart;
 constexpr int kWgmma = Architecture::kWgmma;
 
-// A block's limit is the multiprocessor's shared memory less the 1 KiB that the system keeps. The counts of
-// multiprocessors are an A100's before sm_90, and an H100's from there on.
+// A block's limit is the multiprocessor's shared memory, less the 1 KiB that the system keeps from sm_80 on. The counts
+// of multiprocessors are a T4's, then an A100's before sm_90, and an H100's from there on. PTX 7.0 brought `tanh`.
 constexpr Architecture kArchitectures[] = {
-    {"sm_80", 80, 70, 163 * kKiB, 108, kSince80},   {"sm_86", 86, 71, 99 * kKiB, 108, kSince80},
-    {"sm_87", 87, 74, 163 * kKiB, 108, kSince80},   {"sm_89", 89, 78, 99 * kKiB, 108, kSince89},
-    {"sm_90", 90, 78, 227 * kKiB, 132, kSince90},   {"sm_90a", 90, 80, 227 * kKiB, 132, kSince90 | kWgmma},
-    {"sm_100", 100, 86, 227 * kKiB, 132, kSince90}, {"sm_100a", 100, 86, 227 * kKiB, 132, kSince90},
-    {"sm_103", 103, 88, 227 * kKiB, 132, kSince90}, {"sm_103a", 103, 88, 227 * kKiB, 132, kSince90},
-    {"sm_110", 110, 90, 227 * kKiB, 132, kSince90}, {"sm_110a", 110, 90, 227 * kKiB, 132, kSince90},
-    {"sm_120", 120, 87, 99 * kKiB, 132, kSince90},  {"sm_120a", 120, 87, 99 * kKiB, 132, kSince90},
-    {"sm_121", 121, 88, 99 * kKiB, 132, kSince90},  {"sm_121a", 121, 88, 99 * kKiB, 132, kSince90},
+    {"sm_75", 75, 70, 64 * kKiB, 40},
+    {"sm_80", 80, 70, 163 * kKiB, 108, kSince80},
+    {"sm_86", 86, 71, 99 * kKiB, 108, kSince80},
+    {"sm_87", 87, 74, 163 * kKiB, 108, kSince80},
+    {"sm_89", 89, 78, 99 * kKiB, 108, kSince89},
+    {"sm_90", 90, 78, 227 * kKiB, 132, kSince90},
+    {"sm_90a", 90, 80, 227 * kKiB, 132, kSince90 | kWgmma},
+    {"sm_100", 100, 86, 227 * kKiB, 132, kSince90},
+    {"sm_100a", 100, 86, 227 * kKiB, 132, kSince90},
+    {"sm_103", 103, 88, 227 * kKiB, 132, kSince90},
+    {"sm_103a", 103, 88, 227 * kKiB, 132, kSince90},
+    {"sm_110", 110, 90, 227 * kKiB, 132, kSince90},
+    {"sm_110a", 110, 90, 227 * kKiB, 132, kSince90},
+    {"sm_120", 120, 87, 99 * kKiB, 132, kSince90},
+    {"sm_120a", 120, 87, 99 * kKiB, 132, kSince90},
+    {"sm_121", 121, 88, 99 * kKiB, 132, kSince90},
+    {"sm_121a", 121, 88, 99 * kKiB, 132, kSince90},
 };
 
 }  // namespace

@@ -36,7 +36,6 @@ struct Architecture {
   int64_t max_shared_bytes;  // The most that one block can ask for.
   int64_t multiprocessors;   // How many to plan for. A program runs on any number.
   int features = 0;
-  int64_t multiprocessor_threads = 2048;  // The most that one multiprocessor holds at once.
 
   bool has(Feature feature) const { return (features & feature) != 0; }
 };

@@ -48,7 +48,7 @@ GpuFacts find_gpu(const Driver& driver, int ordinal) {
 
 const Architecture& target_of(const GpuFacts& gpu) {
   if (const Architecture* target = architecture_for(gpu.capability)) return *target;
-  fail_run("cuda:{} ({}) is sm_{}, and Heddle needs sm_80 or later; use --device cpu or emu", gpu.ordinal, gpu.name,
+  fail_run("cuda:{} ({}) is sm_{}, and Heddle needs sm_75 or later; use --device cpu or emu", gpu.ordinal, gpu.name,
            gpu.capability);
 }
 

@@ -27,7 +27,7 @@ Device best_device(int threads) {
 DeviceListing listing_of(const GpuFacts& gpu) {
   const Architecture* target = architecture_for(gpu.capability);
   return {fmt::format("cuda:{}", gpu.ordinal),
-          fmt::format("{}, {}, {}, {}", gpu.name, target ? target->name : "older than sm_80",
+          fmt::format("{}, {}, {}, {}", gpu.name, target ? target->name : "older than sm_75",
                       plural(gpu.multiprocessors, "multiprocessor"), format_size(static_cast<double>(gpu.bytes))),
           target != nullptr};
 }

@@ -43,14 +43,24 @@ void Executor::blaming(size_t index, Work work) {
 
 Executor::Executor(const std::vector<Instruction>& instructions, Backend& backend, const ProgramMemory& memory,
                    DeviceSizes& sizes)
-    : instructions_(instructions),
-      backend_(backend),
-      memory_(memory),
-      sizes_(sizes),
-      states_(instructions.size()),
-      is_worth_recording_(backend.can_record() && instructions.size() > 1 &&
-                          std::ranges::all_of(instructions, needs_no_host)) {
+    : instructions_(instructions), backend_(backend), memory_(memory), sizes_(sizes), states_(instructions.size()) {
   for (size_t i = 0; i < instructions_.size(); ++i) blaming(i, [&] { set_up(i); });
+  if (backend.can_record()) find_stretches(0, instructions_.size());
+}
+
+// One launch alone is cheaper than a graph of it.
+void Executor::find_stretches(size_t first, size_t end) {
+  for (size_t i = first; i < end;) {
+    const size_t start = i;
+    while (i < end && needs_no_host(instructions_[i])) ++i;
+    if (i > start + 1) stretches_.try_emplace(start, start, i);
+    if (i == end) return;
+    const auto* branch = std::get_if<Branch>(&instructions_[i].action);
+    const size_t middle = i + 1 + (branch ? branch->then_length : 0), after = i + 1 + block_length(instructions_[i]);
+    find_stretches(i + 1, middle);
+    find_stretches(middle, after);
+    i = after;
+  }
 }
 
 void Executor::set_up(size_t index) {
@@ -67,8 +77,10 @@ void Executor::set_up(size_t index) {
 }
 
 void Executor::rebind_inputs() {
-  recordings_.clear();
-  recording_version_ = 0;
+  for (auto& [first, stretch] : stretches_) {
+    stretch.recordings.clear();
+    stretch.version = 0;
+  }
   for (const size_t i : input_readers_) blaming(i, [&] { std::get<Launcher>(states_[i]).bind(); });
 }
 
@@ -78,53 +90,70 @@ size_t Executor::run_at(size_t index) {
 }
 
 void Executor::run_range(size_t first, size_t count) {
-  for (size_t i = first; i < first + count;) i = run_at(i);
-}
-
-void Executor::run_all() {
-  is_replaying_ = false;
-  tally_.launches = 0;
-  run_range(0, instructions_.size());
+  for (size_t i = first; i < first + count;) {
+    const auto stretch = may_replay_ ? stretches_.find(i) : stretches_.end();
+    if (stretch != stretches_.end()) run(stretch->second);
+    i = stretch != stretches_.end() ? stretch->second.end : run_at(i);
+  }
 }
 
 void Executor::run() {
   sizes_.sync();
-  if (!is_worth_recording_) return run_all();
-  if (recording_version_ != sizes_.values().version()) find_recording();
-  if (!std::exchange(recording_->has_run, true)) return run_all();
-  if (!recording_->replay) record();
-  tally_.launches = recording_->launches;
-  // A back end that fails to record gives run_all back.
-  is_replaying_ = true;
-  recording_->replay();
-  is_worth_recording_ = is_replaying_;
-  if (is_replaying_) ++tally_.replayed_steps;
+  may_replay_ = !stretches_.empty();
+  tally_.launches = replays_ = queued_stretches_ = 0;
+  run_range(0, instructions_.size());
+  if (replays_ > 0 && queued_stretches_ == 0) ++tally_.replayed_steps;
 }
 
-void Executor::find_recording() {
-  recording_version_ = 0;
-  needs_.exact.clear();
-  needs_.amounts.clear();
-  for (size_t i = 0; i < instructions_.size(); ++i) {
+void Executor::queue(const Stretch& stretch) {
+  ++queued_stretches_;
+  for (size_t i = stretch.first; i < stretch.end;) i = run_at(i);
+}
+
+void Executor::run(Stretch& stretch) {
+  if (!stretch.can_record) return queue(stretch);
+  if (stretch.version != sizes_.values().version()) find_recording(stretch);
+  Recording& recording = *stretch.recording;
+  if (!std::exchange(recording.has_run, true)) return queue(stretch);
+  if (!recording.replay) record(stretch);
+  // A back end that fails to record gives back the function that queues the instructions.
+  const int64_t queued = queued_stretches_;
+  recording.replay();
+  stretch.can_record = queued == queued_stretches_;
+  if (!stretch.can_record) return;
+  tally_.launches += recording.launches;
+  ++replays_;
+}
+
+void Executor::find_recording(Stretch& stretch) {
+  StepNeeds& needs = stretch.needs;
+  stretch.version = 0;
+  needs.exact.clear();
+  needs.amounts.clear();
+  for (size_t i = stretch.first; i < stretch.end; ++i) {
     blaming(i, [&] {
       const auto* copy = std::get_if<Copy>(&instructions_[i].action);
-      if (!copy) return std::get<Launcher>(states_[i]).add_needs(needs_);
-      if (copy->from.live) needs_.amounts.push_back({&live_bytes(*copy, i), capacity_of(*copy)});
+      if (!copy) return std::get<Launcher>(states_[i]).add_needs(needs);
+      if (copy->from.live) needs.amounts.push_back({&live_bytes(*copy, i), capacity_of(*copy)});
     });
   }
-  recording_ = &recordings_.find(needs_);
-  recording_version_ = sizes_.values().version();
+  stretch.recording = &stretch.recordings.find(needs);
+  stretch.version = sizes_.values().version();
 }
 
-// The instructions hold the recording's amounts meanwhile.
-void Executor::record() {
+// The instructions hold the recording's amounts meanwhile. Nothing runs, so nothing counts.
+void Executor::record(Stretch& stretch) {
+  Recording& recording = *stretch.recording;
   const auto swap_amounts = [&] {
-    for (size_t i = 0; i < needs_.amounts.size(); ++i) std::swap(*needs_.amounts[i].live, recording_->amounts[i]);
+    for (size_t i = 0; i < recording.amounts.size(); ++i)
+      std::swap(*stretch.needs.amounts[i].live, recording.amounts[i]);
   };
+  const int64_t launches = tally_.launches, queued = queued_stretches_;
   swap_amounts();
-  recording_->replay = backend_.record([this] { run_all(); });
-  recording_->launches = tally_.launches;
+  recording.replay = backend_.record([this, &stretch] { queue(stretch); });
   swap_amounts();
+  recording.launches = std::exchange(tally_.launches, launches) - launches;
+  queued_stretches_ = queued;
 }
 
 void Executor::run_releasing_constants() {
@@ -137,6 +166,7 @@ void Executor::run_releasing_constants() {
 std::vector<std::optional<MemoryCounts>> Executor::run_with_marks() {
   std::vector<std::optional<MemoryCounts>> counts;
   sizes_.sync();
+  may_replay_ = false;
   tally_.launches = 0;
   backend_.reserve_marks(instructions_.size() + 1);
   backend_.mark(0);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -24,8 +25,8 @@ class Executor {
 
   // Call this when an input has moved.
   void rebind_inputs();
-  // From the second run with the same buffers and similar sizes on, it replays a recording, if the host has no part in
-  // the work.
+  // A stretch is a run of launches and copies in one block, in which the host has no part. From the second time that
+  // one runs with the same buffers and similar sizes on, this replays a recording of it.
   void run();
   // For `prepare`. A weight that it has packed must not stay in memory twice, so it lets go of each that it reads.
   void run_releasing_constants();
@@ -43,10 +44,21 @@ class Executor {
   // What an instruction keeps from one run to the next. A Transfer has its live bytes here.
   using State = std::variant<std::monostate, Launcher, HostRunner, CopyLength, Transfer>;
 
+  struct Stretch {
+    size_t first, end;
+    Recordings recordings;
+    StepNeeds needs;
+    Recording* recording = nullptr;  // The one that meets those needs, which are for this version of the sizes.
+    uint64_t version = 0;
+    bool can_record = true;  // Until the back end fails to.
+  };
+
   void set_up(size_t index);
-  void run_all();
-  void find_recording();
-  void record();
+  void find_stretches(size_t first, size_t end);
+  void run(Stretch& stretch);
+  void queue(const Stretch& stretch);
+  void find_recording(Stretch& stretch);
+  void record(Stretch& stretch);
   int64_t& live_bytes(const Copy& copy, size_t index);
 
   // These take the instruction's position. Those that read memory wait for the device.
@@ -77,12 +89,9 @@ class Executor {
   std::vector<size_t> input_readers_;  // The launches that have an input's address.
   Tally tally_;
 
-  bool is_worth_recording_;
-  Recordings recordings_;
-  StepNeeds needs_;
-  Recording* recording_ = nullptr;  // The one that meets those needs, which are for this version of the sizes.
-  uint64_t recording_version_ = 0;
-  bool is_replaying_ = false;  // Until the host queues the instructions itself.
+  std::map<size_t, Stretch> stretches_;  // By their first instructions.
+  bool may_replay_ = false;
+  int64_t replays_ = 0, queued_stretches_ = 0;  // In this run.
 };
 
 }  // namespace heddle

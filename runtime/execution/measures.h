@@ -14,7 +14,7 @@ enum class Marks : uint8_t { None, Ends, Instructions };
 // What the host has queued.
 struct Tally {
   int64_t launches = 0;        // In the last step: once for each iteration of a loop, and not in a branch not taken.
-  int64_t replayed_steps = 0;  // Of all steps so far, those that were replayed as a CUDA graph.
+  int64_t replayed_steps = 0;  // Of all steps so far, those whose every stretch was replayed as a CUDA graph.
 };
 
 struct Span {

@@ -17,8 +17,8 @@ foreach(name decoding gradient_corners half_llama minilm models shipped speech s
   set_tests_properties(${name} PROPERTIES ENVIRONMENT CUDA_HOME=${HEDDLE_CUDA_ROOT} LABELS models)
 endforeach()
 
-set(cases testdata/cases testdata/traps examples/transformer examples/make)
-foreach(device ref cpu emu:sm_80 emu cuda)
+set(cases testdata/cases testdata/traps examples/transformer examples/make examples/fused)
+foreach(device ref cpu emu:sm_75 emu:sm_80 emu cuda)
   string(REPLACE ":" "_" name cases_${device})
   add_test(NAME ${name} COMMAND heddle test ${cases} --device ${device} --check-spills
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -14,7 +14,7 @@ from harness import HEDDLE, ROOT, Case, main
 
 os.environ["HEDDLE"] = HEDDLE
 sys.path.append(str(ROOT / "bench"))
-from racing import workloads
+from racing import kinds, workloads
 
 TARGETS = ("sm_80", "sm_90a")
 # For each target, how many distinct kernels get each family, those that prepare the weights included. A product of a
@@ -74,7 +74,7 @@ class GpuFamilies(Case):
         for name, workload in workloads.SUITES["cuda"].items():
             with self.subTest(name), mock.patch.object(workload, "make", with_two_layers(workload.make)):
                 workloads.export("cuda", name, self.folder)
-                graph = ("train.json", "--precision=tf32") if workload.kind == "train" else ("model.onnx",)
+                graph = kinds.step_of(workload.kind, self.folder)
                 loops = (self.ok("compile", *graph, "--target", target, "--emit=loops") for target in TARGETS)
                 self.assertEqual(tuple(map(families_in, loops)), FAMILIES.get(name))
 

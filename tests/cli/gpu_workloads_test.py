@@ -9,8 +9,9 @@ from pathlib import Path
 
 from harness import HEDDLE, ROOT, Case, main
 
+os.environ["HEDDLE"] = HEDDLE
 sys.path.append(str(ROOT / "bench"))
-from racing import workloads
+from racing import kinds, workloads
 
 # Python runs this as it starts. It plants a fault in some of the race's processes, by peer and workload.
 FAULTS = """
@@ -42,10 +43,11 @@ class GpuWorkloads(Case):
         for name, workload in workloads.SUITES["cuda"].items():
             if workload.kind == "train" or name.startswith("smollm2"):
                 continue  # They take minutes to export, and half_llama_test.py has SmolLM2's kernels.
-            workloads.build("cuda", name).export(self.folder / "model.onnx", "dynamo", opset=workloads.GPU_OPSET)
-            for target in ("sm_80", "sm_90a"):
+            workloads.export("cuda", name, self.folder)
+            graph = kinds.step_of(workload.kind, self.folder)
+            for target in ("sm_75", "sm_80", "sm_90a"):
                 with self.subTest(name, target=target):
-                    self.ok("compile", "model.onnx", "--target", target, "-o", "model.cubin", "--check-spills")
+                    self.ok("compile", *graph, "--target", target, "-o", "model.cubin", "--check-spills")
 
 
 class Race(Case):

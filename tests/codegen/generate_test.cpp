@@ -126,7 +126,7 @@ TEST_CASE("unknown names of schedules, targets and precisions are refused") {
       "row-across, row-window, tile, tile-copying, lines, attention, streaming, codes",
       InputError);
   CHECK_THROWS_WITH_AS(parse_target("cpu:avx"),
-                       "unknown target 'cpu:avx'; expected sm_80 or later, cpu, or one of cpu:avx512bf16, "
+                       "unknown target 'cpu:avx'; expected sm_75 or later, cpu, or one of cpu:avx512bf16, "
                        "cpu:avx512vnni, cpu:avx512, cpu:avxvnni, cpu:avx2, cpu:sse2",
                        InputError);
   CHECK_THROWS_WITH_AS(parse_precision("f8"), "expected the precision f32, tf32, f16 or bf16, found 'f8'", InputError);

@@ -35,16 +35,14 @@ struct ChainConfig {
 
 // A row of these tables says whether it uses tensor cores, and has the tile's rows and keys.
 constexpr Named<ChainConfig> kMmaChains[] = {
-    {"chain-mma-64x32", {true, 64, 32}},
-    {"chain-mma-64x64", {true, 64, 64}},
-    {"chain-mma-128x32", {true, 128, 32}},
-    {"chain-mma-128x64", {true, 128, 64}},
+    {"chain-mma-64x16", {true, 64, 16}},   {"chain-mma-64x32", {true, 64, 32}},   {"chain-mma-64x64", {true, 64, 64}},
+    {"chain-mma-128x16", {true, 128, 16}}, {"chain-mma-128x32", {true, 128, 32}}, {"chain-mma-128x64", {true, 128, 64}},
 };
-constexpr Named<ChainConfig> kFmaChains[] = {{"chain-fma-32x32", {false, 32, 32}},
-                                             {"chain-fma-64x32", {false, 64, 32}}};
+constexpr Named<ChainConfig> kFmaChains[] = {
+    {"chain-fma-32x16", {false, 32, 16}}, {"chain-fma-32x32", {false, 32, 32}}, {"chain-fma-64x32", {false, 64, 32}}};
 
 // How many products and sums a thread may hold.
-constexpr int64_t kMostChainSums = 160;
+constexpr int64_t kMostChainSums = 144;
 
 int64_t tile_bytes(Dim head, int64_t rows, DType dtype) {
   return rows * (head.high() <= 32 ? 32 : round_up(head.high(), 128 / size_of(dtype))) * size_of(dtype);

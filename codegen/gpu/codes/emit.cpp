@@ -16,6 +16,7 @@
 
 #include "codegen/gpu/codes/multiplier.h"
 #include "codegen/gpu/parts/fragments.h"
+#include "codegen/gpu/parts/staged_epilogue.h"
 
 namespace heddle::gpu {
 namespace {

@@ -9,6 +9,7 @@
 #include "codegen/gpu/codes/ring.h"
 #include "codegen/gpu/parts/extents.h"
 #include "codegen/gpu/parts/fragments.h"
+#include "codegen/gpu/parts/tensor_cores.h"
 #include "compiler/terms/linear.h"
 #include "passes/common/bytes.h"
 #include "runtime/support/arithmetic.h"
@@ -128,6 +129,10 @@ Answer judge_codes(const CodesConfig& config, const Job& job) {
   const std::optional<CodeUnit> unit =
       config.uses_tensor_cores ? tensor_unit_for(form, as_codes(product->a, product->k), product->b) : CodeUnit::Fma;
   if (!unit) return refuse("tensor cores would round its operands more than its precision allows");
+  if (*unit == CodeUnit::Halves || *unit == CodeUnit::Tf32) {
+    if (std::string objection = tensor_core_objection(form.precision, job.target); !objection.empty())
+      return refuse(objection);
+  }
   const CodesPlan plan = plan_for(config, job, *product, *unit);
   if (plan.stages * CodeRing::stage_bytes(plan) > job.target.gpu->max_shared_bytes)
     return refuse("its tiles would not fit in shared memory");

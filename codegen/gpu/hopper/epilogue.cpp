@@ -21,35 +21,38 @@ using namespace loop;
 constexpr int64_t kBoxes = 2;
 // The swizzles for sums need rows that span the banks.
 constexpr int64_t kBankWords = 32;
-// An epilogue with more arithmetic than this is not repeated for each piece.
+// An epilogue with this many instructions is not repeated for each piece.
 constexpr int64_t kShortEpilogue = 4;
 // How many registers a thread may fill with vectors before it starts on a tile. With this many sums, a long epilogue
 // has none to spare.
 constexpr int64_t kVectorRegisters = 32, kManySums = 128;
 
-bool is_short(Term value) {
-  int64_t count = 0;
-  for (const Term term : subterms(value)) {
-    if (term.kind() != TermKind::Apply || !is_float(term.dtype())) continue;
-    count += is_float_only(term.op()) ? kShortEpilogue : 1;
-  }
-  return count < kShortEpilogue;
-}
+bool is_short(const Orientation& result) { return epilogue_instructions(*result.form) < kShortEpilogue; }
 
 std::optional<BoxView> output_view(const Orientation& result, int64_t columns) {
   const std::vector<Store>& stores = result.form->stores;
   if (stores.size() != 1 || columns % kPieceColumns != 0 || !divides(2, result.columns)) return std::nullopt;
+  if (result.row_span() > 1) return std::nullopt;
   // The view of one row has no coordinate that would clip the warps below it.
   if (result.rows == 1) return std::nullopt;
   // Nothing clips a box at the end of a group.
   if (result.form->segments) return std::nullopt;
   const Buffer& output = result.kernel->outputs[stores[0].output];
   if (!is_half(output.dtype)) return std::nullopt;
-  auto view = find_view(output, stores[0].offset, {result.a(output.dtype).outer, kWarpRows},
-                        {result.b(output.dtype).outer, kPieceColumns});
+  auto view =
+      find_view(output, stores[0].offset, {result.row_index(), kWarpRows}, {result.column_index(), kPieceColumns});
   // A store is clipped only to whole chunks.
   if (view && !divides(kMapGranule / size_of(output.dtype), view->extents.front())) return std::nullopt;
   return view;
+}
+
+// Of a thread's sums in 16 columns, the first four are one side of its pairs and the next four the other. Each side's
+// sums then lie as those of a tile of half the width.
+Exprs sides_of(const Expr& sums, int count) {
+  if (count == 1) return {sums};
+  std::array<Exprs, 2> sides;
+  for (int i = 0; i < sums.lanes(); i += 4) sides[i / 4 % 2].push_back(slice(sums, i, 4));
+  return {concat(sides[0]), concat(sides[1])};
 }
 
 Term warp_of(const Consumer& consumer) { return consumer.group * kGroupWarps + consumer.warp; }
@@ -59,16 +62,17 @@ Term warp_of(const Consumer& consumer) { return consumer.group * kGroupWarps + c
 // In the layout of the sums, a plain read of a whole matrix would touch 8 rows with each instruction.
 std::optional<BoxEpilogue> plan_boxes(const Orientation& result, DType operands, const TileShape& tile,
                                       int64_t most_matrices) {
-  const std::optional<BoxView> output = output_view(result, tile.columns);
+  const int64_t width = tile.columns / result.column_span();
+  const std::optional<BoxView> output = output_view(result, width);
   if (!output) return std::nullopt;
   BoxEpilogue plan{*output};
-  const Term rows = result.a(operands).outer, columns = result.b(operands).outer;
-  int64_t spare = tile.sums < kManySums || is_short(result.form->stores[0].value) ? kVectorRegisters : 0;
+  const Term rows = result.row_index(), columns = result.column_index();
+  int64_t spare = tile.sums < kManySums || is_short(result) ? kVectorRegisters : 0;
   for (const Term read : subterms(result.form->stores[0].value)) {
     if (read.kind() != TermKind::Read || !uses_index(read, columns.id())) continue;
     const bool is_safe = is_always_safe(*result.kernel, read);
     if (!uses_index(read, rows.id())) {
-      const int64_t wanted = tile.columns / 16 * size_of(read.dtype());
+      const int64_t wanted = width / 16 * size_of(read.dtype());
       if (!is_safe || size_of(read.dtype()) < 2 || wanted > spare) continue;
       spare -= wanted;
       plan.vectors.push_back(read);
@@ -116,15 +120,17 @@ void WarpEpilogue::prefetch() const {
 
 void WarpEpilogue::store(const Consumer& consumer, const Sums& sums, const Corner& corner, Term count,
                          const Fetch& fetch) const {
-  const int64_t pieces = sums.values().lanes() / (width_ / 2);
+  const int64_t columns = width_ * (copier_ ? result_.column_span() : 1),
+                pieces = sums.values().lanes() / (columns / 2);
   const auto store_piece = [&](Term piece) {
     const Expr values = piece_of(frame_, sums.values(), piece, pieces);
-    const Corner first = corner.moved(0, piece * width_);
+    const Corner first = corner.moved(0, piece * columns);
     if (!copier_) return store_staged(consumer, values, first);
-    fetch(piece,
-          [&](const std::vector<HeldRead>& held) { store_box(consumer, values, held, first, count * pieces + piece); });
+    fetch(piece, [&](const std::vector<HeldRead>& held) {
+      store_box(consumer, values, held, first.stored(result_), count * pieces + piece);
+    });
   };
-  if (!copier_ || !is_short(result_.form->stores[0].value)) return frame_.lowering.loop(pieces, store_piece);
+  if (!copier_ || !is_short(result_)) return frame_.lowering.loop(pieces, store_piece);
   for (int64_t piece = 0; piece < pieces; ++piece) store_piece(piece);
 }
 
@@ -133,17 +139,18 @@ void WarpEpilogue::store_box(const Consumer& consumer, const Expr& values, const
   Builder& builder = frame_.builder;
   Lowering& lowering = frame_.lowering;
   Exprs words;
-  for (int i = 0; i < values.lanes(); i += 2) {
+  const Exprs sides = sides_of(values, result_.column_span());
+  for (int i = 0; i < sides[0].lanes(); i += 2) {
     const Term row = corner.row + consumer.row(i), column = corner.column + consumer.column(i);
     Point point = result_.point(corner.batch, row, column + lowering.lane(2));
-    point.locals = {lowering.local(slice(values, i, 2))};
+    for (const Expr& side : sides) point.locals.push_back(lowering.local(slice(side, i, 2)));
     for (const auto& [read, held_words, has_rows] : held) {
       const int length = size_of(read.dtype()) / 2;
       const Expr both = bitcast(slice(held_words, (has_rows ? i / 2 : i / 4) * length, length), read.dtype());
       lowering.bind(point(read), slice(both, 0, lowering.lanes_of(point(read))));
     }
     const Expr pair = lowering.value_as(boxes_->array.dtype, point(result_.form->stores[0].value),
-                                        lt(row, result_.rows) & lt(column, result_.columns));
+                                        lt(row, result_.rows) & lt(column, result_.stored_columns()));
     words.push_back(builder.let(bitcast(broadcast(pair, 2), DType::U32)));
   }
 

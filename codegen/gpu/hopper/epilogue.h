@@ -5,6 +5,7 @@
 #include "codegen/gpu/hopper/boxes.h"
 #include "codegen/gpu/hopper/warpgroup.h"
 #include "codegen/gpu/parts/product.h"
+#include "codegen/gpu/parts/staged_epilogue.h"
 
 namespace heddle::gpu {
 

@@ -6,7 +6,7 @@ using namespace loop;
 
 EpilogueReads::EpilogueReads(Frame& frame, const Orientation& result, const std::optional<BoxEpilogue>& plan,
                              const PanelTile& a, int64_t tile_columns)
-    : frame_(frame), result_(result), pieces_(tile_columns / kPieceColumns) {
+    : frame_(frame), result_(result), pieces_(tile_columns / result.column_span() / kPieceColumns) {
   if (!plan) return;
   vectors_ = plan->vectors;
   for (const auto& [read, view] : plan->matrices) {
@@ -23,7 +23,7 @@ void EpilogueReads::prefetch() const {
 void EpilogueReads::load_matrices(const Corner& corner, const std::function<void(Term, const Load&)>& fill) const {
   if (copiers_.empty()) return;
   frame_.lowering.loop(pieces_, [&](Term piece) {
-    const Point first = result_.point(corner.batch, corner.row, corner.column + piece * kPieceColumns);
+    const Point first = result_.point(corner.batch, corner.row, corner.stored(result_).column + piece * kPieceColumns);
     for (int64_t i = 0; i < std::ssize(copiers_); ++i) {
       fill(piece * std::ssize(copiers_) + i,
            [&](Term stage, const Expr& mbarrier) { copiers_[i].load(first, stage, mbarrier); });
@@ -37,9 +37,10 @@ Exprs EpilogueReads::load_vectors(const Consumer& consumer, const Corner& corner
   for (const Term read : vectors_) {
     Exprs words;
     for (int i = 0; i < pieces_ * kPieceColumns / 2; i += 4) {
-      const Term column = corner.column + consumer.column(i);
+      const Term column = corner.stored(result_).column + consumer.column(i);
       const Point point = result_.point(corner.batch, 0, column + lowering.lane(2));
-      words.push_back(bitcast(broadcast(lowering.value(point(read), lt(column, result_.columns)), 2), DType::U32));
+      words.push_back(
+          bitcast(broadcast(lowering.value(point(read), lt(column, result_.stored_columns())), 2), DType::U32));
     }
     vectors.push_back(frame_.builder.let(concat(words), "vector"));
   }

@@ -3,6 +3,8 @@
 //
 //     a vector along the columns, such as a bias    ->  registers, before the tile's first step
 //     a matrix, such as a residual                  ->  the ring, after its last, in A's place  ->  ldmatrix
+//
+// That is for a BoxEpilogue. Any other has its matrices fetched only as far as the L2 cache.
 #pragma once
 
 #include "codegen/gpu/hopper/epilogue.h"

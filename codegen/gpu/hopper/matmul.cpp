@@ -157,6 +157,10 @@ class MatmulSchedule : InFrame {
     const Term first_row = config_.has(kTurns) ? Term(0) : consumer.group * group_rows_;
     const auto take_tile = [&](Term turn, const Corner& corner) {
       const Exprs vectors = reads_.load_vectors(consumer, corner);
+      if (!plan_.boxes) {
+        prefetch_epilogue(frame_, plan_.result, corner.moved(first_row, 0), {group_rows_, config_.tile_columns},
+                          consumer.warp * kWarpSize + consumer.lane, kGroupThreads);
+      }
       std::vector<Sums> sums;
       for (int64_t i = 0; i < blocks; ++i) sums.emplace_back(builder_, config_.tile_columns, plan_.shape().sums);
       plan_.shape().has_short_sums ? total_tile(turn, first_row, sums.front())

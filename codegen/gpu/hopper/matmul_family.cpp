@@ -85,11 +85,15 @@ double estimate_time(const WgmmaConfig& config, const MatmulPlan& plan, const Ta
   const auto bytes = static_cast<double>((config.tile_rows + b_rows) * kStageBytes);
   const double products =
       static_cast<double>(plan.steps.usual()) * std::max(sums / kSumsPerCycle, bytes / kBytesPerCycle);
-  // What one warpgroup stores in a cycle.
+  // What one warpgroup stores in a cycle. All the groups share the instructions that can start in one.
   const double rate = plan.boxes ? 8 : 3;
-  const double stores = sums / rate;
-  if (!config.has(kTurns)) return turns * (products + stores / static_cast<double>(config.groups));
-  return products + stores + (turns - 1) * std::max(products, (products + stores) / 2);
+  const ContractionKernel& form = *plan.result.form;
+  const double points = sums / form.sums_per_point();
+  const double stores = points * static_cast<double>(form.stores.size()) / rate;
+  const double arithmetic = points * static_cast<double>(epilogue_instructions(form)) / kGroupThreads;
+  if (!config.has(kTurns)) return turns * (products + arithmetic + stores / static_cast<double>(config.groups));
+  const double whole = products + arithmetic + stores;
+  return whole + (turns - 1) * std::max({products, arithmetic, whole / 2});
 }
 
 // The copy engine beats a row kernel from two rows on. Even then, widening and multiplying each weight would take

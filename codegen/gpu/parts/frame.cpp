@@ -24,7 +24,10 @@ constexpr int64_t kEarlyRegisters = 64;
 Frame::Frame(const Kernel& kernel, const Target& target)
     : kernel(kernel), target(target), lowering(builder, kernel, target) {
   if (!may_shorten_math(kernel)) return;
-  lowering.own_arithmetic = [this](Term term, const Exprs& operands) { return short_math(builder, term, operands); };
+  lowering.own_arithmetic = [this, is_coarse = may_use_coarse_tanh(kernel)](Term term, const Exprs& operands) {
+    if (is_coarse && term.is(ScalarOp::Tanh) && term.dtype() == DType::F32) return call(Intrinsic::Tanh, operands);
+    return short_math(builder, term, operands);
+  };
 }
 
 void Frame::launch(Dim blocks, int64_t threads, const std::function<void(Term, Term)>& body) {

@@ -19,32 +19,6 @@ using Axis = ContractionKernel::Axis;
 
 // The tiles in flight then cover about a square.
 constexpr int64_t kTileGroup = 16;
-// How many of its vectors a thread takes in one trip of the epilogue's loop.
-constexpr int64_t kEpilogueTurns = 4;
-
-Expr load_sums(Lowering& lowering, const StagedSums& sums, Term row, Term column, int lanes) {
-  const int piece = std::min(lanes, kChunkBytes / size_of(sums.tile.array.dtype));
-  Exprs pieces;
-  for (int first = 0; first < lanes; first += piece) {
-    const auto load_part = [&](int64_t part) {
-      return lowering.load(sums.tile.array, sums.offset(row, column + first + lowering.lane(piece), part));
-    };
-    Expr sum = load_part(0);
-    for (int64_t part = 1; part < sums.parts; ++part) sum = sum + load_part(part);
-    pieces.push_back(sum);
-  }
-  return concat(pieces);
-}
-
-// Division and math functions call slow paths, and what lives across a call has fewer registers to lie in.
-bool has_calls(const std::vector<Store>& stores) {
-  const auto is_call = [](Term term) {
-    return term.kind() == TermKind::Apply && (term.op() == ScalarOp::Div || is_float_only(term.op())) &&
-           is_float(term.dtype());
-  };
-  return std::ranges::any_of(stores,
-                             [&](const Store& store) { return std::ranges::any_of(subterms(store.value), is_call); });
-}
 
 }  // namespace
 
@@ -52,7 +26,7 @@ Orientation::Orientation(const Kernel& kernel)
     : kernel(&kernel),
       form(&std::get<ContractionKernel>(kernel.form)),
       is_transposed(bytes_written_along(kernel, form->stores, index(Axis::kM, form->m)) >
-                    bytes_written_along(kernel, form->stores, index(Axis::kN, form->n))),
+                    bytes_written_along(kernel, form->stores, index(Axis::kN, form->stored_n()))),
       rows(is_transposed ? form->n : form->m),
       columns(is_transposed ? form->m : form->n) {}
 
@@ -67,6 +41,8 @@ Operand Orientation::operand(bool is_left, DType dtype) const {
   const Term outer = is_left ? index(Axis::kM, form->m) : index(Axis::kN, form->n);
   return {*kernel, is_left ? form->a : form->b, outer, index(Axis::kK, form->k), dtype};
 }
+
+Term Orientation::row_index() const { return index(is_transposed ? Axis::kN : Axis::kM, stored_rows()); }
 
 Point Orientation::point(Term batch, Term row, Term column) const {
   return {is_transposed ? Terms{batch, column, row} : Terms{batch, row, column}};
@@ -155,52 +131,6 @@ Corner TileOrder::corner(Frame& frame, Term position) const {
   const Term column = below(by_height(floor_div), across);
   if (!sorts_rows()) return {own_batch, row * tile_rows, column * tile_columns};
   return result_.is_transposed ? in_group(frame, column, row * tile_rows) : in_group(frame, row, column * tile_columns);
-}
-
-Term StagedSums::offset(Term row, Term column, int64_t part) const {
-  const Terms place = unflatten(row * columns + column, {tile.rows, tile.columns});
-  return tile.offset(place[0], place[1], stage + part);
-}
-
-// A thread that stores 16 bytes of 8-bit results reads four chunks of sums in a row.
-Swizzle swizzle_for_sums(const Orientation& result, int64_t each) {
-  const auto is_byte = [](const Buffer& output) { return size_of(output.dtype) == 1 && output.dtype != DType::Bool; };
-  const bool stores_bytes = std::ranges::all_of(result.kernel->outputs, is_byte);
-  return stores_bytes && each >= kChunkBytes && divides(kChunkBytes, result.columns) ? Swizzle::Quads : Swizzle::Pairs;
-}
-
-void run_epilogue(Frame& frame, const Orientation& result, const StagedSums& sums, const Corner& corner, Term thread,
-                  int64_t threads) {
-  Lowering& lowering = frame.lowering;
-  const int sum_bytes = size_of(sums.tile.array.dtype), chunk = kChunkBytes / sum_bytes;
-  const bool has_narrow_output = std::ranges::any_of(
-      frame.kernel.outputs, [&](const Buffer& output) { return size_of(output.dtype) < sum_bytes; });
-  // Ragged rows are not aligned, and neighbouring threads had then better store neighbouring elements.
-  const bool takes_quads = sums.tile.swizzle == Swizzle::Quads;
-  const int64_t wanted = std::min<int64_t>(chunk * (takes_quads         ? 4
-                                                    : has_narrow_output ? 2
-                                                                        : 1),
-                                           sums.rows * sums.columns / threads);
-  const int lanes = corner.m_end && result.is_transposed ? 1 : static_cast<int>(common_factor(wanted, result.columns));
-  const int64_t row_threads = std::min(sums.columns / lanes, threads), rows = threads / row_threads;
-  // A result with fewer rows than a tile takes fewer turns.
-  const Dim turns_down = minimum(ceil_div(result.rows, rows), sums.rows / rows);
-  const int64_t turns_across = sums.columns / lanes / row_threads;
-  const int64_t most_turns = kEpilogueTurns / (has_calls(result.form->stores) ? 2 : 1) / (takes_quads ? 2 : 1);
-  const int64_t trip = std::gcd(turns_down.high() * turns_across, most_turns);
-  lowering.loop(ceil_div(turns_down * turns_across, trip), [&](Term i) {
-    std::vector<Visit> visits;
-    for (int64_t j = 0; j < trip; ++j) {
-      const Terms turn = unflatten(i * trip + j, {turns_down.high(), turns_across});
-      const Term row = turn[0] * rows + floor_div(thread, row_threads);
-      const Term column = (turn[1] * row_threads + floor_mod(thread, row_threads)) * lanes;
-      Point point = result.point(corner.batch, corner.row + row, corner.column + column + lowering.lane(lanes));
-      point.locals = {lowering.local(load_sums(lowering, sums, row, column, lanes))};
-      const Term is_inside = lt(corner.row + row, result.rows) & lt(corner.column + column, result.columns);
-      visits.push_back({point, both(is_inside, corner.has_work(result, row, column))});
-    }
-    frame.store(result.form->stores, visits);
-  });
 }
 
 }  // namespace heddle::gpu

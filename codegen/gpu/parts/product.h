@@ -1,5 +1,4 @@
-// What the tiled schedules for matrix products share: which way round they take one, the order of its tiles, and the
-// epilogue over a tile of sums.
+// What the tiled schedules for matrix products share: which way round they take one, and the order of its tiles.
 #pragma once
 
 #include <string>
@@ -21,6 +20,15 @@ struct Orientation {
   Operand a(Factors factors) const { return a(is_transposed ? factors.b : factors.a); }
   Operand b(Factors factors) const { return b(is_transposed ? factors.a : factors.b); }
   loop::Point point(Term batch, Term row, Term column) const;
+
+  // The stores count pairs, where the sums have them. These give how many rows and columns of sums one point takes...
+  int row_span() const { return is_transposed ? form->sums_per_point() : 1; }
+  int column_span() const { return is_transposed ? 1 : form->sums_per_point(); }
+  // ...and the stores' own Index terms, and their extents.
+  Dim stored_rows() const { return floor_div(rows, row_span()); }
+  Dim stored_columns() const { return floor_div(columns, column_span()); }
+  Term row_index() const;
+  Term column_index() const { return flipped().row_index(); }
 
   const Kernel* kernel;
   const ContractionKernel* form;
@@ -49,6 +57,10 @@ struct Corner {
 
   Corner moved(Term rows, Term columns) const { return {batch, row + rows, column + columns, m_end}; }
   Corner flipped() const { return {batch, column, row, m_end}; }
+  // The same place, as the stores count.
+  Corner stored(const Orientation& result) const {
+    return {batch, floor_div(row, result.row_span()), floor_div(column, result.column_span()), m_end};
+  }
   // Whether the tile has anything to compute from this row or column on. Null is true.
   Term has_work(const Orientation& result, Term rows = 0, Term columns = 0) const;
 };
@@ -75,22 +87,5 @@ struct TileOrder {
 
   Orientation result_;
 };
-
-// A tile of sums in shared memory. Its rows may be shorter than the SharedTile's, which then hold several each.
-struct StagedSums {
-  SharedTile tile;
-  Term stage;
-  int64_t rows, columns;
-  int64_t parts = 1;  // This many stages hold parts of each sum, which the epilogue adds in order.
-
-  Term offset(Term row, Term column, int64_t part = 0) const;
-};
-
-// The swizzle for sums that tensor cores have made, where each thread of the epilogue will take that many of them.
-Swizzle swizzle_for_sums(const Orientation& result, int64_t each);
-
-// Some threads make the kernel's stores as a map would: in a loop, row by row, 16 bytes a thread.
-void run_epilogue(Frame& frame, const Orientation& result, const StagedSums& sums, const Corner& corner, Term thread,
-                  int64_t threads);
 
 }  // namespace heddle::gpu

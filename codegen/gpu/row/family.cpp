@@ -43,7 +43,9 @@ RowWork as_rows(Kernel kernel) {
   const auto* product = std::get_if<ContractionKernel>(&kernel.form);
   if (!product) return {std::move(kernel)};
   const int narrow = product->m.high() <= product->n.high() ? Axis::kM : Axis::kN;
-  const Dims extents{product->batch, product->m, product->n};
+  // Pairs of columns come in runs, and each run lies together.
+  const int64_t run = product->has_pairs ? kPairDistance : 1;
+  const Dims extents{product->batch, product->m, floor_div(product->stored_n(), run)};
   const int count = !narrowness(*product).empty() ? static_cast<int>(extents[narrow].high()) : 1;
   RowKernel form{.columns = {product->k}};
   loop::Point point;
@@ -52,17 +54,27 @@ RowWork as_rows(Kernel kernel) {
     point.indices.push_back(index(static_cast<int>(form.rows.size()), extent));
     if (extent != 1) form.rows.push_back(extent);
   }
+  if (product->has_pairs) {
+    point.indices[Axis::kN] = point.indices[Axis::kN] * run + index(static_cast<int>(form.rows.size()), run);
+    form.rows.push_back(run);
+  }
   point.indices.push_back(index(static_cast<int>(form.rows.size()), product->k));
   Terms conditions;
   for (int i = 0; i < count; ++i) {
     if (count > 1) point.indices[narrow] = i;
-    point.locals = {local(i, product->a.dtype())};
+    point.locals.clear();
     const Term exists = i == 0 ? Term(Scalar::from_bool(true)) : lt(i, extents[narrow]);
     // The other operand is read outside the Select, once for all the sums.
     const auto factor = [&](Term term, int axis) {
       return axis == narrow ? select(exists, point(term), 0) : point(term);
     };
-    form.reductions.push_back({ReduceOp::Sum, factor(product->a, Axis::kM) * factor(product->b, Axis::kN)});
+    for (int side = 0; side < product->sums_per_point(); ++side) {
+      const Term column = column_of_pair(index(Axis::kN, product->stored_n()), side);
+      const Term b = product->has_pairs ? substitute(product->b, {Term(), Term(), column}) : product->b;
+      const Term body = factor(product->a, Axis::kM) * factor(b, Axis::kN);
+      point.locals.push_back(local(static_cast<int>(form.reductions.size()), body.dtype()));
+      form.reductions.push_back({ReduceOp::Sum, body});
+    }
     for (const auto& [output, offset, value] : product->stores) {
       form.row_stores.push_back({output, point(offset), point(value)});
       conditions.push_back(exists);

@@ -29,6 +29,12 @@ OpcodeMap index_opcodes(std::initializer_list<std::span<const Opcode>> families)
   return map;
 }
 
+// What came with sm_80 lies across many families of instructions. Later additions check their own targets.
+bool came_with_sm_80(const Decoder& d) {
+  return is_among(d.mnemonic(), "cp mbarrier redux createpolicy") || d.has_any("bf16 bf16x2 tf32 NaN relu") ||
+         (is_among(d.mnemonic(), "min max") && d.has_any("f16 f16x2")) || (d.mnemonic() == "cvt" && d.has_any("f16x2"));
+}
+
 void decode_operation(Decoder& d) {
   static const OpcodeMap floats = index_opcodes({float_opcodes()});
   static const OpcodeMap others = index_opcodes(
@@ -39,7 +45,9 @@ void decode_operation(Decoder& d) {
   const OpcodeMap& table = type != nullptr && type->is_float() && floats.contains(d.mnemonic()) ? floats : others;
   const auto found = table.find(d.mnemonic());
   if (found == table.end()) d.lacks();
+  const bool needs_sm_80 = came_with_sm_80(d);
   found->second(d);
+  if (needs_sm_80) d.need_capability(80);
 }
 
 void trap(Warp& warp, const Op&, Mask lanes) {

@@ -20,9 +20,9 @@ struct FactorName {
 
 // In the order of Factor.
 constexpr FactorName kFactors[] = {
-    {"f16", "f16", "f32 f16", 80},        {"bf16", "bf16", "f32", 80},          {"tf32", "tf32", "f32", 80},
-    {"e4m3", "e4m3 e5m2", "f32 f16", 89}, {"e5m2", "e4m3 e5m2", "f32 f16", 89}, {"s8", "s8 u8", "s32", 80},
-    {"u8", "s8 u8", "s32", 80},           {"s4", "s4 u4", "s32", 80},           {"u4", "s4 u4", "s32", 80},
+    {"f16", "f16", "f32 f16", 70},        {"bf16", "bf16", "f32", 80},          {"tf32", "tf32", "f32", 80},
+    {"e4m3", "e4m3 e5m2", "f32 f16", 89}, {"e5m2", "e4m3 e5m2", "f32 f16", 89}, {"s8", "s8 u8", "s32", 75},
+    {"u8", "s8 u8", "s32", 75},           {"s4", "s4 u4", "s32", 75},           {"u4", "s4 u4", "s32", 75},
 };
 
 // In the order of Sum.
@@ -104,7 +104,10 @@ std::vector<Row> read_registers(Decoder& d, int index, int count, std::string_vi
 int take_shape(Decoder& d, ProductForm& form) {
   for (const int bytes : {16, 32}) {
     form.depth = 8 * bytes / bits_of(form.a);
-    if (d.take(fmt::format("m16n8k{}", int{form.depth}))) return kProductRows;
+    if (d.take(fmt::format("m16n8k{}", int{form.depth}))) {
+      d.need_capability(bytes == 16 && !form.is_integer() ? 75 : 80);
+      return kProductRows;
+    }
     if (form.is_integer() && bytes == 16 && d.take(fmt::format("m8n8k{}", int{form.depth}))) return kProductRows / 2;
   }
   d.lacks();

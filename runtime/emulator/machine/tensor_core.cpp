@@ -33,9 +33,9 @@ struct Generation {
   bool has_float8_mma;
 };
 
-// The rows of 80 and 90 reproduce results captured on an A100 and an H100. docs/emulator.md has the others' sources.
+// The rows of 75 and 90 reproduce results captured on an A100 and an H100. docs/emulator.md has the others' sources.
 constexpr Generation kGenerations[] = {
-    {80, {16, 24, 23}, {}, -132, false},
+    {75, {16, 24, 23}, {}, -132, false},
     {89, {16, 24, 23}, {16, 13, 13}, -132, true},
     {90, {32, 25, 23}, {32, 13, 13}, -133, false},
     {120, {32, 25, 23}, {32, 25, 23}, -133, true},
