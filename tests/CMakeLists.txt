@@ -12,7 +12,7 @@ set_source_files_properties(support/paths.cpp PROPERTIES COMPILE_DEFINITIONS
   "SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";BUILD_DIR=\"${PROJECT_BINARY_DIR}\";PTXAS=\"${CUDA_PTXAS}\";\
 PYTHON=\"${HEDDLE_PYTHON}\";C_COMPILER=\"${CMAKE_C_COMPILER}\"")
 
-# Declares NAME_tests from the sources in the folder NAME, linked with one layer.
+# Declares NAME_tests from the sources in the folder NAME, linked with one layer. Any other arguments are the run's.
 function(heddle_tests name layer)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
   if(sources)
@@ -20,7 +20,7 @@ function(heddle_tests name layer)
     target_link_libraries(${name}_tests PRIVATE test_support heddle_${layer})
     heddle_batch(${name}_tests)
     heddle_precompile(${name}_tests doctest/doctest.h)
-    add_test(NAME ${name} COMMAND ${name}_tests)
+    add_test(NAME ${name} COMMAND ${name}_tests ${ARGN})
   endif()
 endfunction()
 
@@ -43,7 +43,9 @@ heddle_tests(compiler compiler)
 heddle_tests(fuzz compiler)
 # Passes are tested with what the real schedules advise.
 heddle_tests(passes driver)
-heddle_tests(codegen driver)
+heddle_tests(codegen driver --source-file-exclude=*/fused/*)
+# One run of all those would be the longest test by far.
+add_test(NAME codegen_fused COMMAND codegen_tests --source-file=*/fused/*)
 add_subdirectory(cli)
 foreach(name oracle traps onnxruntime_attention onnxruntime_blocks onnxruntime_fused onnxruntime_integers)
   heddle_python_test(ops_${name} ops/${name}_test.py $<TARGET_FILE:heddle> ref,cpu,emu)

@@ -1,7 +1,7 @@
 """The graphs for the configs of attention."""
 
 from checking.comparison import ROUNDING, Comparison, Tolerance
-from checking.graph import Graph
+from checking.graph import Graph, node
 
 # The scores are exact, and with this scale they spread by about 3. A few keys then carry each query's weight, so one
 # wrong key moves some result by tenths, where the usual scale would average it away.
@@ -17,7 +17,7 @@ def tolerance(dtype: str) -> Tolerance:
     return Tolerance(rtol=2 * ROUNDING[dtype], atol=2 * ROUNDING[dtype] + SOFTMAX_ERROR)
 
 
-def operands(dtype: str, heads: int, queries: int, key_heads: int, keys: int, size: int) -> dict[str, str]:
+def operands(dtype: str, heads: int, queries: int | str, key_heads: int, keys: int | str, size: int) -> dict[str, str]:
     stored = "f32" if dtype == "tf32" else dtype
     cache = f"{stored}[2,{key_heads},{keys},{size}]"
     return {"q": f"{stored}[2,{heads},{queries},{size}]", "k": cache, "v": cache}
@@ -56,3 +56,20 @@ def mma(is_small: bool) -> dict[str, Comparison]:
 
 def fma(is_small: bool) -> dict[str, Comparison]:
     return {"ragged": ragged("f32", ("causal", "masked", "decoding")), "waves": waves("f32", is_small)}
+
+
+def gradient(dtype: str, heads: int, tokens: int | str, size: int) -> tuple[Graph, Tolerance]:
+    """A key's gradient sums over all the queries, so its error is that of many weights."""
+    types = operands(dtype, heads, tokens, heads // 2, tokens, size)
+    graph = Graph().op("y", "Attention", CAUSAL | {"scale": 0.25}, "f32", **types)
+    graph.json["inputs"]["dy"] = types["q"]
+    graph.json["outputs"] = ["dq", "dk", "dv"]
+    wanted = {"op": "heddle.Grad", "inputs": ["loss", ["y.q", "y.k", "y.v"]], "outputs": graph.json["outputs"]}
+    graph.json["nodes"] += [node("Mul", ["y", "dy"], "loss"), wanted]
+    return graph, Tolerance(rtol=4 * ROUNDING[dtype], atol=8 * (ROUNDING[dtype] + SOFTMAX_ERROR))
+
+
+def chains(dtype: str, is_small: bool) -> dict[str, Comparison]:
+    sizes = {"ragged": (2, 150, 40), "waves": (2, 70, 32) if is_small else (40, 1100, 64)}
+    checks = {name: gradient(dtype, *each) for name, each in sizes.items()}
+    return {name: Comparison(graph.json, tolerance) for name, (graph, tolerance) in checks.items()}

@@ -2,11 +2,11 @@
 
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from checking import attention, products, quantised, streams
+from checking import attention, products, quantised, recurrences, streams
 from checking.case import Case, Failure, Skip, Trial
 from checking.comparison import Comparison
 from checking.machine import Machine
@@ -14,14 +14,11 @@ from checking.machine import Machine
 
 @dataclass(frozen=True)
 class Family:
-    """The configs whose names are `prefix`, or start with it and a hyphen."""
+    """The configs whose names are `prefix`, or start with it and a hyphen, and that no earlier family has taken."""
 
     prefix: str
     graphs: Callable[[bool], dict[str, Comparison]]  # It is told whether to keep `waves` small, for the emulator.
     only_target: str = ""
-
-    def among(self, configs: list[str]) -> list[str]:
-        return [config for config in configs if f"{config}-".startswith(f"{self.prefix}-")]
 
 
 # Those that lean most on the hardware come first.
@@ -31,6 +28,7 @@ FAMILIES = [
     Family("gather", products.gather, "sm_90a"),
     Family("attention-mma", attention.mma),
     Family("mma", products.mma),
+    Family("chain-mma", partial(attention.chains, "f16")),
     Family("codes-mma", quantised.mma_codes),
     Family("codes-fma", quantised.fma_codes),
     Family("row", streams.row),
@@ -40,8 +38,19 @@ FAMILIES = [
     Family("window", streams.window),
     Family("fma", products.fma),
     Family("attention-fma", attention.fma),
+    Family("chain-fma", partial(attention.chains, "f32")),
+    Family("steps-block", recurrences.block),
+    Family("steps", recurrences.lanes),
     Family("plain", streams.plain),
 ]
+
+
+def shared_out(configs: list[str]) -> Iterator[tuple[Family, list[str]]]:
+    """Each family, with its own configs."""
+    for family in FAMILIES:
+        own = [config for config in configs if f"{config}-".startswith(f"{family.prefix}-")]
+        configs = [config for config in configs if config not in own]
+        yield family, own
 
 
 def force(config: str, family: Family, comparison: Comparison, trial: Trial) -> str:
@@ -66,8 +75,8 @@ def lacks_family(_: Trial) -> str:
 def cases(machine: Machine) -> list[Case]:
     """The families take turns, so that a run that is cut short has tried some of each. All ragged shapes come first."""
     by_family = []
-    for family in FAMILIES:
-        graphs, own = family.graphs(machine.is_emulated), family.among(machine.configs)
+    for family, own in shared_out(machine.configs):
+        graphs = family.graphs(machine.is_emulated)
         by_family.append(
             [
                 Case(f"configs/{config}/{name}", partial(force, config, family, comparison), config, name != "waves")

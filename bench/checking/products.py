@@ -12,6 +12,12 @@ PLAIN = "y[..., i, j] = sum(k: a[..., i, k] * b[..., k, j])"
 BIASED = "y[i, j] = max(sum(k: a[i, k] * b[j, k]) + bias[j], -2)"
 RESIDUAL = "y[i, j] = sum(k: a[k, i] * b[k, j]) + skip[i, j]"
 LINEAR = "y[..., i, j] = sum(k: a[..., i, k] * b[..., j, k])"
+GROUPED = "y[i, j] = sum(k: a[i, k] * b[expert[i] % 3, k, j])"
+GATED = "y[i, j] = max(sum(k: a[i, k] * const_gate[k, j]), 0) * sum(k: a[i, k] * const_up[k, j])"
+ROTATED = (
+    "q[i, h, d] = sum(k: a[i, k] * const_w[k, h, d]); "
+    "y[h, i, d] = q[i, h, d] * cos[i, d] + select(d < 16, -q[i, h, d + 16], q[i, h, d - 16]) * sin[i, d]"
+)
 
 
 def layouts(first: str, second: str, precision: str) -> Graph:
@@ -23,6 +29,18 @@ def layouts(first: str, second: str, precision: str) -> Graph:
         .compute("batched", PLAIN, a=f"{second}[3,45,136]", b=f"{second}[3,136,88]")
         .compute("wide", LINEAR, precision, a="f32[2,131,100]", b="f32[2,77,100]")
     )
+
+
+def fused(dtype: str) -> Comparison:
+    """Rows that are sorted into groups, and epilogues that take the columns in pairs."""
+    a, weight, turn = f"{dtype}[136,72]", f"{dtype}[72,144]", f"{dtype}[136,32]"
+    graph = (
+        Graph()
+        .compute("grouped", GROUPED, a=a, expert="i32[136]", b=f"{dtype}[3,72,88]")
+        .compute("gated", GATED, a=a, const_gate=weight, const_up=weight)
+        .compute("rotated", ROTATED, a=a, const_w=f"{dtype}[72,3,32]", cos=turn, sin=turn)
+    )
+    return Comparison(graph.json)
 
 
 def add_convolution(graph: Graph, name: str, dtype: str, image: str, stride: int) -> Graph:
@@ -45,7 +63,7 @@ def waves(dtype: str, is_small: bool) -> Comparison:
 
 def wgmma(is_small: bool) -> dict[str, Comparison]:
     ragged = Comparison(layouts("bf16", "f16", "tf32").json)
-    return {"ragged": ragged, "bytes": quantised.of_bytes(has_windows=False), "waves": waves("bf16", is_small)}
+    return {"ragged": ragged, "bytes": quantised.of_bytes(has_windows=False), "fused": fused("bf16"), "waves": waves("bf16", is_small)}
 
 
 def mma(is_small: bool) -> dict[str, Comparison]:
@@ -53,13 +71,14 @@ def mma(is_small: bool) -> dict[str, Comparison]:
     return {
         "ragged": Comparison(graph.json),
         "bytes": quantised.of_bytes(has_windows=True),
+        "fused": fused("f16"),
         "waves": waves("f16", is_small),
     }
 
 
 def fma(is_small: bool) -> dict[str, Comparison]:
     graph = with_any_operands(layouts("f32", "f32", "f32"), "f32")
-    return {"ragged": Comparison(graph.json), "waves": waves("f32", is_small)}
+    return {"ragged": Comparison(graph.json), "fused": fused("f32"), "waves": waves("f32", is_small)}
 
 
 def gather(is_small: bool) -> dict[str, Comparison]:

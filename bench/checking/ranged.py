@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from checking import attention, configs, products, quantised, streams
+from checking import attention, configs, products, quantised, recurrences, streams
 from checking.case import Case, Trial
 from checking.comparison import EXACT, Comparison, Tolerance
 from checking.graph import Graph
@@ -100,6 +100,10 @@ CHECKS: dict[str, Callable[[], Check]] = {
     "window": window,
     "fma": partial(tiles, "f32", has_any_operands=True),
     "attention-fma": partial(attend, "f32"),
+    "chain-mma": partial(attention.gradient, "f16", 2, "m", 32),
+    "chain-fma": partial(attention.gradient, "f32", 2, "m", 32),
+    "steps-block": lambda: (recurrences.mixing("h", "m"), EXACT),
+    "steps": lambda: (recurrences.scan("p", "h", "m"), EXACT),
     "plain": plain,
 }
 
@@ -123,10 +127,9 @@ def at_each_size(config: str, family: configs.Family, sizes: list[Comparison], t
 def cases(machine: Machine) -> list[Case]:
     """The sanitizer doesn't get the largest sizes, and the emulator gets only the first two sets."""
     found = []
-    for family in configs.FAMILIES:
+    for family, own in configs.shared_out(machine.configs):
         sizes = comparisons(CHECKS[family.prefix](), SIZES[:2] if machine.is_emulated else SIZES)
         small = sizes[: len(SIZES) - 1]
-        own = family.among(machine.configs)
         for config in own[-1:] if machine.is_emulated else own:
             found.append(Case(f"ranged/{config}/small", partial(at_each_size, config, family, small), config))
             if not machine.is_emulated:

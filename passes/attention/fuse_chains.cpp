@@ -73,12 +73,31 @@ class ChainFuser {
   void add(Chain chain) {
     for (Chain& other : chains_) {
       const bool has_more = chain.form.products.size() > other.form.products.size();
-      if (std::optional<Chain> both = merged(has_more ? chain : other, has_more ? other : chain)) {
+      std::optional<Chain> both = merged(has_more ? chain : other, has_more ? other : chain);
+      if (both && !waits_through_chains(chain, other) && !waits_through_chains(other, chain)) {
         other = std::move(*both);
         return;
       }
     }
     chains_.push_back(std::move(chain));
+  }
+
+  // All the results of a chain come from one kernel, so whatever waits for one of them waits for all that it reads.
+  bool waits_through_chains(const Chain& later, const Chain& earlier) const {
+    const auto waits = [&](const Chain& a, const Chain& b) {
+      return std::ranges::any_of(a.results, [&](const Chain::Result& each) {
+        return std::ranges::any_of(b.results,
+                                   [&](const auto& other) { return waits_for(graph_, *each.node, *other.node); });
+      });
+    };
+    std::vector<const Chain*> awaited = {&later};
+    for (size_t i = 0; i < awaited.size(); ++i) {
+      if (waits(*awaited[i], earlier)) return true;
+      for (const Chain& other : chains_) {
+        if (waits(*awaited[i], other)) number(awaited, &other);
+      }
+    }
+    return false;
   }
 
   std::optional<Chain> merged(Chain chain, const Chain& other) const {
@@ -87,12 +106,7 @@ class ChainFuser {
       return std::tuple(each.form.batch, each.form.m, each.form.keys, each.form.begin, each.form.end, each.weight_dtype,
                         each.allowed);
     };
-    const auto is_tied = [&](const Chain::Result& a) {
-      return std::ranges::any_of(other.results, [&](const Chain::Result& b) {
-        return waits_for(graph_, *a.node, *b.node) || waits_for(graph_, *b.node, *a.node);
-      });
-    };
-    if (tiles(chain) != tiles(other) || std::ranges::any_of(chain.results, is_tied)) return std::nullopt;
+    if (tiles(chain) != tiles(other)) return std::nullopt;
     const size_t products = form.products.size();
     Terms locals;
     for (const ChainKernel::Product& product : other.form.products)

@@ -49,6 +49,15 @@ void inline_into_kernel(Graph& graph, Node* node, const KernelCall& call) {
   replace_outputs(graph, node, other->outputs);
 }
 
+// Control flow writes its results where they are wanted, so an output that is a plain copy of one needs no kernel.
+void forward_copied_result(Graph& graph, Node* node) {
+  Value* copy = node->outputs[0];
+  const Term element = inlinable_map(copy) ? as_read(body_of(*node)) : Term();
+  Value* source = element ? graph.source_of(element) : nullptr;
+  if (!source || !source->producer || !source->producer->as<Control>() || source->output_uses > 0) return;
+  if (source->type == copy->type && subscripts_of(element) == indices(copy->shape())) replace_node(graph, node, source);
+}
+
 }  // namespace
 
 void inline_views(Graph& graph) {
@@ -56,6 +65,7 @@ void inline_views(Graph& graph) {
   for (Node* node : graph.nodes()) {
     const auto* call = node->as<KernelCall>();
     if (call && std::holds_alternative<RecurrenceKernel>(call->kernel->form)) inline_into_kernel(graph, node, *call);
+    if (!node->erased && as_map(node)) forward_copied_result(graph, node);
   }
   remove_dead_nodes(graph);
 }

@@ -38,12 +38,13 @@ Term join_plain_weights(Builder& builder, std::span<const JoinableProduct> parts
   const auto only_copies = [](const Value* value) {
     return value->is_used_once() && cost_of(body_of(*value->producer)) <= kRoundTripCost;
   };
-  const Value* weights = builder.map({read_behind(first.b).dtype(), {first.k, n.extent()}}, [&](const Terms& i) {
-    return order(i[1], [&](size_t part, Term column) {
-      return substitute(inline_reads(builder.graph(), parts[part].product.b, only_copies),
-                        {Term(), Term(), column, i[0]});
-    });
+  const Term element = order(index(1, n.extent()), [&](size_t part, Term column) {
+    const Term own = inline_reads(builder.graph(), parts[part].product.b, only_copies);
+    return substitute(own, {Term(), Term(), column, index(0, first.k)});
   });
+  // One weight in a new order would otherwise be taken for a view.
+  const Value* weights = builder.statement({read_behind(first.b).dtype(), {first.k, n.extent()}},
+                                           {.body = element, .is_staged = static_cast<bool>(as_read(element))});
   return cast(read(weights, {index(kK, first.k), n}), first.b.dtype());
 }
 

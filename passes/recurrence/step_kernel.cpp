@@ -83,11 +83,11 @@ Term packed_weight(Builder& builder, const RecurrenceKernel& kernel, const Recur
   Terms subscripts = indices(shape, 1);
   const size_t lanes = shape.size();
   shape = joined(shape, {ceil_div(stage.size, width), stage.terms, width});
-  const Value* panels = builder.map({weight.dtype(), shape}, [&](const Terms& i) {
-    const Term element = minimum(i[lanes] * width + i[lanes + 2], stage.size - 1);
-    return cast(substitute(weight, joined(joined({0}, part(i, 0, lanes)), {element, i[lanes + 1]})),
-                widened(weight.dtype()));
-  });
+  const Terms i = indices(shape);
+  const Term own = substitute(weight, joined(joined({0}, part(i, 0, lanes)),
+                                             {minimum(i[lanes] * width + i[lanes + 2], stage.size - 1), i[lanes + 1]}));
+  const Value* panels =
+      builder.statement({weight.dtype(), shape}, {.body = cast(own, widened(weight.dtype())), .is_staged = true});
   const Term element = index(kernel.element_id(), stage.size), term = index(kernel.term_id(), stage.terms);
   return read(panels, joined(subscripts, {floor_div(element, width), term, floor_mod(element, width)}));
 }

@@ -49,10 +49,8 @@ struct Plan {
 };
 
 bool has_window(const Contraction& product) {
-  const auto slides = [](Term subscript) {
-    return uses_index(subscript, kK) && (uses_index(subscript, kM) || uses_index(subscript, kN));
-  };
-  return std::ranges::any_of(reads_of(product.a * product.b),
+  const auto slides = [](Term subscript) { return uses_index(subscript, kK) && uses_index(subscript, kM); };
+  return std::ranges::any_of(reads_of(product.a),
                              [&](Term read) { return std::ranges::any_of(read.operands(), slides); });
 }
 

@@ -174,10 +174,10 @@ class Run(Case):
 
         body = {"inputs": ["i", "going", "v"], "nodes": [node("Sin", ["v"], "w")], "outputs": ["going", "w"]}
         loop = {"inputs": {"x": "f32[3]", "n": "i64[]"}, "nodes": [node("Loop", ["n", None, "x"], "y", body=body)]}
-        for device in ("cpu", "emu"):
+        for device, replayed in (("cpu", 0), ("emu", 2)):
             for count in (0, 7):
                 self.assertEqual(
-                    stats(negation() | loop, "-i", f"n={count}", "--steps=3", "--device", device), (count, 0)
+                    stats(negation() | loop, "-i", f"n={count}", "--steps=3", "--device", device), (count, replayed)
                 )
         twice = negation() | {"nodes": [node("Exp", ["x"], "e"), node("Neg", ["e"], "y")]}
         self.assertEqual(stats(twice, "-O0", "--steps=5", "--device", "emu"), (2, 4))
@@ -250,6 +250,16 @@ class Check(Case):
         self.assertRegex(
             self.ok("check", *BLOCK, "--explain", "fusion"),
             r"(?s)graph.json:\d+:5: .* is not fused into .*\nthe graph became \d+ kernels\n$",
+        )
+
+    def test_explain_names_the_statements_of_a_custom_op(self):
+        statements = ["hidden[i, j] = sum(k: x[i, k] * x[j, k])", "y[i] = max(j: hidden[i, j])"]
+        op = {"acme.Nearest": {"inputs": ["x"], "outputs": ["y"], "compute": statements}}
+        nodes = [{"op": "acme.Nearest", "inputs": ["x"], "outputs": ["best"]}]
+        self.write("op.json", json.dumps({"ops": op, "inputs": {"x": "f32[32,8]"}, "nodes": nodes, "outputs": ["best"]}))
+        self.assertIn(
+            "'hidden' of acme.Nearest 'best' is not fused into 'y' of acme.Nearest 'best'",
+            self.ok("check", "op.json", "--explain", "fusion"),
         )
 
     def test_verify_rules(self):

@@ -10,6 +10,7 @@
 #include "compiler/ir/printer.h"
 #include "passes/rewrite/rules.h"
 #include "runtime/program/inspect.h"
+#include "runtime/session.h"
 #include "runtime/support/text.h"
 #include "tests/codegen/harness.h"
 
@@ -79,6 +80,34 @@ TEST_CASE("control flow: an If runs one branch, which may read outer values") {
   CHECK(results(file({node("If", "'yes'", "'y'", branches(unsafe, safe))})).starts_with("Gather 'r': "));
 }
 
+TEST_CASE("control flow: each straight stretch is replayed as a graph of its own") {
+  const auto two_kernels = [](const std::string& from, const std::string& to) {
+    return node("Softmax", from, "'" + to + "0'", "'axis': 0") + ", " +
+           node("CumSum", "'" + to + "0', 0", "'" + to + "'");
+  };
+  const std::string body = graph("body", "'i', 'c', 'v'", {two_kernels("'v'", "w")}, "'c', 'w'");
+  const std::string json =
+      file({two_kernels("'m'", "a"), node("Loop", "'n', null, 'a'", "'b'", body),
+            node("If", "'yes'", "'y'", branches(two_kernels("'b'", "r"), node("Neg", "'b'", "'r'")))});
+  Session session(compile(json, {.device = "emu"}).program(), find_device("emu"));
+  const Graph reference = build_module(parse_document(json)).graph;
+  std::vector<int64_t> replayed, launches;
+  for (const auto [trips, yes] : {std::pair(3, false), {3, true}, {3, true}, {1, false}, {3, true}}) {
+    const std::vector<Tensor> inputs = {Tensor::of_floats({1, 2}),
+                                        Tensor::of_floats({1, 2, 3, 4, 5, 9}).reshaped({3, 2}),
+                                        Tensor::of(Scalar::from_int(trips)), Tensor::of(Scalar::from_bool(yes))};
+    for (size_t i = 0; i < inputs.size(); ++i) session.set_input(session.program().inputs[i].name, inputs[i]);
+    session.step();
+    const std::vector<double> expected = evaluate(reference, inputs)[0].floats(), found = session.output(0).floats();
+    for (size_t i = 0; i < expected.size(); ++i) CHECK(found[i] == doctest::Approx(expected[i]));
+    replayed.push_back(session.tally().replayed_steps);
+    launches.push_back(session.tally().launches);
+  }
+  // The second step is the first to take its branch.
+  CHECK(replayed == std::vector<int64_t>{0, 0, 1, 2, 3});
+  CHECK(launches[1] == launches[4]);
+}
+
 TEST_CASE("control flow: an If on a constant is inlined, and its other branch is not typed") {
   const std::string json =
       file({node("Size", "'x'", "'s'"), node("Equal", "'s', 2", "'c'"),
@@ -136,7 +165,7 @@ TEST_CASE("control flow: work on constants is done once, outside the step") {
   const std::string body = graph("body", "'i', 'c', 'v'", nodes, "'c', 'w'");
   const std::string varying = file({node("Loop", "2, null, 'x'", "'y'", body)});
   CHECK(results(varying) == "[2] 601 602");
-  CHECK(launches(run(varying).program) == "copy copy loop pointwise_0 copy");
+  CHECK(launches(run(varying).program) == "copy copy loop pointwise_0");
   const std::string constant = file({node("Loop", "2, null, [0.0]", "'z'", body), node("Add", "'x', 'z'", "'y'")});
   CHECK(results(constant) == "[2] 601 602");
   CHECK(run(constant).program.step.size() == 1);
@@ -296,7 +325,7 @@ TEST_CASE("control flow: a scatter inside an If changes a loop's buffer in place
   }
 }
 
-TEST_CASE("control flow: a recurrent op and its gradient have as many kernels however long the sequence") {
+TEST_CASE("control flow: a recurrent op and its gradient are a kernel each for each direction, at any length") {
   const auto kernels = [](const std::string& op, int gates, int steps) {
     const std::string json = fmt::format(
         R"({{"inputs": {{"x": "f32[{},2,8]", "w": "f32[2,{},8]", "r": "f32[2,{},8]"}}, "outputs": ["gx", "gr"], "nodes": [
@@ -305,20 +334,13 @@ TEST_CASE("control flow: a recurrent op and its gradient have as many kernels ho
       {{"op": "heddle.Grad", "inputs": ["loss", ["x", "r"]], "outputs": [["gx", "gr"]]}}]}})",
         steps, 8 * gates, 8 * gates, op);
     const Graph lowered = lower(json);
-    // Nothing inside a loop is as large as the sequence, or its time would be quadratic.
-    int64_t count = 0;
-    for (const Node* each : lowered.nodes()) {
-      const auto* control = each->as<Control>();
-      for (const Node* inner : control ? control->regions[0]->nodes() : std::vector<Node*>()) {
-        for (const Value* output : inner->outputs) CHECK(output->type.size().fixed() <= 2 * 8 * gates * 8);
-        count += inner->as<KernelCall>() != nullptr;
-      }
-    }
-    return count;
+    return std::ranges::count_if(lowered.nodes(), [](const Node* each) {
+      const auto* call = each->as<KernelCall>();
+      return call && std::holds_alternative<RecurrenceKernel>(call->kernel->form);
+    });
   };
   for (const auto& [op, gates] : {std::pair{"RNN", 1}, {"GRU", 3}, {"LSTM", 4}}) {
-    CHECK(kernels(op, gates, 20) > 0);
-    CHECK(kernels(op, gates, 20'000) == kernels(op, gates, 20));
+    for (const int steps : {20, 20'000}) CHECK(kernels(op, gates, steps) == 4);
   }
 }
 

@@ -123,7 +123,8 @@ TEST_CASE("unknown names of schedules, targets and precisions are refused") {
   CHECK_THROWS_WITH_AS(
       run(kChain, {.schedule = "fast"}),
       "unknown schedule 'fast' for cpu; expected one of map, map-transposing, map-unrolled, row-along, "
-      "row-across, row-window, tile, tile-copying, lines, attention, streaming, codes",
+      "row-across, row-window, tile, tile-copying, lines, attention, streaming, codes, steps-across, steps-along, "
+      "chain",
       InputError);
   CHECK_THROWS_WITH_AS(parse_target("cpu:avx"),
                        "unknown target 'cpu:avx'; expected sm_75 or later, cpu, or one of cpu:avx512bf16, "

@@ -125,6 +125,26 @@ std::vector<RangedGraph> streams() {
   };
 }
 
+std::vector<RangedGraph> recurrences_and_chains() {
+  const std::string scan =
+      compute_graph({"u: i32[p,m,n]", "enter: i32[p,m,32]"},
+                    {"h[b, t, d, s] = (select(t > 0, 3 * h[b, t - 1, d, s], 1) + u[b, t, d] * enter[b, t, s]) % 101",
+                     "y[b, t, d] = sum(s: h[b, t, d, s])"});
+  const auto gradient = [](std::string_view dtype) {
+    return fmt::format(
+        R"({{"inputs": {{"q": "{0}[p,2,m,32]", "k": "{0}[p,1,m,32]", "v": "{0}[p,1,m,32]"}}, "outputs": ["dk"],
+        "nodes": [{{"op": "Attention", "inputs": ["q", "k", "v"], "attrs": {{"is_causal": 1, "scale": 0.02}}, "outputs": ["y"]}},
+                  {{"op": "heddle.Grad", "inputs": ["y", ["k"]], "outputs": ["dk"]}}]}})",
+        dtype);
+  };
+  const std::map<std::string, Shape> square = {{"p", {1, 2, 2}}, {"m", {133, 1, 17}}};
+  return {
+      ranged("scan", scan, {{"p", {2, 1, 3}}, {"m", {9, 20, 1}}, {"n", {21, 1, 40}}}, {"steps"}),
+      ranged("gradient", gradient("f16"), square, {"chain-mma"}, {0x1p-8, 0x1p-6}),
+      ranged("f32 gradient", gradient("f32"), square, {"chain-fma"}, {0x1p-16, 0x1p-13}),
+  };
+}
+
 struct Step {
   std::vector<NamedTensor> inputs;
   Tensor expected;
@@ -190,7 +210,7 @@ void check_config(const std::string& config, const RangedGraph& graph, const std
 
 TEST_CASE("every GPU config takes ranged dims") {
   std::vector<RangedGraph> graphs;
-  for (const auto& family : {products(), attentions(), streams()})
+  for (const auto& family : {products(), attentions(), streams(), recurrences_and_chains()})
     graphs.insert(graphs.end(), family.begin(), family.end());
   const Names configs = config_names(parse_target("sm_90a"));
   for (const int64_t turn : seeds(1)) {

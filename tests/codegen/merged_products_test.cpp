@@ -109,10 +109,6 @@ TEST_CASE("products stay apart where merging would cost a kernel or a copy") {
   CHECK(columns([&](Network& net, const std::string& x) {
           return joined(net, {net.dense(x, 24, 16), net.dense(x, 24, 16)});
         }) == std::vector<int64_t>{32});
-  // A gate's product with `up` is an epilogue as it is.
-  CHECK(columns([](Network& net, const std::string& x) {
-          return Names{net.node("Mul", {net.node("Sigmoid", {net.dense(x, 24, 16)}), net.dense(x, 24, 16)})};
-        }) == apart);
   CHECK(columns([](Network& net, const std::string& x) { return Names{net.dense(x, 24, 16), net.dense(x, 24, 16)}; }) ==
         apart);
   CHECK(columns([&](Network& net, const std::string& x) {

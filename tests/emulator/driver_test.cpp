@@ -26,7 +26,8 @@ TEST_CASE("which PTX runs on which architecture") {
   CHECK_FALSE(runs("sm_100f", "sm_120"));
   CHECK_FALSE(runs("sm_80x", "sm_80"));
   CHECK_FALSE(runs("cpu", "sm_80"));
-  CHECK(architecture_for(75) == nullptr);
+  CHECK(architecture_for(70) == nullptr);
+  CHECK(architecture_for(75)->name == "sm_75");
   CHECK(architecture_for(88)->name == "sm_87");
   CHECK(architecture_for(90)->name == "sm_90a");
   CHECK(architecture_for(130)->name == "sm_121");

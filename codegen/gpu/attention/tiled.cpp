@@ -47,6 +47,7 @@ constexpr Named<AttentionConfig> kMmaConfigs[] = {
 };
 constexpr Named<AttentionConfig> kFmaConfigs[] = {
     {"attention-fma-16x32", {false, 16, 32, 1}},
+    {"attention-fma-32x32", {false, 32, 32, 2}},
     {"attention-fma-64x32", {false, 64, 32, 4}},
     {"attention-fma-128x32", {false, 128, 32, 4}},
 };
@@ -207,10 +208,13 @@ Dim piece_length(const AttentionKernel& form) {
   return maximum(ceil_div(ceil_div(form.keys, pieces), kTileKeys), ceil_div(shortest, kTileKeys)) * kTileKeys;
 }
 
-void advise_tiled(const Target&, Advice& advice) {
-  // A block holds whole heads, in registers and shared memory.
-  advice.attention_objection = [](const AttentionKernel& form) {
-    return std::max(form.depth.high(), form.n.high()) > 256 ? "attention's heads are wider than 256" : "";
+void advise_tiled(const Target& target, Advice& advice) {
+  // A block holds whole heads, in registers and shared memory. The smallest tiles of f32 have 80 of them.
+  const bool fits_wide_heads = 80 * 256 * size_of(DType::F32) < target.gpu->max_shared_bytes;
+  advice.attention_objection = [fits_wide_heads](const AttentionKernel& form) {
+    const int64_t widest = std::max(form.depth.high(), form.n.high());
+    if (widest > 256) return "attention's heads are wider than 256";
+    return widest > 128 && !fits_wide_heads ? "attention's heads are wider than 128" : "";
   };
   advice.attention_piece = piece_length;
 }

@@ -61,7 +61,7 @@ TEST_CASE("grouped products take quantised weights as codes") {
 }
 
 TEST_CASE("grouped products waste little, and never read an expert that has no rows") {
-  constexpr int64_t kExperts = 8, kRows = 128 * kExperts, kDepth = 64, kColumns = 256, kWeight = kDepth * kColumns * 2;
+  constexpr int64_t kExperts = 8, kRows = 128 * kExperts, kDepth = 64, kColumns = 256;
   const std::string graph = by_expert(std::to_string(kRows), kExperts, kDepth, kColumns, "f16").graph();
   for (const std::string& device : kEmulators) {
     for (const std::string config : {"", "mma-128x128", "wgmma-128x256"}) {
@@ -69,12 +69,15 @@ TEST_CASE("grouped products waste little, and never read an expert that has no r
           *check_against_ref(graph, routed(kRows, kExperts, {.device = device, .schedule = config})).counts;
       CHECK_MESSAGE(counts.tensor_core_flops <= 3 * kRows * kDepth * kColumns, device, config);
     }
-    // All 40 rows go to the last of 64 experts, so they are one tile.
-    const std::string sparse = by_expert("40", 64, kDepth, kColumns, "f16").graph();
-    const Trial one =
-        routed(40, 64, {.device = device, .schedule = device == "emu" ? "wgmma-64x128" : "mma-64x64"}, 63);
-    const MemoryCounts counts = *check_against_ref(sparse, one).counts;
-    CHECK(counts.global_bytes_by_width.back() < 4 * kWeight);
+    // All 64 rows go to the last of 16 experts, so they are one tile. One more k then reads one more row of its
+    // weights. It also reads a column of x, to sort it and for each tile across.
+    const int64_t across = device == "emu" ? 2 : 4;
+    const auto bytes_read = [&](int depth) {
+      const Trial trial =
+          routed(64, 16, {.device = device, .schedule = across == 2 ? "wgmma-64x128" : "mma-64x64"}, 15);
+      return run(by_expert("64", 16, depth, kColumns, "f16").graph(), trial).counts->global_bytes_read;
+    };
+    CHECK(bytes_read(192) - bytes_read(128) <= 1.1 * 64 * 2 * (kColumns + 64 * (1 + across)));
   }
 }
 
@@ -109,6 +112,27 @@ TEST_CASE("a layer of experts sorts its rows once, and its gradients are grouped
   ranged.statements = {"y[t, n] = sum(k: x[t, k] * w[(expert[t] + t // 3) % 3, k, n])",
                        "loss[] = sum(t, n: y[t, n] * (n - t % 4))"};
   check_ranged(ranged.gradients({"x", "w"}), {{"rows", {0, 70}}});
+}
+
+TEST_CASE("the op MoE is grouped products, with weights that are plain or dequantised") {
+  const auto graph = [](const std::string& weights, const std::string& nodes) {
+    return double_quoted(fmt::format(
+        R"({{'inputs': {{'x': 'f16[60,64]', 'scores': 'f16[60,4]', {}}}, 'outputs': ['y'], 'nodes': [{}
+          {{'op': 'com.microsoft.MoE', 'inputs': ['x', 'scores', 'const in', null, 'const out'], 'attrs': {{'k': 2}}, 'outputs': ['y']}}]}})",
+        weights, nodes));
+  };
+  const std::string dequantise =
+      "{{'op': 'DequantizeLinear', 'inputs': ['const {0}4', 'const scale'], 'attrs': {{'axis': 2, 'block_size': 32}}, "
+      "'outputs': ['const {0}']}}, ";
+  const std::string plain = graph("'const in': 'f16[4,64,64]', 'const out': 'f16[4,64,64]'", "");
+  const std::string coded =
+      graph("'const in4': 'i4[4,64,64]', 'const out4': 'i4[4,64,64]', 'const scale': 'f16[4,64,2]'",
+            fmt::format(fmt::runtime(dequantise), "in") + fmt::format(fmt::runtime(dequantise), "out"));
+  for (const auto& [each, family] : {std::pair(plain, "(wgmma-"), {coded, "(codes-mma-"}}) {
+    CHECK(count_of(compile(each, {.device = "emu"}).text(CodeStage::Loops), family) == 2);
+    CHECK(count_kernels<GroupingKernel>(lower(each)) == 1);
+    check_everywhere(each, {.tolerance = Tolerance{2e-2, each == plain ? 5e-2 : 1}});
+  }
 }
 
 TEST_CASE("a key is checked, unless a guard leaves its row out") {

@@ -107,6 +107,10 @@ TEST_CASE("a recurrence with a product is one kernel while its weights are few")
     check_everywhere(rnn.graph());
     for (const char* device : {"cpu", "emu"}) CHECK(count_loops(lower(rnn.graph(), {.device = device})) == 0);
   }
+  // They are laid out in panels before the first step, whichever way they lay.
+  const Computed turned{{"x: f32[6,19,128]", "const w: f32[128,128]"},
+                        {"y[t, b, j] = tanh(x[t, b, j] + select(t > 0, sum(k: y[t - 1, b, k] * w[j, k]), 0) / 128)"}};
+  CHECK(check_against_ref(turned.graph()).program.prepared_bytes == 128 * 128 * 4);
   // The weights are read from global memory once for each lane, and not at each step.
   const MemoryCounts counts = *check_against_ref(plain_rnn("20,2", 64).graph(), {.device = "emu"}).counts;
   CHECK(counts.global_bytes_read < 4 * 64 * 64 * 4);

@@ -85,7 +85,7 @@ TEST_CASE("every config of attention's gradient agrees with the evaluator") {
   const std::string graph = attention(kCausal, "83", 24).gradients({"q", "k", "v"});
   CHECK(count_kernels<ChainKernel>(lower(graph)) == 2);
   check_everywhere(graph, {.tolerance = kSummed});
-  for (const std::string config : {"chain-fma-32x32", "chain-fma-64x32", "chain-mma-64x32", "chain-mma-64x64",
+  for (const std::string config : {"chain-fma-32x16", "chain-fma-64x32", "chain-mma-64x16", "chain-mma-64x64",
                                    "chain-mma-128x32", "chain-mma-128x64"}) {
     CAPTURE(config);
     const bool is_exact = config.starts_with("chain-fma");

@@ -67,9 +67,28 @@ TEST_CASE("compute: statements define temporaries, rank 0 tensors and known valu
   CHECK(compute("y = 1") == "the output 'y' is a tensor; one of rank 0 is written y[] @y");
   CHECK(compute("t[] = 1") == "no statement defines the output 'y' @y");
   CHECK(compute("y[] = 1", "y[] = 2") == "'y' is already defined @y");
-  CHECK(compute("y[] = later[]", "later[] = 1") == "unknown name 'later' @later");
+  CHECK(compute("y[] = later[]", "later[] = 1") == "i64[] 1");
   CHECK(compute("y[i] = colunm[i, 0]") == "unknown name 'colunm'; did you mean 'column'? @colunm");
   CHECK(compute("y[i] = m[i]") == "m is f32[2,3], so it takes 2 subscripts; found 1 @m");
+}
+
+TEST_CASE("compute: a statement may read itself, or a later one, at an earlier step") {
+  CHECK(compute("y[t] = x[t] + select(t > 0, y[t - 1], 10)") == "f32[4] 11.0 13.0 17.0 25.0");
+  CHECK(compute("y[t] = x[t] + select(t < 3, y[t + 1] / 2, 0)") == "f32[4] 4.0 6.0 8.0 8.0");
+  CHECK(compute("y[t < 7] = select(t < 2, 1, y[t - 1] + y[t - 2])") == "i64[7] 1 1 2 3 5 8 13");
+  CHECK(compute("g[t < 4] = select(t > 0, y[t - 1], 1)", "y[t] = g[t] * x[t]") == "f32[4] 1.0 2.0 8.0 64.0");
+  CHECK(compute("y[t, j] = m[t, j] + select(t > 0, sum(k: y[t - 1, k]), 0)") == "f32[2,3] 1.0 5.0 3.0 15.0 13.0 15.0");
+}
+
+TEST_CASE("compute: a cycle that does not advance is shown") {
+  CHECK(compute("y[t] = x[t] + y[t]") ==
+        "the cycle y -> y stays at one step; one of its reads must be at an earlier one @y");
+  CHECK(compute("a[t] = x[t] + y[t]", "y[t] = x[t] * a[t]") ==
+        "the cycle a -> y -> a stays at one step; one of its reads must be at an earlier one @a");
+  CHECK(compute("y[t] = x[t] + select(t > 0, y[t - 1], 0) + select(t < 3, y[t + 1], 0)") ==
+        "the cycle y -> y advances along no axis; each of its reads must be at the same step or an earlier one, or "
+        "else each at the same or a later one @y");
+  CHECK(compute("y[t] = x[t] + y[t - 1]") == "the subscript t - 1 reaches -1, but axis 0 of y has size 4 @-");
 }
 
 TEST_CASE("compute: an index takes its range from the axes that it subscripts alone, or from a bound") {
