@@ -11,8 +11,12 @@ MIXING = "y[t, b, j] = (x[t, b, j] + select(t > 0, sum(k: y[t - 1, b, k] * w[k, 
 
 
 def scan(batch: int | str, steps: int | str, width: int | str) -> Graph:
-    types = {"u": f"i32[{batch},{steps},{width}]", "rate": f"i32[{width},32]", "enter": f"i32[{batch},{steps},32]"}
-    return Graph().compute("scan", SCAN, "f32", **types)
+    """One thread can hold the smaller state, and the larger has work for a whole warp."""
+    graph = Graph()
+    for state in (16, 64):
+        types = {"rate": f"i32[{width},{state}]", "enter": f"i32[{batch},{steps},{state}]"}
+        graph.compute(f"scan{state}", SCAN, "f32", u=f"i32[{batch},{steps},{width}]", **types)
+    return graph
 
 
 def mixing(steps: int | str, batch: int | str) -> Graph:

@@ -11,7 +11,7 @@ if(NOT HEDDLE_SANITIZE)
   heddle_python_test(gpu_bundle gpu_bundle_test.py $<TARGET_FILE:heddle>)
 endif()
 
-foreach(name decoding gradient_corners half_llama minilm models shipped speech smollm gpu_families gpu_workloads
+foreach(name decoding fused gradient_corners half_llama minilm models shipped speech smollm gpu_families gpu_workloads
              training_models)
   heddle_python_test(${name} ${name}_test.py $<TARGET_FILE:heddle>)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT CUDA_HOME=${HEDDLE_CUDA_ROOT} LABELS models)

@@ -92,6 +92,18 @@ class HalfLlamas(Case):
             for dtype, spelling in itertools.product(HALVES, SPELLINGS):
                 self.check(name, model, dtype, spelling)
 
+    def test_a_layer_is_five_launches_beside_its_norms(self):
+        for has_biases, (implementation, exporter, opset) in itertools.product((False, True), SPELLINGS.values()):
+            with self.subTest(implementation, has_biases=has_biases, opset=opset):
+                model = one_layer(has_biases, 2)
+                model.module.model.set_attn_implementation(implementation)
+                with_weights_in(torch.bfloat16, model).export(self.folder / "model.onnx", exporter, opset=opset)
+                step = self.ok("compile", "model.onnx", "--emit=plan").partition("\nstep:")[2]
+                kernels = " ".join(re.findall(r"= ([a-z]+)_\d+<", step))
+                # The embedding and the mask come before the layer, and the last norm and the head after it.
+                layer = "contraction attention contraction row contraction contraction"
+                self.assertRegex(kernels, f"^(pointwise |row )+{layer} row contraction$")
+
     def test_smollm2(self):
         question = [{"role": "user", "content": "What does a heddle do in a loom?"}]
         tokenizer = AutoTokenizer.from_pretrained(REPOSITORY)

@@ -127,7 +127,7 @@ std::vector<RangedGraph> streams() {
 
 std::vector<RangedGraph> recurrences_and_chains() {
   const std::string scan =
-      compute_graph({"u: i32[p,m,n]", "enter: i32[p,m,32]"},
+      compute_graph({"u: i32[p,m,n]", "enter: i32[p,m,16]"},
                     {"h[b, t, d, s] = (select(t > 0, 3 * h[b, t - 1, d, s], 1) + u[b, t, d] * enter[b, t, s]) % 101",
                      "y[b, t, d] = sum(s: h[b, t, d, s])"});
   const auto gradient = [](std::string_view dtype) {
@@ -139,7 +139,8 @@ std::vector<RangedGraph> recurrences_and_chains() {
   };
   const std::map<std::string, Shape> square = {{"p", {1, 2, 2}}, {"m", {133, 1, 17}}};
   return {
-      ranged("scan", scan, {{"p", {2, 1, 3}}, {"m", {9, 20, 1}}, {"n", {21, 1, 40}}}, {"steps"}),
+      ranged("scan", scan(16), lanes, {"steps-1", "steps-4", "steps-block"}),
+      ranged("wide scan", scan(64), lanes, {"steps-32"}),
       ranged("gradient", gradient("f16"), square, {"chain-mma"}, {0x1p-8, 0x1p-6}),
       ranged("f32 gradient", gradient("f32"), square, {"chain-fma"}, {0x1p-16, 0x1p-13}),
   };
