@@ -63,7 +63,12 @@ def waves(dtype: str, is_small: bool) -> Comparison:
 
 def wgmma(is_small: bool) -> dict[str, Comparison]:
     ragged = Comparison(layouts("bf16", "f16", "tf32").json)
-    return {"ragged": ragged, "bytes": quantised.of_bytes(has_windows=False), "fused": fused("bf16"), "waves": waves("bf16", is_small)}
+    return {
+        "ragged": ragged,
+        "bytes": quantised.of_bytes(has_windows=False),
+        "fused": fused("bf16"),
+        "waves": waves("bf16", is_small),
+    }
 
 
 def mma(is_small: bool) -> dict[str, Comparison]:

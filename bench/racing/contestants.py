@@ -59,7 +59,7 @@ class Heddle:
         self.threads = setting.threads
         steps = f"--steps={kinds.checked_steps(setting.kind)}"
         flags = (*self.flags, f"--threads={self.threads}", steps, "-o", str(folder))
-        graph = kinds.step_of(setting.kind, folder)
+        graph = kinds.step_of("cpu", setting.kind, folder)
         run(HEDDLE, "compile", *graph, "--device=cpu", "-o", self.program)
         first = run(HEDDLE, "run", *graph, "--no-cache", *flags)
         self.cold_seconds, self.megabytes = first.seconds, first.megabytes

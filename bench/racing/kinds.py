@@ -17,6 +17,9 @@ def source_of(kind: str, folder: Path) -> Path:
     return folder / ("graph.json" if kind in WRITTEN else "model.onnx")
 
 
-def step_of(kind: str, folder: Path) -> list[str]:
+def step_of(suite: str, kind: str, folder: Path) -> list[str]:
     """The graph of one step, with the flags that it is compiled with."""
-    return [str(folder / "train.json"), "--precision=tf32"] if kind in TRAINING else [str(source_of(kind, folder))]
+    if kind in TRAINING:
+        return [str(folder / "train.json"), "--precision=tf32"]
+    # On a GPU, PyTorch rounds every tensor to bf16, while the temporaries of a `compute` are f32.
+    return [str(source_of(kind, folder)), *(["--precision=bf16"] if kind == "fused" and suite != "cpu" else [])]

@@ -83,7 +83,15 @@ def heddle(task: Task) -> Peer:
 
     program = task.folder / "model.heddle"
     sizes = [f"--{flag}={name}={size}" for flag in ("dim", "bound") for name, size in task.sizes(f"{flag}s").items()]
-    run(HEDDLE, "compile", *kinds.step_of(task.kind, task.folder), *sizes, f"--device={task.suite}", "-o", program)
+    run(
+        HEDDLE,
+        "compile",
+        *kinds.step_of(task.suite, task.kind, task.folder),
+        *sizes,
+        f"--device={task.suite}",
+        "-o",
+        program,
+    )
     session = Session(program, task.suite)
     session.bind_inputs(task.folder / "inputs.safetensors")
 

@@ -50,7 +50,12 @@ def show_tables(results: list[Result]) -> None:
     table(
         ["workload", *names, "speed over the fastest peer", "share of the limit"],
         (
-            [r.name, *cells(r.milliseconds, names, ".3g"), f"{r.speed_over():.2f}", f"{r.share_of_limit():.0%}" if r.bytes else ""]
+            [
+                r.name,
+                *cells(r.milliseconds, names, ".3g"),
+                f"{r.speed_over():.2f}",
+                f"{r.share_of_limit():.0%}" if r.bytes else "",
+            ]
             for r in results
         ),
     )

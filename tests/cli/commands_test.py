@@ -256,7 +256,9 @@ class Check(Case):
         statements = ["hidden[i, j] = sum(k: x[i, k] * x[j, k])", "y[i] = max(j: hidden[i, j])"]
         op = {"acme.Nearest": {"inputs": ["x"], "outputs": ["y"], "compute": statements}}
         nodes = [{"op": "acme.Nearest", "inputs": ["x"], "outputs": ["best"]}]
-        self.write("op.json", json.dumps({"ops": op, "inputs": {"x": "f32[32,8]"}, "nodes": nodes, "outputs": ["best"]}))
+        self.write(
+            "op.json", json.dumps({"ops": op, "inputs": {"x": "f32[32,8]"}, "nodes": nodes, "outputs": ["best"]})
+        )
         self.assertIn(
             "'hidden' of acme.Nearest 'best' is not fused into 'y' of acme.Nearest 'best'",
             self.ok("check", "op.json", "--explain", "fusion"),

@@ -33,23 +33,36 @@ FAMILIES = {
     "bert-1x128": ("1 attention-mma, 4 mma, 2 row, 5 vectors", "1 attention-mma, 2 row, 5 vectors, 4 wgmma"),
     "bert-32x128": ("1 attention-mma, 4 mma, 2 row, 5 vectors", "1 attention-mma, 2 row, 5 vectors, 4 wgmma"),
     "resnet50": ("1 column, 25 mma, 6 vectors, 1 window", "1 column, 11 gather, 6 vectors, 14 wgmma, 1 window"),
-    "llama-layer": ("1 attention-mma, 5 mma, 1 row, 4 vectors", "1 attention-wgmma, 1 row, 4 vectors, 5 wgmma"),
+    "llama-layer": ("1 attention-mma, 4 mma, 1 row, 3 vectors", "1 attention-wgmma, 1 row, 3 vectors, 4 wgmma"),
     "smollm2-prefill": (
-        "1 attention-mma, 5 mma, 1 product-as-row, 2 row, 4 vectors",
-        "1 attention-mma, 1 product-as-row, 2 row, 4 vectors, 5 wgmma",
+        "1 attention-mma, 4 mma, 1 product-as-row, 2 row, 3 vectors",
+        "1 attention-mma, 1 product-as-row, 2 row, 3 vectors, 4 wgmma",
     ),
     "smollm2-decode": (
-        "1 attention-mma, 1 column, 5 product-as-column, 1 product-as-row, 2 row, 3 vectors",
-        "1 attention-mma, 1 column, 5 product-as-column, 1 product-as-row, 2 row, 3 vectors",
+        "1 attention-mma, 1 column, 4 product-as-column, 1 product-as-row, 2 row, 2 vectors",
+        "1 attention-mma, 1 column, 4 product-as-column, 1 product-as-row, 2 row, 2 vectors",
     ),
     "train-medium": (
-        "10 column, 21 mma, 1 plain, 9 row, 1 transpose, 5 vectors",
-        "10 column, 9 mma, 1 plain, 9 row, 6 transpose, 5 vectors, 12 wgmma",
+        "1 attention-mma, 2 chain-mma, 11 column, 15 mma, 1 plain, 8 row, 12 vectors",
+        "1 attention-mma, 2 chain-mma, 11 column, 5 mma, 1 plain, 8 row, 5 transpose, 12 vectors, 10 wgmma",
     ),
     "train-gpt2": (
-        "9 column, 21 mma, 1 plain, 9 row, 2 transpose, 5 vectors",
-        "9 column, 7 mma, 1 plain, 9 row, 8 transpose, 5 vectors, 14 wgmma",
+        "1 attention-mma, 2 chain-mma, 11 column, 15 mma, 1 plain, 8 row, 1 transpose, 11 vectors",
+        "1 attention-mma, 2 chain-mma, 11 column, 5 mma, 1 plain, 8 row, 6 transpose, 11 vectors, 10 wgmma",
     ),
+    "attention-gradient": (
+        "1 attention-mma, 2 chain-mma, 1 row, 1 vectors",
+        "1 attention-wgmma, 2 chain-mma, 1 row, 1 vectors",
+    ),
+    "grouped": ("1 mma, 1 plain, 2 vectors", "1 plain, 2 vectors, 1 wgmma"),
+    "lstm": ("1 mma, 1 steps-block, 1 transpose", "1 steps-block, 1 transpose, 1 wgmma"),
+    "train-language": (
+        "1 attention-mma, 2 chain-mma, 10 mma, 1 plain, 3 row, 10 vectors",
+        "1 attention-mma, 2 chain-mma, 3 mma, 1 plain, 3 row, 2 transpose, 12 vectors, 7 wgmma",
+    ),
+    "experts": ("1 column, 4 mma, 7 plain, 1 row, 1 vectors", "1 column, 7 plain, 1 row, 1 vectors, 4 wgmma"),
+    "mamba": ("4 mma, 1 steps, 3 vectors, 1 window", "1 steps, 3 vectors, 4 wgmma, 1 window"),
+    "paged": ("1 attention-mma", "1 attention-mma"),
 }
 
 
@@ -74,7 +87,7 @@ class GpuFamilies(Case):
         for name, workload in workloads.SUITES["cuda"].items():
             with self.subTest(name), mock.patch.object(workload, "make", with_two_layers(workload.make)):
                 workloads.export("cuda", name, self.folder)
-                graph = kinds.step_of(workload.kind, self.folder)
+                graph = kinds.step_of("cuda", workload.kind, self.folder)
                 loops = (self.ok("compile", *graph, "--target", target, "--emit=loops") for target in TARGETS)
                 self.assertEqual(tuple(map(families_in, loops)), FAMILIES.get(name))
 

@@ -44,7 +44,7 @@ class GpuWorkloads(Case):
             if workload.kind == "train" or name.startswith("smollm2"):
                 continue  # They take minutes to export, and half_llama_test.py has SmolLM2's kernels.
             workloads.export("cuda", name, self.folder)
-            graph = kinds.step_of(workload.kind, self.folder)
+            graph = kinds.step_of("cuda", workload.kind, self.folder)
             for target in ("sm_75", "sm_80", "sm_90a"):
                 with self.subTest(name, target=target):
                     self.ok("compile", *graph, "--target", target, "-o", "model.cubin", "--check-spills")

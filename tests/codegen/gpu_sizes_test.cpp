@@ -126,10 +126,13 @@ std::vector<RangedGraph> streams() {
 }
 
 std::vector<RangedGraph> recurrences_and_chains() {
-  const std::string scan =
-      compute_graph({"u: i32[p,m,n]", "enter: i32[p,m,16]"},
-                    {"h[b, t, d, s] = (select(t > 0, 3 * h[b, t - 1, d, s], 1) + u[b, t, d] * enter[b, t, s]) % 101",
-                     "y[b, t, d] = sum(s: h[b, t, d, s])"});
+  const auto scan = [](int state) {
+    return compute_graph(
+        {"u: i32[p,m,n]", fmt::format("enter: i32[p,m,{}]", state)},
+        {"h[b, t, d, s] = (select(t > 0, 3 * h[b, t - 1, d, s], 1) + u[b, t, d] * enter[b, t, s]) % 101",
+         "y[b, t, d] = sum(s: h[b, t, d, s])"});
+  };
+  const std::map<std::string, Shape> lanes = {{"p", {2, 1, 3}}, {"m", {9, 20, 1}}, {"n", {21, 1, 40}}};
   const auto gradient = [](std::string_view dtype) {
     return fmt::format(
         R"({{"inputs": {{"q": "{0}[p,2,m,32]", "k": "{0}[p,1,m,32]", "v": "{0}[p,1,m,32]"}}, "outputs": ["dk"],

@@ -65,7 +65,8 @@ int64_t chain_stages(const ChainConfig& config, const ChainKernel& form, DType d
   for (const ChainKernel::Sum& sum : form.sums) {
     fixed += config.uses_tensor_cores ? 0 : config.tile_rows * config.tile_keys * size_of(DType::F32);
     each += right_operand_of(form, sum) ? 0 : tile_bytes(sum.n, config.tile_keys, dtype);
-    sums += padded_head(sum.n);
+    // Weights in tf32 take twice the registers of half floats, and a thread has that many to spare only for 32 keys.
+    sums += padded_head(sum.n) + (is_half(dtype) ? 0 : std::max<int64_t>(config.tile_keys - 32, 0));
   }
   if (sums * kFragmentRows / kWarpSize > kMostChainSums) return 0;
   return std::clamp<int64_t>((gpu.max_shared_bytes - fixed) / each, 0, 2);
