@@ -194,6 +194,7 @@ void run_pass(const Pass& pass, Context& context) {
 bool run_passes(std::span<const Pass> passes, Graph& graph, Context& context) {
   context.root = &graph;
   context.advice = context.advise(context.target);
+  if (!context.fuse) context.advice.enough_recurrent_elements.reset();
   for (const Pass& pass : passes) {
     if (pass.applies(context)) run_pass(pass, context);
     if (pass.name == context.stop_after) return false;

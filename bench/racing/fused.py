@@ -81,7 +81,8 @@ class Mamba(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         inner = functional.pad(x @ self.w_in, (0, 0, 3, 0))
-        u = functional.silu(sum(tap * inner[:, 3 - k : 3 - k + x.shape[1]] for k, tap in enumerate(self.taps)))
+        terms = [tap * inner[:, 3 - k : 3 - k + x.shape[1]] for k, tap in enumerate(self.taps)]
+        u = functional.silu(sum(terms[1:], terms[0]))
         step = functional.softplus(u @ self.w_low @ self.w_step)
         sequences = (each.to(widened(x)) for each in (u, step, u @ self.w_enter, u @ self.w_leave))
         scanned = selective_scan(self.log_rate.exp().to(widened(x)), *sequences).to(x.dtype)

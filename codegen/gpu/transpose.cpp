@@ -27,8 +27,9 @@ constexpr int kBankBytes = 4, kBanks = 32;
 // Along a shorter axis, a plain map's neighbouring threads already share their sectors.
 constexpr int64_t kShortestSide = 12;
 constexpr int64_t kLongestSide = 64, kThreadElements = 16;
-// The bytes that one place in the tile may take, which lets several blocks share a multiprocessor.
-constexpr int kMostBytes = 16;
+// The bytes that one place in the tile may take, if the GPU has the room. More would leave a block alone on its
+// multiprocessor.
+constexpr int64_t kMostBytes = 16;
 
 int slot_bytes(Term read) { return std::max(size_of(read.dtype()), kBankBytes); }
 
@@ -38,7 +39,8 @@ struct Crossing {
   Terms reads;
 };
 
-std::optional<Crossing> find_crossing(const Kernel& kernel) {
+std::optional<Crossing> find_crossing(const Kernel& kernel, const Architecture& gpu) {
+  const int64_t room = std::min(kMostBytes, gpu.max_shared_bytes / (kLongestSide * (kLongestSide + 1)));
   const Dims& domain = std::get<PointwiseKernel>(kernel.form).domain;
   const int last = static_cast<int>(domain.size()) - 1;
   if (domain[last].usual() < kShortestSide) return std::nullopt;
@@ -52,7 +54,7 @@ std::optional<Crossing> find_crossing(const Kernel& kernel) {
       if (!is_contiguous(offset, axes[axis]) || !uses_index(offset, last) || is_contiguous(offset, axes[last]))
         continue;
       bytes += slot_bytes(term);
-      if (bytes <= kMostBytes) crossing.reads.push_back(term);
+      if (bytes <= room) crossing.reads.push_back(term);
     }
     if (!crossing.reads.empty()) return crossing;
   }
@@ -139,15 +141,14 @@ class TransposeSchedule : InFrame {
   void compute(const std::vector<Array>& arrays) {
     const int slot_size = slot_bytes(std::ranges::max(crossing_.reads, {}, slot_bytes));
     std::vector<Visit> visits;
-    for (const Run& run : runs(across_, down_, vector_lanes(frame_.kernel), slot_size)) {
+    for (Run& run : runs(across_, down_, vector_lanes(frame_.kernel), slot_size)) {
       for (size_t i = 0; const Term read : crossing_.reads) {
         const Expr value = lowering_.load(arrays[i++], slot(read, run.line, run.along + lowering_.lane(run.lanes)));
-        const Term wanted = run.visit.point(read);
-        if (lowering_.lanes_of(wanted) == run.lanes) lowering_.bind(wanted, value);
+        run.visit.point.locals.push_back(lowering_.local(value));
       }
       visits.push_back(run.visit);
     }
-    frame_.store(form_.stores, visits);
+    frame_.store(with_locals_for(form_.stores, crossing_.reads, 0), visits);
   }
 
   const PointwiseKernel& form_;
@@ -159,7 +160,7 @@ class TransposeSchedule : InFrame {
 };
 
 Answer judge_transpose(const Job& job) {
-  const std::optional<Crossing> crossing = find_crossing(job.kernel);
+  const std::optional<Crossing> crossing = find_crossing(job.kernel, *job.target.gpu);
   if (!crossing) return refuse("none of its reads runs along another long axis than its stores do");
   return {.build = in_frame(job, [crossing](Frame& frame) { TransposeSchedule(frame, *crossing).build(); }),
           .cost = {Tier::Staged},

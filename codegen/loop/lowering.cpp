@@ -129,9 +129,9 @@ Term Lowering::local(const Expr& value) {
   return term;
 }
 
-void Lowering::bind(Term term, const Expr& value) {
+void Lowering::bind(Term term, const Expr& value, Term guard) {
   HEDDLE_ASSERT(value.type() == (Type{term.dtype(), lanes_of(term)}));
-  known_[term].push_back({{}, builder_.define(cast(value, index_dtype(term)))});
+  known_[term].push_back({facts(term).needs_guard ? guard : Term(), builder_.define(cast(value, index_dtype(term)))});
 }
 
 void Lowering::loop(Dim extent, const std::function<void(Term)>& body) {

@@ -51,8 +51,9 @@ class Lowering {
   Term lane(int lanes);
   // A new Local for what a scalar or a vector holds now: a reduction's result, say.
   Term local(const Expr& value);
-  // Until the current block ends, the term has this value and is not computed.
-  void bind(Term term, const Expr& value);
+  // Until the current block ends, the term has this value and is not computed. The value must be what `value` gives
+  // under that guard.
+  void bind(Term term, const Expr& value, Term guard = {});
   // A loop over [0, extent), or its body alone if the extent is 1.
   void loop(Dim extent, const std::function<void(Term)>& body);
   // Runs the body where a scalar guard holds.

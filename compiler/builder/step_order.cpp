@@ -78,11 +78,11 @@ class StepSearch {
       reaches_.clear();
       if (assign(0)) return result_;
     }
-    if (!stuck_.empty())
-      fail_input("the cycle {} stays at one step; one of its reads must be at an earlier one", stuck_);
+    if (!stuck_.empty() && !has_moved_)
+      fail_input("the cycle {} may stay at one step; one of its reads must be sure to be at an earlier one", stuck_);
     fail_input(
-        "the cycle {} advances along no axis; each of its reads must be at the same step or an earlier one, "
-        "or else each at the same or a later one",
+        "the cycle {} advances along no single axis; along one, each of its reads must be sure to be at the same step "
+        "or an earlier one, and some at an earlier one, or else likewise at later ones",
         show(cycle_among(std::vector(cycle_.size(), true), [](size_t) { return true; })));
   }
 
@@ -123,7 +123,9 @@ class StepSearch {
       };
       return std::ranges::any_of(guards, says_so) || judge_subscript(lag - least, kLargestBounded, guards).is_safe;
     };
-    return entry->second = is_at_least(1) ? Reach::Earlier : is_at_least(0) ? Reach::NotLater : Reach::Any;
+    entry->second = is_at_least(1) ? Reach::Earlier : is_at_least(0) ? Reach::NotLater : Reach::Any;
+    has_moved_ = has_moved_ || entry->second == Reach::Earlier || step.has(TermKind::Read);
+    return entry->second;
   }
 
   bool put_in_order() {
@@ -178,7 +180,8 @@ class StepSearch {
   std::map<std::tuple<size_t, int, int>, Reach> reaches_;
   int64_t tries_ = 0;
   StepOrder result_{};
-  std::string stuck_;  // A cycle whose reads look nowhere ahead, and don't advance either.
+  bool has_moved_ = false;  // Some read is at another step along some axis, or at one that data chooses.
+  std::string stuck_;       // A cycle whose reads look nowhere ahead, and don't advance either.
 };
 
 }  // namespace

@@ -104,9 +104,10 @@ class Arranger {
     const Term divisor = match_.zeroes_masked_rows ? select(eq(total, 0), 1, total) : total;
     Term factor = match_.total_offset ? 1 / divisor : unless_masked(1);
     if (match_.drops_nan) factor = select(lt(0, total), factor, 0);
-    // In a step with no keys, both are sums of nothing.
+    // In a step with no keys, both are sums of nothing. A division that comes after them is 0 / 0.
     const Term has_keys = lt(0, match_.key.extent());
-    return {zero_unless(has_keys, local(kSum, DType::F32) * factor), zero_unless(has_keys, unless_masked(total))};
+    const Term output = local(kSum, DType::F32) * factor;
+    return {match_.division ? output : zero_unless(has_keys, output), zero_unless(has_keys, unless_masked(total))};
   }
 
   // Returns the queries' position: of the axes that keys and values don't have, the softmax's innermost.

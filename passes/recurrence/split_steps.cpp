@@ -82,31 +82,41 @@ class ChunkedRecurrence {
     return transform(body, [&](Term part) { return part == state_ ? state : part; });
   }
 
-  // The product of each chunk's slopes, and its last state from a start of 0. No chunk follows the last.
+  // The product of each chunk's slopes, and its last state from a start of 0 and from an infinite one. The product is
+  // an f64, which leaves its range only where any f32 state would. No chunk follows the last.
   Values add_totals(Term slope) const {
     RecurrenceKernel form{length_, joined({earlier_}, kernel_.lanes)};
-    const Term product = local(0, stage_.dtype), sum = local(1, stage_.dtype);
-    const Terms bodies = {select(has_started(), product, 1) * in_chunk(slope, earlier_),
-                          with_state(in_chunk(stage_.body, earlier_), zero_unless(has_started(), sum))};
-    for (const int id : {0, 1}) {
+    const std::vector<ValueType> types = {{DType::F64, totals_.shape}, totals_, totals_};
+    const auto recalled = [&](int id, double start) {
+      return select(has_started(), local(id, types[id].dtype), Scalar::from_float(start, types[id].dtype));
+    };
+    const Term own = cast(in_chunk(slope, earlier_), DType::F64), step = in_chunk(stage_.body, earlier_);
+    const Terms bodies = {keeping_zero(own, recalled(0, 1) * own), with_state(step, recalled(1, 0)),
+                          with_state(step, recalled(2, INFINITY))};
+    for (int id = 0; id < std::ssize(bodies); ++id) {
       form.recalls.push_back({id, 1, index(form.element_id(), stage_.size)});
-      form.stages.push_back({.dtype = stage_.dtype,
+      form.stages.push_back({.dtype = types[id].dtype,
                              .size = stage_.size,
                              .body = bodies[id],
                              .offset = flatten(place(index(1, earlier_), 2), totals_.shape),
                              .output = id,
                              .keeps_only_last = true});
     }
-    return add_(form, {totals_, totals_});
+    return add_(form, types);
   }
 
-  // A state of 0 stays 0, though the slopes of a chunk may overflow together.
+  // A chunk's slopes may overflow or underflow together. Even so a state of 0 stays 0, and one that is not finite stays
+  // so, unless a select in the chunk drops it.
   const Value* add_ends(const Values& totals) const {
     RecurrenceKernel form{earlier_, kernel_.lanes};
     const Term chunk = index(0, earlier_), before = local(0, stage_.dtype);
     const Terms at = place(chunk, 1);
-    const Term body =
-        zero_unless(gt(chunk, 0), keeping_zero(before, before * read(totals[0], at))) + read(totals[1], at);
+    const auto is_finite = [](Term term) { return lt(apply(Abs, term), constant_like(term, INFINITY)); };
+    const Term endless = read(totals[2], at);
+    const Term scaled = cast(cast(before, DType::F64) * read(totals[0], at), stage_.dtype);
+    const Term carried =
+        select(is_finite(before), keeping_zero(before, scaled), zero_unless(~is_finite(endless), before * endless));
+    const Term body = zero_unless(gt(chunk, 0), carried) + read(totals[1], at);
     form.recalls = {{0, 1, index(form.element_id(), stage_.size)}};
     form.stages = {{.dtype = stage_.dtype, .size = stage_.size, .body = body, .offset = flatten(at, totals_.shape)}};
     return add_(form, {totals_})[0];

@@ -108,5 +108,15 @@ TEST_CASE("every kind of kernel assembles for every architecture that ptxas know
   }
 }
 
+TEST_CASE("a read that a schedule holds past an edge is not taken for another inside it") {
+  check_gpu_configs(compute_graph({"p: f32[70,96]"}, {"y[d < 48, t] = p[t, d] * p[t, d + 48]"}),
+                    {"transpose", "transpose"});
+  const std::string shifted = "y[i < 68, j < 64] = sum(k: a[i, k] * b[j, k]) + skip[i, j + 8] * skip[i + 8, j]";
+  check_gpu_configs(compute_graph({"a: f16[68,16]", "b: f16[64,16]", "skip: f16[76,72]"}, {shifted}), {"", ""});
+  const Names softmax = {"s[i, j < 9000] = x[i, j] - x[i, j + 1024]", "e[i, j] = exp(s[i, j] - max(k: s[i, k]))",
+                         "y[i, j] = e[i, j] / sum(k: e[i, k]) * 9000"};
+  check_gpu_configs(compute_graph({"x: f32[2,10024]"}, softmax), {"row-32", "row-128"});
+}
+
 }  // namespace
 }  // namespace heddle::testing

@@ -40,6 +40,10 @@ TEST_CASE("sm_75 multiplies f16 and bytes on tensor cores, and the rest with FMA
     check_on_turing(product_of("f32"), {.schedule = config});
 }
 
+TEST_CASE("a transpose of many inputs fits sm_75's shared memory") {
+  check_on_turing(compute_graph({"a: f64[64,64]", "b: f64[64,64]"}, {"y[j, i] = a[i, j] + b[i, j]"}));
+}
+
 TEST_CASE("sm_75 fuses attention, and multiplies codes") {
   const Trial halves{.tolerance = Tolerance{2e-2, 2e-2}};
   for (const int depth : {32, 128}) {

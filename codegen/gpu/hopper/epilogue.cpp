@@ -140,6 +140,9 @@ void WarpEpilogue::store_box(const Consumer& consumer, const Expr& values, const
   Lowering& lowering = frame_.lowering;
   Exprs words;
   const Exprs sides = sides_of(values, result_.column_span());
+  Terms reads;
+  for (const HeldRead& each : held) reads.push_back(each.read);
+  const Term value = with_locals_for(result_.form->stores, reads, result_.column_span())[0].value;
   for (int i = 0; i < sides[0].lanes(); i += 2) {
     const Term row = corner.row + consumer.row(i), column = corner.column + consumer.column(i);
     Point point = result_.point(corner.batch, row, column + lowering.lane(2));
@@ -147,9 +150,9 @@ void WarpEpilogue::store_box(const Consumer& consumer, const Expr& values, const
     for (const auto& [read, held_words, has_rows] : held) {
       const int length = size_of(read.dtype()) / 2;
       const Expr both = bitcast(slice(held_words, (has_rows ? i / 2 : i / 4) * length, length), read.dtype());
-      lowering.bind(point(read), slice(both, 0, lowering.lanes_of(point(read))));
+      point.locals.push_back(lowering.local(both));
     }
-    const Expr pair = lowering.value_as(boxes_->array.dtype, point(result_.form->stores[0].value),
+    const Expr pair = lowering.value_as(boxes_->array.dtype, point(value),
                                         lt(row, result_.rows) & lt(column, result_.stored_columns()));
     words.push_back(builder.let(bitcast(broadcast(pair, 2), DType::U32)));
   }

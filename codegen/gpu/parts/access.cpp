@@ -72,6 +72,16 @@ bool is_always_safe(const Kernel& kernel, Term read) {
          std::ranges::count(unconditional_reads(roots_of(kernel)), read) > 0;
 }
 
+std::vector<Store> with_locals_for(std::vector<Store> stores, const Terms& reads, int first) {
+  const auto replaced = [&](Term term) {
+    const auto found = std::ranges::find(reads, term);
+    return found == reads.end() ? term : local(first + static_cast<int>(found - reads.begin()), term.dtype());
+  };
+  for (Store& store : stores)
+    store = {store.output, transform(store.offset, replaced), transform(store.value, replaced)};
+  return stores;
+}
+
 int64_t bytes_read_along(const Kernel& kernel, const Terms& roots, Term axis) {
   int64_t bytes = 0;
   for (const Term term : subterms(roots)) {

@@ -18,6 +18,10 @@ Terms unconditional_reads(Terms roots);
 // Whether a Read is within its buffer all over the kernel's domain, whatever the data and the Selects around it.
 bool is_always_safe(const Kernel& kernel, Term read);
 
+// The stores with Locals, from `first` on, in place of Reads that a schedule fetches in its own way. Binding those at
+// each point would be wrong: one past an edge, where nothing was fetched, may be spelled as another is inside it.
+std::vector<Store> with_locals_for(std::vector<Store> stores, const Terms& reads, int first);
+
 // The usual bytes of the buffers that the terms read, or that the stores write, contiguously along the axis.
 int64_t bytes_read_along(const Kernel& kernel, const Terms& roots, Term axis);
 int64_t bytes_written_along(const Kernel& kernel, const std::vector<Store>& stores, Term axis);

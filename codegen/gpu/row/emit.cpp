@@ -113,7 +113,7 @@ class RowEmitter : InFrame {
         pieces.push_back(lowering_.load(array, slot));
       }
     }
-    if (!pieces.empty()) lowering_.bind(read, slice(concat(pieces), 0, lowering_.lanes_of(read)));
+    if (!pieces.empty()) lowering_.bind(read, slice(concat(pieces), 0, lowering_.lanes_of(read)), visit.guard);
   }
 
   Visit visit(Term column, Term guard) const {

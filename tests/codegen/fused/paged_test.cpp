@@ -71,5 +71,12 @@ TEST_CASE("keys that a Gather takes from their pages are not stored") {
   CHECK(count_kernels<PointwiseKernel>(compile(graph, {}, request_with(ranges)).lowered()) == 0);
 }
 
+TEST_CASE("a division after the sum over no keys is 0 / 0") {
+  const Computed late{{"q: f32[4,8]", "k: f32[n,8]", "v: f32[n,8]"},
+                      {"s[i, j] = sum(d: q[i, d] * k[j, d]) / 8", "e[i, j] = exp(s[i, j] - max(l: s[i, l]))",
+                       "y[i, c] = sum(j: e[i, j] * v[j, c]) / sum(j: e[i, j])"}};
+  check_ranged(late.graph(), {{"n", {0, 70}}});
+}
+
 }  // namespace
 }  // namespace heddle::testing

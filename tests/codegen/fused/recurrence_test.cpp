@@ -76,6 +76,19 @@ TEST_CASE("a state of 0 survives slopes that overflow together") {
   CHECK(check_against_ref(growth.graph(), {.device = "emu"}).program.step.size() == 3);
 }
 
+TEST_CASE("an infinity or a NaN passes through chunks as it does through steps") {
+  for (const std::string step :
+       {"0.01 * y[t - 1] + select(t == 3, -inf, x[t])", "-0.01 * y[t - 1] + select(t == 3, inf, x[t])",
+        "select(t == 47, 1e-31, select(t % 40 == 5, 0, 30) * y[t - 1] + 1e-31)",
+        "select(t == 170, 0, y[t - 1] / 2) + select(t == 3, inf - inf, x[t])",
+        "select(t % 100 == 99, 0, 1000) * y[t - 1] + select(t % 100 > 95, x[t], 0) * (t % 100 < 99)"}) {
+    CAPTURE(step);
+    const std::string graph = Computed{{"x: f32[400]"}, {"y[t] = select(t > 0, " + step + ", 0)"}}.graph();
+    CHECK(check_against_ref(graph, {.device = "emu"}).program.step.size() == 3);
+    CHECK(check_against_ref(graph, {.device = "emu", .fuse = false}).program.step.size() == 1);
+  }
+}
+
 TEST_CASE("a selective scan never stores its state") {
   const std::string graph = selective_scan("2,37", 45, 16).graph();
   for (const char* device : {"cpu", "emu"}) {

@@ -81,14 +81,21 @@ TEST_CASE("compute: a statement may read itself, or a later one, at an earlier s
 }
 
 TEST_CASE("compute: a cycle that does not advance is shown") {
-  CHECK(compute("y[t] = x[t] + y[t]") ==
-        "the cycle y -> y stays at one step; one of its reads must be at an earlier one @y");
-  CHECK(compute("a[t] = x[t] + y[t]", "y[t] = x[t] * a[t]") ==
-        "the cycle a -> y -> a stays at one step; one of its reads must be at an earlier one @a");
-  CHECK(compute("y[t] = x[t] + select(t > 0, y[t - 1], 0) + select(t < 3, y[t + 1], 0)") ==
-        "the cycle y -> y advances along no axis; each of its reads must be at the same step or an earlier one, or "
-        "else each at the same or a later one @y");
+  const std::string stays = " may stay at one step; one of its reads must be sure to be at an earlier one @";
+  CHECK(compute("y[t] = x[t] + y[t]") == "the cycle y -> y" + stays + "y");
+  CHECK(compute("y[t] = x[t] + y[max(t - 1, 0)]") == "the cycle y -> y" + stays + "y");
+  CHECK(compute("a[t] = x[t] + y[t]", "y[t] = x[t] * a[t]") == "the cycle a -> y -> a" + stays + "a");
+  const std::string wanders =
+      "the cycle y -> y advances along no single axis; along one, each of its reads must be sure to be at the same "
+      "step "
+      "or an earlier one, and some at an earlier one, or else likewise at later ones @y";
+  CHECK(compute("y[j, t] = m[j, t] + select(t > 0, y[j, t - 1], 0) + select(t < 2, y[j, t + 1], 0)") == wanders);
+  CHECK(compute("y[i, j] = m[i, j] + select(i > 0, y[i - 1, j], 0) + select(j > 0, y[i, j - 1], 0)") == wanders);
   CHECK(compute("y[t] = x[t] + y[t - 1]") == "the subscript t - 1 reaches -1, but axis 0 of y has size 4 @-");
+  CHECK(compute("y[t, j] = m[t, j] + select(t > 0, y[t - 1], 0)") ==
+        "y has the shape [2,3], so it takes 2 subscripts; found 1 @y");
+  CHECK(compute("y[t] = x[t] / dim(y, 0) + select(t > 0, y[t - 1], 0)") ==
+        "inside its own recurrence, 'y' can only be subscripted; take its dims from an input @y");
 }
 
 TEST_CASE("compute: an index takes its range from the axes that it subscripts alone, or from a bound") {

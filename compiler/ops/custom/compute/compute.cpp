@@ -107,6 +107,7 @@ class RecurrentStatements {
         Value* value = cycles.declare(type->second);
         value->name = statement.name;
         scope.environment.bind(statement.name, value);
+        scope.guessed.insert(statement.name);
       } else if (statement.is_tensor) {
         scope.untyped.insert(statement.name);
       }
@@ -148,6 +149,7 @@ class RecurrentStatements {
     }
     if (types_ != assumed) return std::nullopt;
     blamed_on(statements_[0].location, "", [&] { cycles.finish(); });
+    scope.guessed.clear();
     for (const auto& [value, dtype] : results)
       scope.environment.bind(value->name, converted(node_, cycles.resolved(value), dtype));
     return scope;

@@ -70,6 +70,11 @@ class Resolver {
 
   // For what must be known when compiling.
   Formula known(const Expression& expression) {
+    for (const Expression* name : scope_.untyped.empty() ? std::vector<const Expression*>() : free_names(expression)) {
+      if (!scope_.untyped.contains(name->text)) continue;
+      fail_input(name->location, "inside its own recurrence, {} can only be subscripted; take its dims from an input",
+                 quote(name->text));
+    }
     check_known(expression);
     const bool is_double = expression.kind == Syntax::Name && scope_.doubles.contains(expression.text);
     return {.source = &expression,
@@ -367,8 +372,10 @@ class Resolver {
     const bool has_ellipsis = std::ranges::count(subscripts, Syntax::Ellipsis, &Expression::kind) > 0;
     const size_t named = subscripts.size() - (has_ellipsis ? 1 : 0);
     if (named > shape.size() || (named < shape.size() && !has_ellipsis)) {
-      fail_input(base.source->location, "{} is {}, so it takes {}; found {}", to_string(*base.source),
-                 to_string(base.known), plural(shape.size(), "subscript"), named);
+      const std::string name = to_string(*base.source);
+      fail_input(base.source->location, "{} {}, so it takes {}; found {}", name,
+                 scope_.guessed.contains(name) ? "has the shape " + to_string(shape) : "is " + to_string(base.known),
+                 plural(shape.size(), "subscript"), named);
     }
     for (auto axis = shape.begin(); const Expression& written : subscripts) {
       const bool is_ellipsis = written.kind == Syntax::Ellipsis;

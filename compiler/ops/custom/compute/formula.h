@@ -50,6 +50,7 @@ struct Scope {
   std::set<std::string> doubles;               // The names of known numbers that are f64s in their own right.
   std::map<std::string, InputError> failures;  // Why a name is absent.
   std::set<std::string> untyped;               // The tensors of a recurrence whose shapes are not known yet.
+  std::set<std::string> guessed;               // Those whose dtypes are not.
 };
 
 Equation resolve(const ComputeStatement& statement, Scope& scope);
