@@ -25,7 +25,7 @@ inline constexpr FlagSpec
     kDeviceMemory{"--device-memory", "", "BYTES", "Give each emulated device only this much memory.", "", "", 1, kMaxElements},
     kMpi{"--mpi", "", "", "Be one rank of an MPI job: gpu:N is rank N's device, and rank 0 writes the outputs."},
     kTarget{"--target", "", "TARGET", "sm_90a (the default), sm_75 or later, cpu (this one), or a kind of CPU such as cpu:avx2.",
-            "sm_80 sm_86 sm_89 sm_90 sm_90a cpu cpu:sse2 cpu:avx2 cpu:avxvnni cpu:avx512 cpu:avx512vnni cpu:avx512bf16"},
+            "sm_75 sm_80 sm_86 sm_89 sm_90 sm_90a cpu cpu:sse2 cpu:avx2 cpu:avxvnni cpu:avx512 cpu:avx512vnni cpu:avx512bf16"},
     kCubins{"--cubins", "", "", "Assemble GPU kernels with ptxas, and keep the result beside their PTX, so that they load sooner."},
     kCheckSpills{"--check-spills", "", "", "Fail if ptxas rejects a GPU kernel, spills its registers or serialises its wgmmas."},
     kStream{"--stream", "", "NAME=FILE", "An input with one more axis in front, of which step s reads slice s % length. Repeatable."},

@@ -79,7 +79,7 @@ TEST_CASE("a state of 0 survives slopes that overflow together") {
 TEST_CASE("an infinity or a NaN passes through chunks as it does through steps") {
   for (const std::string step :
        {"0.01 * y[t - 1] + select(t == 3, -inf, x[t])", "-0.01 * y[t - 1] + select(t == 3, inf, x[t])",
-        "select(t == 47, 1e-31, select(t % 40 == 5, 0, 30) * y[t - 1] + 1e-31)",
+        "select(t == 47, 1e-31, select(t % 40 == 5, 0, 30) * y[t - 1] + 1e-31 * x[t])",
         "select(t == 170, 0, y[t - 1] / 2) + select(t == 3, inf - inf, x[t])",
         "select(t % 100 == 99, 0, 1000) * y[t - 1] + select(t % 100 > 95, x[t], 0) * (t % 100 < 99)"}) {
     CAPTURE(step);
