@@ -76,7 +76,7 @@ std::string kernel_count_line(const Graph& lowered) {
 Outcome do_check(CheckOptions& options, const Operands& operands) {
   Setup& setup = options.setup;
   setup.request.path = operands[0];
-  const Document& document = until_exit(read_graph(setup.request));
+  const Document& document = until_exit(document_of(setup));
   const Feed feed = read_feed(setup.inputs, document.inputs);
   const bool of_fusion = options.explain == "fusion";
   RuleOptions& rules = setup.request.rules;

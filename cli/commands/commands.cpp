@@ -50,6 +50,12 @@ constexpr Command kCommands[] = {
      "The weights go into a .safetensors file beside the graph. Files given by --include become its includes.", false,
      "heddle import model.onnx -o model.json",
      import_command},
+    {"extract", "GRAPH", "Write the part of a graph that lies between some values",
+     "With --from, each named dim needs a value or a range, since the new inputs' types follow from those. An ONNX "
+     "model's weights go into a .safetensors file beside the graph.", false,
+     "heddle extract model.onnx --to embeddings -o front.json\n"
+     "heddle extract model.onnx --from hidden,mask --to logits --dim batch=1..8 -o head.json",
+     extract_command},
     {"grad", "GRAPH", "Write a graph that trains another",
      "The weights become variables, which each step updates to make the loss smaller. An ONNX model's weights go into "
      "a .safetensors file beside the graph. Files given by --include become its includes.", false,

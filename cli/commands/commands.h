@@ -53,6 +53,7 @@ Action check_command();
 Action test_command();
 Action bench_command();
 Action import_command();
+Action extract_command();
 Action grad_command();
 Action ops_command();
 Action devices_command();

@@ -29,7 +29,13 @@ Flags run_flags(RunOptions& options) {
   const Flags results = {
       {kOutput, &options.output},
       {{"--expect", "", "PATH", "Compare the outputs with a folder that -o wrote, or a .safetensors or .npz file."},
-       &options.expect}};
+       &options.expect},
+      {{"--dump", "", "PATTERN", "Make the values with this name outputs too, where * is any text. Repeatable."},
+       &setup.request.bindings.dumps},
+      {.spec = {"--check-finite", "", "",
+                "Stop at an output with a NaN or an infinity, and name the node where that began."},
+       .destination = &options.steps.checks_finite,
+       .excludes = "--mpi"}};
   const Flags machine = {{{"--stats", "", "FILE", "Write a step's launches and memory use as JSON."}, &options.stats},
                          {kMpi, &setup.request.has_ranks},
                          {kDeviceMemory, &setup.device_memory}};
@@ -172,6 +178,7 @@ class Results {
 Outcome do_run(RunOptions& options, const Operands& operands) {
   options.setup.request.path = operands[0];
   options.save.resumed_from = options.setup.inputs.state;
+  options.setup.keeps_document = options.steps.checks_finite;
   check_step_options(options.steps, options.setup.inputs);
   const ReadLog reads;
   Runner runner(options.setup);

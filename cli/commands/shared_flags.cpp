@@ -57,6 +57,10 @@ Flags graph_flags(Setup& setup) {
 Flags compiling_flags(Setup& setup) {
   CompileRequest& request = setup.request;
   const Flags flags = {
+      {{"--weights", "", "FILE",
+        "Replace constants by the tensors of the same names in a .safetensors or .npz file, or in a saved state. "
+        "Repeatable."},
+       &setup.weights},
       {{"--precision", "", "DTYPE",
         "What f32 matrix products may round their operands to: f32 (the default), tf32, f16 or bf16.",
         "f32 tf32 f16 bf16", "HEDDLE_PRECISION"},

@@ -92,7 +92,7 @@ Outcome do_test(TestOptions& options, const Operands& operands) {
   check_destination(options.junit, FileKind::Junit, {});
   const size_t count = cases.size() * devices.size();
 
-  make_paths_absolute(request);
+  make_paths_absolute(options.each.setup);
   const int at_once = static_cast<int>(std::clamp<int64_t>(count, 1, options.limits.jobs));
   if (request.threads == 0) request.threads = std::max(1, default_thread_count() / at_once);
   Registry::builtins();  // Built once here, rather than in each child.

@@ -25,8 +25,10 @@ void protect_other_weights(const std::string& path) {
     if (read_safetensors(path).metadata == kMark) return;
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): then it is not ours either.
   }
-  fail_input("the weights would replace {}, which neither import nor grad wrote; remove it, or give -o another name",
-             quote(path));
+  fail_input(
+      "the weights would replace {}, which is not the weights of a graph that Heddle wrote; remove it, or give -o "
+      "another name",
+      quote(path));
 }
 
 // Those that lead to a value from the top of the file, with "" for an entry of a list.

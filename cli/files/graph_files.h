@@ -1,4 +1,4 @@
-// Writing a graph file, for `import` and `grad`.
+// Writing a graph file, for `import`, `extract` and `grad`.
 #pragma once
 
 #include <string>

@@ -103,8 +103,9 @@ std::vector<std::string> find_cases(const std::vector<std::string>& paths) {
   return cases;
 }
 
-void make_paths_absolute(CompileRequest& request) {
-  for (auto* paths : {&request.includes, &request.plugins}) {
+void make_paths_absolute(Setup& setup) {
+  CompileRequest& request = setup.request;
+  for (auto* paths : {&request.includes, &request.plugins, &setup.weights}) {
     for (std::string& path : *paths) {
       if (file_exists(path)) path = fs::absolute(path);
     }

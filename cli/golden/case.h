@@ -26,7 +26,7 @@ struct CaseOptions {
 std::vector<std::string> find_cases(const std::vector<std::string>& paths);
 
 // So that the command line's files can still be found from a case's folder.
-void make_paths_absolute(CompileRequest& request);
+void make_paths_absolute(Setup& setup);
 
 // Whether "emu" or "emu:sm_80", say, covers the device that is named in full.
 bool covers(std::string_view pattern, std::string_view device);

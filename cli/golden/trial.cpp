@@ -28,7 +28,7 @@ class Trial {
  public:
   Trial(const Case& found, const std::string& device) : case_(found), setup_(found.options.setup) {
     setup_.devices = {device};
-    document_ = read_graph(setup_.request);
+    document_ = document_of(setup_);
   }
 
   std::vector<Difference> run() {

@@ -43,10 +43,12 @@ void refuse_compiling_flags(const Setup& setup) {
       {"--const", !setup.inputs.constants.empty()},  {"--disable-rule", !request.rules.disabled.empty()},
       {"--schedule", !request.schedule.empty()},     {"--tuning", !request.tuning.empty()},
       {"--bound", !request.bindings.bounds.empty()}, {"--auto-place", request.stages > 0},
-      {"-O", setup.optimization.has_value()}};
+      {"-O", setup.optimization.has_value()},        {"--weights", !setup.weights.empty()}};
   for (const auto& [name, is_given] : flags) {
     if (is_given) fail_input("{} can't change a compiled program; give it to 'heddle compile'", name);
   }
+  if (!request.bindings.dumps.empty())
+    fail_input("--dump needs a graph, since a compiled program names only its outputs");
 }
 
 }  // namespace
@@ -60,7 +62,7 @@ Runner::Runner(Setup setup) : setup_(std::move(setup)) {
     load_ms_ = watch.milliseconds();
     return;
   }
-  Document document = read_graph(setup_.request, bytes);
+  Document document = document_of(setup_, bytes);
   compile_ms_ = watch.milliseconds();
   feed_ = read_step_feed(setup_.inputs, document);
   start(std::move(document));
@@ -79,9 +81,9 @@ void Runner::start(Document document) {
   resume();
   // ref has no instructions that would show whether any length has a bound.
   const auto has_own_bound = [&](const Instruction& instruction) { return may_raise(bound_in(instruction)); };
-  if (device_.kind == DeviceKind::Reference || std::ranges::any_of(stepper_->program().step, has_own_bound)) {
-    document_ = std::move(document);
-  }
+  may_pass_bound_ =
+      device_.kind == DeviceKind::Reference || std::ranges::any_of(stepper_->program().step, has_own_bound);
+  if (may_pass_bound_ || setup_.keeps_document) document_ = std::move(document);
 }
 
 void Runner::adopt(Program program) {
@@ -178,9 +180,9 @@ void Runner::raise_bound(const BoundError& passed) {
   }
 }
 
-int64_t Runner::run(StepPlan plan) {
+int64_t Runner::run(StepPlan plan, int64_t first_file) {
   plan.streams = feed_.streams;
-  if (feed_.files.empty() && !document_) return run_steps(*stepper_, plan);
+  if (feed_.files.empty() && !may_pass_bound_) return run_steps(*stepper_, plan);
 
   // To repeat a step, the rest of the plan starts anew. Its callbacks must still count from the run's first step.
   const int64_t first = stepper_->steps_taken();
@@ -195,8 +197,8 @@ int64_t Runner::run(StepPlan plan) {
     const Stopwatch upkeep;
     const bool is_new = !std::exchange(is_repeat, false);
     if (is_new && plan.before_each) plan.before_each(done());
-    if (!feed_.files.empty()) give_file(done());
-    if (is_new && document_) before = stepper_->snapshot();
+    if (!feed_.files.empty()) give_file(first_file + done());
+    if (is_new && may_pass_bound_) before = stepper_->snapshot();
     is_new ? begin_printing() : repeat_printing();
     upkeep_ms_ += upkeep.milliseconds();
     attempt = {};
@@ -206,7 +208,7 @@ int64_t Runner::run(StepPlan plan) {
       run_steps(*stepper_, rest);
       return done();
     } catch (const BoundError& passed) {
-      if (!document_ || !may_raise(passed.value)) throw;
+      if (!may_pass_bound_ || !may_raise(passed.value)) throw;
       raise_bound(passed);
     }
     stepper_->restore(before);

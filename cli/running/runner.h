@@ -22,12 +22,16 @@ class Runner {
   explicit Runner(Setup setup);
   Runner(Setup setup, Document document, Feed feed);
 
-  // As run_steps, with the feed's streams. With --each, the run's step n reads file n.
-  int64_t run(StepPlan plan);
+  // As run_steps, with the feed's streams. With --each, the run's steps read the files from that one on.
+  int64_t run(StepPlan plan, int64_t first_file = 0);
   // Gives a file of --each to a step that the caller takes.
   void give_file(size_t file);
 
   Stepper& stepper() const { return *stepper_; }
+  // With the ranges that the feed has settled.
+  const Setup& setup() const { return setup_; }
+  // Null for a compiled program, and it may be unless the setup says to keep it.
+  const Document* document() const { return document_ ? &*document_ : nullptr; }
   const Feed& feed() const { return feed_; }
 
   const Device& device() const { return device_; }
@@ -51,7 +55,8 @@ class Runner {
   Setup setup_;
   Device device_;
   Feed feed_;
-  std::optional<Document> document_;        // Kept only while a bound may have to be raised.
+  std::optional<Document> document_;        // Kept only if it may be compiled again.
+  bool may_pass_bound_ = false;             // A step may pass a bound that the user did not give.
   std::map<std::string, int64_t> raised_;   // The bounds that have been.
   std::optional<Compilation> compilation_;  // Only ref keeps it, for the graph that it evaluates.
   std::unique_ptr<Stepper> stepper_;

@@ -4,8 +4,10 @@
 #include <iterator>
 #include <memory>
 
+#include "cli/files/weights_files.h"
 #include "cli/reports/profile.h"
 #include "runtime/steps.h"
+#include "runtime/support/files.h"
 
 namespace heddle::cli {
 
@@ -36,6 +38,14 @@ std::string name_of(const Device& device) {
   HEDDLE_UNREACHABLE();
 }
 
+Document document_of(const Setup& setup) { return document_of(setup, read_file(setup.request.path)); }
+
+Document document_of(const Setup& setup, const Bytes& bytes) {
+  Document document = read_graph(setup.request, bytes);
+  replace_weights(document, setup.weights);
+  return document;
+}
+
 Compilation start_compiling(const Setup& setup, const Document& document, const Feed& feed, const Target& target) {
   CompileRequest request = setup.request;
   request.target = target;
@@ -61,7 +71,7 @@ Compilation start_compiling(const Setup& setup, const Document& document, const 
 }
 
 Compilation read_and_start(const Setup& setup, const Target& target) {
-  const Document document = read_graph(setup.request);
+  const Document document = document_of(setup);
   return start_compiling(setup, document, read_feed(setup.inputs, document.inputs), target);
 }
 

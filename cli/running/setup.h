@@ -16,6 +16,8 @@ namespace heddle::cli {
 struct Setup {
   CompileRequest request{.cache_folder = default_cache_folder(), .on_warning = warn, .on_timing = log_time};
   InputOptions inputs;
+  std::vector<std::string> weights;  // Files whose tensors replace the graph's constants.
+  bool keeps_document = false;       // A Runner should, for whoever may compile it again.
   std::vector<std::string> devices;  // The last one counts.
   std::string target;
   std::optional<int64_t> optimization, device_memory;
@@ -26,6 +28,10 @@ Device chosen_device(const Setup& setup);
 Target chosen_target(const Setup& setup);
 // "cuda:0", "emu:sm_90a", "cpu" or "ref".
 std::string name_of(const Device& device);
+
+// The setup's graph with its includes and its weights. The second is for a file that has been read already.
+Document document_of(const Setup& setup);
+Document document_of(const Setup& setup, const Bytes& bytes);
 
 // With -v, generating code also logs each product and attention that gets no tensor cores.
 Compilation start_compiling(const Setup& setup, const Document& document, const Feed& feed, const Target& target = {});

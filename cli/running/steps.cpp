@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "cli/running/finite_check.h"
 #include "runtime/cluster/ranks.h"
 #include "runtime/program/inspect.h"
 #include "runtime/steps.h"
@@ -152,7 +153,14 @@ std::vector<NamedTensor> run_and_collect(Runner& runner, StepPlan plan, const St
                                          const OutputSink& sink, StateKeeper* keeper) {
   const std::vector<StepFile>& files = runner.feed().files;
   Collection collection(runner.stepper().program(), options.collected);
-  if (!collection.is_empty()) plan.after_each = [&](int64_t) { collection.add_step(runner.stepper()); };
+  std::optional<FiniteCheck> finite;
+  if (options.checks_finite) finite.emplace(runner);
+  if (!collection.is_empty() || finite) {
+    plan.after_each = [&](int64_t) {
+      if (finite) finite->after_step();
+      collection.add_step(runner.stepper());
+    };
+  }
   const std::optional<int64_t> total = files.empty() ? options.steps : std::ssize(files);
   Progress bar("running");
   Stopwatch since_line;
@@ -163,7 +171,13 @@ std::vector<NamedTensor> run_and_collect(Runner& runner, StepPlan plan, const St
     // Ranks must read outputs together, and only some have a terminal.
     if (!runner.device().uses_mpi) report_progress(runner.stepper(), done, total, bar, since_line);
   };
-  const int64_t done = files.empty() ? runner.run(plan) : run_files(runner, plan, sink);
+  int64_t done = 0;
+  try {
+    done = files.empty() ? runner.run(plan) : run_files(runner, plan, sink);
+    if (finite) finite->after_last_step();
+  } catch (const FiniteCheck::BadOutput& bad) {
+    finite->explain(bad);
+  }
   check_mapped_files();
   if (keeper) keeper->finish();
 

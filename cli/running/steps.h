@@ -14,6 +14,7 @@ struct StepOptions {
   std::optional<int64_t> steps;
   std::string until;
   std::vector<std::string> collected;
+  bool checks_finite = false;
 };
 
 // Takes outputs, and the file of --each that they are for. Without --each, that is null.

@@ -1,15 +1,14 @@
 #include "cli/training/weights.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <set>
 
-#include <fnmatch.h>
-
 #include "compiler/document/instantiate.h"
+#include "runtime/support/pattern.h"
 #include "runtime/support/split.h"
 #include "runtime/support/text.h"
+#include "runtime/tensor/finite.h"
 
 namespace heddle::cli {
 namespace {
@@ -70,20 +69,6 @@ Weight weight_of(const ConstantSpec& constant, const Readers& readers) {
   return weight;
 }
 
-bool is_finite(const Tensor& tensor) {
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    if (!std::isfinite(tensor.at(i).as_float())) return false;
-  }
-  return true;
-}
-
-// Only `*` is a wildcard, since names often hold brackets.
-bool matches(std::string_view pattern, const std::string& name) {
-  std::string escaped;
-  for (const char c : pattern) escaped += c == '*' ? std::string{c} : std::string{'\\', c};
-  return fnmatch(escaped.c_str(), name.c_str(), 0) == 0;
-}
-
 bool may_be_trained(const Tensor& tensor) { return is_float(tensor.dtype()) && !is_small(tensor.dtype()); }
 
 [[noreturn]] void fail_unmatched(const Document& document, std::string_view pattern) {
@@ -104,7 +89,8 @@ std::vector<Weight> usual_weights(std::span<const ConstantSpec> candidates, std:
   std::vector<Weight> weights;
   for (const ConstantSpec& constant : candidates) {
     const Tensor& tensor = constant.tensor;
-    if (!may_be_trained(tensor) || tensor.shape().empty() || !readers.contains(constant.name) || !is_finite(tensor))
+    if (!may_be_trained(tensor) || tensor.shape().empty() || !readers.contains(constant.name) ||
+        worst_element(tensor).has_value())
       continue;
     weights.push_back(weight_of(constant, readers));
   }
@@ -118,7 +104,7 @@ std::vector<Weight> named_weights(const Document& document, const std::vector<st
     for (const std::string_view pattern : is_name ? std::vector<std::string_view>{list} : split(list, ',')) {
       bool has_matched = false;
       for (const auto& [name, tensor, location] : document.constants) {
-        if (!may_be_trained(tensor) || (is_name ? name != pattern : !matches(pattern, name))) continue;
+        if (!may_be_trained(tensor) || (is_name ? name != pattern : !matches_pattern(pattern, name))) continue;
         chosen.insert(name);
         has_matched = true;
       }

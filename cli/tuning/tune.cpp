@@ -161,7 +161,7 @@ class Tuner {
   bool run() {
     const ReadLog reads;
     const Target target = target_of(device_);
-    const Document document = read_graph(setup_.request);
+    const Document document = document_of(setup_);
     const Feed feed = read_step_feed(setup_.inputs, document);
     Compilation compilation =
         start_with_first_bounds(with_open_dims_settled(setup_, document, feed), document, feed, target);

@@ -14,6 +14,7 @@
 #include "compiler/frontend/unknown_ops.h"
 #include "compiler/ops/custom/custom_ops.h"
 #include "runtime/support/messages.h"
+#include "runtime/support/pattern.h"
 #include "runtime/support/text.h"
 
 namespace heddle {
@@ -55,6 +56,29 @@ Value* output_named(const Definitions& defined, const NameSpec& output) {
         quote(output.name));
   }
   return value_named(defined, output);
+}
+
+void add_dumps(Graph& graph, const Document& document, const Definitions& defined,
+               std::span<const std::string> patterns) {
+  if (patterns.empty()) return;
+  std::vector<std::string> tensors;
+  for (const NodeSpec& node : document.nodes) {
+    for (const std::string_view name : outputs_of(node)) {
+      const auto found = defined.find(std::string(name));
+      if (found != defined.end() && found->second.as<Value*>()) tensors.emplace_back(name);
+    }
+  }
+  std::set<std::string> taken;
+  for (const NameSpec& output : document.outputs) taken.insert(output.name);
+  for (const std::string& pattern : patterns) {
+    std::vector<std::string> names = defined.contains(pattern) ? std::vector{pattern} : tensors;
+    std::erase_if(names, [&](const std::string& name) { return !matches_pattern(pattern, name); });
+    if (names.empty()) fail_input("--dump: no value matches {}{}", quote(pattern), suggestion(pattern, tensors));
+    for (const std::string& name : names) {
+      if (taken.insert(name).second)
+        graph.add_output(name, with_prefix("--dump: ", [&] { return value_named(defined, {name}); }));
+    }
+  }
 }
 
 void set_update(Builder& builder, const Definitions& defined, const VariableSpec& spec) {
@@ -155,6 +179,7 @@ class Typing {
       throw;
     }
     for (const NameSpec& output : document_.outputs) graph.add_output(output.name, output_named(defined, output));
+    add_dumps(graph, document_, defined, bindings_.dumps);
     for (const VariableSpec& variable : document_.variables) set_update(builder, defined, variable);
   }
 

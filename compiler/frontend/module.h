@@ -30,6 +30,8 @@ struct Bindings {
   // name that no node asks for is an InputError.
   std::map<std::string, int64_t> bounds;
   std::optional<int64_t> default_bound;  // For the values that `bounds` lacks.
+  // The values with these names become outputs too. A `*` stands for any text in the names of the nodes' tensors.
+  std::vector<std::string> dumps;
 };
 
 struct Module {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/common/half_floats.h"
+#include "passes/common/statements.h"
 
 namespace heddle {
 
@@ -18,7 +19,11 @@ Precision round_operands(Builder& builder, const std::vector<Term*>& operands, D
   if (!is_half(dtype)) return allowed;
   // A product of half floats is exact, whatever the precision.
   if (half && half != dtype) return Precision::Tf32;
-  for (Term* operand : operands) *operand = narrowed(builder, *operand, dtype);
+  // A step may look up only a few pages of a large cache, so then the kernel rounds what it loads.
+  const bool gathers = std::ranges::any_of(operands, [](const Term* operand) {
+    return std::ranges::any_of(reads_of(*operand), [](Term read) { return reads_of(read).size() > 1; });
+  });
+  for (Term* operand : operands) *operand = gathers ? cast(*operand, dtype) : narrowed(builder, *operand, dtype);
   return allowed;
 }
 

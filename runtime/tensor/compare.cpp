@@ -14,13 +14,13 @@ double integer_distance(Scalar a, Scalar b) {
   return static_cast<double>(less ? b.bits() - a.bits() : a.bits() - b.bits());
 }
 
+}  // namespace
+
 Shape index_of(int64_t offset, const Shape& shape) {
   Shape index = strides_of(shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) index[axis] = offset / index[axis] % shape[axis];
   return index;
 }
-
-}  // namespace
 
 Tolerance default_tolerance(DType dtype) {
   // A small float's next value is up to twice as large, so a tolerance that let it pass would hide a wrong rounding.

@@ -18,6 +18,9 @@ struct Tolerance {
 // The values above, or 1e-2 for both with f16 and bf16, or 0 for both with a small type.
 Tolerance default_tolerance(DType dtype);
 
+// The subscripts of the element at this offset.
+Shape index_of(int64_t offset, const Shape& shape);
+
 struct Comparison {
   int64_t mismatches = 0;
   int64_t worst = 0;  // If there are mismatches, the offset of the first that exceeds its tolerance by the most.

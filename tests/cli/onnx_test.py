@@ -274,7 +274,7 @@ class Onnx(Case):
         self.write("m.onnx", proto)
         self.write("theirs.safetensors", "precious")
         self.refuses(
-            "the weights would replace 'theirs.safetensors', which neither import nor grad wrote; "
+            "the weights would replace 'theirs.safetensors', which is not the weights of a graph that Heddle wrote; "
             "remove it, or give -o another name",
             *("import", "m.onnx", "-o", "theirs.json"),
         )

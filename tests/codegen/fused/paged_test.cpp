@@ -38,6 +38,9 @@ TEST_CASE("paged attention is at most two launches") {
     const TrialResult result = run(graph, with_table(pages, {.device = "emu"}));
     CHECK(result.program.step.size() == (pages == 40 ? 2 : 1));
     CHECK(result.counts->bank_conflicts == 0);
+    // No copy of the whole cache is made in order to round it.
+    const Trial rounding{.device = "emu", .precision = Precision::F16, .tolerance = Tolerance{1e-2, 1e-2}};
+    CHECK(check_against_ref(graph, with_table(pages, rounding)).program.step.size() == result.program.step.size());
   }
 }
 

@@ -1,0 +1,86 @@
+#include <algorithm>
+
+#include "cli/commands/commands.h"
+#include "cli/commands/shared_flags.h"
+#include "cli/files/graph_files.h"
+#include "cli/inspecting/cut.h"
+#include "cli/running/first_bounds.h"
+#include "cli/training/graph.h"
+#include "compiler/document/instantiate.h"
+#include "compiler/frontend/json/printer.h"
+#include "compiler/frontend/onnx/reader.h"
+#include "runtime/support/files.h"
+#include "runtime/support/split.h"
+
+namespace heddle::cli {
+namespace {
+
+struct ExtractOptions {
+  Setup setup;
+  GraphOutput output;
+  std::vector<std::string> from, to;
+};
+
+Flags extract_flags(ExtractOptions& options) {
+  const Flags flags = {
+      {{"--from", "", "NAMES",
+        "The values that become inputs, with commas between. By default, the graph's inputs. Repeatable."},
+       &options.from},
+      {{"--to", "", "NAMES", "The values that become outputs. By default, the graph's outputs. Repeatable."},
+       &options.to},
+      {kOutput, &options.output.path},
+      {kDepfile, &options.output.depfile}};
+  return flags + graph_flags(options.setup);
+}
+
+// A name may itself hold a comma.
+std::vector<std::string> listed_names(const Document& document, const std::vector<std::string>& lists) {
+  std::vector<std::string> names;
+  for (const std::string& list : lists) {
+    const auto makes_it = [&](const NodeSpec& node) { return std::ranges::count(outputs_of(node), list) > 0; };
+    if (std::ranges::any_of(document.nodes, makes_it) ||
+        std::ranges::count(document.inputs, list, &InputSpec::name) > 0) {
+      names.push_back(list);
+    } else {
+      for (const std::string_view name : split(list, ',')) names.emplace_back(name);
+    }
+  }
+  return names;
+}
+
+void find_types(Cut& cut, Document document, const Setup& setup) {
+  document.outputs.clear();
+  for (const InputSpec& input : cut.inputs) document.outputs.push_back({input.name});
+  add_types(cut, start_with_first_bounds(setup, document, read_feed(setup.inputs, document.inputs)).graph());
+}
+
+Outcome do_extract(ExtractOptions& options, const Operands& operands) {
+  const GraphOutput& output = options.output;
+  const ReadLog reads;
+  const std::string& path = options.setup.request.path = operands[0];
+  const Bytes bytes = read_file(path);
+  Document document = read_graph(options.setup.request, bytes);
+  std::vector<std::string> to = listed_names(document, options.to);
+  for (const NameSpec& each : options.to.empty() ? document.outputs : std::vector<NameSpec>()) to.push_back(each.name);
+  Cut cut = find_cut(document, listed_names(document, options.from), to);
+  if (!options.from.empty()) find_types(cut, document, options.setup);
+
+  const std::vector<std::string> includes = output.paths_to(options.setup.request.includes);
+  if (is_onnx(bytes, path)) {
+    apply_cut(document, cut);
+    output.write(write_document(document, output.weights_name(), includes), reads.paths());
+    return Outcome::Success;
+  }
+  Json graph = parse_json(decode_source(path, bytes.text()));
+  apply_cut(graph, cut);
+  move_paths(graph, path, output.path);
+  add_includes(graph, includes);
+  output.write({json::graph_text(graph)}, reads.paths());
+  return Outcome::Success;
+}
+
+}  // namespace
+
+Action extract_command() { return make_action(extract_flags, do_extract); }
+
+}  // namespace heddle::cli

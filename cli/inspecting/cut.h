@@ -1,0 +1,34 @@
+// The part of a graph that lies between some values and others.
+
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "compiler/document/document.h"
+#include "compiler/frontend/json/json.h"
+#include "compiler/ir/graph.h"
+
+namespace heddle::cli {
+
+struct Cut {
+  std::vector<InputSpec> inputs;
+  std::vector<DimSpec> dims;        // For the names in those inputs.
+  std::set<std::string> constants;  // A variable is among them, and stands for its initial value.
+  std::set<size_t> nodes;           // By their places in the document.
+  std::vector<NameSpec> outputs;
+};
+
+// With nothing in `from`, it starts at the graph's inputs. The other inputs' types are left for `add_types`. A name
+// that doesn't exist is an InputError, and so are values that don't separate the outputs from the graph's inputs.
+Cut find_cut(const Document& document, const std::vector<std::string>& from, const std::vector<std::string>& to);
+
+// Gives each of the cut's inputs the type of the typed graph's output of that name. A ranged dim becomes a name.
+void add_types(Cut& cut, const Graph& typed);
+
+// These leave only the cut: of an ONNX model's document, and of the JSON that a graph's document was read from.
+void apply_cut(Document& document, const Cut& cut);
+void apply_cut(Json& graph, const Cut& cut);
+
+}  // namespace heddle::cli
