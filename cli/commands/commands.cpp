@@ -46,6 +46,12 @@ constexpr Command kCommands[] = {
      "heddle bench encoder.onnx --each sentences/\n"
      "heddle bench model.heddle -i batch.safetensors --json",
      bench_command},
+    {"diff", "GRAPH", "Find the first value that differs from the reference's, or from a framework's",
+     "It takes one step on --device, compares every value that has a name, and exits with 1 if one differs.", true,
+     "heddle diff model.onnx --include rules.json -i inputs.safetensors -o case\n"
+     "heddle diff model.onnx -i inputs.safetensors --device emu --precision f16\n"
+     "heddle diff model.onnx -i inputs.safetensors --against saved.safetensors",
+     diff_command},
     {"import", "MODEL", "Turn an ONNX model into a JSON graph",
      "The weights go into a .safetensors file beside the graph. Files given by --include become its includes.", false,
      "heddle import model.onnx -o model.json",

@@ -52,6 +52,7 @@ Action compile_command();
 Action check_command();
 Action test_command();
 Action bench_command();
+Action diff_command();
 Action import_command();
 Action extract_command();
 Action grad_command();

@@ -5,10 +5,7 @@
 #include "cli/files/graph_files.h"
 #include "cli/inspecting/cut.h"
 #include "cli/running/first_bounds.h"
-#include "cli/training/graph.h"
 #include "compiler/document/instantiate.h"
-#include "compiler/frontend/json/printer.h"
-#include "compiler/frontend/onnx/reader.h"
 #include "runtime/support/files.h"
 #include "runtime/support/split.h"
 
@@ -59,23 +56,12 @@ Outcome do_extract(ExtractOptions& options, const Operands& operands) {
   const ReadLog reads;
   const std::string& path = options.setup.request.path = operands[0];
   const Bytes bytes = read_file(path);
-  Document document = read_graph(options.setup.request, bytes);
+  const Document document = read_graph(options.setup.request, bytes);
   std::vector<std::string> to = listed_names(document, options.to);
   for (const NameSpec& each : options.to.empty() ? document.outputs : std::vector<NameSpec>()) to.push_back(each.name);
   Cut cut = find_cut(document, listed_names(document, options.from), to);
   if (!options.from.empty()) find_types(cut, document, options.setup);
-
-  const std::vector<std::string> includes = output.paths_to(options.setup.request.includes);
-  if (is_onnx(bytes, path)) {
-    apply_cut(document, cut);
-    output.write(write_document(document, output.weights_name(), includes), reads.paths());
-    return Outcome::Success;
-  }
-  Json graph = parse_json(decode_source(path, bytes.text()));
-  apply_cut(graph, cut);
-  move_paths(graph, path, output.path);
-  add_includes(graph, includes);
-  output.write({json::graph_text(graph)}, reads.paths());
+  output.write(write_part(document, path, bytes, cut, output, options.setup.request.includes), reads.paths());
   return Outcome::Success;
 }
 

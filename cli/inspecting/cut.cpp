@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "cli/training/graph.h"
 #include "compiler/document/instantiate.h"
+#include "compiler/frontend/json/printer.h"
 #include "compiler/frontend/json/writer.h"
+#include "compiler/frontend/onnx/reader.h"
 #include "runtime/support/text.h"
 
 namespace heddle::cli {
@@ -95,38 +98,6 @@ void keep_places(std::vector<Item>& items, const std::set<size_t>& places) {
   items = std::move(kept);
 }
 
-}  // namespace
-
-Cut find_cut(const Document& document, const std::vector<std::string>& from, const std::vector<std::string>& to) {
-  return CutFinder(document, from).run(to);
-}
-
-void add_types(Cut& cut, const Graph& typed) {
-  for (InputSpec& input : cut.inputs) {
-    const ValueType& type = std::ranges::find(typed.results(), input.name, &Output::name)->value->type;
-    input.type = {type.dtype};
-    for (const Dim dim : type.shape) {
-      if (dim.is_fixed()) {
-        input.type.dims.emplace_back(dim.fixed());
-        continue;
-      }
-      const std::string name = to_string(dim);
-      input.type.dims.emplace_back(name);
-      if (std::ranges::count(cut.dims, name, &DimSpec::name) == 0)
-        cut.dims.push_back({name, {dim.low(), dim.high(), dim.usual()}});
-    }
-  }
-}
-
-void apply_cut(Document& document, const Cut& cut) {
-  document.inputs = cut.inputs;
-  document.dims = cut.dims;
-  document.outputs = cut.outputs;
-  std::erase_if(document.constants,
-                [&](const ConstantSpec& constant) { return !cut.constants.contains(constant.name); });
-  keep_places(document.nodes, cut.nodes);
-}
-
 // The writer spells the inputs, their dims and the outputs. All else keeps the text that it had.
 void apply_cut(Json& graph, const Cut& cut) {
   const Document ports{.inputs = cut.inputs, .dims = cut.dims, .outputs = cut.outputs};
@@ -151,6 +122,52 @@ void apply_cut(Json& graph, const Cut& cut) {
   kept.insert(std::ranges::find(kept, "nodes", &Json::Member::key), before.begin(), before.end());
   kept.push_back({"outputs", {}, *written.find("outputs")});
   graph.value = std::move(kept);
+}
+
+}  // namespace
+
+Cut find_cut(const Document& document, const std::vector<std::string>& from, const std::vector<std::string>& to) {
+  return CutFinder(document, from).run(to);
+}
+
+void add_types(Cut& cut, const Graph& typed) {
+  for (InputSpec& input : cut.inputs) {
+    const ValueType& type = std::ranges::find(typed.results(), input.name, &Output::name)->value->type;
+    input.type = {type.dtype};
+    for (const Dim dim : type.shape) {
+      if (dim.is_fixed()) {
+        input.type.dims.emplace_back(dim.fixed());
+        continue;
+      }
+      const std::string name = to_string(dim);
+      input.type.dims.emplace_back(name);
+      if (std::ranges::count(cut.dims, name, &DimSpec::name) == 0)
+        cut.dims.push_back({name, {dim.low(), dim.high(), dim.usual()}});
+    }
+  }
+}
+
+Document part_of(Document document, const Cut& cut) {
+  for (VariableSpec& variable : std::exchange(document.variables, {}))
+    document.constants.push_back(std::move(variable.initial));
+  document.inputs = cut.inputs;
+  document.dims = cut.dims;
+  document.outputs = cut.outputs;
+  std::erase_if(document.constants,
+                [&](const ConstantSpec& constant) { return !cut.constants.contains(constant.name); });
+  keep_places(document.nodes, cut.nodes);
+  return document;
+}
+
+GraphFile write_part(const Document& document, const std::string& path, const Bytes& bytes, const Cut& cut,
+                     const GraphOutput& output, const std::vector<std::string>& includes) {
+  if (is_onnx(bytes, path))
+    return write_document(part_of(document, cut), output.weights_name(), output.paths_to(includes));
+  Json graph = parse_json(decode_source(path, bytes.text()));
+  apply_cut(graph, cut);
+  move_paths(graph, path, output.path);
+  add_includes(graph, output.paths_to(includes));
+  return {json::graph_text(graph)};
 }
 
 }  // namespace heddle::cli

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "cli/files/graph_files.h"
 #include "compiler/document/document.h"
-#include "compiler/frontend/json/json.h"
 #include "compiler/ir/graph.h"
 
 namespace heddle::cli {
@@ -27,8 +27,11 @@ Cut find_cut(const Document& document, const std::vector<std::string>& from, con
 // Gives each of the cut's inputs the type of the typed graph's output of that name. A ranged dim becomes a name.
 void add_types(Cut& cut, const Graph& typed);
 
-// These leave only the cut: of an ONNX model's document, and of the JSON that a graph's document was read from.
-void apply_cut(Document& document, const Cut& cut);
-void apply_cut(Json& graph, const Cut& cut);
+// A document that has only the cut.
+Document part_of(Document document, const Cut& cut);
+
+// The cut as a graph file for that output. `document` was read from these bytes, and from `includes`.
+GraphFile write_part(const Document& document, const std::string& path, const Bytes& bytes, const Cut& cut,
+                     const GraphOutput& output, const std::vector<std::string>& includes);
 
 }  // namespace heddle::cli

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <deque>
 #include <unordered_map>
 
@@ -42,16 +43,58 @@ class Interpreter {
   // The term's value here. Then moves to the next point, in row-major order.
   Scalar next() {
     const Scalar value = get(steps_.back());
+    advance();
+    return value;
+  }
+
+  // Whether the term is a product of two f32 Reads, whose subscripts have the last index only by itself.
+  bool is_plain_product() const {
+    const Step& root = steps_.back();
+    const auto is_plain = [&](const Step* subscript) {
+      return subscript->level < std::ssize(extents_) || subscript->kind == TermKind::Index;
+    };
+    return root.term.is(ScalarOp::Mul) && root.term.dtype() == DType::F32 &&
+           std::ranges::all_of(root.operands, [&](const Step* factor) {
+             return factor->kind == TermKind::Read && factor->level == std::ssize(extents_) &&
+                    !factor->term.has(TermKind::Checked) && std::ranges::all_of(factor->operands, is_plain);
+           });
+  }
+
+  // For such a product: what summing `next` along the last index gives, bit for bit. Real models spend their time here.
+  Scalar sum_along_last() {
+    std::array<const std::byte*, 2> places{};
+    std::array<int64_t, 2> strides{};
+    for (const int side : {0, 1}) {
+      const Step& factor = *steps_.back().operands[side];
+      const Tensor& tensor = inputs_[factor.id];
+      places[side] = tensor.bytes().span.data() + offset_of(factor) * sizeof(float);
+      for (size_t axis = 0; const Step* subscript : factor.operands) {
+        strides[side] = strides[side] * tensor.shape()[axis] + (subscript->level == factor.level ? sizeof(float) : 0);
+        HEDDLE_ASSERT(subscript->level < factor.level || extents_.back() <= tensor.shape()[axis]);
+        ++axis;
+      }
+    }
+    double total = identity(ReduceOp::Sum, DType::F64).as_float();
+    for (int64_t k = 0; k < extents_.back(); ++k) {
+      std::array<float, 2> factors{};
+      for (const int side : {0, 1}) std::memcpy(&factors[side], places[side] + k * strides[side], sizeof(float));
+      total += factors[0] * factors[1];
+    }
+    point_.back() = extents_.back() - 1;
+    advance();
+    return Scalar::from_float(total, DType::F64);
+  }
+
+ private:
+  void advance() {
     ++clock_;
     for (size_t axis = point_.size(); axis-- > 0;) {
       moved_[axis + 1] = clock_;
       if (++point_[axis] < extents_[axis]) break;
       point_[axis] = 0;
     }
-    return value;
   }
 
- private:
   struct Step {
     Term term;
     TermKind kind;
@@ -76,7 +119,7 @@ class Interpreter {
     switch (step.kind) {
       case TermKind::Constant: return step.term.value();
       case TermKind::Index: return Scalar::from_int(step.id == held_.first ? held_.second : point_[step.id]);
-      case TermKind::Read: return load(step);
+      case TermKind::Read: return inputs_[step.id].at(offset_of(step));
       case TermKind::Cast: return get(*step.operands[0]).to(step.term.dtype());
       case TermKind::Checked: return check(get(*step.operands[0]), step.number);
       case TermKind::Size: return Scalar::from_int(step.number);
@@ -93,7 +136,7 @@ class Interpreter {
     return evaluate(step.op, std::span(operands).first(step.operands.size()));
   }
 
-  Scalar load(const Step& step) {
+  int64_t offset_of(const Step& step) {
     const Tensor& tensor = inputs_[step.id];
     int64_t offset = 0;
     for (size_t axis = 0; axis < step.operands.size(); ++axis) {
@@ -101,7 +144,7 @@ class Interpreter {
       HEDDLE_ASSERT(subscript >= 0 && subscript < tensor.shape()[axis]);
       offset = offset * tensor.shape()[axis] + subscript;
     }
-    return tensor.at(offset);
+    return offset;
   }
 
   static Scalar check(Scalar subscript, int64_t extent) {
@@ -148,8 +191,12 @@ Tensor evaluate(const Statement& statement, const TensorType& type, const std::v
   Interpreter body(statement.body, extents, inputs, sizes);
   Tensor result(type);
   const int64_t size = type.size(), steps = element_count(reduced);
+  const bool is_product =
+      statement.reduction == ReduceOp::Sum && reduced.size() == 1 && steps > 0 && body.is_plain_product();
   for (int64_t i = 0; i < size; ++i) {
-    result.set(i, statement.reduction ? reduce(body, *statement.reduction, steps, type.dtype) : body.next());
+    result.set(i, is_product            ? body.sum_along_last()
+                  : statement.reduction ? reduce(body, *statement.reduction, steps, type.dtype)
+                                        : body.next());
   }
   return result;
 }

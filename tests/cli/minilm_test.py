@@ -1,10 +1,12 @@
 """A pretrained sentence encoder, imported, rewritten by rules, and compared with ONNX Runtime."""
 
 import json
+import time
 
 import numpy as np
-from harness import ROOT, Case, main, run_onnx_runtime
+from harness import HEDDLE, ROOT, Case, main, node, run_onnx_runtime
 from huggingface_hub import hf_hub_download
+from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 REPOSITORY, REVISION = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
@@ -19,7 +21,7 @@ def padded_batch():
     return {"input_ids": ids, "attention_mask": (ids != 0).astype(np.int64), "token_type_ids": np.zeros_like(ids)}
 
 
-class MiniLm(Case):
+class WithMiniLm(Case):
     def setUp(self):
         super().setUp()
         model, inputs = hf_hub_download(REPOSITORY, "onnx/model.onnx", revision=REVISION), padded_batch()
@@ -31,6 +33,8 @@ class MiniLm(Case):
         self.graph = ("minilm.json", "--include", ROOT / "examples/minilm/rules.json")
         self.dims = ("--dim", f"batch_size={batch}", "--dim", f"sequence_length={tokens}")
 
+
+class MiniLm(WithMiniLm):
     def error(self, *flags):
         self.ok("run", *self.graph, "-i", "inputs.npz", "-o", "out", *flags)
         error = np.linalg.norm(self.load("out/last_hidden_state.npy") - self.expected) / np.linalg.norm(self.expected)
@@ -72,6 +76,80 @@ class MiniLm(Case):
                 "m.cubin",
                 "--check-spills",
             )
+
+
+class PlantedFaults(WithMiniLm):
+    def diff(self, status, device, *flags):
+        start = time.monotonic()
+        result = self.call(HEDDLE, "diff", "minilm.json", "-i", "inputs.npz", "--device", device, "--json", *flags)
+        print(f"diff on {device} {flags}: {time.monotonic() - start:.1f} s")
+        self.assertEqual((result.returncode, result.stderr), (status, ""))
+        return json.loads(result.stdout)["first"]
+
+    def finds(self, value, most_nodes, device, *flags):
+        self.assertEqual(self.diff(1, device, *flags, "-o", "case"), value)
+        self.assertLessEqual(len(json.loads(self.read("case/graph.json"))["nodes"]), most_nodes)
+        self.assertEqual(self.call(HEDDLE, "test", "case", "--device", device).returncode, 1)
+
+    def changed_weight(self, change):
+        """A file with another matrix for the fourth layer's first wide product, and the name of that product."""
+        product = "/encoder/layer.3/intermediate/dense/MatMul_output_0"
+        (name,) = (
+            each["inputs"][1] for each in json.loads(self.read("minilm.json"))["nodes"] if each["outputs"] == [product]
+        )
+        np.savez(self.folder / "changed.npz", **{name: change(load_file(self.folder / "minilm.safetensors")[name])})
+        return product
+
+    def test_nothing_is_found_in_the_model_as_it_is(self):
+        self.assertIsNone(self.diff(0, "cpu", *self.graph[1:]))
+        self.assertIsNone(self.diff(0, "emu", "--precision=f16"))
+
+    def test_a_wrong_rule(self):
+        rules = (ROOT / "examples/minilm/rules.json").read_text()
+        self.write("rules.json", json.loads(rules.replace("sqrt(0.5)", "0.7")))
+        self.finds("/encoder/layer.0/intermediate/intermediate_act_fn/Mul_1_output_0", 5, "cpu", "--include=rules.json")
+
+    def test_a_wrong_kernel(self):
+        """Its `compute` is right, but its kernel is told to leave out the last element."""
+        kernel = {"ptx": str(ROOT / "testdata/cases/kernel-in-place/scale.ptx"), "entry": "scale", "block": [256]}
+        kernel |= {"grid": ["ceildiv(size(x), 256)"], "args": ["y", "i32(size(x) - 1)", "f32(0.5)"]}
+        op = {
+            "inputs": ["x"],
+            "outputs": ["y"],
+            "inplace": {"y": "x"},
+            "compute": ["y[...] = x[...] / 2"],
+            "kernel": kernel,
+        }
+        graph, value = (
+            json.loads(self.read("minilm.json")),
+            "/encoder/layer.2/intermediate/intermediate_act_fn/Mul_1_output_0",
+        )
+        graph["nodes"] = [
+            node("acme.Half", each["inputs"][:1], value) if each["outputs"] == [value] else each
+            for each in graph["nodes"]
+        ]
+        self.write("minilm.json", graph | {"ops": {"acme.Half": op}})
+        self.finds(value, 1, "emu")
+
+    def test_an_overflow_in_f16(self):
+        self.finds(
+            self.changed_weight(lambda weight: weight * 1e6), 1, "emu", "--precision=f16", "--weights=changed.npz"
+        )
+
+    def test_a_weight_that_differs_from_pytorchs(self):
+        import torch
+        from transformers import AutoModel
+
+        model, saved = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2"), {}
+        for name, module in model.named_modules():
+            if last := {torch.nn.Linear: "Add", torch.nn.LayerNorm: "Add_1"}.get(type(module)):
+                value = "/" + name.replace(".", "/").replace("layer/", "layer.") + f"/{last}_output_0"
+                module.register_forward_hook(lambda _, __, result, value=value: saved.update({value: result.detach()}))
+        model(**{name: torch.from_numpy(each) for name, each in padded_batch().items()})
+        np.savez(self.folder / "saved.npz", **saved)
+        self.assertIsNone(self.diff(0, "cpu", "--against=saved.npz"))
+        value = self.changed_weight(lambda weight: weight + np.float32(1e-3)).replace("MatMul", "Add")
+        self.finds(value, 2, "cpu", "--against=saved.npz", "--weights=changed.npz")
 
 
 if __name__ == "__main__":
