@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "cli/files/inputs.h"
+#include "runtime/support/binary.h"
 #include "runtime/support/files.h"
 #include "runtime/support/text.h"
 

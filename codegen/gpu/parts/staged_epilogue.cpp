@@ -5,6 +5,7 @@
 
 #include "codegen/gpu/parts/access.h"
 #include "codegen/gpu/parts/extents.h"
+#include "runtime/support/arithmetic.h"
 
 namespace heddle::gpu {
 namespace {
