@@ -96,6 +96,8 @@ void plain(Graph& graph, Context&) {
   pass(graph);
 }
 
+void merging(Graph& graph, Context& c) { merge_duplicates(graph, c.scopes); }
+
 // These passes see the whole graph.
 constexpr Pass kGraphPasses[] = {
     {"builtin-rules", always, [](Graph& g, Context& c) { apply_builtin_rules(g, c.scopes, c.disabled_rules); }},
@@ -132,9 +134,9 @@ constexpr Pass kDevicePasses[] = {
     {"find-contractions", always, plain<find_contractions>},
     {"inline-views", when_fusing, plain<inline_views>},
     // Equal values that were read through different views are spelled alike by here, and inline-maps counts consumers.
-    {"merge-duplicates", when_fusing, plain<merge_duplicates>},
+    {"merge-duplicates", when_fusing, merging},
     // Once it is settled which operand of a product is `a`, and how each is laid out and padded.
-    {"zero-points", with_byte_products, [](Graph& g, Context& c) { remove_zero_points(g, c.advice); }},
+    {"zero-points", with_byte_products, [](Graph& g, Context& c) { remove_zero_points(g, c.advice, c.scopes); }},
     {"combine-scales", with_bytes, plain<combine_scales>},
     // Once views can't hide that two products have the same keys, and before their weights' unpacking is inlined.
     {"group-products", always, [](Graph& g, Context& c) { group_products(g, c.sites); }},
@@ -162,7 +164,7 @@ constexpr Pass kDevicePasses[] = {
     {"split-extremes", with_bytes, plain<split_extremes>},
     {"split-reductions", always, [](Graph& g, Context& c) { split_reductions(g, c.advice); }},
     // Products that share an operand have each made their own copy of it.
-    {"merge-duplicates-2", always, plain<merge_duplicates>},
+    {"merge-duplicates-2", always, merging},
     {"form-kernels", always,
      [](Graph& g, Context& c) {
        form_kernels(g, c.advice, c.precision_of, c.sites, {c.fuse, c.scopes, c.on_refusal, c.advice.pairs_columns});

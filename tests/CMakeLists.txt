@@ -57,6 +57,8 @@ heddle_python_test(ops_benchmark ops/benchmark_test.py $<TARGET_FILE:heddle>)
 heddle_python_test(ops_onnx_suite ops/onnx_suite_test.py $<TARGET_FILE:heddle>
                    $<IF:$<BOOL:${HEDDLE_SANITIZE}>,ref,ref$<COMMA>cpu$<COMMA>emu>)
 
+heddle_python_test(ops_export_suite ops/export_suite_test.py $<TARGET_FILE:heddle> ref)
+
 # A sanitized library would need the sanitizers' runtime in the programs that use it.
 if(NOT HEDDLE_SANITIZE)
   heddle_python_test(package package_test.py ${PROJECT_BINARY_DIR} ${CMAKE_C_COMPILER})

@@ -34,7 +34,8 @@ Flags bench_flags(BenchOptions& options) {
       {kLoadState, &setup.inputs.state},
       {kSeed, &setup.inputs.seed},
       {kJson, &options.json},
-      {{"--profile", "", "", "Show each kernel's time, bytes, FLOPs, config and nodes."}, &options.profile},
+      {{"--profile", "", "", "Show each kernel's time, bytes, FLOPs, config and nodes, and each scope's time."},
+       &options.profile},
       {{"--trace", "", "FILE", "Write one step as a trace that Perfetto opens."}, &options.trace},
       {.spec = {"--tune", "", "FILE", "Time every config of each kernel, and write the fastest for --tuning."},
        .destination = &options.tune,
@@ -127,12 +128,18 @@ Outcome do_bench(BenchOptions& options, const Operands& operands) {
   const Program& program = runner.stepper().program();
   if (!options.trace.empty()) write_file(options.trace, trace_json(program, steps.back().back()));
   const Profile profile = options.profile ? make_profile(program, steps, choices) : Profile();
+  const ScopeTimes scopes = options.profile ? times_by_scope(program, steps) : ScopeTimes();
   if (options.json) {
     JsonReport report = times_json(runner, passes, times);
     if (options.profile) report["profile"] = profile_json(profile);
+    for (const auto& [scope, milliseconds] : scopes) {
+      if (!scope.empty()) report["scope_ms"][scope] = rounded_time(milliseconds);
+    }
     print(json_line(report));
   } else {
-    print((options.profile ? profile_table(profile) + "\n" : "") + times_line(runner, times));
+    if (options.profile) print(profile_table(profile) + "\n");
+    if (const std::string by_scope = scope_table(scopes); !by_scope.empty()) print(by_scope + "\n");
+    print(times_line(runner, times));
   }
   return Outcome::Success;
 }

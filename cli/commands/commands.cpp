@@ -56,6 +56,13 @@ constexpr Command kCommands[] = {
      "The weights go into a .safetensors file beside the graph. Files given by --include become its includes.", false,
      "heddle import model.onnx -o model.json",
      import_command},
+    {"export", "GRAPH", "Write a graph as an ONNX model",
+     "The graph's rules are applied first, and its variables become initializers. Past 2 GB, the weights go into a .data "
+     "file beside the model.", false,
+     "heddle export graph.json -o model.onnx\n"
+     "heddle export model.onnx --include rules.json -o rewritten.onnx\n"
+     "heddle export train.json --load-state state.safetensors --to logits -o tuned.onnx",
+     export_command},
     {"extract", "GRAPH", "Write the part of a graph that lies between some values",
      "With --from, each named dim needs a value or a range, since the new inputs' types follow from those. An ONNX "
      "model's weights go into a .safetensors file beside the graph.", false,

@@ -54,6 +54,7 @@ Action test_command();
 Action bench_command();
 Action diff_command();
 Action import_command();
+Action export_command();
 Action extract_command();
 Action grad_command();
 Action ops_command();

@@ -5,7 +5,7 @@
 #include "cli/commands/shared_flags.h"
 #include "cli/comparing/diff_text.h"
 #include "cli/reports/json.h"
-#include "compiler/frontend/onnx/reader.h"
+#include "compiler/frontend/scope_flags.h"
 #include "runtime/support/files.h"
 #include "runtime/support/text.h"
 
@@ -44,7 +44,7 @@ void check_diff_paths(const DiffOptions& options) {
 }
 
 // The flags that a case needs in order to be compiled as the graph was. A model's case holds its own weights.
-std::vector<std::string> flags_of_case(const Setup& setup, const GraphOutput& graph, const Cut& cut,
+std::vector<std::string> flags_of_case(const Setup& setup, const GraphOutput& graph, const Document& part,
                                        bool holds_weights) {
   const CompileRequest& request = setup.request;
   std::vector<std::string> flags;
@@ -53,7 +53,11 @@ std::vector<std::string> flags_of_case(const Setup& setup, const GraphOutput& gr
   if (!request.schedule.empty()) flags.push_back("--schedule=" + request.schedule);
   for (const std::string& rule : request.rules.disabled) flags.push_back("--disable-rule=" + rule);
   for (const std::string& path : graph.paths_to(request.plugins)) flags.push_back("--plugin=" + path);
-  const std::vector<std::string> constants(cut.constants.begin(), cut.constants.end());
+  for (const std::string& flag : request.scope_flags) {
+    if (matches_a_scope(part, flag)) flags.push_back("--scope=" + flag);
+  }
+  std::vector<std::string> constants;
+  for (const ConstantSpec& constant : part.constants) constants.push_back(constant.name);
   for (const std::string& path : holds_weights ? std::vector<std::string>() : setup.weights) {
     if (!pick_from_archive(read_file(path), path, constants).empty())
       flags.push_back("--weights=" + graph.paths_to({path})[0]);
@@ -66,10 +70,13 @@ void write_case(const DiffOptions& options, const Document& document, const Byte
   const CompileRequest& request = options.setup.request;
   const Reproducer& part = *first.reproducer;
   const GraphOutput graph{options.folder + "/graph.json", options.depfile};
+  Document alone = part_of(document, part.cut);
+  alone.scopes = {};
   make_directories(options.folder);
-  const JsonReport settings = {{"rtol", first.tolerance.rtol},
-                               {"atol", first.tolerance.atol},
-                               {"flags", flags_of_case(options.setup, graph, part.cut, is_onnx(bytes, request.path))}};
+  const JsonReport settings = {
+      {"rtol", first.tolerance.rtol},
+      {"atol", first.tolerance.atol},
+      {"flags", flags_of_case(options.setup, graph, alone, !is_its_own_text(document, request.path, bytes))}};
   StagedFiles files;
   if (!part.inputs.empty()) stage_outputs(files, options.folder + "/inputs", part.inputs);
   stage_outputs(files, options.folder + "/expected", {{first.error.name, first.expected}});

@@ -7,7 +7,6 @@
 #include "cli/running/first_bounds.h"
 #include "compiler/document/instantiate.h"
 #include "runtime/support/files.h"
-#include "runtime/support/split.h"
 
 namespace heddle::cli {
 namespace {
@@ -28,21 +27,6 @@ Flags extract_flags(ExtractOptions& options) {
       {kOutput, &options.output.path},
       {kDepfile, &options.output.depfile}};
   return flags + graph_flags(options.setup);
-}
-
-// A name may itself hold a comma.
-std::vector<std::string> listed_names(const Document& document, const std::vector<std::string>& lists) {
-  std::vector<std::string> names;
-  for (const std::string& list : lists) {
-    const auto makes_it = [&](const NodeSpec& node) { return std::ranges::count(outputs_of(node), list) > 0; };
-    if (std::ranges::any_of(document.nodes, makes_it) ||
-        std::ranges::count(document.inputs, list, &InputSpec::name) > 0) {
-      names.push_back(list);
-    } else {
-      for (const std::string_view name : split(list, ',')) names.emplace_back(name);
-    }
-  }
-  return names;
 }
 
 void find_types(Cut& cut, Document document, const Setup& setup) {

@@ -9,7 +9,6 @@
 #include "cli/training/summary.h"
 #include "compiler/document/instantiate.h"
 #include "compiler/frontend/json/printer.h"
-#include "compiler/frontend/onnx/reader.h"
 #include "compiler/frontend/plugins.h"
 #include "compiler/ops/custom/custom_ops.h"
 #include "runtime/support/text.h"
@@ -103,15 +102,15 @@ Outcome do_grad(GradOptions& options, const Operands& operands) {
   if (options.loss.empty()) fail_input("name the value to minimise with --loss");
   const Optimizer optimizer = chosen_optimizer(options.optimizer);
   const GraphOutput& output = options.output;
-  const std::string weights_name = output.weights_name();
+  output.weights_name();  // A bad name is refused before any work.
   const ReadLog reads;
   const std::string& path = options.setup.request.path = operands[0];
   const Bytes bytes = read_file(path);
   const Document document = read_graph(options.setup.request, bytes);
-  const bool is_model = is_onnx(bytes, path);
+  const bool keeps_text = is_its_own_text(document, path, bytes);
   const NodeSpec& loss = node_of_loss(document, options.loss);
-  const auto candidates =
-      std::span(document.constants).first(is_model ? count_initializers(bytes) : document.constants.size());
+  std::vector<ConstantSpec> candidates = document.constants;
+  std::erase_if(candidates, [](const ConstantSpec& constant) { return constant.is_literal; });
   const std::vector<Weight> weights = choose_weights(document, candidates, options);
   if (!options.list) check_gradients(document, loss, weights, options);
   warn_of_idle_weights(document, weights, options.loss);
@@ -123,9 +122,10 @@ Outcome do_grad(GradOptions& options, const Operands& operands) {
   std::vector<std::string> names;
   for (const Weight& weight : weights) names.push_back(weight.name);
   for (const auto& [name, update] : running_statistics(document)) names.push_back(name);
-  GraphFile file = is_model ? write_document(document, weights_name, {}, names) : GraphFile{std::string(bytes.text())};
+  GraphFile file =
+      keeps_text ? GraphFile{std::string(bytes.text())} : output.written_anew(document, path, bytes, names);
   Json graph = parse_json(decode_source(path, file.text));
-  if (!is_model) move_paths(graph, path, output.path);
+  if (keeps_text) move_paths(graph, path, output.path);
   add_includes(graph, output.paths_to(options.setup.request.includes));
   add_training(graph, document, options.loss, weights, optimizer);
   file.text = json::graph_text(graph);

@@ -20,7 +20,7 @@ Outcome do_import(ImportOptions& options, const Operands& operands) {
   const auto& [output, includes] = options;
   const std::string &model = operands[0], weights = output.weights_name();
   const ReadLog reads;
-  Document document = parse_onnx(read_file(model), model == "-" ? "<stdin>" : model);
+  Document document = parse_model(read_file(model), model == "-" ? "<stdin>" : model);
   for (const std::string& path : includes) include_file(document, path);
   output.write(write_document(document, weights, output.paths_to(includes)), reads.paths());
   return Outcome::Success;

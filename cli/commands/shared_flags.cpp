@@ -54,13 +54,22 @@ Flags graph_flags(Setup& setup) {
            &setup.inputs.constants}};
 }
 
-Flags compiling_flags(Setup& setup) {
-  CompileRequest& request = setup.request;
+Flags rewriting_flags(Setup& setup) {
   const Flags flags = {
       {{"--weights", "", "FILE",
         "Replace constants by the tensors of the same names in a .safetensors or .npz file, or in a saved state. "
         "Repeatable."},
        &setup.weights},
+      {{"--scope", "", "PATTERN:KEY=VALUE",
+        "Give a setting to the scopes that match, as in '*/layer.5/*:precision=f32'. Repeatable."},
+       &setup.request.scope_flags},
+      {{"--disable-rule", "", "NAME", "Don't apply this rule. Repeatable."}, &setup.request.rules.disabled}};
+  return graph_flags(setup) + flags;
+}
+
+Flags compiling_flags(Setup& setup) {
+  CompileRequest& request = setup.request;
+  const Flags flags = {
       {{"--precision", "", "DTYPE",
         "What f32 matrix products may round their operands to: f32 (the default), tf32, f16 or bf16.",
         "f32 tf32 f16 bf16", "HEDDLE_PRECISION"},
@@ -68,7 +77,6 @@ Flags compiling_flags(Setup& setup) {
       {{"--threads", "", "N", "Threads for compiling and running. By default, one for each core.", "", "HEDDLE_THREADS",
         1, kMaxThreads},
        &request.threads},
-      {{"--disable-rule", "", "NAME", "Don't apply this rule. Repeatable."}, &request.rules.disabled},
       {{"-O", "", "LEVEL", "-O0 turns fusion off.", "0 1", "", 0, 3}, &setup.optimization},
       {{"--schedule", "", "CONFIG", "Force a schedule config, written as --emit loops prints it."}, &request.schedule},
       {{"--tuning", "", "FILE", "Give kernels the configs that 'bench --tune' wrote to this file."}, &request.tuning},
@@ -80,7 +88,7 @@ Flags compiling_flags(Setup& setup) {
        [&](const std::string&) { request.cache_folder.clear(); }},
       {{"--print-passes", "", "", "Print the IR after each pass, on standard error."},
        [&](const std::string&) { request.on_graph = log_graph; }}};
-  return graph_flags(setup) + flags;
+  return rewriting_flags(setup) + flags;
 }
 
 Flags input_flags(InputOptions& options) {

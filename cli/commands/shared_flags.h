@@ -37,6 +37,8 @@ inline constexpr FlagSpec
 
 // What the graph is: --include, --plugin, --dim, --bound and --const.
 Flags graph_flags(Setup& setup);
+// Those, and what changes it: --weights, --scope and --disable-rule.
+Flags rewriting_flags(Setup& setup);
 // Those, and how it is compiled.
 Flags compiling_flags(Setup& setup);
 Flags input_flags(InputOptions& options);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "cli/reports/json.h"
 #include "cli/terminal/terminal.h"
@@ -38,6 +39,24 @@ std::string growth_table(const DiffReport& report) {
   return table(rows, "lrrl");
 }
 
+std::string shell_word(std::string_view text) {
+  std::string word = "'";
+  for (const char c : text) word += c == '\'' ? "'\\''" : std::string(1, c);
+  return printable(word + "'");
+}
+
+std::string losses_text(const LossReport& losses) {
+  constexpr size_t kLeastRows = 5;
+  if (losses.scopes.empty()) return "";
+  std::vector<std::vector<std::string>> rows = {{"scope that loses most", "own error", "in"}};
+  for (const auto& [scope, value, relative] : losses.scopes | std::views::take(std::max(losses.kept, kLeastRows)))
+    rows.push_back({printable(scope), fmt::format("{:.1e}", relative), printable(value)});
+  const auto flag = [](const ScopeLoss& loss) { return "--scope " + shell_word(wide_flag(loss.scope)); };
+  return fmt::format("{}\nTo bring the outputs' relative error from {:.1e} to {:.1e}, add:\n  {}\n\n",
+                     table(rows, "lrl"), losses.before, losses.after,
+                     join(std::span(losses.scopes).first(losses.kept), " \\\n  ", flag));
+}
+
 std::string cause_of(const Divergence& first) {
   if (!first.reproducer) return "No part of the graph with fixed sizes differs by itself.";
   const auto& [cut, inputs, rules] = *first.reproducer;
@@ -58,7 +77,7 @@ std::string cause_of(const Divergence& first) {
 }  // namespace
 
 std::string diff_text(const DiffReport& report) {
-  const std::string growth = report.errors.empty() ? "" : growth_table(report) + "\n";
+  const std::string growth = (report.errors.empty() ? "" : growth_table(report) + "\n") + losses_text(report.losses);
   if (!report.first) return growth + fmt::format("no difference in {}\n", plural(report.errors.size(), "value"));
   const Divergence& first = *report.first;
   const std::string place = to_string(first.origin.location);
@@ -74,7 +93,10 @@ std::string diff_json(const DiffReport& report) {
   JsonReport values = JsonReport::object();
   for (const ValueError& error : report.errors)
     values[error.name] = {{"max_abs", error.max_abs}, {"relative", error.relative}};
-  return json_line({{"first", report.first ? JsonReport(report.first->error.name) : JsonReport()}, {"values", values}});
+  JsonReport json = {{"first", report.first ? JsonReport(report.first->error.name) : JsonReport()}, {"values", values}};
+  for (size_t i = 0; const ScopeLoss& loss : report.losses.scopes)
+    json["scopes"][loss.scope] = {{"relative", loss.relative}, {"keep_wide", i++ < report.losses.kept}};
+  return json_line(json);
 }
 
 }  // namespace heddle::cli

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "cli/comparing/step_values.h"
 #include "cli/running/feed.h"
 #include "cli/running/first_bounds.h"
 #include "cli/running/runner.h"
@@ -12,8 +13,6 @@
 
 namespace heddle::cli {
 namespace {
-
-using Tensors = std::map<std::string, Tensor>;
 
 // The error of a sum follows the size of its terms, even where they cancel. So a value's larger elements set its scale.
 double scale_of(const Tensor& tensor, double share_below) {
@@ -56,6 +55,11 @@ class Differ {
     if (first != compared.end())
       report.first = divergence_at(is_hidden ? narrowed_down(*first, compared) : *first, is_hidden);
     for (const std::string& name : compared) report.errors.push_back(errors_.at(name));
+    if (rounds_operands()) {
+      std::vector<std::string> varying = order_;
+      std::erase_if(varying, [&](const std::string& name) { return constant_.contains(name); });
+      report.losses = find_losses(setup_, document_, feed_, varying);
+    }
     return report;
   }
 
@@ -97,17 +101,7 @@ class Differ {
       document.variables.clear();
       setup.request.bindings.bounds.clear();
     }
-    document.outputs.clear();
-    for (const std::string& name : std::set(names.begin(), names.end())) document.outputs.push_back({name});
-    return outputs_of_step(Runner(setup, std::move(document), feed_));
-  }
-
-  static Tensors outputs_of_step(Runner runner) {
-    runner.run({});
-    Tensors tensors;
-    for (NamedTensor& output : runner.stepper().outputs())
-      tensors.emplace(std::move(output.name), std::move(output.tensor));
-    return tensors;
+    return step_values(setup, std::move(document), feed_, names);
   }
 
   void find_expected(const std::string& against) {
@@ -128,13 +122,16 @@ class Differ {
     for (const auto& [name, tensor] : given) expected_.emplace(name, tensor);
   }
 
-  // An f32 that follows from rounded operands is only as exact as a half float.
-  Tolerance tolerance_for(const Tensor& expected, DType dtype) const {
+  bool rounds_operands() const {
     const auto rounds = [](const auto& scope) {
       return scope.second.precision.value_or(Precision::F32) != Precision::F32;
     };
-    const bool is_rounded =
-        setup_.request.precision != Precision::F32 || std::ranges::any_of(document_.scopes.declared, rounds);
+    return setup_.request.precision != Precision::F32 || std::ranges::any_of(document_.scopes.declared, rounds);
+  }
+
+  // An f32 that follows from rounded operands is only as exact as a half float.
+  Tolerance tolerance_for(const Tensor& expected, DType dtype) const {
+    const bool is_rounded = rounds_operands();
     Tolerance usual = default_tolerance(is_rounded && dtype == DType::F32 ? DType::F16 : dtype);
     // A model's few outliers are rounded as coarsely as they are large, and that error reaches their neighbours.
     const double share_below = is_rounded || is_half(dtype) ? 1 : 0.99;
@@ -253,15 +250,11 @@ class Differ {
     return part;
   }
 
-  // The part has fixed types and its own inputs, so the flags about the whole graph's don't apply.
   bool still_differs(Reproducer& part, const std::string& name) const {
-    Setup setup = setup_;
-    setup.inputs = {};
-    setup.request.bindings = {};
-    setup.request.tuning.clear();
+    const Setup setup = for_fixed_graph(setup_);
     const Document document = part_of(document_, part.cut);
     const Feed feed{.inputs = part.inputs};
-    if (error_of(name, outputs_of_step(Runner(setup, document, feed)).at(name)).difference.empty()) return false;
+    if (error_of(name, step_values(setup, document, feed, {name}).at(name)).difference.empty()) return false;
     if (chosen_device(setup).kind == DeviceKind::Reference) return true;
     Compilation compilation = start_with_first_bounds(setup, document, feed);
     for (const auto& [rule, fired] : compilation.rule_report().counts) {

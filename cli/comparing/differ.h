@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/comparing/losses.h"
 #include "cli/files/outputs.h"
 #include "cli/inspecting/cut.h"
 #include "cli/running/setup.h"
@@ -42,6 +43,7 @@ struct Divergence {
 struct DiffReport {
   std::vector<ValueError> errors;  // Of the values that were compared, each after those that it reads.
   std::optional<Divergence> first;
+  LossReport losses;  // If a precision allows rounding.
 };
 
 // `against` is a file or a folder of tensors with the values' names. If it is empty, ref gives the expected values.

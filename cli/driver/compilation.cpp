@@ -6,6 +6,7 @@
 #include "codegen/selector/selector.h"
 #include "compiler/frontend/plugins.h"
 #include "compiler/frontend/scope_checks.h"
+#include "compiler/frontend/scope_flags.h"
 #include "compiler/ir/printer.h"
 #include "passes/autodiff/gradients.h"
 #include "passes/placement/auto_place.h"
@@ -33,6 +34,7 @@ Document read_graph(const CompileRequest& request, const Bytes& bytes) {
   if (is_program(bytes))
     fail_input(in_file(request.path), "expected a graph, found a compiled program, which run and bench take");
   Document document = read_document(bytes, request.path, request.includes);
+  for (const std::string& flag : request.scope_flags) apply_scope_flag(document, flag);
   if (request.on_timing) request.on_timing("read", watch.milliseconds());
   return document;
 }

@@ -18,6 +18,7 @@ struct CompileRequest {
   // What to read.
   std::string path;  // A JSON or ONNX graph, or "-" for standard input.
   std::vector<std::string> includes, plugins;
+  std::vector<std::string> scope_flags;  // Each is "PATTERN:KEY=VALUE".
   Bindings bindings;
   int stages = 0;  // Unless it is zero, the graph is cut into this many pipeline stages.
 

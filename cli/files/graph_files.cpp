@@ -6,6 +6,8 @@
 
 #include "cli/files/depfile.h"
 #include "cli/files/destinations.h"
+#include "compiler/frontend/json/printer.h"
+#include "compiler/frontend/onnx/reader.h"
 #include "compiler/library/library.h"
 #include "runtime/support/text.h"
 #include "runtime/tensor/safetensors.h"
@@ -37,7 +39,8 @@ using Keys = std::vector<std::string_view>;
 // Whether a string there is a path. Any `file` is a tensor's, except in an object whose keys are the user's own names.
 bool holds_path(const Keys& keys) {
   if (keys[0] == "include") return true;
-  if (keys[0] == "inputs") return false;
+  if (keys[0] == "inputs" || keys[0] == "output_types") return false;
+  if (keys[0] == "ops" && keys.size() == 3) return keys[2] == "graph";
   if (keys[0] == "ops" && keys.size() == 4) return keys[2] == "kernel" && keys[3] == "ptx";
   const bool is_attribute = keys.size() >= 3 && keys.end()[-3].empty() && keys.end()[-2] == "attrs";
   return keys.back() == "file" && !is_attribute;
@@ -79,6 +82,32 @@ void move_paths(Json& graph, const std::string& from, const std::string& to) {
     if (path.starts_with(kLibraryPrefix) || fs::path(path).is_absolute()) return;
     path = path_from(to, (fs::path(from).parent_path() / path).string());
   });
+}
+
+bool is_its_own_text(const Document& document, const std::string& source, const Bytes& bytes) {
+  return !is_onnx(bytes, source) && !document.has_inlined_graphs;
+}
+
+GraphFile GraphOutput::written_anew(const Document& document, const std::string& source, const Bytes& bytes,
+                                    const std::vector<std::string>& named) const {
+  if (is_onnx(bytes, source)) return write_document(document, weights_name(), {}, named);
+  Json text = parse_json(decode_source(source, bytes.text()));
+  move_paths(text, source, path);
+  Document bare = document;
+  bare.ops.clear();
+  std::vector<std::string> names;
+  for (const ConstantSpec& constant : document.constants) {
+    if (!constant.is_literal) names.push_back(constant.name);
+  }
+  GraphFile file = write_document(bare, weights_name(), {}, names);
+  Json graph = parse_json(decode_source(path, file.text));
+  auto& members = std::get<Json::Object>(graph.value);
+  for (const std::string key : {"include", "ops", "rules", "scopes"}) {
+    if (const Json* kept = text.find(key))
+      members.insert(std::ranges::find(members, "nodes", &Json::Member::key), {key, {}, *kept});
+  }
+  file.text = json::graph_text(graph);
+  return file;
 }
 
 std::string GraphOutput::weights_name() const { return weights_beside(path).filename(); }

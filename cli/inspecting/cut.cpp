@@ -7,7 +7,7 @@
 #include "compiler/document/instantiate.h"
 #include "compiler/frontend/json/printer.h"
 #include "compiler/frontend/json/writer.h"
-#include "compiler/frontend/onnx/reader.h"
+#include "runtime/support/split.h"
 #include "runtime/support/text.h"
 
 namespace heddle::cli {
@@ -126,6 +126,20 @@ void apply_cut(Json& graph, const Cut& cut) {
 
 }  // namespace
 
+std::vector<std::string> listed_names(const Document& document, const std::vector<std::string>& lists) {
+  std::vector<std::string> names;
+  for (const std::string& list : lists) {
+    const auto makes_it = [&](const NodeSpec& node) { return std::ranges::count(outputs_of(node), list) > 0; };
+    if (std::ranges::any_of(document.nodes, makes_it) ||
+        std::ranges::count(document.inputs, list, &InputSpec::name) > 0) {
+      names.push_back(list);
+    } else {
+      for (const std::string_view name : split(list, ',')) names.emplace_back(name);
+    }
+  }
+  return names;
+}
+
 Cut find_cut(const Document& document, const std::vector<std::string>& from, const std::vector<std::string>& to) {
   return CutFinder(document, from).run(to);
 }
@@ -161,13 +175,17 @@ Document part_of(Document document, const Cut& cut) {
 
 GraphFile write_part(const Document& document, const std::string& path, const Bytes& bytes, const Cut& cut,
                      const GraphOutput& output, const std::vector<std::string>& includes) {
-  if (is_onnx(bytes, path))
-    return write_document(part_of(document, cut), output.weights_name(), output.paths_to(includes));
-  Json graph = parse_json(decode_source(path, bytes.text()));
-  apply_cut(graph, cut);
-  move_paths(graph, path, output.path);
+  const bool keeps_text = is_its_own_text(document, path, bytes);
+  GraphFile file =
+      keeps_text ? GraphFile{std::string(bytes.text())} : output.written_anew(part_of(document, cut), path, bytes);
+  Json graph = parse_json(decode_source(path, file.text));
+  if (keeps_text) {
+    apply_cut(graph, cut);
+    move_paths(graph, path, output.path);
+  }
   add_includes(graph, output.paths_to(includes));
-  return {json::graph_text(graph)};
+  file.text = json::graph_text(graph);
+  return file;
 }
 
 }  // namespace heddle::cli

@@ -20,6 +20,9 @@ struct Cut {
   std::vector<NameSpec> outputs;
 };
 
+// The names in the arguments of --from or --to, which have commas between. A name may itself hold a comma.
+std::vector<std::string> listed_names(const Document& document, const std::vector<std::string>& lists);
+
 // With nothing in `from`, it starts at the graph's inputs. The other inputs' types are left for `add_types`. A name
 // that doesn't exist is an InputError, and so are values that don't separate the outputs from the graph's inputs.
 Cut find_cut(const Document& document, const std::vector<std::string>& from, const std::vector<std::string>& to);

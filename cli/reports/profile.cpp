@@ -152,6 +152,18 @@ Profile make_profile(const Program& program, std::span<const SpansOfRuns> steps,
   return profile;
 }
 
+ScopeTimes times_by_scope(const Program& program, std::span<const SpansOfRuns> steps) {
+  ScopeTimes times;
+  for (size_t i = 0; const Timed& timed : timed_instructions(program)) {
+    for (const SpansOfRuns& runs : steps) {
+      if (const std::optional<Span> span = typical_span(runs, i))
+        add_time(times, timed.instruction.scope, span->duration_ms);
+    }
+    ++i;
+  }
+  return times;
+}
+
 std::string profile_table(const Profile& profile) {
   constexpr double kTick = 1e-6;  // The clock's, in milliseconds.
   double total = kTick;

@@ -7,6 +7,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include "cli/reports/scope_times.h"
 #include "codegen/generate.h"
 #include "runtime/session.h"
 
@@ -30,6 +31,7 @@ using SpansOfRuns = std::vector<std::vector<Span>>;
 
 // Takes each instruction's median over the runs of a step, and adds up the steps.
 Profile make_profile(const Program& program, std::span<const SpansOfRuns> steps, std::span<const KernelChoice> choices);
+ScopeTimes times_by_scope(const Program& program, std::span<const SpansOfRuns> steps);
 std::string profile_table(const Profile& profile);
 nlohmann::ordered_json profile_json(const Profile& profile);
 

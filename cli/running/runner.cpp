@@ -43,7 +43,8 @@ void refuse_compiling_flags(const Setup& setup) {
       {"--const", !setup.inputs.constants.empty()},  {"--disable-rule", !request.rules.disabled.empty()},
       {"--schedule", !request.schedule.empty()},     {"--tuning", !request.tuning.empty()},
       {"--bound", !request.bindings.bounds.empty()}, {"--auto-place", request.stages > 0},
-      {"-O", setup.optimization.has_value()},        {"--weights", !setup.weights.empty()}};
+      {"-O", setup.optimization.has_value()},        {"--weights", !setup.weights.empty()},
+      {"--scope", !request.scope_flags.empty()}};
   for (const auto& [name, is_given] : flags) {
     if (is_given) fail_input("{} can't change a compiled program; give it to 'heddle compile'", name);
   }

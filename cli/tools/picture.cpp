@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
+#include <set>
 
 #include "cli/tools/tools.h"
 #include "compiler/ir/device_graph.h"
@@ -46,6 +48,35 @@ Path scope_path(std::string_view scope) {
   return {names.begin(), names.end()};
 }
 
+bool is_drawn(const Node* node) { return node->as<Call>() || node->as<Statement>() || node->as<Control>(); }
+
+// A large graph is drawn down to one depth of scopes, and each scope at that depth is one box. This is the greatest
+// depth that leaves few enough boxes, or nothing if the graph needs no folding.
+std::optional<size_t> folding_depth(const std::vector<Node*>& nodes) {
+  constexpr size_t kMostBoxes = 150;
+  std::vector<Path> paths;
+  for (const Node* node : nodes) {
+    if (is_drawn(node)) paths.push_back(scope_path(node->origin.scope));
+  }
+  if (paths.size() <= kMostBoxes) return std::nullopt;
+  const auto boxes_at = [&](size_t depth) {
+    std::set<Path> folded;
+    size_t loose = 0;
+    for (const Path& path : paths)
+      path.size() < depth ? void(++loose) : void(folded.emplace(path.begin(), path.begin() + depth));
+    return std::pair(loose + folded.size(), folded.size());
+  };
+  size_t depth = 1;
+  // A whole model is often inside one scope, which would tell nothing as a box.
+  while (boxes_at(depth + 1).first <= kMostBoxes || boxes_at(depth).second == 1) ++depth;
+  return depth;
+}
+
+struct FoldedScope {
+  size_t number, ops = 0;
+  std::set<int> kernels;
+};
+
 struct DrawnOp {
   std::string statements;  // Its own box, and the constants that only it shows.
   Path scope;
@@ -55,7 +86,7 @@ struct DrawnOp {
 class Picture {
  public:
   // Labels each op with its position, which the passes hand on to the kernels.
-  explicit Picture(Graph& graph) {
+  explicit Picture(Graph& graph) : depth_(folding_depth(graph.nodes())) {
     for (const Value* input : graph.inputs()) {
       add_port(fmt::format("i{}", input->position), input->name, "#dbeafe");
     }
@@ -78,6 +109,8 @@ class Picture {
     for (const std::string& source : call.sources) {
       if (const auto found = by_label_.find(source); found != by_label_.end()) {
         ops_[found->second].kernel = static_cast<int>(kernel_titles_.size());
+      } else if (const auto box = folded_labels_.find(source); box != folded_labels_.end() && !is_prepared) {
+        box->second->kernels.insert(static_cast<int>(kernel_titles_.size()));
       }
     }
     kernel_titles_.push_back(fmt::format("{} kernel{}", kind_of(*call.kernel), is_prepared ? ", run once" : ""));
@@ -95,7 +128,20 @@ class Picture {
     ports_ += fmt::format("{} [label=<{}>, shape=ellipse, fillcolor=\"{}\"]\n", id, label_text(name), colour);
   }
 
+  void fold(Node& node, Path path) {
+    path.resize(*depth_);
+    FoldedScope& box = folded_.try_emplace(path, FoldedScope{folded_.size()}).first->second;
+    ++box.ops;
+    const std::string& id = ids_[&node] = fmt::format("s{}", box.number);
+    for (const Value* input : node.inputs) {
+      if (!constant_of(input)) add_edge(*input, id, ports_);
+    }
+    node.origin.label += fmt::format(" #{}", ids_.size());
+    folded_labels_[node.origin.label] = &box;
+  }
+
   void add_op(Node& node, const std::string& title) {
+    if (const Path path = scope_path(node.origin.scope); depth_ && path.size() >= *depth_) return fold(node, path);
     const std::string id = fmt::format("n{}", node.id);
     const std::string names = join(node.outputs, ", ", [](const Value* value) { return value->name; });
     DrawnOp op{fmt::format("{} [label={}]\n", id, two_lines(title, names)), scope_path(node.origin.scope)};
@@ -108,6 +154,9 @@ class Picture {
   // A constant is drawn beside each use, since one box would pull distant ops together.
   void add_edge(const Value& value, const std::string& to, std::string& beside) {
     std::string from = value.producer ? fmt::format("n{}", value.producer->id) : fmt::format("i{}", value.position);
+    if (ids_.contains(value.producer)) from = ids_.at(value.producer);
+    // A value is drawn once into a box, and not at all inside it.
+    if (to.starts_with('s') && (from == to || !entering_.emplace(&value, to).second)) return;
     if (const Tensor* tensor = constant_of(&value)) {
       from = fmt::format("c{}", constants_++);
       beside += fmt::format("{} [label=<{}>, shape=note, style=filled, fillcolor=gray96, fontsize=9, height=0.2]\n",
@@ -128,6 +177,12 @@ class Picture {
         scope.erase(std::ranges::mismatch(scope, op.scope).in1, scope.end());
         entry->second.statements += op.statements;
       }
+    }
+    for (const auto& [path, box] : folded_) {
+      const std::string detail = plural(box.ops, "op") + ", " + plural(box.kernels.size(), "kernel");
+      by_scope[{path.begin(), path.end() - 1}] +=
+          fmt::format("s{} [label={}, shape=box3d, style=filled, fillcolor=\"#fef3c7\"]\n", box.number,
+                      two_lines(path.back(), detail));
     }
     for (const auto& [number, kernel] : kernels) {
       by_scope[kernel.scope] += fmt::format(
@@ -157,6 +212,11 @@ class Picture {
     return text;
   }
 
+  std::optional<size_t> depth_;
+  std::map<Path, FoldedScope> folded_;
+  std::map<std::string, FoldedScope*> folded_labels_;
+  std::map<const Node*, std::string> ids_;  // Of the boxes that folded nodes are in.
+  std::set<std::pair<const Value*, std::string>> entering_;
   std::vector<DrawnOp> ops_;
   std::map<std::string, size_t> by_label_;
   std::vector<std::string> kernel_titles_;

@@ -1,4 +1,5 @@
-// A graph for Graphviz: ops with types on their edges, kernels as clusters, and scopes as boxes around those.
+// A graph for Graphviz: ops with types on their edges, kernels as clusters, and scopes as boxes around those. In a
+// large graph, the inner scopes are closed boxes.
 #pragma once
 
 #include <string>

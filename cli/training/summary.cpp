@@ -39,7 +39,7 @@ std::string weights_summary(std::span<const Weight> weights, std::span<const Con
     if (weight.readers.size() > 1) tied.push_back(names.back());
     if (has_exporters_name(weight.name)) folded.push_back(names.back());
   }
-  for (const auto& [name, tensor, location] : candidates) {
+  for (const auto& [name, tensor, location, is_literal] : candidates) {
     if (is_float(tensor.dtype()) && !trained.contains(name)) fixed.push_back(quote(name));
   }
   const auto line = [](std::string_view what, const std::vector<std::string>& items) {

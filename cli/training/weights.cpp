@@ -73,7 +73,7 @@ bool may_be_trained(const Tensor& tensor) { return is_float(tensor.dtype()) && !
 
 [[noreturn]] void fail_unmatched(const Document& document, std::string_view pattern) {
   std::vector<std::string> names;
-  for (const auto& [name, tensor, location] : document.constants) {
+  for (const auto& [name, tensor, location, is_literal] : document.constants) {
     if (name == pattern)
       fail_input(location, "--wrt: only floats{} have gradients, and {} is {}",
                  is_float(tensor.dtype()) ? " of 16 bits or more" : "", quote(name), to_string(tensor.type()));
@@ -103,7 +103,7 @@ std::vector<Weight> named_weights(const Document& document, const std::vector<st
     const bool is_name = list.empty() || std::ranges::count(document.constants, list, &ConstantSpec::name) > 0;
     for (const std::string_view pattern : is_name ? std::vector<std::string_view>{list} : split(list, ',')) {
       bool has_matched = false;
-      for (const auto& [name, tensor, location] : document.constants) {
+      for (const auto& [name, tensor, location, is_literal] : document.constants) {
         if (!may_be_trained(tensor) || (is_name ? name != pattern : !matches_pattern(pattern, name))) continue;
         chosen.insert(name);
         has_matched = true;

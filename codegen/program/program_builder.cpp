@@ -193,6 +193,8 @@ int ProgramBuilder::add_kernel(KernelImage image) {
 
 void ProgramBuilder::add_instruction(const Node& node, Instruction instruction) {
   has_instructions_.insert(&node);
+  const auto* call = node.as<KernelCall>();
+  instruction.scope = call && !call->scope.empty() ? call->scope : node.origin.scope;
   instructions_of(node).push_back(std::move(instruction));
 }
 

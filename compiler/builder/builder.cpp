@@ -9,6 +9,7 @@
 #include "compiler/builder/idioms.h"
 #include "compiler/builder/random.h"
 #include "compiler/builder/signature.h"
+#include "compiler/ir/transcript.h"
 #include "runtime/support/arithmetic.h"
 #include "runtime/support/text.h"
 
@@ -107,6 +108,7 @@ Builder::Builder(Graph& graph, Origin from)
 Builder::Builder(Graph& graph, Builder& around) : Builder(graph, around.origin) {
   around_ = &around;
   bound_of = around.outermost().bound_of;
+  if (around.graph_.transcript) graph.transcript = std::make_shared<Transcript>();
 }
 
 Builder::Builder(Graph& graph, Builder& outer, Values arguments)
@@ -116,6 +118,7 @@ Builder::Builder(Graph& graph, Builder& outer, Values arguments)
     input->is_const = argument->is_const;
     input->elements = argument->elements;
   }
+  if (outer.graph_.transcript) graph.transcript = std::make_shared<Transcript>();
 }
 
 Builder::~Builder() = default;

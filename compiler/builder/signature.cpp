@@ -207,6 +207,28 @@ void bind_outputs(const Op& op, std::vector<OutputName> given, BoundRequest& bou
 
 }  // namespace
 
+std::vector<Operand> with_typed_literals(const Op& op, std::vector<Operand> operands) {
+  BoundRequest bound;
+  bind_inputs(op, operands, bound);
+  auto next = bound.inputs.begin();
+  const auto take = [&](Operand& operand) {
+    if (const auto* tensor = std::get_if<Tensor>(&*next++)) operand = *tensor;
+  };
+  for (size_t i = 0; i < operands.size(); ++i) {
+    auto* list = std::get_if<Operands>(&operands[i]);
+    const auto* literal = std::get_if<Literal>(&operands[i]);
+    if (list ? list->empty() : literal && literal->shape == Shape{0}) {
+      const bool takes_list = op.inputs[std::min(i, op.inputs.size() - 1)].arity == Arity::List;
+      takes_list ? void(operands[i] = Operands()) : take(operands[i]);
+    } else if (list) {
+      std::ranges::for_each(*list, take);
+    } else if (!is_absent(operands[i])) {
+      take(operands[i]);
+    }
+  }
+  return operands;
+}
+
 BoundRequest bind_signature(Request request) {
   if (const auto written = request.op; written->upgrade) written->upgrade(request);
   const Op& op = *request.op;

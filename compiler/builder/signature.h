@@ -15,4 +15,7 @@ struct BoundRequest {
 // an attribute that has one.
 BoundRequest bind_signature(Request request);
 
+// The operands as they are, except that each literal is a tensor of the dtype that it gets.
+std::vector<Operand> with_typed_literals(const Op& op, std::vector<Operand> operands);
+
 }  // namespace heddle

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -20,6 +21,19 @@ struct OpSpec;
 
 // A `$` expression, inside a body or a rule.
 using Computed = std::shared_ptr<const Expression>;
+
+struct DeclaredType {
+  DType dtype = DType::F32;
+  std::vector<std::variant<int64_t, std::string>> dims;
+  bool has_rank = true;  // Else it has no dims, and any shape will do.
+
+  // Whether it leaves nothing for a tensor or --dim to say.
+  bool is_fixed() const {
+    return has_rank && std::ranges::all_of(dims, [](const auto& dim) { return dim.index() == 0; });
+  }
+};
+
+std::string to_string(const DeclaredType& type);
 
 struct OperandSpec {
   // Absent, a name, numbers, a constant of a stated type, a list, or an expression.
@@ -41,6 +55,12 @@ struct NodeSpec {
   std::vector<AttributeSpec> attributes;
   std::string name, scope;
   Location location;
+  // What its one result must be. It stands at each input of a graph file that is used as an op.
+  struct Declaration {
+    DeclaredType type;
+    std::string what;  // For errors.
+  };
+  std::optional<Declaration> declared;
 };
 
 struct NameSpec {
@@ -53,17 +73,6 @@ struct GraphSpec {
   std::vector<NameSpec> inputs;
   std::vector<NodeSpec> nodes;
   std::vector<NameSpec> outputs;
-};
-
-struct DeclaredType {
-  DType dtype = DType::F32;
-  std::vector<std::variant<int64_t, std::string>> dims;
-  bool has_rank = true;  // Else it has no dims, and any shape will do.
-
-  // Whether it leaves nothing for a tensor or --dim to say.
-  bool is_fixed() const {
-    return has_rank && std::ranges::all_of(dims, [](const auto& dim) { return dim.index() == 0; });
-  }
 };
 
 struct InputSpec {
@@ -85,6 +94,7 @@ struct ConstantSpec {
   std::string name;
   Tensor tensor;  // A view of the mapped file, if it has one.
   Location location;
+  bool is_literal = false;  // It is from a node or a subgraph of an ONNX model, and so is no weight.
 };
 
 struct VariableSpec {
@@ -113,6 +123,10 @@ struct Document {
   std::vector<VariableSpec> variables;
   std::vector<NodeSpec> nodes;
   std::vector<NameSpec> outputs;
+  // What an ONNX model declares. Only an export looks at them, and only where it can't infer types.
+  std::map<std::string, DeclaredType> output_types;
+  std::map<std::string, std::string> metadata;  // An ONNX model's.
+  bool has_inlined_graphs = false;              // Its nodes and constants are more than its own file has.
   Scopes scopes;
   // Those of the files that it includes, then its own. An op may be there twice; a rule's name is unique.
   std::vector<std::shared_ptr<const OpSpec>> ops;

@@ -4,12 +4,14 @@
 #include <map>
 #include <queue>
 
+#include "compiler/builder/conform.h"
 #include "compiler/builder/signature.h"
 #include "compiler/document/control_flow.h"
 #include "compiler/document/layout.h"
 #include "compiler/document/moving_slice.h"
 #include "compiler/document/ranged_operands.h"
 #include "compiler/document/sequences.h"
+#include "compiler/ir/transcript.h"
 #include "compiler/ops/control/loops.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/text.h"
@@ -316,7 +318,7 @@ class Instantiator {
                                 : spec.scope.empty() ? holder_.scope
                                                      : spec.scope,
                        .order = given_ ? inherited_.order : holder_.order.value_or(position)};
-    if (!given_ && !builder_.origin.scope.empty()) builder_.origin.label += " in " + quote(builder_.origin.scope);
+    if (!given_) builder_.origin.label = with_scope(builder_.origin.label, builder_.origin.scope);
     Request request{.op = std::move(op), .outputs = spec.outputs, .opset = spec.opset};
     for (const AttributeSpec& given : spec.attributes) {
       if (!graph_of(given)) {
@@ -331,14 +333,46 @@ class Instantiator {
       for (const OperandSpec& input : spec.inputs) operands.push_back(operand(input, ranged));
       return operands;
     });
+    Transcript* transcript = builder_.graph().transcript.get();
+    WrittenNode written{.request = transcript ? request : Request(), .scope = builder_.origin.scope};
     const int first_value = builder_.graph().value_limit();
-    if (request.op->traits.control)
-      return define_results(spec, add_control(spec, std::move(request), registry), first_value);
-    if (works_on_sequences(spec, request))
-      return define_results(spec, {add_sequence_op(builder_, std::move(request))}, first_value);
-    Node* node = add_call(std::move(request));
-    if (given_) node->origin.location = inherited_.location;
-    define_outputs(spec, *node);
+    if (request.op->traits.control) {
+      define_results(spec, add_control(spec, std::move(request), registry), first_value);
+    } else if (works_on_sequences(spec, request)) {
+      define_results(spec, {add_sequence_op(builder_, std::move(request))}, first_value);
+    } else {
+      Node* node = add_call(std::move(request));
+      if (spec.declared) check_declared(spec, node->outputs[0]->type);
+      if (given_) node->origin.location = inherited_.location;
+      define_outputs(spec, *node);
+      written.call = node;
+    }
+    if (transcript) transcript->nodes.push_back(completed(std::move(written), spec));
+  }
+
+  WrittenNode completed(WrittenNode written, const NodeSpec& spec) const {
+    written.spec = std::make_shared<const NodeSpec>(spec);
+    if (holder_.nesting) written.nested = &spec;
+    for (const std::string_view name : outputs_of(spec)) {
+      const Datum& datum = defined_.at(std::string(plain(name)));
+      written.results.push_back({flattened({datum}), datum.as<Data>() != nullptr});
+    }
+    return written;
+  }
+
+  // A named dim may have any length.
+  void check_declared(const NodeSpec& spec, const ValueType& found) {
+    const DeclaredType& declared = spec.declared->type;
+    ValueType wanted{declared.dtype, found.shape};
+    if (declared.has_rank) wanted.shape.resize(declared.dims.size());
+    for (size_t axis = 0; axis < declared.dims.size(); ++axis) {
+      if (const auto* length = std::get_if<int64_t>(&declared.dims[axis])) wanted.shape[axis] = *length;
+    }
+    blamed_on(spec.location, "", [&] {
+      builder_.require(type_equality(found, wanted), [&] {
+        return fmt::format("{}: expected {}, found {}", spec.declared->what, to_string(declared), to_string(found));
+      });
+    });
   }
 
   Node* add_call(Request request) {

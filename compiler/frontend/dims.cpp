@@ -9,13 +9,6 @@
 namespace heddle {
 namespace {
 
-std::string to_text(const DeclaredType& type) {
-  const auto show = [](const std::variant<int64_t, std::string>& dim) {
-    return dim.index() == 0 ? std::to_string(std::get<int64_t>(dim)) : std::get<std::string>(dim);
-  };
-  return fmt::format("{}[{}]", name_of(type.dtype), type.has_rank ? join(type.dims, ",", show) : "...");
-}
-
 std::string axis_name(const InputSpec& input, size_t axis) { return fmt::format("{}.{}", input.name, axis); }
 
 }  // namespace
@@ -82,7 +75,7 @@ Flaw InputDims::bind_name(const std::string& name, int64_t extent, const InputSp
 
 void InputDims::bind(const InputSpec& input, const TensorType& given, bool is_constant) {
   const auto mismatch = [&](const std::string& detail) {
-    fail_input(input.location, "input {}: expected {}, found {}{}", quote(input.name), to_text(input.type),
+    fail_input(input.location, "input {}: expected {}, found {}{}", quote(input.name), to_string(input.type),
                to_string(given), detail);
   };
   const bool has_rank = input.type.has_rank;

@@ -7,11 +7,13 @@
 #include "compiler/builder/random.h"
 #include "compiler/document/instantiate.h"
 #include "compiler/frontend/dims.h"
+#include "compiler/frontend/json/graph_ops.h"
 #include "compiler/frontend/json/reader.h"
 #include "compiler/frontend/onnx/reader.h"
 #include "compiler/frontend/scope_checks.h"
 #include "compiler/frontend/size_names.h"
 #include "compiler/frontend/unknown_ops.h"
+#include "compiler/ir/transcript.h"
 #include "compiler/ops/custom/custom_ops.h"
 #include "runtime/support/messages.h"
 #include "runtime/support/pattern.h"
@@ -120,6 +122,7 @@ class Typing {
   Graph typed_graph() {
     while (true) {
       Graph graph;
+      if (bindings_.keeps_transcript) graph.transcript = std::make_shared<Transcript>();
       try {
         add_everything(graph);
       } catch (const InputError&) {
@@ -206,8 +209,9 @@ class Typing {
 
 Document read_document(const Bytes& bytes, const std::string& path, const std::vector<std::string>& includes) {
   const std::string name = path == "-" ? "<stdin>" : path;
-  Document document = is_onnx(bytes, path) ? parse_onnx(bytes, name) : parse_document(bytes.text(), name);
+  Document document = is_onnx(bytes, path) ? parse_model(bytes, name) : parse_document(bytes.text(), name);
   for (const std::string& include : includes) include_file(document, include);
+  inline_graph_ops(document);
   return document;
 }
 

@@ -13,6 +13,7 @@
 namespace heddle {
 
 // Parses a JSON or ONNX file, or standard input if the path is "-", and adds the ops, rules and scopes of `includes`.
+// The nodes of ops that are graph files are replaced by those files' nodes.
 Document read_document(const Bytes& bytes, const std::string& path, const std::vector<std::string>& includes);
 
 struct Bindings {
@@ -32,6 +33,7 @@ struct Bindings {
   std::optional<int64_t> default_bound;  // For the values that `bounds` lacks.
   // The values with these names become outputs too. A `*` stands for any text in the names of the nodes' tensors.
   std::vector<std::string> dumps;
+  bool keeps_transcript = false;  // See transcript.h.
 };
 
 struct Module {

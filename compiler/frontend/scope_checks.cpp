@@ -102,11 +102,14 @@ std::vector<Note> doubt_scopes(const Document& document, const std::vector<std::
   std::vector<Note> doubts;
   std::vector<std::string> names;
   for (const auto& [name, scope] : scopes.declared) {
-    names.push_back(name);
+    // A flag's pattern has matched, so it is no slip.
+    const auto place = scopes.locations.find(name);
+    if (place != scopes.locations.end()) names.push_back(name);
     for (const std::string& rule : scope.exclude_rules.value_or(std::vector<std::string>())) {
       if (std::ranges::count(rules, rule) > 0) continue;
-      doubts.push_back({scopes.locations.at(name), fmt::format("the scope {} excludes {}, and no rule has that name{}",
-                                                               quote(name), quote(rule), suggestion(rule, rules))});
+      doubts.push_back({place == scopes.locations.end() ? Location() : place->second,
+                        fmt::format("the scope {} excludes {}, and no rule has that name{}", quote(name), quote(rule),
+                                    suggestion(rule, rules))});
     }
   }
   std::set<std::string_view> seen;
@@ -116,7 +119,10 @@ std::vector<Note> doubt_scopes(const Document& document, const std::vector<std::
     // A scope needs no declaration: layer2 beside layer1 is no slip, and nor is a child of a declared one.
     std::vector<std::string> rivals = names;
     std::erase_if(rivals, [&](const std::string& name) {
-      return name.empty() || stray.starts_with(name + '/') || without_digits(name) == without_digits(stray);
+      // In a long path, a name such as "key" is only a few letters from its neighbour "query".
+      const auto last = [](std::string_view path) { return std::string(path.substr(path.rfind('/') + 1)); };
+      return name.empty() || stray.starts_with(name + '/') || without_digits(name) == without_digits(stray) ||
+             (parent_scope(name) == parent_scope(stray) && suggestion(last(stray), {last(name)}).empty());
     });
     const std::string hint = suggestion(stray, rivals);
     if (!hint.empty())

@@ -15,6 +15,9 @@ namespace {
 std::optional<double> as_real(const Attribute& value) {
   if (const auto* whole = std::get_if<int64_t>(&value)) return static_cast<double>(*whole);
   if (const auto* real = std::get_if<double>(&value)) return *real;
+  // ONNX has no other way to write an f64.
+  if (const auto* one = std::get_if<Tensor>(&value); one && one->type() == TensorType{DType::F64})
+    return one->at(0).as_float();
   const auto* text = std::get_if<std::string>(&value);
   if (text && (*text == "nan" || *text == "inf" || *text == "-inf")) return std::strtod(text->c_str(), nullptr);
   return std::nullopt;

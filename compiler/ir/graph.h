@@ -24,6 +24,7 @@ struct External;
 struct Kernel;
 struct Node;
 struct Op;
+struct Transcript;
 struct Transfer;
 
 struct Use {
@@ -136,6 +137,7 @@ struct KernelCall {
   std::shared_ptr<const Kernel> kernel;
   std::vector<std::string> sources;  // The labels of the nodes that it came from.
   std::vector<Origin> sites;         // Whom each Checked term blames, by id.
+  std::string scope;                 // That of the source which does most of the work, if that is not the last.
 };
 
 // A call of a user's kernel or a plugin's function, which no pass looks into. An output that starts as an input's
@@ -298,6 +300,8 @@ class Graph {
 
   // Once it is placed on several devices: what each does, in ascending order. Only its ports matter from then on.
   std::vector<std::shared_ptr<DeviceGraph>> parts;
+  // Null unless the graph is to be exported.
+  std::shared_ptr<Transcript> transcript;
 
  private:
   Value* add_value(ValueType type);

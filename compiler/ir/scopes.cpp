@@ -28,9 +28,32 @@ ScopeSettings Scopes::resolve(std::string_view scope) const {
       inherit(&S::precision, &S::exclude_rules, &S::devices, &S::micro_batches, &S::stage, &S::phase, &S::recompute);
     }
     if (scope.empty()) return settings;
-    const size_t slash = scope.rfind('/');
-    scope = scope.substr(0, slash == std::string_view::npos ? 0 : slash);
+    scope = parent_scope(scope);
   }
+}
+
+bool Scopes::are_alike(std::string_view a, std::string_view b) const {
+  if (a == b || declared.empty()) return true;
+  const ScopeSettings settings = resolve(a);
+  // Each scope below one that recomputes does so by itself.
+  return settings == resolve(b) && settings.recompute != true;
+}
+
+std::string_view parent_scope(std::string_view scope) {
+  const size_t slash = scope.rfind('/');
+  return scope.substr(0, slash == std::string_view::npos ? 0 : slash);
+}
+
+std::string nested_scope(std::string_view outer, std::string_view inner) {
+  return fmt::format("{}{}{}", outer, outer.empty() || inner.empty() ? "" : "/", inner);
+}
+
+std::string with_scope(std::string label, const std::string& scope) {
+  if (scope.empty()) return label;
+  std::string_view name = std::string_view(label).substr(label.find('\'') + 1);
+  if (name.starts_with('/')) name.remove_prefix(1);
+  if (!name.starts_with(scope + '/')) label += " in " + quote(scope);
+  return label;
 }
 
 const ScopeSettings& ResolvedScopes::of(const std::string& scope) {

@@ -22,6 +22,14 @@ struct ScopeSettings {
   std::optional<bool> recompute;
 
   bool excludes(std::string_view rule) const;
+  // Calls `visit` with each setting of this, and the same one of `other`.
+  template <class Visit>
+  void pair_with(const ScopeSettings& other, Visit visit) {
+    using S = ScopeSettings;
+    const auto each = [&](auto... members) { (visit(this->*members, other.*members), ...); };
+    each(&S::precision, &S::exclude_rules, &S::devices, &S::mesh, &S::micro_batches, &S::stage, &S::phase,
+         &S::recompute);
+  }
   bool operator==(const ScopeSettings&) const = default;
 };
 
@@ -31,7 +39,16 @@ struct Scopes {
 
   // Takes each setting from the scope itself, else from its nearest ancestor that has it.
   ScopeSettings resolve(std::string_view scope) const;
+  // Whether a node of one scope may do the work of a node of the other.
+  bool are_alike(std::string_view a, std::string_view b) const;
 };
+
+// "a/b" for "a/b/c", and "" for "a".
+std::string_view parent_scope(std::string_view scope);
+// Either may be the root.
+std::string nested_scope(std::string_view outer, std::string_view inner);
+// "Relu 'y' in 'head'". A label whose name starts with the scope, as an exporter's do, stays as it is.
+std::string with_scope(std::string label, const std::string& scope);
 
 // Resolves each scope once, for code that asks about every node.
 class ResolvedScopes {

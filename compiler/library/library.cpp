@@ -3,20 +3,20 @@
 #include "runtime/support/error.h"
 #include "runtime/support/text.h"
 
-// Declares `const char heddle_library_NAME[]`, the text of NAME.json.
-#define EMBED(name)                                                                       \
-  asm(".pushsection .rodata\nheddle_library_" #name ":\n.incbin \"" LIBRARY_DIR "/" #name \
-      ".json\"\n.byte 0\n"                                                                \
-      ".popsection");                                                                     \
+// Declares `const char heddle_library_NAME[]`, the text of the file NAME.EXTENSION.
+#define EMBED(name, extension)                                                                           \
+  asm(".pushsection .rodata\nheddle_library_" #name ":\n.incbin \"" LIBRARY_DIR "/" #name "." #extension \
+      "\"\n.byte 0\n.popsection");                                                                       \
   extern "C" const char heddle_library_##name[]
 
-EMBED(builtin);
-EMBED(onnxruntime_attention);
-EMBED(onnxruntime_blocks);
-EMBED(onnxruntime_fused);
-EMBED(onnxruntime_integers);
-EMBED(ops);
-EMBED(pytorch);
+EMBED(builtin, json);
+EMBED(onnxruntime_attention, json);
+EMBED(onnxruntime_blocks, json);
+EMBED(onnxruntime_fused, json);
+EMBED(onnxruntime_integers, json);
+EMBED(onnx_schemas, txt);
+EMBED(ops, json);
+EMBED(pytorch, json);
 
 namespace heddle {
 
@@ -33,6 +33,8 @@ std::vector<LibraryFile> onnxruntime_files() {
           {"heddle:onnxruntime_fused", heddle_library_onnxruntime_fused},
           {"heddle:onnxruntime_integers", heddle_library_onnxruntime_integers}};
 }
+
+std::string_view onnx_schemas_text() { return heddle_library_onnx_schemas; }
 
 std::string_view builtin_rules_text() { return heddle_library_builtin; }
 

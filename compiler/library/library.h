@@ -25,6 +25,9 @@ struct LibraryFile {
 // The graph files that define ONNX Runtime's own ops.
 std::vector<LibraryFile> onnxruntime_files();
 
+// See compiler/exporting/schemas.h.
+std::string_view onnx_schemas_text();
+
 // The graph file of the rules that the compiler applies to every graph.
 std::string_view builtin_rules_text();
 

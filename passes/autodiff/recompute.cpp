@@ -17,8 +17,7 @@ Region region_of(const Node& node, const Scopes& scopes) {
       return *found->second.recompute ? Region(below) : Region();
     if (scope.empty()) return {};
     below = scope;
-    const size_t slash = scope.rfind('/');
-    scope = scope.substr(0, slash == std::string_view::npos ? 0 : slash);
+    scope = parent_scope(scope);
   }
 }
 

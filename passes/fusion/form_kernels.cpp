@@ -39,6 +39,12 @@ class KernelMaker {
     }
     for (const Member& member : group_.members) number(call.sources, member.node->origin.label);
     for (const int site : sites_) call.sites.push_back(sites[site]);
+    const auto reduces = [](const Member& member) {
+      const auto* statement = member.node->as<Statement>();
+      return !statement || statement->reduction;
+    };
+    if (const auto chief = std::ranges::find_if(group_.members, reduces); chief != group_.members.end())
+      call.scope = chief->node->origin.scope;
     const Node* node = graph_.add_node(std::move(call), inputs_, types, group_.members.back().node->origin);
     for (Value* output : node->outputs) replace_value(graph_, outputs_[output->position], output);
     for (const Member& member : std::views::reverse(group_.members)) graph_.erase(member.node);

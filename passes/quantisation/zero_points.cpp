@@ -129,7 +129,7 @@ class ZeroRemover {
 
 }  // namespace
 
-void remove_zero_points(Graph& graph, const Advice& advice) {
+void remove_zero_points(Graph& graph, const Advice& advice, const Scopes& scopes) {
   Values flipped;
   bool has_bytes = false;
   for (Node* node : graph.nodes()) {
@@ -138,7 +138,7 @@ void remove_zero_points(Graph& graph, const Advice& advice) {
     has_bytes |= ZeroRemover(graph, node, advice, flipped).run();
   }
   remove_dead_nodes(graph);
-  if (has_bytes) merge_duplicates(graph);
+  if (has_bytes) merge_duplicates(graph, scopes);
   for (const Value* each : flipped) share_flipped_bytes(graph, each);
 }
 

@@ -19,9 +19,10 @@
 
 #include "compiler/ir/advice.h"
 #include "compiler/ir/graph.h"
+#include "compiler/ir/scopes.h"
 
 namespace heddle {
 
-void remove_zero_points(Graph& graph, const Advice& advice);
+void remove_zero_points(Graph& graph, const Advice& advice, const Scopes& scopes);
 
 }  // namespace heddle

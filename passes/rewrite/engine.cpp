@@ -5,11 +5,13 @@
 #include <tuple>
 
 #include "compiler/builder/random.h"
+#include "compiler/ir/transcript.h"
 #include "passes/autodiff/rewritten.h"
 #include "passes/rewrite/agenda.h"
 #include "passes/rewrite/explain.h"
 #include "passes/rewrite/matcher.h"
 #include "passes/rewrite/progress.h"
+#include "passes/rewrite/recording.h"
 #include "passes/rewrite/replacement.h"
 #include "passes/rewrite/verify.h"
 
@@ -69,7 +71,9 @@ class Engine final : Listener {
   void fire(const Match& match) {
     builder_.random_source = random_source(match);
     if (rules_.explained) explain(match);
+    const size_t written = graph_.transcript ? graph_.transcript->nodes.size() : 0;
     Replacement replacement = build_replacement(match, builder_, rules_.registry);
+    if (graph_.transcript) record_firing(match, replacement, written, builder_);
     if (verifier_) verify(match, replacement);
     if (rules_.keeps_gradients) keep_gradients(match, replacement);
     const int first = graph_.node_limit() - static_cast<int>(replacement.nodes.size());
@@ -130,7 +134,7 @@ class Engine final : Listener {
   Matcher matcher_{builder_, consumers_, judge_};
   Agenda agenda_{graph_, rules_.enabled};
   Progress progress_{rules_.enabled, graph_.node_limit()};
-  Rewriter rewriter_{graph_, {}, this};
+  Rewriter rewriter_{graph_, {.merge = &rules_.scopes}, this};
   std::optional<Verifier> verifier_;
 };
 

@@ -59,6 +59,6 @@ bool needs_only_sizes(const Node& node) {
   return node.as<Call>() && !node.outputs.empty() && std::ranges::all_of(node.outputs, is_known) && node.is_pure();
 }
 
-void fold_constants(Graph& graph) { rewrite::Rewriter(graph, {.merge = false}).settle(); }
+void fold_constants(Graph& graph) { rewrite::Rewriter(graph, {}).settle(); }
 
 }  // namespace heddle

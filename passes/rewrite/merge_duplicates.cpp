@@ -12,15 +12,14 @@ namespace heddle {
 namespace {
 
 uint64_t hash_of(const Node& node) {
-  uint64_t hash = hash_combine(hash_operation(node), std::hash<std::string>()(node.origin.scope));
+  uint64_t hash = hash_operation(node);
   if (commutes(node)) return hash_combine(hash, node.inputs[0]->id) + hash_combine(hash, node.inputs[1]->id);
   for (const Value* input : node.inputs) hash = hash_combine(hash, input->id);
   return hash;
 }
 
 bool are_duplicates(const Node& a, const Node& b) {
-  if (a.origin.scope != b.origin.scope || a.origin.recomputes != b.origin.recomputes || !same_operation(a, b))
-    return false;
+  if (a.origin.recomputes != b.origin.recomputes || !same_operation(a, b)) return false;
   return a.inputs == b.inputs || (commutes(a) && a.inputs[0] == b.inputs[1] && a.inputs[1] == b.inputs[0]);
 }
 
@@ -31,7 +30,7 @@ bool commutes(const Node& node) {
   return call && call->op->traits.commutative && node.inputs.size() == 2;
 }
 
-Node* DuplicateFinder::add(Node* node) {
+Node* DuplicateFinder::add(Node* node, const Scopes& scopes) {
   if (!node->is_pure()) return nullptr;
   if (2 * used_ >= slots_.size()) grow();
   const uint64_t hash = hash_of(*node), mask = slots_.size() - 1;
@@ -43,7 +42,8 @@ Node* DuplicateFinder::add(Node* node) {
     Node* other = slots_[at].node;
     if (other == node || other->erased) {
       home = &slots_[at];
-    } else if (are_duplicates(*node, *other) && (!twin || other->id < twin->id)) {
+    } else if ((!twin || other->id < twin->id) && are_duplicates(*node, *other) &&
+               scopes.are_alike(node->origin.scope, other->origin.scope)) {
       twin = other;
     }
   }
@@ -62,6 +62,8 @@ void DuplicateFinder::grow() {
   }
 }
 
-void merge_duplicates(Graph& graph) { rewrite::Rewriter(graph, {.fold = false}).settle(); }
+void merge_duplicates(Graph& graph, const Scopes& scopes) {
+  rewrite::Rewriter(graph, {.fold = false, .merge = &scopes}).settle();
+}
 
 }  // namespace heddle

@@ -1,5 +1,5 @@
-// Merges nodes that do the same thing to the same values. Random nodes, those with side effects, and nodes of different
-// scopes stay apart.
+// Merges nodes that do the same thing to the same values. Random nodes, those with side effects, and nodes whose scopes
+// have different settings stay apart.
 //
 //   before  %a: f32[2,3] = exp(%x[i0, i1])
 //           %b: f32[2,3] = exp(%x[i0, i1])
@@ -11,17 +11,18 @@
 #include <vector>
 
 #include "compiler/ir/graph.h"
+#include "compiler/ir/scopes.h"
 
 namespace heddle {
 
 // Takes Calls and Statements alike, and removes dead nodes. The earlier node is kept.
-void merge_duplicates(Graph& graph);
+void merge_duplicates(Graph& graph, const Scopes& scopes);
 
 // The Rewriter shows it each node, for the pass and between rules.
 class DuplicateFinder {
  public:
   // Remembers the node as it is now, and returns another live one that does the same, if there is one.
-  Node* add(Node* node);
+  Node* add(Node* node, const Scopes& scopes);
 
  private:
   struct Slot {

@@ -4,6 +4,7 @@
 
 #include "compiler/builder/random.h"
 #include "compiler/document/instantiate.h"
+#include "compiler/ir/scopes.h"
 #include "passes/common/requirements.h"
 #include "passes/common/statements.h"
 #include "runtime/support/text.h"
@@ -116,8 +117,7 @@ void rename(const Replacement& replacement, const Node& root) {
   for (Node* node : replacement.nodes) {
     if (!op_of(node) || node->outputs.empty()) continue;
     if (node->is_random()) rehash_name(*node);
-    node->origin.label = fmt::format("{} {}", op_of(node)->name, quote(node->outputs[0]->name));
-    if (!node->origin.scope.empty()) node->origin.label += " in " + quote(node->origin.scope);
+    node->origin.label = with_scope(op_of(node)->name + " " + quote(node->outputs[0]->name), node->origin.scope);
   }
 }
 

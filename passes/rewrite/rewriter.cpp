@@ -5,6 +5,7 @@
 
 #include "compiler/builder/builder.h"
 #include "compiler/builder/idioms.h"
+#include "compiler/ir/transcript.h"
 #include "passes/rewrite/fold.h"
 
 namespace heddle::rewrite {
@@ -28,6 +29,7 @@ void Rewriter::enqueue(Node* node) {
 void Rewriter::replace(Value* from, Value* to) {
   for (const Use& use : from->uses) enqueue(use.node);
   graph_.replace_uses(from, to);
+  if (graph_.transcript) graph_.transcript->rewrites.emplace_back(Forwarding{from, to});
   if (from->producer) maybe_dead_.push_back(from->producer);
   if (to->producer) maybe_dead_.push_back(to->producer);
 }
@@ -101,7 +103,7 @@ bool Rewriter::detach(Node* node) {
 }
 
 bool Rewriter::merge(Node* node) {
-  Node* twin = duplicates_.add(node);
+  Node* twin = duplicates_.add(node, *cleanups_.merge);
   if (!twin) return false;
   // A constant's place means nothing, and the one that is there may have very many uses to move.
   const bool keeps_twin = node->as<Constant>() || place_of(twin) < place_of(node);

@@ -32,7 +32,8 @@ class Listener {
 class Rewriter {
  public:
   struct Cleanups {
-    bool fold = true, merge = true;
+    bool fold = true;
+    const Scopes* merge = nullptr;  // If it is set, duplicates are merged where these allow it.
   };
 
   // Every node counts as new.

@@ -98,6 +98,7 @@ void transfer_fields(auto& archive, Is<SizeRequirement> auto& it) { archive(it.c
 void transfer_fields(auto& archive, Is<Instruction> auto& it) {
   archive(it.action, it.nodes, it.flops, it.fresh);
   if (archive.version >= 5) archive(it.work, it.usual_work);
+  if (archive.version >= 6) archive(it.scope);
 }
 void transfer_fields(auto& archive, Is<DevicePart::Piece> auto& it) { archive(it.whole, it.start); }
 void transfer_fields(auto& archive, Is<DevicePart> auto& it) {

@@ -8,7 +8,7 @@
 namespace heddle {
 
 // The version that is written, and the oldest that is read, which is the first that a release wrote.
-inline constexpr uint32_t kProgramVersion = 5, kOldestProgramVersion = 2;
+inline constexpr uint32_t kProgramVersion = 6, kOldestProgramVersion = 2;
 
 // Whether bytes start as a program does. They may still be damaged.
 bool is_program(const Bytes& bytes);

@@ -255,6 +255,7 @@ struct Instruction {
   // `flops` is for the usual sizes. It grows in proportion to this formula, which has the value `usual_work` there.
   Live work;
   int64_t usual_work = 0;
+  std::string scope;  // That of its chief node, for profiles.
 };
 
 // An axis of a port that has a ranged dim. The top of its range is in the port's type.

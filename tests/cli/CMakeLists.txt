@@ -1,7 +1,7 @@
 # These tests use the binary as a user does.
 
-foreach(name accidents commands compile cpu_levels cuda diff driver examples formats golden gpu_quantised inspect onnx onnxruntime
-             placement random sequences shell sizes small_types state training tune tutorial)
+foreach(name accidents commands compile cpu_levels cuda diff driver examples export formats golden gpu_quantised graph_ops inspect
+             onnx onnxruntime placement random scopes sequences shell sizes small_types state training tune tutorial)
   heddle_python_test(cli_${name} ${name}_test.py $<TARGET_FILE:heddle>)
   set_tests_properties(cli_${name} PROPERTIES ENVIRONMENT CUDA_HOME=${HEDDLE_CUDA_ROOT})
 endforeach()

@@ -66,5 +66,7 @@ def with_tensor_ports(original, data_sets):
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
         )
     model.graph.node.extend([*before, *original.graph.node, *after])
-    model.graph.output.extend(map(helper.make_empty_tensor_value_info, expected))
+    for name, value in expected.items():
+        dtype = helper.np_dtype_to_tensor_dtype(np.asarray(value).dtype)
+        model.graph.output.append(helper.make_tensor_value_info(name, dtype, [None] * np.ndim(value)))
     return model, [(feed.values(), expected.values())]

@@ -37,9 +37,9 @@ class NodeReader {
 
  private:
   NodeSpec node(const Json& json) {
-    json.check_keys("a node", {"op", "inputs", "outputs", "attrs", "scope", "name", "doc"});
+    json.check_keys("a node", {"op", "inputs", "outputs", "attrs", "scope", "opset", "name", "doc"});
     NodeSpec spec{.op = json.at("op", "a node").text("an op's name"),
-                  .opset = file_.opset,
+                  .opset = read_opset(json, file_.opset),
                   .name = read_optional_text(json, "name"),
                   .scope = read_optional_text(json, "scope"),
                   .location = json.location};
@@ -169,6 +169,15 @@ Attribute read_attribute(const Json& json, const std::string& name, File& file) 
     return read_each(*list, [](const Json& item) { return *item.as<std::string>(); });
   }
   return read_each(*list, read_float);
+}
+
+int read_opset(const Json& object, int otherwise) {
+  const Json* given = object.find("opset");
+  if (!given) return otherwise;
+  const std::string what = fmt::format("an opset from 1 to {}", kLatestOpset);
+  const int64_t opset = given->integer(what);
+  if (opset < 1 || opset > kLatestOpset) given->fail_expected(what);
+  return static_cast<int>(opset);
 }
 
 NameSpec read_name(const Json& json) {

@@ -1,9 +1,12 @@
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "compiler/expr/parser.h"
+#include "compiler/frontend/json/printer.h"
 #include "compiler/frontend/json/sections.h"
 #include "runtime/include/heddle/plugin.h"
+#include "runtime/support/split.h"
 #include "runtime/support/text.h"
 
 namespace heddle::json {
@@ -38,13 +41,17 @@ std::vector<Expression> read_launch_dims(const Json& json) {
   return dims;
 }
 
-std::shared_ptr<const Source> read_ptx(const Json& kernel, const File& file, const heddle_op* plugin) {
+std::shared_ptr<const Source> read_ptx(const Json& kernel, File& file, const heddle_op* plugin) {
   if (plugin) {
     if (kernel.find("ptx") || !plugin->ptx)
       fail_input(kernel.location, "a plugin gives a kernel's PTX in heddle_op.ptx");
     return decode_source(file.path + ".ptx", plugin->ptx);
   }
   const Json& name = kernel.at("ptx", "a kernel");
+  if (const auto* lines = name.as<Json::Array>()) {
+    const auto line = [](const Json& each) { return each.text("a line of PTX") + "\n"; };
+    return decode_source(to_string(name.location), join(*lines, "", line));
+  }
   const std::string path = file.resolve(name);
   return located(name.location, [&] { return decode_source(path, read_file(path).text()); });
 }
@@ -56,7 +63,7 @@ ptx::Entry find_entry(const ptx::Interface& interface, const NameSpec& name) {
   fail_input(name.location, "the PTX has no entry {}; it has {}", quote(name.name), names.empty() ? "none" : names);
 }
 
-KernelSpec read_kernel(const Json& json, const File& file, const heddle_op* plugin) {
+KernelSpec read_kernel(const Json& json, File& file, const heddle_op* plugin) {
   constexpr std::string_view kWhat = "a kernel";
   json.check_keys(kWhat, {"ptx", "entry", "grid", "block", "cluster", "cooperative", "shared", "args"});
   const std::shared_ptr<const Source> text = read_ptx(json, file, plugin);
@@ -88,12 +95,13 @@ class OpReader {
   OpSpec read(const Json::Member& member) {
     const Json& json = member.value;
     json.check_keys("an op", {"inputs", "attrs", "outputs", "compute", "body", "kernel", "requires", "infer", "inplace",
-                              "side_effect", "grad", "name", "doc"});
+                              "side_effect", "grad", "graph", "opset", "name", "doc"});
     if (member.key.empty()) fail_input(member.location, "an op's name can't be empty");
     op_.name = member.key;
     op_.doc = read_optional_text(json, "doc");
     op_.location = member.location;
-    op_.text = canonical_text(json);
+    if (const Json* graph = json.find("graph")) fail_input(graph->location, "this op can't be a graph file");
+    const int outer_opset = std::exchange(file_.opset, read_opset(json, file_.opset)), files_before = file_.files_named;
     read_optional_text(json, "name");
     read_signature(json);
     if (const Json* conditions = json.find("requires")) op_.requirements = read_expressions(*conditions);
@@ -105,10 +113,29 @@ class OpReader {
       op_.grad = read_nodes(*grad, Dollar::Computes, file_);
       op_.grad_location = grad->location;
     }
+    keep_text(json, file_.files_named - files_before);
+    file_.opset = outer_opset;
     return std::move(op_);
   }
 
  private:
+  // The PTX takes the place of its file's name.
+  void keep_text(Json json, int files_named) {
+    auto& members = std::get<Json::Object>(json.value);
+    std::erase_if(members, [](const Json::Member& member) { return member.key == "opset"; });
+    if (op_.kernel && !op_.plugin) {
+      auto& kernel = std::get<Json::Object>(std::ranges::find(members, "kernel", &Json::Member::key)->value.value);
+      Json& ptx = std::ranges::find(kernel, "ptx", &Json::Member::key)->value;
+      files_named -= ptx.as<std::string>() ? 1 : 0;
+      Json::Array lines;
+      for (const std::string_view line : split(op_.kernel->ptx->text, '\n')) lines.push_back({std::string(line)});
+      ptx.value = std::move(lines);
+    }
+    op_.text = canonical_text(json);
+    if (op_.body || op_.grad) members.push_back({"opset", {}, {Scalar::from_int(file_.opset)}});
+    if (!op_.plugin && files_named == 0) op_.whole_text = op_text(json);
+  }
+
   void declare(const std::string& name, const Location& location) {
     if (name.empty()) fail_input(location, "expected a name");
     if (!names_.insert(name).second) fail_input(location, "the op already has something named {}", quote(name));

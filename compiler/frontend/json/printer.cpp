@@ -18,7 +18,7 @@ bool takes_lines(const Json& json, const std::vector<std::string_view>& keys) {
     const auto is_node = [](const Json& item) {
       return item.as<Json::Object>() && (item.find("op") || item.find("match"));
     };
-    return keys.back() == "compute" || std::ranges::any_of(*list, is_node);
+    return keys.back() == "compute" || keys.back() == "ptx" || std::ranges::any_of(*list, is_node);
   }
   return keys.size() < 2 || (keys.size() == 2 && (keys[0] == "ops" || keys[0] == "rules"));
 }
@@ -60,6 +60,10 @@ std::string block(const std::vector<std::string>& items, std::string_view bracke
 std::string member(std::string_view key, std::string_view value) {
   return fmt::format("{}: {}", json_string(key), value);
 }
+
+std::string op_text(const Json& op) { return json_text(op, {"ops", ""}, "    "); }
+
+std::string value_text(const Json& value) { return json_text(value, {"", "", ""}, ""); }
 
 std::string graph_text(const Json& graph) { return json_text(graph, {}, "") + "\n"; }
 

@@ -14,6 +14,10 @@ std::string block(const std::vector<std::string>& items, std::string_view bracke
 // The value is JSON text already.
 std::string member(std::string_view key, std::string_view value);
 
+// The definition of an op, as it would stand in a graph file.
+std::string op_text(const Json& op);
+// Numbers, on one line.
+std::string value_text(const Json& value);
 // Any graph file, with one node a line.
 std::string graph_text(const Json& graph);
 

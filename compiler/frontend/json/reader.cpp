@@ -6,6 +6,8 @@
 
 #include "compiler/document/size_range.h"
 #include "compiler/frontend/json/sections.h"
+#include "compiler/frontend/onnx/names.h"
+#include "compiler/frontend/onnx/reader.h"
 #include "compiler/library/library.h"
 #include "runtime/program/program.h"
 #include "runtime/support/messages.h"
@@ -29,16 +31,7 @@ void check_header(const Json& json) {
     }
   }
   json.check_keys("a graph file", {"heddle", "opset", "include", "inputs", "dims", "constants", "variables", "ops",
-                                   "rules", "scopes", "nodes", "outputs", "name", "doc", "$schema"});
-}
-
-int read_opset(const Json& json) {
-  const Json* given = json.find("opset");
-  if (!given) return kDefaultOpset;
-  const std::string what = fmt::format("an opset from 1 to {}", kLatestOpset);
-  const int64_t opset = given->integer(what);
-  if (opset < 1 || opset > kLatestOpset) given->fail_expected(what);
-  return static_cast<int>(opset);
+                                   "rules", "scopes", "nodes", "outputs", "output_types", "name", "doc", "$schema"});
 }
 
 // A key that is left out holds nothing.
@@ -115,18 +108,14 @@ void read_graph(const Json& json, File& file, Document& document) {
     const std::string& name = output.text("a name");
     if (!listed.insert(name).second) fail_input(output.location, "the output {} is listed twice", quote(name));
   }
-}
-
-std::string canonical_path(const std::string& path) {
-  std::error_code error;
-  const std::filesystem::path canonical = std::filesystem::canonical(path, error);
-  return error ? path : canonical.string();
+  for (const Json::Member& type : members_at(json, "output_types"))
+    document.output_types[type.key] = read_type(type.value);
 }
 
 // Gathers the ops, rules and scopes of files and of what they include.
 class Library {
  public:
-  explicit Library(Document& document) : document_(document) {
+  Library(Document& document, std::shared_ptr<GraphFiles> graphs) : document_(document), graphs_(std::move(graphs)) {
     for (const auto& rule : document.rules) rules_.emplace(rule->name, rule->location);
   }
 
@@ -143,7 +132,7 @@ class Library {
     const bool is_bundled = path.starts_with(kLibraryPrefix);
     const Json json = parse_json(decode_source(path, is_bundled ? library_file(path) : read_file(path).text()));
     check_header(json);
-    File file{.path = path, .opset = read_opset(json)};
+    File file{.path = path, .opset = read_opset(json, kDefaultOpset), .graphs = graphs_};
     add(json, file, /*has_other_graph=*/!list_at(json, "nodes", "a list of nodes").empty());
   }
 
@@ -157,8 +146,12 @@ class Library {
       located(name.location, [&] { include(path, name.location); });
     }
     for (const Json::Member& op : members_at(json, "ops")) {
-      document_.ops.push_back(std::make_shared<const OpSpec>(read_op(op, file)));
+      const bool is_graph = op.value.as<Json::Object>() && op.value.find("graph");
+      const auto spec = std::make_shared<const OpSpec>(is_graph ? read_graph_op(op, file) : read_op(op, file));
+      if (is_graph) std::ranges::copy(spec->graph->ops, std::back_inserter(document_.ops));
+      document_.ops.push_back(spec);
     }
+    drop_spare_ops();
     for (const Json& rule : list_at(json, "rules", "a list of rules")) add_rule(read_rule(rule, file));
     open_.pop_back();
   }
@@ -180,6 +173,18 @@ class Library {
     for (const Json::Member& scope : scopes) read_scope(scope, document_.scopes);
   }
 
+  // A definition that came inside a model gives way to the user's. Several graph files may bring the same one.
+  void drop_spare_ops() {
+    std::set<std::string> own;
+    for (const auto& op : document_.ops) {
+      if (!op->is_embedded) own.insert(op->name);
+    }
+    std::set<const OpSpec*> seen;
+    std::erase_if(document_.ops, [&](const auto& op) {
+      return (op->is_embedded && own.contains(op->name)) || !seen.insert(op.get()).second;
+    });
+  }
+
   void add_rule(RuleSpec rule) {
     if (const auto [first, is_new] = rules_.emplace(rule.name, rule.location); !is_new) {
       InputError error(fmt::format("there is already a rule named {}", quote(rule.name)), rule.location);
@@ -190,6 +195,7 @@ class Library {
   }
 
   Document& document_;
+  std::shared_ptr<GraphFiles> graphs_;
   std::vector<OpenFile> open_;
   std::map<std::string, Location> rules_;
 };
@@ -201,19 +207,49 @@ DType natural_dtype(const Literal& literal) {
   return std::ranges::all_of(literal.values, is_bool) ? DType::Bool : DType::I64;
 }
 
-}  // namespace
-
-Document parse_document(std::string_view text, const std::string& path) {
+Document read_json_graph(std::string_view text, const std::string& path, const std::shared_ptr<GraphFiles>& graphs) {
   const Json json = parse_json(decode_source(path, text));
   check_header(json);
-  File file{.path = path, .opset = read_opset(json)};
+  File file{.path = path, .opset = read_opset(json, kDefaultOpset), .graphs = graphs};
   Document document;
-  Library(document).add(json, file);
+  Library(document, graphs).add(json, file);
   read_graph(json, file, document);
   return document;
 }
 
-void include_file(Document& document, const std::string& path) { Library(document).include(path, {}); }
+}  // namespace
+
+std::string json::canonical_path(const std::string& path) {
+  std::error_code error;
+  const std::filesystem::path canonical = std::filesystem::canonical(path, error);
+  return error ? path : canonical.string();
+}
+
+Document json::read_any_graph(const Bytes& bytes, const std::string& path, const std::shared_ptr<GraphFiles>& graphs) {
+  return is_onnx(bytes, path) ? parse_model(bytes, path) : read_json_graph(bytes.text(), path, graphs);
+}
+
+Document parse_document(std::string_view text, const std::string& path) {
+  return read_json_graph(text, path, std::make_shared<GraphFiles>());
+}
+
+Document parse_model(const Bytes& bytes, const std::string& path) {
+  Document document = parse_onnx(bytes, path);
+  const auto entry = document.metadata.extract(std::string(onnx::kOpsKey));
+  if (!entry) return document;
+  File file{.path = fmt::format("{}({})", path, onnx::kOpsKey), .is_sealed = true};
+  const Json ops = parse_json(decode_source(file.path, entry.mapped()));
+  for (const Json::Member& op : ops.object("an object of ops")) {
+    OpSpec spec = read_op(op, file);
+    spec.is_embedded = true;
+    document.ops.push_back(std::make_shared<const OpSpec>(std::move(spec)));
+  }
+  return document;
+}
+
+void include_file(Document& document, const std::string& path) {
+  Library(document, std::make_shared<GraphFiles>()).include(path, {});
+}
 
 Tensor parse_json_tensor(std::string_view text, const std::string& path, std::optional<DType> dtype) {
   const Json json = parse_json(decode_source(path, text));

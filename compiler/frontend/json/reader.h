@@ -11,6 +11,9 @@ namespace heddle {
 
 // `path` names the text in errors, and the files that the text names are relative to it.
 Document parse_document(std::string_view text, const std::string& path = "graph.json");
+// An ONNX model, with the ops that `heddle export` has defined in it.
+Document parse_model(const Bytes& bytes, const std::string& path);
+
 // Adds the ops, rules and scopes of a file, and of those that it includes, unless the document has them.
 void include_file(Document& document, const std::string& path);
 

@@ -50,6 +50,8 @@ Shape read_mesh(const Json& json) {
   return mesh;
 }
 
+}  // namespace
+
 ScopeSettings read_settings(const Json& json) {
   json.check_keys("a scope",
                   {"precision", "exclude_rules", "devices", "mesh", "micro_batches", "stage", "phase", "recompute"});
@@ -73,19 +75,10 @@ ScopeSettings read_settings(const Json& json) {
   return settings;
 }
 
-void fill_gaps(ScopeSettings& settings, const ScopeSettings& more) {
-  const auto fill = [&](auto... members) {
-    ((settings.*members = settings.*members ? settings.*members : more.*members), ...);
-  };
-  fill(&ScopeSettings::precision, &ScopeSettings::exclude_rules, &ScopeSettings::devices, &ScopeSettings::mesh,
-       &ScopeSettings::micro_batches, &ScopeSettings::stage, &ScopeSettings::phase, &ScopeSettings::recompute);
-}
-
-}  // namespace
-
 void read_scope(const Json::Member& scope, Scopes& scopes) {
-  with_prefix(fmt::format("the scope {}: ", quote(scope.key)),
-              [&] { fill_gaps(scopes.declared[scope.key], read_settings(scope.value)); });
+  const ScopeSettings more =
+      with_prefix(fmt::format("the scope {}: ", quote(scope.key)), [&] { return read_settings(scope.value); });
+  scopes.declared[scope.key].pair_with(more, [](auto& own, const auto& other) { own = own ? own : other; });
   scopes.locations.emplace(scope.key, scope.location);
 }
 

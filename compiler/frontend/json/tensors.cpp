@@ -109,7 +109,9 @@ Tensor read_from_file(const Json& json, const std::string& name, File& file) {
 
 }  // namespace
 
-std::string File::resolve(const Json& name) const {
+std::string File::resolve(const Json& name) {
+  if (is_sealed) fail_input(name.location, "an op that a model defines can't name a file");
+  ++files_named;
   const std::string& text = name.text("a file's path");
   if (text.empty() || text.find('\0') != std::string::npos) name.fail_expected("a file's path");
   const std::string joined = (std::filesystem::path(path).parent_path() / text).string();

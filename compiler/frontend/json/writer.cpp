@@ -7,6 +7,7 @@
 
 #include "compiler/document/size_range.h"
 #include "compiler/frontend/json/printer.h"
+#include "compiler/ops/custom/op_spec.h"
 #include "runtime/support/escape.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/text.h"
@@ -42,6 +43,16 @@ std::string tensor_text(const Tensor& tensor) {
                      tensor.shape().empty() ? number_text(values[0]) : list_text(values, number_text));
 }
 
+Json nested(std::span<const Scalar> values, std::span<const int64_t> shape) {
+  if (shape.empty()) return {values[0]};
+  Json::Array items;
+  for (int64_t i = 0; i < shape[0]; ++i) {
+    const size_t each = values.size() / shape[0];
+    items.push_back(nested(values.subspan(i * each, each), shape.subspan(1)));
+  }
+  return {std::move(items)};
+}
+
 std::string name_text(const NameSpec& name) { return json_string(name.name); }
 
 class Writer {
@@ -71,7 +82,7 @@ class Writer {
       // A name that is in no type is that of an axis, as "x.0" is.
       dims.push_back(member(dim_names_.contains(name) ? dim_name(name) : name, json_string(size_range_text(range))));
     }
-    for (const auto& [name, tensor, location] : document_.constants) {
+    for (const auto& [name, tensor, location, is_literal] : document_.constants) {
       if (!inlined_.contains(name)) constants.push_back(member(name, stored_text(tensor, name, true)));
     }
     parts.push_back(member("inputs", block(inputs, "{}", "  ")));
@@ -80,6 +91,11 @@ class Writer {
     std::vector<std::string> variables;
     for (const VariableSpec& variable : document_.variables) variables.push_back(variable_text(variable));
     if (!variables.empty()) parts.push_back(member("variables", block(variables, "{}", "  ")));
+    std::vector<std::string> ops;
+    for (const auto& op : document_.ops) {
+      if (op->is_embedded) ops.push_back(member(op->name, op->whole_text));
+    }
+    if (!ops.empty()) parts.push_back(member("ops", block(ops, "{}", "  ")));
     parts.push_back(member("nodes", nodes_text(document_.nodes, "  ")));
 
     // ONNX lets a model list an output twice.
@@ -88,6 +104,11 @@ class Writer {
     for (const NameSpec& output : document_.outputs) {
       if (listed.insert(output.name).second) outputs.push_back(output);
     }
+    std::vector<std::string> types;
+    for (const auto& [name, type] : document_.output_types) {
+      if (listed.contains(name)) types.push_back(member(name, type_text(type)));
+    }
+    if (!types.empty()) parts.push_back(member("output_types", block(types, "{}", "  ")));
     parts.push_back(member("outputs", list_text(outputs, name_text)));
     return {block(parts, "{}", "") + "\n", std::move(weights_)};
   }
@@ -135,7 +156,7 @@ class Writer {
   }
 
   std::string variable_text(const VariableSpec& variable) {
-    const auto& [name, tensor, location] = variable.initial;
+    const auto& [name, tensor, location, is_literal] = variable.initial;
     const bool is_zero = tensor.dtype() != DType::Bool && tensor.dtype() != DType::F8E8M0 &&
                          tensor.bytes().text().find_first_not_of('\0') == std::string::npos;
     std::string text = is_zero ? fmt::format(R"({{"type": "{}", "values": 0}})", to_string(tensor.type()))
@@ -143,11 +164,19 @@ class Writer {
     return member(name, text.insert(text.size() - 1, ", " + member("update", name_text(variable.update))));
   }
 
-  std::string operand_text(const OperandSpec& operand) const {
-    if (std::holds_alternative<std::monostate>(operand.value)) return "null";
-    const auto& name = std::get<std::string>(operand.value);
-    const auto found = inlined_.find(name);
-    return found == inlined_.end() ? json_string(name) : tensor_text(*found->second);
+  std::string operand_text(const OperandSpec& operand) {
+    const Overloaded show{
+        [&](const std::string& name) {
+          const auto found = inlined_.find(name);
+          return found == inlined_.end() ? json_string(name) : tensor_text(*found->second);
+        },
+        [](const Literal& literal) { return json::value_text(nested(literal.values, literal.shape)); },
+        [&](const Tensor& tensor) { return stored_text(tensor, "operand", false); },
+        [&](const std::vector<OperandSpec>& items) {
+          return list_text(items, [&](const OperandSpec& item) { return operand_text(item); });
+        },
+        [](const auto&) { return std::string("null"); }};
+    return std::visit(show, operand.value);
   }
 
   std::string attribute_text(const AttributeSpec& attribute, const std::string& indent) {
@@ -178,10 +207,12 @@ class Writer {
       const auto show = [&](const AttributeSpec& item) { return member(item.name, attribute_text(item, indent)); };
       parts.push_back(member("attrs", "{" + join(node.attributes, ", ", show) + "}"));
     }
-    parts.push_back(member("outputs", list_text(node.outputs, [](const OutputName& output) {
-                             const auto& name = std::get<std::string>(output);
-                             return name.empty() ? "null" : json_string(name);
-                           })));
+    const Overloaded output_text{[](const std::string& name) { return name.empty() ? "null" : json_string(name); },
+                                 [](const std::vector<std::string>& names) { return list_text(names, json_string); }};
+    parts.push_back(member(
+        "outputs", list_text(node.outputs, [&](const OutputName& output) { return std::visit(output_text, output); })));
+    if (!node.scope.empty()) parts.push_back(member("scope", json_string(node.scope)));
+    if (node.opset != document_.opset) parts.push_back(member("opset", std::to_string(node.opset)));
     return "{" + join(parts, ", ") + "}";
   }
 

@@ -13,7 +13,7 @@ struct GraphFile {
   std::vector<NamedTensor> weights;  // What the text expects to find in its .safetensors file.
 };
 
-// Takes a document as the ONNX reader makes them: inputs, constants, nodes and outputs, with no `$` expressions.
+// It leaves out the rules, the scopes' settings, and the ops that did not come inside a model.
 // `weights_file` and `includes` are spelled relative to the graph's own file. The constants in `named` keep their
 // names, however small.
 GraphFile write_document(const Document& document, const std::string& weights_file,

@@ -1,10 +1,18 @@
-// The field numbers of onnx.proto that the reader uses, under that file's names.
+// The field numbers of onnx.proto that Heddle reads or writes, under that file's names.
 #pragma once
 
 namespace heddle::onnx {
 
 struct ModelProto {
-  enum { kIrVersion = 1, kDocString = 6, kGraph = 7, kOpsetImport = 8, kFunctions = 25 };
+  enum {
+    kIrVersion = 1,
+    kProducerName = 2,
+    kDocString = 6,
+    kGraph = 7,
+    kOpsetImport = 8,
+    kMetadataProps = 14,
+    kFunctions = 25
+  };
 };
 struct OperatorSetIdProto {
   enum { kDomain = 1, kVersion = 2 };
@@ -25,7 +33,16 @@ struct FunctionProto {
   };
 };
 struct NodeProto {
-  enum { kInput = 1, kOutput = 2, kName = 3, kOpType = 4, kAttribute = 5, kDomain = 7, kOverload = 8 };
+  enum {
+    kInput = 1,
+    kOutput = 2,
+    kName = 3,
+    kOpType = 4,
+    kAttribute = 5,
+    kDomain = 7,
+    kOverload = 8,
+    kMetadataProps = 9
+  };
 };
 struct AttributeProto {
   enum {
@@ -46,6 +63,17 @@ struct AttributeProto {
     kRefAttrName = 21,
     kSparseTensor = 22,
     kSparseTensors = 23
+  };
+  enum Type {
+    kTypeFloat = 1,
+    kTypeInt,
+    kTypeString,
+    kTypeTensor,
+    kTypeGraph,
+    kTypeFloats,
+    kTypeInts,
+    kTypeStrings,
+    kTypeType = 13
   };
 };
 struct ValueInfoProto {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "compiler/frontend/onnx/fields.h"
+#include "compiler/frontend/onnx/names.h"
 #include "compiler/frontend/onnx/values.h"
 #include "runtime/support/binary.h"
 #include "runtime/support/messages.h"
@@ -24,12 +25,6 @@ constexpr uint64_t kLeastNodeCost = 512;
 template <class Read>
 auto about(std::string_view kind, std::string_view name, Read read) {
   return blamed_on({}, fmt::format("{} {}: ", kind, quote(name)), read);
-}
-
-bool is_default_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
-
-std::string qualified(std::string_view domain, std::string_view op) {
-  return is_default_domain(domain) ? std::string(op) : fmt::format("{}.{}", domain, op);
 }
 
 struct Scope;
@@ -70,6 +65,9 @@ class ModelReader {
     GraphSpec spec = read_graph(graph, nullptr);
     document_.nodes = std::move(spec.nodes);
     document_.outputs = std::move(spec.outputs);
+    read_output_types(graph);
+    for (const Message& entry : model_.messages(ModelProto::kMetadataProps))
+      document_.metadata.emplace(entry.text(StringStringEntryProto::kKey), entry.text(StringStringEntryProto::kValue));
     return std::move(document_);
   }
 
@@ -97,6 +95,15 @@ class ModelReader {
     return kDefaultOpset;
   }
 
+  void read_output_types(const Message& graph) {
+    for (const Message& output : graph.messages(GraphProto::kOutput)) {
+      try {
+        document_.output_types.emplace(output.text(ValueInfoProto::kName), declared_type(output));
+      } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): an output needs no type.
+      }
+    }
+  }
+
   // The main graph declares its names before any other does, so they stay as they are.
   const std::string& declare(Scope& scope, std::string_view name) {
     const auto [entry, is_new] = scope.names.try_emplace(name, name);
@@ -122,7 +129,7 @@ class ModelReader {
   }
 
   void add_constant(std::string name, Tensor tensor) {
-    document_.constants.push_back({std::move(name), std::move(tensor), location_});
+    document_.constants.push_back({std::move(name), std::move(tensor), location_, /*is_literal=*/depth_ > 0});
   }
 
   void read_initializers(const Message& graph, Scope& scope) {
@@ -222,15 +229,25 @@ class ModelReader {
     Arguments arguments = arguments_of(node, scope);
 
     if (const auto found = functions_.find({op, node.text(NodeProto::kOverload)}); found != functions_.end()) {
-      return inline_call(found->second, inputs, outputs, std::move(arguments), specs);
+      const size_t first = specs.size();
+      inline_call(found->second, inputs, outputs, std::move(arguments), specs);
+      for (NodeSpec& spec : std::span(specs).subspan(first)) {
+        if (spec.scope.empty()) spec.scope = scope_of(node);
+      }
+      return;
     }
     if (op == "Constant" && inputs.empty() && outputs.size() == 1 && arguments.size() == 1) {
       const auto& [name, argument] = *arguments.begin();
       return add_constant(outputs[0], constant_value(name, attribute_value(argument.attribute, tensors_)));
     }
-    if (op == "Optional") arguments.erase("type");  // Like any declared type, it is not needed.
     NodeSpec spec = make_node(op, inputs, outputs);
+    if (op == "Optional" && arguments.contains("type")) {
+      const Message type = arguments.extract("type").mapped().attribute.message(AttributeProto::kTp);
+      if (const std::string held = held_type(type); !held.empty())
+        spec.attributes.push_back({"type", Attribute(held), location_});
+    }
     spec.name = node.text(NodeProto::kName);
+    spec.scope = scope_of(node);
     for (const auto& [name, argument] : arguments) {
       spec.attributes.push_back(about("attribute", name, [&] { return read_attribute(name, argument); }));
     }
@@ -294,12 +311,6 @@ class ModelReader {
 bool is_onnx(const Bytes& bytes, const std::string& path) {
   return path.ends_with(".onnx") ||
          (!path.ends_with(".json") && bytes.text().starts_with(onnx::ModelProto::kIrVersion << 3));
-}
-
-size_t count_initializers(const Bytes& bytes) {
-  const onnx::Message graph = onnx::Message(bytes.text()).message(onnx::ModelProto::kGraph);
-  return graph.messages(onnx::GraphProto::kInitializer).size() +
-         graph.messages(onnx::GraphProto::kSparseInitializer).size();
 }
 
 Document parse_onnx(const Bytes& bytes, const std::string& path) {

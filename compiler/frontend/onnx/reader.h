@@ -11,11 +11,9 @@ namespace heddle {
 bool is_onnx(const Bytes& bytes, const std::string& path);
 
 // `path` names the model in errors, and its folder holds the external data. Local functions are inlined. An op of
-// another domain is called "domain.Op". A dynamic dim with no name is called "INPUT.AXIS", such as "x.0".
+// another domain is called "domain.Op". A dynamic dim with no name is called "INPUT.AXIS", such as "x.0". The
+// ops that it may define are left in its metadata: see parse_model.
 Document parse_onnx(const Bytes& bytes, const std::string& path);
-
-// How many of a parsed model's constants, from the first, are its main graph's initializers.
-size_t count_initializers(const Bytes& bytes);
 
 // A TensorProto, which is what the .pb files of ONNX's test data hold. Its name may be empty.
 NamedTensor parse_onnx_tensor(const Bytes& bytes, const std::string& path);

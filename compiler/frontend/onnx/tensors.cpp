@@ -78,13 +78,20 @@ DType supported_dtype(int64_t code) {
   fail_input("its dtype is number {}, which Heddle doesn't know", code);
 }
 
-std::string tensor_proto(const NamedTensor& named) {
+std::string tensor_head(const NamedTensor& named) {
   const auto& [name, tensor] = named;
   std::string bytes;
   protozero::pbf_writer writer(bytes);
   for (const int64_t dim : tensor.shape()) writer.add_int64(TensorProto::kDims, dim);
   writer.add_int32(TensorProto::kDataType, facts_of(tensor.dtype()).onnx_code);
   writer.add_string(TensorProto::kName, name);
+  return bytes;
+}
+
+std::string tensor_proto(const NamedTensor& named) {
+  const Tensor& tensor = named.tensor;
+  std::string bytes = tensor_head(named);
+  protozero::pbf_writer writer(bytes);
   if (tensor.type().bytes() > INT32_MAX) fail_input("{} is too large for a .pb file", to_string(tensor.type()));
   writer.add_bytes(TensorProto::kRawData, tensor.bytes().text().data(), tensor.bytes().text().size());
   return bytes;

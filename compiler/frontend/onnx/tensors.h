@@ -12,7 +12,8 @@ namespace heddle::onnx {
 // From a TensorProto.DataType. One that Heddle lacks is an InputError that names it.
 DType supported_dtype(int64_t code);
 
-// The bytes of a TensorProto.
+// The bytes of a TensorProto, without its data and with it.
+std::string tensor_head(const NamedTensor& named);
 std::string tensor_proto(const NamedTensor& named);
 
 class TensorReader {

@@ -15,19 +15,19 @@ struct AttributeKind {
 };
 
 constexpr AttributeKind kAttributeKinds[] = {
-    {1, AttributeProto::kF, "a float"},
-    {2, AttributeProto::kI, "an integer"},
-    {3, AttributeProto::kS, "a string"},
-    {4, AttributeProto::kT, "a tensor"},
-    {5, AttributeProto::kG, "a graph"},
-    {6, AttributeProto::kFloats, "a list of floats"},
-    {7, AttributeProto::kInts, "a list of integers"},
-    {8, AttributeProto::kStrings, "a list of strings"},
+    {AttributeProto::kTypeFloat, AttributeProto::kF, "a float"},
+    {AttributeProto::kTypeInt, AttributeProto::kI, "an integer"},
+    {AttributeProto::kTypeString, AttributeProto::kS, "a string"},
+    {AttributeProto::kTypeTensor, AttributeProto::kT, "a tensor"},
+    {AttributeProto::kTypeGraph, AttributeProto::kG, "a graph"},
+    {AttributeProto::kTypeFloats, AttributeProto::kFloats, "a list of floats"},
+    {AttributeProto::kTypeInts, AttributeProto::kInts, "a list of integers"},
+    {AttributeProto::kTypeStrings, AttributeProto::kStrings, "a list of strings"},
     {9, AttributeProto::kTensors, "a list of tensors"},
     {10, AttributeProto::kGraphs, "a list of graphs"},
     {11, AttributeProto::kSparseTensor, "a sparse tensor"},
     {12, AttributeProto::kSparseTensors, "a list of sparse tensors"},
-    {13, AttributeProto::kTp, "a type"},
+    {AttributeProto::kTypeType, AttributeProto::kTp, "a type"},
     {14, AttributeProto::kTypeProtos, "a list of types"},
 };
 
@@ -78,6 +78,14 @@ DeclaredType declared_type(const Message& input) {
     if (result.dims.size() > kMaxRank) fail_input("its rank is past the limit of {}", kMaxRank);
   }
   return result;
+}
+
+std::string held_type(const Message& type) {
+  const bool is_sequence = type.has(TypeProto::kSequenceType);
+  const Message item = is_sequence ? type.message(TypeProto::kSequenceType).message(TypeProto::kElemType) : type;
+  const std::optional<DType> dtype =
+      dtype_from_onnx(item.message(TypeProto::kTensorType).integer(TypeProto::kElemType));
+  return dtype ? fmt::format("{}{}", is_sequence ? kSequenceOf : "", name_of(*dtype)) : "";
 }
 
 bool holds_graph(const Message& attribute) { return kind_of(attribute).field == AttributeProto::kG; }

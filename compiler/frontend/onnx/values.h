@@ -8,6 +8,9 @@ namespace heddle::onnx {
 
 // From a ValueInfoProto.
 DeclaredType declared_type(const Message& input);
+// A TypeProto as an Optional's attribute spells it: "f32", or "sequence of f32". It is "" for any other type.
+inline constexpr std::string_view kSequenceOf = "sequence of ";
+std::string held_type(const Message& type);
 
 // Both take an AttributeProto. A graph is not an Attribute, so ask first.
 bool holds_graph(const Message& attribute);

@@ -28,7 +28,9 @@ constexpr Definition kSequenceOps[] = {
     {"SequenceMap", "input_sequence* additional_inputs* -> out_sequence*",
      "Applies the graph body to the tensors at each position of its sequences. A tensor operand serves every position.",
      has_no_node},
-    {"Optional", "input? -> output", "An optional that holds a tensor or a sequence, or with no operand an empty one.",
+    {"Optional", "input? -> output; type:string",
+     "An optional that holds a tensor or a sequence, or with no operand an empty one. Only an export needs its `type`, "
+     "such as 'f32' or 'sequence of f32'.",
      has_no_node},
     {"OptionalHasElement", "input? -> output", "Whether an optional holds anything, which is a constant.", has_no_node},
     {"OptionalGetElement", "input? -> output", "What an optional holds. It must not be empty.", has_no_node},

@@ -23,8 +23,7 @@ bool is_same(const OpSpec& a, const OpSpec& b) {
     const std::vector<const NodeSpec*> nodes = body_nodes(spec);
     return nodes.empty() ? 0 : nodes.front()->opset;
   };
-  return a.text == b.text && a.plugin == b.plugin && opset(a) == opset(b) &&
-         (!a.kernel || a.kernel->ptx->text == b.kernel->ptx->text);
+  return a.text == b.text && a.plugin == b.plugin && opset(a) == opset(b);
 }
 
 // An op's `grad` is the body of another op. See Op::gradient.

@@ -59,7 +59,13 @@ struct OpSpec {
   std::optional<std::vector<NodeSpec>> grad;
   Location grad_location;
 
+  // If it is a graph file. The body is then made from that.
+  std::shared_ptr<const Document> graph;
+
   std::string text;  // Equal for equal definitions.
+  // The definition as JSON that needs no other file. It is empty if there can be none.
+  std::string whole_text;
+  bool is_embedded = false;  // It came inside an ONNX model.
   Location location;
 
   bool is_portable() const { return !compute.empty() || body; }
