@@ -79,11 +79,11 @@ def gpt2(batch: int = 1, tokens: int = 128) -> Model:
     return text(AutoModelForCausalLM.from_pretrained("openai-community/gpt2"), batch, tokens, use_cache=False)
 
 
-def llama(batch: int = 2, tokens: int = 24) -> Model:
+def llama(batch: int = 2, tokens: int = 24, words: int = 1000, width: int = 256) -> Model:
     """Two layers with grouped queries, and random weights."""
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    sizes: dict[str, Any] = {"vocab_size": 1000, "hidden_size": 256, "intermediate_size": 688, "num_hidden_layers": 2}
+    sizes: dict[str, Any] = {"vocab_size": words, "hidden_size": width, "intermediate_size": 688, "num_hidden_layers": 2}
     config = LlamaConfig(num_attention_heads=4, num_key_value_heads=2, initializer_range=0.1, **sizes)
     return text(LlamaForCausalLM(config), batch, tokens, use_cache=False)
 

@@ -34,6 +34,7 @@ constexpr std::pair<std::string_view, std::string_view> kOtherVariables[] = {
 std::string paragraph(std::string_view text, std::string_view label = "", size_t indent = 0) {
   constexpr size_t kWidth = 100;
   std::string done, line = fmt::format("{:{}}", label, indent);
+  if (!label.empty() && label.size() >= indent) done = std::exchange(line, std::string(indent, ' ')) + "\n";
   for (const std::string_view word : split(text, ' ')) {
     if (line.size() + 1 + word.size() > kWidth) done += std::exchange(line, std::string(indent, ' ')) + "\n";
     if (line.size() > indent) line += ' ';

@@ -24,7 +24,10 @@ std::string bar_for(const ValueError& error) {
 // Of a large graph it shows evenly spaced values, the last, the first that differs and the one before that.
 std::string growth_table(const DiffReport& report) {
   constexpr int64_t kMostRows = 20;
-  const std::vector<ValueError>& errors = report.errors;
+  std::vector<ValueError> errors = report.errors;
+  // The run that hid the fault tells nothing of how it grows.
+  if (report.first && report.first->was_hidden)
+    std::erase_if(errors, [](const ValueError& error) { return !error.is_as_run; });
   const int64_t count = std::ssize(errors), stride = (count + kMostRows - 1) / kMostRows;
   const int64_t first =
       report.first ? std::ranges::find(errors, report.first->error.name, &ValueError::name) - errors.begin() : -1;

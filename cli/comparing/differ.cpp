@@ -41,14 +41,14 @@ class Differ {
     std::vector<std::string> outputs, compared = order_;
     std::erase_if(compared, [&](const std::string& name) { return !expected_.contains(name); });
     for (const NameSpec& output : document_.outputs) outputs.push_back(output.name);
-    record(values_of(setup_, compared));
+    record(values_of(setup_, compared), false);
     const auto is_bad = [&](const std::string& name) {
       return errors_.contains(name) && !errors_.at(name).difference.empty();
     };
     auto first = std::ranges::find_if(compared, is_bad);
     const bool is_hidden = first == compared.end();
     if (is_hidden) {
-      record(values_of(setup_, outputs));
+      record(values_of(setup_, outputs), true);
       first = std::ranges::find_if(compared, is_bad);
     }
     DiffReport report;
@@ -158,10 +158,11 @@ class Differ {
     return error;
   }
 
-  void record(const Tensors& tensors) {
+  void record(const Tensors& tensors, bool is_as_run) {
     for (const auto& [name, tensor] : tensors) {
       if (!expected_.contains(name)) continue;
       errors_[name] = error_of(name, tensor);
+      errors_[name].is_as_run = is_as_run;
       dtypes_[name] = tensor.dtype();
     }
   }
@@ -176,7 +177,7 @@ class Differ {
   }
 
   bool is_wrong_alone(const std::string& name) {
-    if (cut_off_.insert(name).second) record(values_of(setup_, {name}));
+    if (cut_off_.insert(name).second) record(values_of(setup_, {name}), true);
     return !errors_.at(name).difference.empty();
   }
 

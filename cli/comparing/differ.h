@@ -22,6 +22,7 @@ struct ValueError {
   std::string name;
   double max_abs, relative;
   std::string difference;  // It is empty if the value is within its tolerance.
+  bool is_as_run = false;  // It was measured with no inner value stored, so with fusion and rules at work.
 };
 
 // A part of the graph that differs even when its inputs have their expected values.

@@ -13,6 +13,8 @@ FIXTURES = {
     "program-4-sm_90a.heddle": "emu",
     "program-5-cpu.heddle": "cpu",
     "program-5-sm_90a.heddle": "emu",
+    "program-6-cpu.heddle": "cpu",
+    "program-6-sm_90a.heddle": "emu",
 }
 
 
@@ -37,7 +39,7 @@ class Formats(Case):
 
     def test_a_program_from_before_the_first_release_is_refused(self):
         path = ROOT / "testdata/formats/unreleased-program-1.heddle"
-        message = "the program has format version 1, and this Heddle reads 2 to 5; compile it again"
+        message = "the program has format version 1, and this Heddle reads 2 to 6; compile it again"
         self.fails(2, f"{path}: error: {message}", "run", path, "--random", "0")
 
     def test_a_stored_case_passes_with_its_ir(self):

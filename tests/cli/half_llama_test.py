@@ -9,6 +9,7 @@ import sys
 import onnx
 import torch
 from harness import HEDDLE, ROOT, Case, main
+from round_trip import assert_round_trip
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
@@ -65,6 +66,9 @@ class HalfLlamas(Case):
         half.export(self.folder / "model.onnx", exporter, opset=opset)
         ops = {node.op_type for node in onnx.load(self.folder / "model.onnx", load_external_data=False).graph.node}
         self.assertEqual("Attention" in ops, spelling == "Attention")
+        # ONNX Runtime has no products of bf16 on a CPU.
+        inputs = {key: value.numpy() for key, value in model.inputs.items()}
+        assert_round_trip(self, "model.onnx", inputs if dtype == torch.float16 else None)
 
         linear_weights = sum(each.weight.numel() for each in llama.modules() if isinstance(each, torch.nn.Linear))
         for device, target in DEVICES.items():

@@ -1,10 +1,17 @@
 """A pretrained sentence encoder, imported, rewritten by rules, and compared with ONNX Runtime."""
 
 import json
+import os
+import re
+import sys
 import time
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
+import onnx
 from harness import HEDDLE, ROOT, Case, main, node, run_onnx_runtime
+from round_trip import assert_round_trip
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
@@ -25,6 +32,7 @@ class WithMiniLm(Case):
     def setUp(self):
         super().setUp()
         model, inputs = hf_hub_download(REPOSITORY, "onnx/model.onnx", revision=REVISION), padded_batch()
+        self.model = model
         self.assertIn(0, inputs["attention_mask"])
         [self.expected] = run_onnx_runtime(model, inputs)
         np.savez(self.folder / "inputs.npz", **inputs)
@@ -78,6 +86,30 @@ class MiniLm(WithMiniLm):
             )
 
 
+class Exported(WithMiniLm):
+    def test_as_it_is(self):
+        assert_round_trip(self, self.model, padded_batch())
+
+    def test_with_rules_that_give_onnx_runtime_its_fused_ops(self):
+        rules = json.loads((ROOT / "examples/minilm/rules.json").read_text())["rules"]
+        rules[0]["replace"] = [node("LayerNormalization", ["x", "gain", "bias"], "y", epsilon="$scalar(eps)")]
+        rules[1]["replace"] = [node("com.microsoft.Gelu", ["x"], "y")]
+        self.ok("export", self.model, "--include", self.write("rules.json", {"rules": rules}), "-o", "fused.onnx")
+        onnx.checker.check_model(self.folder / "fused.onnx", full_check=True)
+        ops = Counter(each.op_type for each in onnx.load(self.folder / "fused.onnx").graph.node)
+        self.assertEqual([ops[op] for op in ("LayerNormalization", "Gelu", "ReduceMean", "Erf")], [13, 6, 0, 0])
+        np.testing.assert_allclose(run_onnx_runtime(self.folder / "fused.onnx", padded_batch())[0], self.expected, atol=1e-5)
+
+    def test_the_example_fine_tunes_it_and_onnx_runtime_gets_the_same_accuracy(self):
+        path = {"PATH": f"{Path(HEDDLE).parent}{os.pathsep}{os.environ['PATH']}"}
+        result = self.call(sys.executable, "-B", ROOT / "examples/finetune/finetune.py", "work", env=path)
+        print(result.stdout)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        before, after, theirs = map(float, re.findall(r"^accuracy .*: ([\d.]+)%$", result.stdout, re.MULTILINE))
+        self.assertEqual(after, theirs)
+        self.assertTrue(before < 65 and after > 90)
+
+
 class PlantedFaults(WithMiniLm):
     def diff(self, status, device, *flags):
         start = time.monotonic()
@@ -108,6 +140,21 @@ class PlantedFaults(WithMiniLm):
         rules = (ROOT / "examples/minilm/rules.json").read_text()
         self.write("rules.json", json.loads(rules.replace("sqrt(0.5)", "0.7")))
         self.finds("/encoder/layer.0/intermediate/intermediate_act_fn/Mul_1_output_0", 5, "cpu", "--include=rules.json")
+
+    def test_the_manuals_walk_through(self):
+        """The `text` blocks are lines that the commands just before them print."""
+        (self.folder / "minilm.onnx").symlink_to(self.model)
+        page, statuses = (ROOT / "docs/wrong-numbers.md").read_text(), []
+        for kind, block in re.findall(r"```(json|sh|text)\n(.*?)```", page, re.DOTALL):
+            if kind == "json":
+                self.write("rules.json", block)
+            elif kind == "sh":
+                results = [self.call(*line.replace("heddle", HEDDLE).split()) for line in block.splitlines()]
+                statuses += [result.returncode for result in results]
+            else:
+                for line in block.splitlines():
+                    self.assertIn(line, "".join(result.stdout + result.stderr for result in results))
+        self.assertEqual(statuses, [0, 1, 1, 1, 1, 0, 0, 0])
 
     def test_a_wrong_kernel(self):
         """Its `compute` is right, but its kernel is told to leave out the last element."""

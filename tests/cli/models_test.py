@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 from harness import ROOT, Case, main, run_onnx_runtime
+from round_trip import assert_round_trip
 
 sys.path.append(str(ROOT / "bench"))
 import models
@@ -36,6 +37,7 @@ class Models(Case):
             for device in devices:
                 self.assert_matches(exporter, device)
             self.ok("compile", "model.onnx", *self.dims, "-o", "model.cubin", "--check-spills")
+            assert_round_trip(self, "model.onnx", dict(self.load("inputs.npz")))
 
     def test_resnet50(self):
         self.check(lambda: models.resnet(50))
@@ -60,6 +62,12 @@ class Models(Case):
 
     def test_small_resnet18(self):
         self.check(lambda: models.resnet(18, 64), devices=("cpu", "emu"))
+
+    def test_a_llama_of_over_2_gb_is_exported_with_its_weights_beside_it(self):
+        model = models.seeded(lambda: models.llama(words=140_000, width=2048))
+        model.export(self.folder / "model.onnx", "dynamo", OPEN_TEXT)
+        inputs = {name: tensor.numpy() for name, tensor in model.inputs.items()}
+        self.assertGreater(assert_round_trip(self, "model.onnx", inputs), 2**31)
 
     def test_the_bundled_rules_find_llamas_parts(self):
         rules = ("--include", "heddle:pytorch")

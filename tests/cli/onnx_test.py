@@ -307,6 +307,9 @@ class Onnx(Case):
     {"op": "Clip", "inputs": ["a", null, {"type": "f32[]", "values": 0.5}], "outputs": ["b"]},
     {"op": "Elu", "inputs": ["b"], "attrs": {"alpha": 0.1}, "outputs": ["y"]}
   ],
+  "output_types": {
+    "y": "f32[n,20]"
+  },
   "outputs": ["y"]
 }
 """,

@@ -15,6 +15,7 @@ import sys
 import numpy as np
 import onnx
 from harness import ROOT, Case, main
+from round_trip import assert_round_trip
 from onnx import numpy_helper
 from safetensors.numpy import load_file
 
@@ -90,6 +91,15 @@ class Shipped(Case):
         print(f"{name} on {device}: {ours:.1e}; ONNX Runtime optimised, then nudged:", *(f"{d:.1e}" for d in theirs))
         self.assertLess(ours, max(1e-4, 2 * max(theirs)))
         return expected
+
+
+class Exported(Shipped):
+    def test_each_comes_back_out(self):
+        for name in shipped.MODELS:
+            with self.subTest(name):
+                path = shipped.prepare(name) / "model.onnx"
+                ops = {node.op_type for node in onnx.load(path, load_external_data=False).graph.node if not node.domain}
+                assert_round_trip(self, path, inputs_of(name), is_checked=all(map(onnx.defs.has, ops)))
 
 
 class MiniLM(Shipped):

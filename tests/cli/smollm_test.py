@@ -7,8 +7,10 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 from harness import HEDDLE, ROOT, Case, main
+from round_trip import assert_round_trip
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 os.environ["HEDDLE"] = HEDDLE  # For the benchmark, which finds the library beside it.
@@ -28,6 +30,12 @@ def greedy_tokens(model, prompts, count):
         ids, cache = result.logits[:, -1:].argmax(-1), result.past_key_values
         chosen.append(ids)
     return torch.cat(chosen, 1).tolist()
+
+
+def first_inputs(config, prompts):
+    empty = np.zeros((len(prompts), config.num_key_value_heads, 0, config.head_dim), np.float32)
+    names = [f"past_key_values.{layer}.{part}" for layer in range(config.num_hidden_layers) for part in ("key", "value")]
+    return {"input_ids": np.array(prompts)} | dict.fromkeys(names, empty)
 
 
 class Decoders(Case):
@@ -54,19 +62,22 @@ class Decoders(Case):
                 with self.subTest(dynamo=dynamo, flags=flags):
                     self.ok(*run, *flags, "--collect=next", "-o", "out")
                     self.assertEqual(self.load("out/next.npy")[:, :, 0].T.tolist(), expected)
+            assert_round_trip(self, "greedy.onnx", first_inputs(model.config, prompts))
             self.assertGreaterEqual(json.loads(self.read("stats.json"))["replayed_steps"], steps - 2)
 
     def test_smollm2(self):
         tokenizer = AutoTokenizer.from_pretrained(export.REPOSITORY, revision=export.REVISION)
         chat = [{"role": "user", "content": QUESTION}]
         prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
-        [expected] = greedy_tokens(export.load_model(), [prompt], COUNT)
+        model = export.load_model()
+        [expected] = greedy_tokens(model, [prompt], COUNT)
         self.assertNotIn(tokenizer.eos_token_id, expected)
 
         shutil.copytree(ROOT / "examples/smollm", self.folder / "smollm", symlinks=True)
         path = f"{Path(HEDDLE).parent}{os.pathsep}{os.environ['PATH']}"
         result = self.call(sys.executable, "smollm/ask.py", QUESTION, str(COUNT), env={"PATH": path})
         self.assertEqual(result.stdout, tokenizer.decode(expected) + "\n", result.stderr)
+        assert_round_trip(self, "smollm/onnx/greedy.onnx", first_inputs(model.config, [prompt]))
 
         # The ordinary export, one step at a time through the C API.
         self.ok("compile", "smollm/onnx/model.onnx", *smollm.SIZES, "--device=cpu", "-o", "model.heddle")

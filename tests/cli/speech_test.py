@@ -7,6 +7,7 @@ import zipfile
 import numpy as np
 import onnx
 from harness import Case, f32, main
+from round_trip import assert_round_trip
 from huggingface_hub import hf_hub_download
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -58,9 +59,10 @@ class Piper(Speech):
         ids = self.random.integers(1, 100, (len(lengths), max(lengths)))
         inputs = {"input": ids, "input_lengths": np.array(lengths), "scales": f32(0, 1, 0)}  # No noise, at usual speed.
         self.assert_close(self.outputs(runnable, inputs), reference(self.model)(inputs))
+        return inputs
 
     def test_as_published(self):
-        self.check(self.model, 21)
+        assert_round_trip(self, self.model, self.check(self.model, 21))
 
     def test_one_program_for_any_phonemes(self):
         sizes = ("--dim", "batch_size=1..2", "--dim", "phonemes=1..256", "--bound", "/Range_output_0=2000")
@@ -92,6 +94,7 @@ class Kokoro(Speech):
         found, expected = self.outputs(model, inputs)["waveform"], reference(model)(inputs)["waveform"]
         self.assertEqual(found.shape, expected.shape)
         self.assertTrue(np.isfinite(found).all())
+        assert_round_trip(self, model, inputs)
 
     def test_the_quantised_model_as_published(self):
         """A phoneme's duration may round the other way, so even the length may differ. The peaks are chaotic too."""
@@ -99,6 +102,7 @@ class Kokoro(Speech):
         found, expected = self.outputs(model, inputs)["waveform"], reference(model)(inputs)["waveform"]
         self.assertAlmostEqual(found.size / expected.size, 1, delta=0.1)
         self.assertAlmostEqual(np.median(abs(found)) / np.median(abs(expected)), 1, delta=0.1)
+        assert_round_trip(self, model, inputs)
 
     def test_one_program_agrees_piece_by_piece(self):
         self.check_pieces(onnx.load(self.download("model")), KOKORO_CUTS, "cpu", self.inputs(20), self.inputs(8))
@@ -166,6 +170,7 @@ class Silero(Speech):
                 model, {"sr": np.array(rate)}, *stream, "--carry", "stateN=state", "--collect", "output"
             )
             self.assert_close(found, {"output": np.stack(chances), "stateN": state})
+            assert_round_trip(self, model, {"input": chunks[-1], "state": state, "sr": np.array(rate)})
 
 
 if __name__ == "__main__":

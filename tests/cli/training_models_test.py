@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 from harness import HEDDLE, ROOT, Case, main
+from round_trip import assert_round_trip
 
 sys.path.append(str(ROOT / "bench"))
 import models
@@ -22,6 +23,7 @@ class Training(Case):
         self.assertLess(expected[-1], 0.6 * expected[0])
         for exporter in exporters:
             training.export(models.seeded(make), self.folder / "model.onnx", exporter)
+            assert_round_trip(self, "model.onnx", dict(self.load("inputs.npz")))
             result = self.call(HEDDLE, "grad", "model.onnx", *training.ADAM, "-o", "train.json")
             self.assertEqual(result.stderr.splitlines()[0], f"training {len(sizes)} weights with {sum(sizes)} values")
             for device, steps in STEPS.items():

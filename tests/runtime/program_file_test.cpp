@@ -92,8 +92,8 @@ TEST_CASE("program file: refusals say what is wrong") {
         fmt::format("the program is truncated: expected {} bytes, found 100", bytes.size()));
   CHECK(refusal(std::string(bytes).insert(7, "\r")) == "the program is damaged: it was copied as text");
   CHECK(refusal(sealed(bytes + "x")) == "the program is invalid: the file goes on after its end");
-  CHECK(refusal(sealed(bytes, 6)) ==
-        "the program has format version 6, and this Heddle reads 2 to 5; compile it again");
+  CHECK(refusal(sealed(bytes, 7)) ==
+        "the program has format version 7, and this Heddle reads 2 to 6; compile it again");
   bytes.back() ^= 1;
   CHECK(refusal(bytes) == "the program is damaged: its checksum doesn't match");
 }

@@ -87,10 +87,13 @@ TEST_CASE("small constants are folded before and between rewrites, and weights n
   CHECK(rewritten({"y = DequantizeLinear({type: 'i8[2]', values: 3}, 0.5)"}) == "y = DequantizeLinear([3, 3], 0.5)");
 }
 
-TEST_CASE("dead nodes go and duplicates merge, but not across scopes") {
+TEST_CASE("dead nodes go and duplicates merge, but not across scopes of different settings") {
   CHECK(rewritten({"d = Exp(x); a = Add(x, 1); b = Add(1, x); y = Sub(a, b)"}) == "a = Add(x, 1.0); y = Sub(a, a)");
   CHECK(rewritten({"a = Sub(x, w); b = Sub(w, x); y = Mul(a, b)"}) == "a = Sub(x, w); b = Sub(w, x); y = Mul(a, b)");
-  CHECK(rewritten({"a = Exp(x) @s; b = Exp(x); y = Sub(a, b)"}) == "a = Exp(x) @s; b = Exp(x); y = Sub(a, b)");
+  const std::string scoped = "a = Exp(x) @s; b = Exp(x); y = Sub(a, b)";
+  CHECK(rewritten({scoped}) == "a = Exp(x) @s; y = Sub(a, a)");
+  CHECK(rewritten({.nodes = scoped, .extra = "scopes: {s: {precision: f16}}"}) == scoped);
+  CHECK(rewritten({.nodes = scoped, .extra = "scopes: {'': {recompute: true}}"}) == scoped);
   CHECK(rewritten({"a = Abs(x); b = Sin(x); y = Sub(a, b)", {{"p = Abs(a)", "p = Sin(a)"}}}) ==
         "a = Sin(x); y = Sub(a, a)");
 }
