@@ -8,7 +8,7 @@ set_source_files_properties(commands/help.cpp PROPERTIES COMPILE_DEFINITIONS "HE
 set_source_files_properties(flags/flags.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(heddle main.cpp)
-target_link_libraries(heddle PRIVATE heddle_cli)
+target_link_libraries(heddle PRIVATE heddle_cli heddle_older_glibc)
 
 # The manual and the completion script come from the same tables as --help.
 add_custom_command(TARGET heddle POST_BUILD

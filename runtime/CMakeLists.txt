@@ -1,4 +1,4 @@
-heddle_layer(runtime)
+heddle_layer(runtime c_api linking python)
 target_include_directories(heddle_runtime SYSTEM PUBLIC ${CUDA_INCLUDE_DIR} PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(heddle_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS} PRIVATE ZLIB::ZLIB nlohmann_json::nlohmann_json)
 
@@ -9,11 +9,18 @@ else()
   target_link_libraries(heddle_runtime PUBLIC fmt::fmt)
 endif()
 
+# Each binary that is installed links this.
+add_library(heddle_older_glibc INTERFACE)
+if(NOT HEDDLE_SANITIZE)
+  add_library(heddle_glibc_functions OBJECT linking/older_glibc.cpp)
+  target_sources(heddle_older_glibc INTERFACE $<TARGET_OBJECTS:heddle_glibc_functions>)
+endif()
+
 # libheddle.so, which applications link as Heddle::runtime.
-add_library(heddle_c_api SHARED c_api/c_api.cpp)
+add_library(heddle_c_api SHARED c_api/c_api.cpp c_api/on_device.cpp)
 target_include_directories(heddle_c_api INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_compile_definitions(heddle_c_api PRIVATE HEDDLE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(heddle_c_api PRIVATE heddle_runtime)
+target_link_libraries(heddle_c_api PRIVATE heddle_runtime heddle_older_glibc)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/c_api/exports.map)
 target_link_options(heddle_c_api PRIVATE "LINKER:--version-script=${exports}")
 set_target_properties(heddle_c_api PROPERTIES OUTPUT_NAME heddle EXPORT_NAME runtime LINK_DEPENDS ${exports}

@@ -21,7 +21,8 @@ std::unique_ptr<LoadedProgram> load(Program program, const Device& device) {
   }
   if (!program.parts.empty()) return load_on_cluster(std::move(program), device);
   if (device.uses_mpi) fail_input("the program was compiled for one process; give --mpi to 'heddle compile' too");
-  return load_on_device(std::move(program), make_backend(device));
+  const std::shared_ptr<SharedWeights> shared = weights_for(program, device);
+  return load_on_device(std::move(program), make_backend(device), shared);
 }
 
 }  // namespace
@@ -33,13 +34,29 @@ const Program& Session::program() const { return state_->program; }
 
 const SizeValues& Session::sizes() const { return state_->sizes; }
 
+DeviceAccess* Session::device_access() const { return state_->device_access(); }
+
+void Session::set_device_input(std::string_view name, DeviceTensor tensor) {
+  const TensorType type = tensor.layout.type;
+  const size_t index = match_input(program(), name, type);
+  device_access()->caller_memory().bind_input(index, std::move(tensor));
+  note_input(index, type);
+}
+
+void Session::check_step(const SizeValues& next) const {
+  if (DeviceAccess* access = device_access()) access->caller_memory().check_room(next);
+}
+
 SizeValues& Session::step_sizes() { return state_->sizes; }
 
 void Session::store_input(size_t index, const Tensor& tensor) { state_->set_input(index, tensor); }
 
 void Session::carry_outputs(std::span<const Carry> carries) { state_->carry(carries); }
 
-void Session::start_step() { state_->start_step(marks_); }
+void Session::start_step() {
+  state_->carried = carries();
+  state_->start_step(marks_);
+}
 
 void Session::finish_steps() { state_->finish_steps(); }
 

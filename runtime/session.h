@@ -12,6 +12,8 @@
 
 namespace heddle {
 
+class DeviceAccess;
+struct DeviceTensor;
 struct LoadedProgram;
 
 class Session final : public Stepper {
@@ -23,6 +25,11 @@ class Session final : public Stepper {
   const Program& program() const override;
   // Those of the last step.
   const SizeValues& sizes() const;
+  // Null if the program is for several devices.
+  DeviceAccess* device_access() const;
+  // As set_input, for memory on the device, which each later step reads. The session must have device access.
+  void set_device_input(std::string_view name, DeviceTensor tensor);
+
   // A step that times each instruction of Program::step.
   std::vector<Span> profile_step();
   // An ordinary step, and its milliseconds by the device's own clock.
@@ -35,6 +42,7 @@ class Session final : public Stepper {
  private:
   void step_with(Marks marks);
 
+  void check_step(const SizeValues& next) const override;
   SizeValues& step_sizes() override;
   void store_input(size_t index, const Tensor& tensor) override;
   void carry_outputs(std::span<const Carry> carries) override;

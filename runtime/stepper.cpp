@@ -68,9 +68,22 @@ void Stepper::set_input(std::string_view name, const Tensor& tensor) {
 
 void Stepper::give(size_t input, const Tensor& tensor) {
   store_input(input, tensor);
+  note_input(input, tensor.type());
   given_[input] = tensor;
-  set_type(input, tensor.type());
-  std::erase_if(due_, [&](Carry carry) { return carry.input == input; });
+}
+
+void Stepper::note_input(size_t index, const TensorType& type) {
+  know_ports();
+  given_[index].reset();
+  set_type(index, type);
+  std::erase_if(due_, [&](Carry carry) { return carry.input == index; });
+}
+
+void Stepper::forget_input(std::string_view name) {
+  const size_t index = find_port(program().inputs, name, "input");
+  note_input(index, {});
+  input_types_[index].reset();
+  needs_binding_ = true;
 }
 
 void Stepper::set_type(size_t input, const TensorType& type) {
@@ -165,6 +178,7 @@ void Stepper::queue_step() {
   know_ports();
   refuse_if_spoilt();
   if (needs_binding_) bind_inputs();
+  check_step(binder_->sizes());
   advance(&Stepper::begin_step);
   phase_ = Phase::Running;
   ++steps_;
@@ -187,7 +201,12 @@ std::vector<NamedTensor> Stepper::outputs() const {
   return outputs;
 }
 
+void Stepper::require_finished() const {
+  if (phase_ != Phase::Finished) fail_input("there are no outputs until a step has succeeded");
+}
+
 Tensor Stepper::output(size_t index) const {
+  require_finished();
   Tensor tensor(output_type(index));
   copy_output(index, buffer_of(tensor));
   return tensor;
@@ -195,11 +214,12 @@ Tensor Stepper::output(size_t index) const {
 
 const TensorType& Stepper::output_type(size_t index) const {
   HEDDLE_ASSERT(index < program().outputs.size());
-  if (phase_ != Phase::Finished) fail_input("there are no outputs until a step has succeeded");
+  if (phase_ != Phase::Running) require_finished();
   return output_types_[index];
 }
 
 void Stepper::read_output(size_t index, std::span<std::byte> buffer) const {
+  require_finished();
   HEDDLE_ASSERT(buffer.size() == output_type(index).bytes());
   copy_output(index, buffer);
 }
@@ -236,6 +256,11 @@ std::vector<NamedTensor> Stepper::carried_values() const {
       values.push_back({name, output(carry.output)});
     } else if (const std::optional<Tensor>& given = given_[carry.input]) {
       values.push_back({name, copy_of(*given)});
+    } else if (input_types_[carry.input]) {
+      fail_input(
+          "the carried input {} is in the caller's memory on the device, so a state can't hold it until a step has "
+          "read it",
+          quote(name));
     }
   }
   return values;

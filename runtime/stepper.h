@@ -30,6 +30,9 @@ class Stepper {
   // A type that the input can't have is an InputError now. Whether inputs agree is checked by the next step. The
   // tensor may be read until the input gets another value, so its bytes must not change while a step needs them.
   void set_input(std::string_view name, const Tensor& tensor);
+  // The input has no value again, so one that is carried starts as zeros.
+  void forget_input(std::string_view name);
+
   // After each later step, the output becomes the input, unless set_input gives that another value first. If the input
   // has none at the first step, it starts as zeros, with each dim that nothing else binds at its lowest. When the
   // output no longer fits the input's range, the next step is a RunError, and doesn't begin.
@@ -45,7 +48,7 @@ class Stepper {
   // A copy of each output of the last step, which must have been waited for.
   std::vector<NamedTensor> outputs() const;
   Tensor output(size_t index) const;
-  // The type that Program::outputs[index] had in that step.
+  // The type that Program::outputs[index] had in that step, which is known once it is queued.
   const TensorType& output_type(size_t index) const;
   // Copies it into a buffer of exactly that size.
   void read_output(size_t index, std::span<std::byte> buffer) const;
@@ -60,7 +63,13 @@ class Stepper {
   // has no value for keeps what set_input gave it since the last step, or else starts as zeros again.
   void restore(const Snapshot& snapshot);
 
+ protected:
+  // For an input that has been given its value in another way than by set_input.
+  void note_input(size_t index, const TensorType& type);
+
  private:
+  // An InputError if the next step can't begin at these sizes.
+  virtual void check_step(const SizeValues& /*next*/) const {}
   // The sizes of the last step that began. A step finds its inputs' there, and adds those that it measures.
   virtual SizeValues& step_sizes() = 0;
   virtual void store_input(size_t index, const Tensor& tensor) = 0;
@@ -77,6 +86,7 @@ class Stepper {
   void give(size_t input, const Tensor& tensor);
   void set_type(size_t input, const TensorType& type);
   bool is_carried(size_t input) const;
+  void require_finished() const;
   void check_carried_ranges();
   void bind_inputs();
   void begin_step();

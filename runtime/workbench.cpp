@@ -83,7 +83,7 @@ void Workbench::set_inputs(size_t program, std::span<const Tensor> inputs,
   sizes_.clear();
   size_values_ = sizes;
   poison_ = {};
-  memory_.emplace(programs_[program], *backend_);
+  memory_.emplace(programs_[program], *backend_, nullptr);
   for (int32_t i = 0; i < std::ssize(inputs); ++i) memory_->set_input(i, inputs[i]);
 
   int64_t bytes = 0;

@@ -94,6 +94,8 @@ Outcome do_diff(DiffOptions& options, const Operands& operands) {
       diff_values(options.setup, document, options.against == "ref" ? "" : options.against, options.tolerance);
   if (!options.folder.empty() && report.first && report.first->reproducer)
     write_case(options, document, bytes, *report.first, reads.paths());
+  if (!options.folder.empty() && report.first && !report.first->reproducer)
+    warn({.message = "no case is written, since no part differs by itself"});
   print(options.json ? diff_json(report) : diff_text(report));
   return report.first ? Outcome::Failure : Outcome::Success;
 }

@@ -1,11 +1,9 @@
-#include "compiler/exporting/export.h"
-
 #include <algorithm>
 #include <filesystem>
 
 #include "cli/commands/commands.h"
 #include "cli/commands/shared_flags.h"
-#include "cli/exporting/preparation.h"
+#include "cli/exporting/exported.h"
 #include "cli/files/depfile.h"
 #include "cli/files/destinations.h"
 #include "cli/terminal/terminal.h"
@@ -61,10 +59,8 @@ Outcome do_export(ExportOptions& options, const Operands& operands) {
   if (options.path == "-" && is_terminal(Stream::Output)) fail_input("a model is binary; name a file with -o");
   const ReadLog reads;
   options.setup.request.path = operands[0];
-  const Exportable graph = prepare_export(options.setup, options.to);
   const std::string data_file = std::filesystem::path(options.path).filename().string() + ".data";
-  const ExportedModel model =
-      export_model(graph.document, graph.registry, graph.typed ? &graph.typed->graph() : nullptr, data_file);
+  const ExportedModel model = exported(options.setup, options.to, data_file);
   write_files(options, model.files, reads.paths());
   std::ranges::for_each(model.warnings, warn);
   const auto show = [](const auto& entry) {

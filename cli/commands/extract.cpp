@@ -30,13 +30,18 @@ Flags extract_flags(ExtractOptions& options) {
 }
 
 void find_types(Cut& cut, Document document, const Setup& setup) {
-  document.outputs.clear();
-  for (const InputSpec& input : cut.inputs) document.outputs.push_back({input.name});
+  // The outputs are typed too, so that one that is no tensor is refused.
+  document.outputs = cut.outputs;
+  for (const InputSpec& input : cut.inputs) {
+    if (std::ranges::count(cut.outputs, input.name, &NameSpec::name) == 0) document.outputs.push_back({input.name});
+  }
+  cut.dims.clear();
   add_types(cut, start_with_first_bounds(setup, document, read_feed(setup.inputs, document.inputs)).graph());
 }
 
 Outcome do_extract(ExtractOptions& options, const Operands& operands) {
   const GraphOutput& output = options.output;
+  output.weights_name();  // A bad name is refused before any work.
   const ReadLog reads;
   const std::string& path = options.setup.request.path = operands[0];
   const Bytes bytes = read_file(path);
@@ -44,7 +49,7 @@ Outcome do_extract(ExtractOptions& options, const Operands& operands) {
   std::vector<std::string> to = listed_names(document, options.to);
   for (const NameSpec& each : options.to.empty() ? document.outputs : std::vector<NameSpec>()) to.push_back(each.name);
   Cut cut = find_cut(document, listed_names(document, options.from), to);
-  if (!options.from.empty()) find_types(cut, document, options.setup);
+  if (!options.from.empty() || !options.setup.request.bindings.dims.empty()) find_types(cut, document, options.setup);
   output.write(write_part(document, path, bytes, cut, output, options.setup.request.includes), reads.paths());
   return Outcome::Success;
 }

@@ -113,6 +113,8 @@ class Differ {
     }
     if (against.empty()) names.insert(names.end(), order_.begin(), order_.end());
     if (!names.empty()) expected_ = values_of(reference, names, against.empty());
+    for (const VariableSpec& variable : document_.variables)
+      expected_.emplace(variable.initial.name, variable.initial.tensor);
     if (against.empty()) return;
     const std::vector<NamedTensor> given = read_expected(against, order_);
     if (given.empty()) {
@@ -273,7 +275,7 @@ class Differ {
   std::map<std::string, Origin> origins_;
   std::set<std::string> constant_;
   std::set<std::string> cut_off_;  // Their errors are from runs that stored nothing else.
-  Tensors expected_;               // The graph's inputs are among them.
+  Tensors expected_;               // The graph's inputs and variables are among them.
   std::map<std::string, ValueError> errors_;
   std::map<std::string, DType> dtypes_;
 };

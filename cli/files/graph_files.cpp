@@ -70,6 +70,8 @@ std::string path_from(const std::string& graph, const std::string& path) {
 
 fs::path weights_beside(const std::string& graph) {
   fs::path weights = fs::path(graph).replace_extension(".safetensors");
+  if (has_extension(graph, ".onnx"))
+    fail_input("expected a .json file after -o, found {}; 'heddle export' writes ONNX", quote(graph));
   if (weights == graph) fail_input("expected a .json file after -o, found {}", quote(graph));
   return weights;
 }

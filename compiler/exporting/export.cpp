@@ -57,6 +57,7 @@ class Exporter {
     tidy(model_, outputs);  // Respelling may have added nodes.
     embed_definitions();
     result_.files = write_model(model_, facts_);
+    result_.rests_on_sizes = model_.rests_on_sizes;
     return std::move(result_);
   }
 

@@ -21,6 +21,7 @@ struct ExportedModel {
   // The ops that only Heddle can run, and how many nodes each has.
   std::map<std::string, size_t> custom_ops;
   std::vector<Note> warnings;
+  bool rests_on_sizes = false;  // With other ranges for the dims, it might have had other nodes.
 };
 
 // The document must have no variables. `typed` is its graph, with a transcript and after the rules. If that is null,

@@ -72,7 +72,8 @@ class Model {
   // Adds a node of one of ONNX's ops, spelled as opset 13 has it, and gives its one result.
   Wire* add(Block& block, std::string_view op, Wires inputs, std::vector<NamedAttribute> attributes = {});
 
-  int opset = kDefaultOpset;  // The document's, until one is chosen.
+  int opset = kDefaultOpset;    // The document's, until one is chosen.
+  bool rests_on_sizes = false;  // With other ranges for the dims, it might have had other nodes.
 
  private:
   std::deque<Block> blocks_{1};

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "compiler/exporting/schemas.h"
+#include "compiler/exporting/strict.h"
 #include "compiler/ops/registry.h"
 #include "runtime/support/text.h"
 
@@ -12,9 +13,7 @@ namespace {
 
 // From here on, a new version of an op that keeps its attributes only takes more dtypes, or more options for a string.
 constexpr int kSettledOpset = 13;
-constexpr int kGemmOfAnyRank = 29;
-// Heddle takes a single number for these too.
-constexpr std::string_view kVectorOperands[] = {"K", "axes", "starts", "ends", "steps", "shape", "repeats"};
+constexpr int kIdentityOfSequences = 14, kGemmOfAnyRank = 29;
 constexpr std::string_view kMarks[] = {"heddle.StopGradient", "heddle.Watch", "heddle.Shard"};
 
 const NamedAttribute* find_attribute(const PlainNode& node, std::string_view name) {
@@ -111,18 +110,27 @@ Flaw fit_attributes(PlainNode& node, const Schema& schema) {
   return std::nullopt;
 }
 
+// Before opset 11, the nearest pixel was the one before when enlarging, and the one after when shrinking.
+Flaw fit_old_rounding(PlainNode& node) {
+  const auto rounding = std::ranges::find(node.attributes, "nearest_mode", &NamedAttribute::name);
+  if (rounding == node.attributes.end() || !same_attribute(rounding->value, std::string("simple"))) return std::nullopt;
+  const NamedAttribute* mode = find_attribute(node, "mode");
+  const Wire* scales = node.inputs.size() > 2 ? node.inputs[2] : nullptr;
+  const bool is_known = scales && scales->tensor;
+  const auto [least, most] =
+      std::ranges::minmax(is_known && scales->tensor->size() > 0 ? scales->tensor->floats() : std::vector{0.0, 2.0});
+  if (least < 1 && most > 1 && (!mode || same_attribute(mode->value, std::string("nearest"))))
+    return "its older way of rounding needs constant scales that all enlarge or all shrink";
+  rounding->value = std::string(least < 1 ? "ceil" : "floor");
+  return std::nullopt;
+}
+
 // Where a schema alone doesn't say what ONNX asks for.
-Flaw fit_corners(Model& model, PlainNode& node, const Schema& schema, int written) {
+Flaw fit_corners(PlainNode& node, const Schema& schema, int written) {
   const auto type_at = [&](size_t i) {
     return i < node.inputs.size() && node.inputs[i] ? node.inputs[i]->type : std::nullopt;
   };
   const std::string& op = node.op->name;
-  for (size_t i = 0; i < std::min(node.inputs.size(), node.op->inputs.size()); ++i) {
-    Wire*& input = node.inputs[i];
-    if (input && input->tensor && input->tensor->shape().empty() &&
-        std::ranges::count(kVectorOperands, node.op->inputs[i].name) > 0)
-      input = model.add_constant(input->tensor->reshaped({1}));
-  }
   if (op == "Split" && schema.attributes.contains("num_outputs") && !find_attribute(node, "num_outputs") &&
       (node.inputs.size() < 2 || !node.inputs[1]))
     node.attributes.push_back({"num_outputs", int64_t{std::ssize(node.outputs)}});
@@ -133,10 +141,13 @@ Flaw fit_corners(Model& model, PlainNode& node, const Schema& schema, int writte
   if (op == "Scan" && written < 9 && schema_of(op, written) != &schema) return "it has no batch axis";
   if (op == "GroupNormalization" && type_at(0) && type_at(1) && !same(type_at(0)->shape[1], type_at(1)->size()))
     return "it needs a scale for each channel";
-  return std::nullopt;
+  if (op == "SequenceConstruct" && node.inputs.empty()) return "an empty sequence needs a dtype, as SequenceEmpty has";
+  if (op == "Identity" && node.opset < kIdentityOfSequences && node.inputs[0]->is_sequence)
+    return "it takes no sequence";
+  return op == "Resize" ? fit_old_rounding(node) : std::nullopt;
 }
 
-Flaw fit(Model& model, PlainNode& node, int written, int opset) {
+Flaw fit(PlainNode& node, int written, int opset) {
   const Schema* schema = schema_of(node.op->name, opset);
   if (!schema) return "there is no such op";
   const auto is_text = [](const NamedAttribute& attribute) {
@@ -145,7 +156,7 @@ Flaw fit(Model& model, PlainNode& node, int written, int opset) {
   if (written > opset && schema != schema_of(node.op->name, written) && node.op->name != "Cast" &&
       (opset < kSettledOpset || std::ranges::any_of(node.attributes, is_text)))
     return "it may mean something else";
-  if (Flaw flaw = fit_corners(model, node, *schema, written)) return flaw;
+  if (Flaw flaw = fit_corners(node, *schema, written)) return flaw;
   if (Flaw flaw = fit_attributes(node, *schema)) return flaw;
   if (Flaw flaw = check_ports(node.inputs, schema->inputs, "input")) return flaw;
   return check_ports(node.outputs, schema->outputs, "output");
@@ -155,8 +166,7 @@ Flaw fit(Model& model, PlainNode& node, int written, int opset) {
 Flaw spell_in(Model& model, PlainNode& node, int opset) {
   const int written = std::exchange(node.opset, opset);
   const Schema* schema = schema_of(node.op->name, opset);
-  if (written == opset || (schema && schema == schema_of(node.op->name, written)))
-    return fit(model, node, written, opset);
+  if (written == opset || (schema && schema == schema_of(node.op->name, written))) return fit(node, written, opset);
   std::optional<PlainNode> latest = as_latest(model, node, written);
   if (!latest) return "its older form can't be converted without its operands' types";
   if (latest->op->name == "Scatter") latest->op = Registry::builtins().get("ScatterElements");
@@ -164,20 +174,32 @@ Flaw spell_in(Model& model, PlainNode& node, int opset) {
   for (PlainNode form : {node, *latest}) {
     const std::optional<PlainNode> meant = as_latest(model, form, opset);
     if (!meant || !is_same_node(*meant, *latest)) continue;
-    if (!(flaw = fit(model, form, written, opset))) return node = std::move(form), std::nullopt;
+    if (!(flaw = fit(form, written, opset))) return node = std::move(form), std::nullopt;
   }
   return flaw;
 }
 
-// Before opset 13, a softmax took all the axes from one on as one.
-void flatten_old_softmaxes(Model& model, Block& block) {
+// Some old nodes take several in a later opset. Before 13, a softmax took all the axes from one on as one. Before 7,
+// the second operand of a binary op could line up with any axis of the first.
+void expand_old_nodes(Model& model, Block& block, int opset) {
   for (PlainNode& node : block.nodes) {
-    const std::optional<PlainNode> latest =
-        node.opset < kSettledOpset ? as_latest(model, node, node.opset) : std::nullopt;
-    if (!latest || latest->op->name != "heddle.FromAxis") continue;
-    Wire* rows = model.add(block, "Flatten", node.inputs, {*find_attribute(*latest, "axis")});
-    node.inputs = {model.add(block, node.op->name, {rows}), model.add(block, "Shape", node.inputs)};
-    node.op = Registry::builtins().get("Reshape");
+    if (node.opset >= std::min(opset, kSettledOpset) || !is_standard(*node.op)) continue;
+    const std::optional<PlainNode> latest = as_latest(model, node, node.opset), later = as_latest(model, node, opset);
+    if (!latest || latest->op == node.op || (later && later->op == latest->op)) continue;
+    if (latest->op->name == "heddle.FromAxis") {
+      Wire* rows = model.add(block, "Flatten", node.inputs, {*find_attribute(*latest, "axis")});
+      node.inputs = {model.add(block, node.op->name, {rows}), model.add(block, "Shape", node.inputs)};
+      node.op = Registry::builtins().get("Reshape");
+    } else if (latest->op->name == "heddle.AlongAxis" && node.inputs[0]->type && node.inputs[1]->type) {
+      const int rank = node.inputs[0]->type->rank(), own = node.inputs[1]->type->rank();
+      const int64_t axis = std::get<int64_t>(find_attribute(*latest, "axis")->value);
+      std::vector<int64_t> added(rank - (axis < 0 ? axis + rank : axis) - own);
+      std::iota(added.begin(), added.end(), own);
+      if (!added.empty())
+        node.inputs[1] = model.add(block, "Unsqueeze", {node.inputs[1], model.add_constant(Tensor::of_ints(added))});
+    } else {
+      continue;
+    }
     node.opset = kSettledOpset;
     node.attributes.clear();
   }
@@ -233,14 +255,12 @@ void settle_opset(Model& model) {
     for (PlainNode& node : block->nodes) {
       if (std::ranges::count(kMarks, node.op->name) > 0)
         node = {Registry::builtins().get("Identity"), nullptr, model.opset, node.inputs, node.outputs};
-      if (!node.function && !is_standard(*node.op)) fit_custom(node);
+      if (!node.function) is_standard(*node.op) ? spell_strictly(model, *block, node) : fit_custom(node);
     }
   }
   std::optional<Note> flaw;
   for (int opset = model.opset; opset <= kLatestOpset; ++opset) {
-    if (opset == kSettledOpset && model.opset < opset) {
-      for (Block* block : blocks_in_use(model)) flatten_old_softmaxes(model, *block);
-    }
+    for (Block* block : blocks_in_use(model)) expand_old_nodes(model, *block, opset);
     if (!(flaw = try_opset(model, opset))) return;
   }
   fail_input(flaw->location, "ONNX can't express {}", flaw->message);

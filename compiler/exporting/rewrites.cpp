@@ -26,6 +26,7 @@ class Replayer {
   // A branch that is always taken, or a loop that is unrolled, is no region of the typed graph. So a value may have
   // wires in several blocks, and a match may lie across them.
   void replay(const Firing& firing) {
+    model_.rests_on_sizes = true;
     std::multimap<int, const Block*> places;  // The outermost first.
     for (Wire* wire : transcriber_.wires_of(firing.results[0].first)) {
       const Block* block = wire->current()->block;
@@ -45,7 +46,7 @@ class Replayer {
   // A value that a rule has done away with must not be computed just for its shape.
   void detach_shapes() {
     for (const auto& [of, result, asked, block] : transcriber_.shape_queries()) {
-      if (!retired_.contains(of) || result->successor) continue;
+      if (!retired_.contains(of) || result->successor || block->is_repeated) continue;
       const Value* value = asked;
       while (forwarded_.contains(value)) value = forwarded_.at(value);
       if (const Tensor* tensor = constant_of(value)) result->successor = model_.add_constant(*tensor, result->name);
@@ -102,7 +103,8 @@ class Replayer {
     bool is_named = false;
     for (Wire* each : transcriber_.wires_of(before)) {
       Wire* old = each->current();
-      if (old == made || !old->block || !old->block->sees(*made) || is_port(*old)) continue;
+      // In a loop that was unrolled, a wire has the value only in one iteration.
+      if (old == made || !old->block || old->block->is_repeated || !old->block->sees(*made) || is_port(*old)) continue;
       if (!std::exchange(is_named, true) && !made->tensor) made->name = old->name;
       old->successor = made;
     }

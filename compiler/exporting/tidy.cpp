@@ -17,7 +17,7 @@ class Tidier {
     std::unordered_set<const Wire*> given;
     for (Wire*& output : block.outputs) {
       output = output->current();
-      const bool may_be_input = block.outer || &block == &model_.main();
+      const bool may_be_input = &block == &model_.main();
       const bool is_own = output->block == &block && (may_be_input || std::ranges::count(block.inputs, output) == 0);
       if (!is_own || !given.insert(output).second) output = copy_of(output, block);
     }
@@ -26,8 +26,7 @@ class Tidier {
 
   Wire* copy_of(Wire* wire, Block& block) {
     Wire* copy = model_.add(block, "Identity", {wire});
-    // An Identity of a sequence is newer than sequences are.
-    block.nodes.back().opset = wire->is_sequence ? kDefaultOpset : model_.opset;
+    block.nodes.back().opset = model_.opset;
     *copy = {.name = wire->name, .block = &block, .type = wire->type, .is_sequence = wire->is_sequence};
     return copy;
   }

@@ -25,19 +25,18 @@ bool has_literal(const Operand& operand) {
   return list ? std::ranges::any_of(*list, has_literal) : std::holds_alternative<Literal>(operand);
 }
 
-// Whether two typings of one node would be written alike.
-bool are_written_alike(const WrittenNode& a, const WrittenNode& b, bool is_function) {
-  const auto computes = [](const auto& part) { return std::holds_alternative<Computed>(part.value); };
-  if (!is_function && std::ranges::none_of(a.spec->inputs, computes) &&
-      std::ranges::none_of(a.spec->attributes, computes))
-    return true;
-  return a.call && b.call && a.call->as<Call>() && b.call->as<Call>() &&
-         a.call->as<Call>()->definition == b.call->as<Call>()->definition;
+// An op that also has a kernel keeps its body beside that.
+const Graph& body_graph(const Call& call) {
+  for (const Node* node : call.definition->nodes()) {
+    if (const auto* external = node->as<ExternalCall>()) return *external->external->portable;
+  }
+  return *call.definition;
 }
 
 // Whether the input at this position is a sequence to ONNX.
 bool takes_sequence(const Op& op, size_t position) {
-  return position == 0 && !op.inputs.empty() && op.inputs[0].name == "input_sequence" && !op.location;
+  return (position == 0 || op.traits.control) && !op.inputs.empty() && op.inputs[0].name == "input_sequence" &&
+         !op.location;
 }
 
 }  // namespace
@@ -203,6 +202,21 @@ void Transcriber::add_inputs(const Names& names, const Step& step, PlainNode& no
   }
 }
 
+// For two typings of one node.
+bool Transcriber::are_written_alike(const WrittenNode& a, const WrittenNode& b) const {
+  const auto computes = [](const auto& part) { return std::holds_alternative<Computed>(part.value); };
+  const bool is_plain =
+      std::ranges::none_of(a.spec->inputs, computes) && std::ranges::none_of(a.spec->attributes, computes);
+  const Call *first = a.call ? a.call->as<Call>() : nullptr, *second = b.call ? b.call->as<Call>() : nullptr;
+  if (a.spec->location.offset != b.spec->location.offset) return false;
+  if (!first || !second) return is_plain;
+  if (first->definition == second->definition) return true;
+  if (!is_plain || !std::ranges::equal(a.call->inputs, b.call->inputs, {}, &Value::dtype, &Value::dtype)) return false;
+  return !is_function_(*first->op) ||
+         std::ranges::equal(body_graph(*first).transcript->nodes, body_graph(*second).transcript->nodes,
+                            [&](const WrittenNode& x, const WrittenNode& y) { return are_written_alike(x, y); });
+}
+
 Block* Transcriber::nested_block(const Names& outer, const GraphSpec& graph) {
   Names names{model_.add_block(&outer.block), &outer};
   for (const NameSpec& input : graph.inputs) {
@@ -215,7 +229,7 @@ Block* Transcriber::nested_block(const Names& outer, const GraphSpec& graph) {
     steps.push_back({node, typings.empty() ? nullptr : typings[0]});
     names.block.is_repeated |= typings.size() > 1;
     for (const WrittenNode* other : typings) {
-      if (other != typings[0] && !are_written_alike(*typings[0], *other, is_function_(*other->request.op)))
+      if (other != typings[0] && !are_written_alike(*typings[0], *other))
         fail_input(node.location, "ONNX can't express this {}: its definition differs between iterations", node.op);
     }
   }
@@ -236,15 +250,24 @@ void Transcriber::add_graphs(const Names& names, const Step& step, PlainNode& no
     if (const auto* graph = std::get_if<std::shared_ptr<const GraphSpec>>(&attribute.value))
       graphs.emplace_back(attribute.name, graph->get());
   }
+  // A branch that is never taken was never typed, so the other one may have to stand in for it.
+  const bool is_branch = step.written && step.spec.op == "If";
+  const Wire* condition = is_branch ? node.inputs[0] : nullptr;
   for (size_t i = 0; i < graphs.size(); ++i) {
+    const bool is_dead =
+        condition && condition->tensor && condition->tensor->at(0).as_bool() != (graphs[i].first == "then_branch");
     try {
-      node.graphs.emplace_back(graphs[i].first, nested_block(names, *graphs[i].second));
+      node.graphs.emplace_back(graphs[i].first, nested_block(names, *graphs[is_dead ? 1 - i : i].second));
     } catch (const UntypedError&) {
-      // The branch was not typed because it is never taken, so the other one may stand in for it.
-      if (!step.written || graphs.size() != 2) throw;
+      if (!is_branch) throw;
+      model_.rests_on_sizes = true;
       node.graphs.emplace_back(graphs[i].first, nested_block(names, *graphs[1 - i].second));
     }
   }
+  if (step.spec.op != "Loop" || node.graphs.empty()) return;
+  const Wires& carried = node.graphs[0].second->inputs;
+  for (size_t i = 2; i < std::min(carried.size(), node.inputs.size()); ++i)
+    carried[i]->is_sequence = node.inputs[i] && node.inputs[i]->is_sequence;
 }
 
 PlainNode Transcriber::connect(const Names& names, const Step& step) {
@@ -280,12 +303,9 @@ void Transcriber::add_node(Names& names, const Step& step, PlainNode node, Wires
 }
 
 const Function* Transcriber::function_for(const Call& call) {
-  const Graph* definition = call.definition.get();
-  // An op that also has a kernel keeps its body beside that.
-  for (const Node* node : call.definition->nodes()) {
-    if (const auto* external = node->as<ExternalCall>()) definition = external->external->portable.get();
-  }
+  const Graph* definition = &body_graph(call);
   if (functions_.contains(definition)) return functions_.at(definition);
+  model_.rests_on_sizes = true;
   auto outer_nested = std::exchange(nested_, {});
   index_nested(*definition);
   Names names{model_.add_block(nullptr)};

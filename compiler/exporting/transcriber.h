@@ -74,6 +74,7 @@ class Transcriber {
   Names::Meaning meaning_of(const Names& names, const OperandSpec* spec, const Operand* operand);
   void add_inputs(const Names& names, const Step& step, PlainNode& node);
   void add_graphs(const Names& names, const Step& step, PlainNode& node);
+  bool are_written_alike(const WrittenNode& a, const WrittenNode& b) const;
   Block* nested_block(const Names& outer, const GraphSpec& graph);
   const Function* function_for(const Call& call);
   void note(const Value* value, Wire* wire);

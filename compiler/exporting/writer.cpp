@@ -13,6 +13,7 @@
 #include "compiler/frontend/onnx/tensors.h"
 #include "compiler/frontend/onnx/values.h"
 #include "runtime/support/arithmetic.h"
+#include "runtime/support/checksum.h"
 #include "runtime/support/overloaded.h"
 
 namespace heddle::exporting {
@@ -120,6 +121,29 @@ size_t total_size(const std::vector<Bytes>& pieces) {
   return size;
 }
 
+DeclaredType with_fixed_dims(const ValueType& type) {
+  DeclaredType declared{type.dtype};
+  for (const Dim dim : type.shape)
+    dim.is_fixed() ? declared.dims.emplace_back(dim.fixed()) : declared.dims.emplace_back("");
+  return declared;
+}
+
+// Only a loop's number and condition need types. The other inputs of a body get theirs from the node's operands.
+std::optional<DeclaredType> body_input_type(const PlainNode& holder, size_t position) {
+  if (holder.op->name != "Loop" || position > 1) return std::nullopt;
+  if (position == 0) return DeclaredType{DType::I64};
+  return holder.inputs[1] && holder.inputs[1]->type ? with_fixed_dims(*holder.inputs[1]->type)
+                                                    : DeclaredType{DType::Bool};
+}
+
+// If a body never runs, its stacks and sequences are made from the types that it declares.
+std::optional<DeclaredType> body_output_type(const PlainNode& holder, const Block& body, size_t position) {
+  const std::optional<ValueType>& type = body.outputs[position]->type;
+  if (type && holder.op->name == "SequenceMap") return DeclaredType{.dtype = type->dtype, .has_rank = false};
+  const bool is_stacked = holder.op->name == "Loop" && position + 1 >= body.inputs.size();
+  return type && is_stacked ? std::optional(with_fixed_dims(*type)) : std::nullopt;
+}
+
 struct OpName {
   std::string domain, type;
 };
@@ -153,6 +177,7 @@ class Writer {
                          [](const Wire* input) { return input->tensor.has_value(); });
     reserve_names(main, unit);
     std::string graph = nodes_proto(main, GraphProto::kNode, unit);
+    const uint64_t nodes_hash = hash_of_nodes(graph, unit);
     pbf_writer writer(graph);
     writer.add_string(GraphProto::kName, facts_.name.empty() ? "main" : facts_.name);
     for (size_t i = 0; i < main.inputs.size(); ++i)
@@ -163,6 +188,7 @@ class Writer {
     if (total_size(files.model) > kProtobufLimit) files = assembled(graph, unit, true);
     if (total_size(files.model) > kProtobufLimit)
       fail_input("ONNX can't express a model whose nodes take more than 2 GB");
+    files.nodes_hash = nodes_hash;
     return files;
   }
 
@@ -174,6 +200,14 @@ class Writer {
     std::vector<const Wire*> constants;
     std::set<std::string> domains;
   };
+
+  uint64_t hash_of_nodes(const std::string& nodes, const Unit& unit) const {
+    std::vector<std::string_view> pieces = {nodes, functions_};
+    for (const Wire* constant : unit.constants) {
+      if (constant->name.empty()) pieces.push_back(constant->tensor->bytes().text());
+    }
+    return checksum(pieces, 0);
+  }
 
   // Those that have a name get it before any is made up.
   static void reserve_names(const Block& block, Unit& unit) {
@@ -205,23 +239,16 @@ class Writer {
     return name.empty() ? name : unit.node_names.like(name);
   }
 
-  std::string graph_attribute(const std::string& name, const Block& block, const Op& holder, Unit& unit) {
-    const bool is_loop = holder.name == "Loop";
+  std::string graph_attribute(const std::string& name, const Block& block, const PlainNode& holder, Unit& unit) {
     std::string graph, bytes;
-    for (size_t i = 0; i < block.inputs.size(); ++i) {
-      // The types of the others come from the node's operands.
-      const auto type =
-          is_loop && i < 2 ? std::optional(DeclaredType{i == 0 ? DType::I64 : DType::Bool}) : std::nullopt;
-      pbf_writer(graph).add_message(GraphProto::kInput, value_info_proto(name_of(block.inputs[i], unit), type));
-    }
+    for (size_t i = 0; i < block.inputs.size(); ++i)
+      pbf_writer(graph).add_message(GraphProto::kInput,
+                                    value_info_proto(name_of(block.inputs[i], unit), body_input_type(holder, i)));
     graph += nodes_proto(block, GraphProto::kNode, unit);
     pbf_writer(graph).add_string(GraphProto::kName, name);
-    for (const Wire* output : block.outputs) {
-      // ONNX makes a SequenceMap's empty results from the dtypes that its body declares.
-      std::optional<DeclaredType> type;
-      if (holder.name == "SequenceMap" && output->type) type = {.dtype = output->type->dtype, .has_rank = false};
-      pbf_writer(graph).add_message(GraphProto::kOutput, value_info_proto(name_of(output, unit), type));
-    }
+    for (size_t i = 0; i < block.outputs.size(); ++i)
+      pbf_writer(graph).add_message(
+          GraphProto::kOutput, value_info_proto(name_of(block.outputs[i], unit), body_output_type(holder, block, i)));
     pbf_writer writer(bytes);
     writer.add_string(AttributeProto::kName, name);
     writer.add_message(AttributeProto::kG, graph);
@@ -249,7 +276,7 @@ class Writer {
                          is_type ? held_type_attribute(std::get<std::string>(value)) : attribute_proto(name, value));
     }
     for (const auto& [name, graph] : node.graphs)
-      writer.add_message(NodeProto::kAttribute, graph_attribute(name, *graph, *node.op, unit));
+      writer.add_message(NodeProto::kAttribute, graph_attribute(name, *graph, node, unit));
     if (!op.domain.empty()) writer.add_string(NodeProto::kDomain, op.domain);
     unit.domains.insert(op.domain);
     domains_.insert(op.domain);

@@ -21,6 +21,7 @@ struct ModelFacts {
 struct ModelFiles {
   std::vector<Bytes> model;
   std::vector<Bytes> data;  // Empty unless the model would pass protobuf's limit of 2 GB.
+  uint64_t nodes_hash = 0;  // Of the nodes, the functions, and the constants that no file named.
 };
 
 // It must be tidy, and have its opset settled.

@@ -41,7 +41,6 @@ struct Firing {
   std::vector<WrittenNode> nodes;
   Values operands, interior;
   std::vector<std::pair<Value*, Value*>> results;  // The old value, and the new.
-  bool rests_on_range = false;                     // A condition holds only because a dim's range ends where it does.
 };
 
 // The uses of one value were given to another, by folding, merging or a rule.

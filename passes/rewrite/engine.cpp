@@ -73,7 +73,7 @@ class Engine final : Listener {
     if (rules_.explained) explain(match);
     const size_t written = graph_.transcript ? graph_.transcript->nodes.size() : 0;
     Replacement replacement = build_replacement(match, builder_, rules_.registry);
-    if (graph_.transcript) record_firing(match, replacement, written, builder_);
+    if (graph_.transcript) record_firing(match, replacement, written, *graph_.transcript);
     if (verifier_) verify(match, replacement);
     if (rules_.keeps_gradients) keep_gradients(match, replacement);
     const int first = graph_.node_limit() - static_cast<int>(replacement.nodes.size());

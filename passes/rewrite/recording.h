@@ -7,6 +7,6 @@
 namespace heddle::rewrite {
 
 // The transcript's nodes from `first` on are the replacement's, and move into the firing.
-void record_firing(const Match& match, const Replacement& replacement, size_t first, Builder& builder);
+void record_firing(const Match& match, const Replacement& replacement, size_t first, Transcript& transcript);
 
 }  // namespace heddle::rewrite

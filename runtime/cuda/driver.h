@@ -32,6 +32,7 @@ namespace heddle {
   X(mem_alloc, cuMemAlloc_v2)                          \
   X(mem_free, cuMemFree_v2)                            \
   X(mem_get_info, cuMemGetInfo_v2)                     \
+  X(pointer_get_attributes, cuPointerGetAttributes)    \
   X(mem_host_alloc, cuMemHostAlloc)                    \
   X(mem_free_host, cuMemFreeHost)                      \
   X(memcpy_htod, cuMemcpyHtoD_v2)                      \
@@ -46,6 +47,7 @@ namespace heddle {
   X(stream_destroy, cuStreamDestroy_v2)                \
   X(stream_synchronize, cuStreamSynchronize)           \
   X(stream_wait_event, cuStreamWaitEvent)              \
+  X(stream_is_capturing, cuStreamIsCapturing)          \
   X(stream_begin_capture, cuStreamBeginCapture_v2)     \
   X(stream_end_capture, cuStreamEndCapture)            \
   X(graph_instantiate, cuGraphInstantiateWithFlags)    \

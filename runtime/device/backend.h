@@ -11,12 +11,13 @@
 #include "runtime/device/device.h"
 #include "runtime/emulator/machine/counts.h"
 #include "runtime/support/error.h"
+#include "runtime/tensor/strided.h"
 
 namespace heddle {
 
 using DeviceAddress = uint64_t;
 
-// Device memory. It must not outlive its back end.
+// Device memory. It may outlive its back end.
 struct DeviceBuffer {
   std::shared_ptr<const void> owner;
   DeviceAddress address = 0;
@@ -73,6 +74,17 @@ class Backend {
   virtual void launch(const Launch& launch, Parameters& parameters) = 0;
   virtual void copy(DeviceAddress to, DeviceAddress from, int64_t bytes) = 0;
 
+  // Memory for a result that the caller will keep. Nothing if it doesn't fit.
+  virtual std::optional<DeviceBuffer> allocate_result(int64_t bytes) { return allocate(bytes); }
+  // Why these bytes, which the caller says are on this device, are not. The host can't tell.
+  virtual Flaw find_flaw_in(DeviceAddress /*start*/, int64_t /*bytes*/) { return std::nullopt; }
+  // Queues a copy into row-major order.
+  virtual void gather(DeviceAddress to, DeviceAddress first, const Strided& from) = 0;
+  // On a GPU, the queue waits for what a caller's stream has been given so far, and that stream for the queue. The
+  // host waits for neither. A stream that can't be used is an InputError from the first.
+  virtual void wait_for_stream(void* /*stream*/) {}
+  virtual void hold_up_stream(void* /*stream*/) {}
+
   virtual bool can_record() const { return false; }
   // Takes a function that only launches and copies, and gives one that queues the same work more cheaply. It queues
   // nothing itself. Where that can't be done, it gives the function back. The result must not outlive the back end.
@@ -90,6 +102,8 @@ class Backend {
 
   // On a GPU, what a link needs to work beside the queue.
   virtual const CudaQueue* cuda_queue() const { return nullptr; }
+  // If it is set, it is called between the pieces of a step, and may throw a RunError to end that.
+  std::function<void()> poll;
   Link* link = nullptr;  // Set for a part of a program.
 };
 

@@ -91,8 +91,11 @@ class CpuBackend final : public Backend {
     // Enough calls for threads to even out their loads, and few enough that a call's set-up doesn't show.
     constexpr int64_t kCallsPerThread = 32;
     const int64_t tasks = parameters.size.grid[0];
-    const int64_t grain = pool_.size() == 1 ? tasks : ceil_div(tasks, pool_.size() * kCallsPerThread);
+    constexpr int64_t kTasksWorthPolling = 1024;
+    const bool is_one_call = pool_.size() == 1 && (!poll || tasks < kTasksWorthPolling);
+    const int64_t grain = is_one_call ? tasks : ceil_div(tasks, pool_.size() * kCallsPerThread);
     const auto body = [&](int64_t begin, int64_t end, int thread) {
+      if (thread == 0 && poll) poll();
       run_tasks(kernels_[launch.kernel], parameters, begin, end,
                 pointer_to(scratch_.address + thread * scratch_stride_));
     };
@@ -108,6 +111,10 @@ class CpuBackend final : public Backend {
     };
     if (overlaps || bytes <= kPiece || pool_.size() == 1) return body(0, bytes, 0);
     pool_.run(bytes, kPiece, std::cref(body));
+  }
+
+  void gather(DeviceAddress to, DeviceAddress first, const Strided& from) override {
+    gather_elements(pointer_to(to), pointer_to(first), from);
   }
 
   void reserve_marks(size_t count) override { marks_.resize(count); }

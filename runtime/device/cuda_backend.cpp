@@ -3,9 +3,11 @@
 #include <array>
 #include <exception>
 
+#include "runtime/cuda/gatherer.h"
 #include "runtime/cuda/gpus.h"
 #include "runtime/cuda/launch_config.h"
 #include "runtime/cuda/modules.h"
+#include "runtime/cuda/result_pool.h"
 #include "runtime/cuda/staging.h"
 #include "runtime/cuda/tensor_map.h"
 #include "runtime/cuda/versions.h"
@@ -23,15 +25,20 @@ void check_extent(const std::array<int64_t, 3>& extent, const int64_t (&limit)[3
            to_string(Shape(limit, limit + 3)));
 }
 
+// It lasts while any of its memory does.
+std::shared_ptr<const Context> open_context(const Driver& driver, CUdevice gpu, std::shared_ptr<Emulator> emulator) {
+  return {new Context(driver, gpu), [emulator = std::move(emulator)](const Context* context) { delete context; }};
+}
+
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(std::unique_ptr<Emulator> emulator, const Driver& driver, const Device& device)
+  CudaBackend(std::shared_ptr<Emulator> emulator, const Driver& driver, const Device& device)
       : emulator_(std::move(emulator)),
         driver_(driver),
         on_remark_(device.on_remark ? device.on_remark : [](std::string_view) {}),
         graphs_start_early_(driver_version(driver) >= kDriverWithEarlyStartsInGraphs),
         gpu_(find_gpu(driver_, emulator_ ? emulator_->ordinal() : device.ordinal)),
-        context_(driver_, gpu_.handle),
+        shared_context_(open_context(driver_, gpu_.handle, emulator_)),
         loading_threads_(emulator_ ? 1 : device.threads),
         stream_(context_.make_stream()),
         staging_(context_, stream_.get()) {}
@@ -78,8 +85,58 @@ class CudaBackend final : public Backend {
     const CUresult result = context_.call(&Driver::mem_alloc, &address, std::max<size_t>(bytes, 1));
     if (result == CUDA_ERROR_OUT_OF_MEMORY) return std::nullopt;
     context_.require(result, "allocating memory");
-    const auto release = [address](const Context* context) { context->call(&Driver::mem_free, address); };
+    const auto release = [address, kept = shared_context_](const Context* context) {
+      context->call(&Driver::mem_free, address);
+    };
     return DeviceBuffer{std::shared_ptr<const Context>(&context_, release), address};
+  }
+
+  std::optional<DeviceBuffer> allocate_result(int64_t bytes) override {
+    if (!results_) results_ = std::make_shared<ResultPool>(shared_context_);
+    const std::shared_ptr<const CUdeviceptr> block = results_->take(bytes);
+    return block ? std::optional(DeviceBuffer{block, *block}) : std::nullopt;
+  }
+
+  Flaw find_flaw_in(DeviceAddress start, int64_t bytes) override {
+    std::array keys = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                       CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    unsigned kind = 0;
+    int ordinal = 0;
+    CUdeviceptr base = 0;
+    size_t size = 0;
+    std::array<void*, keys.size()> values = {&kind, &ordinal, &base, &size};
+    const CUresult result =
+        context_.call(&Driver::pointer_get_attributes, keys.size(), keys.data(), values.data(), start);
+    if (result != CUDA_ERROR_INVALID_CONTEXT && result != CUDA_ERROR_INVALID_VALUE)
+      context_.require(result, "asking about an address");
+    if (kind != CU_MEMORYTYPE_DEVICE) return "it is not in a GPU's memory";
+    if (ordinal != gpu_.ordinal)
+      return fmt::format("it is on cuda:{}, and the session is on cuda:{}", ordinal, gpu_.ordinal);
+    if (const size_t left = base + size - start; left < bytes)
+      return fmt::format("it takes {}, and its allocation ends after {}", plural(bytes, "byte"), left);
+    return std::nullopt;
+  }
+
+  void gather(DeviceAddress to, DeviceAddress first, const Strided& from) override {
+    if (from.is_dense()) return copy(to, first, from.type.bytes());
+    if (!gatherer_) gatherer_.emplace(context_);
+    gatherer_->gather(to, first, from, stream_.get());
+    last_queued_ = Queued::Other;
+  }
+
+  void wait_for_stream(void* stream) override {
+    // The capture would take in our own copies and graphs, whose buffers are used again.
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = context_.call(&Driver::stream_is_capturing, static_cast<CUstream>(stream), &status);
+    if (status != CU_STREAM_CAPTURE_STATUS_NONE)
+      fail_input("the stream is being captured, and a step can't be part of another graph");
+    if (result == CUDA_SUCCESS) result = order(static_cast<CUstream>(stream), stream_.get());
+    if (result == CUDA_ERROR_INVALID_HANDLE) fail_input("the stream is not one of cuda:{}", gpu_.ordinal);
+    context_.require(result, "waiting for the caller's stream");
+  }
+
+  void hold_up_stream(void* stream) override {
+    context_.require(order(stream_.get(), static_cast<CUstream>(stream)), "making the caller's stream wait");
   }
 
   bool reads_host_memory() const override { return false; }
@@ -147,6 +204,15 @@ class CudaBackend final : public Backend {
  private:
   enum class Queued : uint8_t { Kernel, Mark, Other };
 
+  // A wait takes the event as it was last recorded, so one event serves for all.
+  CUresult order(CUstream earlier, CUstream later) {
+    if (!handover_) handover_ = context_.make_event(CU_EVENT_DISABLE_TIMING);
+    // A kernel that starts early looks only to the kernel before it.
+    last_queued_ = Queued::Mark;
+    const CUresult result = context_.call(&Driver::event_record, handover_.get(), earlier);
+    return result == CUDA_SUCCESS ? context_.call(&Driver::stream_wait_event, later, handover_.get(), 0) : result;
+  }
+
   // One for each multiprocessor, less those that are left over when the GPU's groups of them are cut into clusters.
   int64_t resident_blocks(const Launch& launch) const {
     const int32_t size = launch.cluster[0];
@@ -190,14 +256,18 @@ class CudaBackend final : public Backend {
     return graph;
   }
 
-  std::unique_ptr<Emulator> emulator_;  // Null for a GPU.
+  std::shared_ptr<Emulator> emulator_;  // Null for a GPU.
   const Driver& driver_;
   std::function<void(std::string_view)> on_remark_;
   bool graphs_start_early_;
   GpuFacts gpu_;
-  Context context_;
+  std::shared_ptr<const Context> shared_context_;
+  const Context& context_ = *shared_context_;
   int loading_threads_;
   std::vector<LoadedKernel> kernels_;
+  std::optional<Gatherer> gatherer_;
+  std::shared_ptr<ResultPool> results_;
+  std::shared_ptr<CUevent_st> handover_;
   std::shared_ptr<CUstream_st> stream_;
   CudaQueue queue_{context_, stream_.get()};
   Staging staging_;  // It waits for the stream when it goes, which must be before the kernels do.
@@ -214,7 +284,7 @@ std::unique_ptr<Backend> make_cuda_backend(const Driver& driver, const Device& d
 
 std::unique_ptr<Backend> make_cuda_backend(const Device& device) {
   if (device.kind != DeviceKind::Emulator) return make_cuda_backend(cuda_driver(), device);
-  auto emulator = std::make_unique<Emulator>(EmulatorOptions{.architecture = device.architecture,
+  auto emulator = std::make_shared<Emulator>(EmulatorOptions{.architecture = device.architecture,
                                                              .threads = device.threads,
                                                              .memory_bytes = device.memory_bytes,
                                                              .number = device.ordinal});

@@ -19,6 +19,9 @@ struct Device {
   int threads = 1;           // For Cpu and Emulator.
   int64_t memory_bytes = 0;  // For Emulator: how much each device has, unless this is zero.
   bool uses_mpi = false;     // Each rank runs the part of a program that has its number, and rank 0 the host's too.
+  // Unless it is empty, sessions on one CPU or GPU that have the same key share their weights. It stands for the
+  // program.
+  std::string weights_key;
   // If set, it is told when the device takes a slower way to the same result. Any thread may call it.
   std::function<void(std::string_view remark)> on_remark;
 };

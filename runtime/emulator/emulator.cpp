@@ -216,6 +216,25 @@ void mem_get_info(size_t* available, size_t* total) {
   *total = memory.capacity();
 }
 
+// Emulators share nothing, so any address but this device's own gets zeros.
+void pointer_get_attributes(unsigned count, CUpointer_attribute* keys, void** values, CUdeviceptr address) {
+  const Gpu& gpu = current_gpu();
+  const GlobalMemory::Allocation* found = gpu.memory.find(address);
+  const Region region = found && found->region.holds(address, 1) ? found->region : Region();
+  const std::scoped_lock lock(devices_mutex);
+  const auto ordinal = static_cast<int>(std::ranges::find(devices(), &gpu) - devices().begin());
+  for (unsigned i = 0; i < count; ++i) {
+    const auto give = [&](auto value) { std::memcpy(values[i], &value, sizeof value); };
+    switch (keys[i]) {
+      case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: give(region.size > 0 ? unsigned{CU_MEMORYTYPE_DEVICE} : 0U); break;
+      case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: give(ordinal); break;
+      case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: give(region.address); break;
+      case CU_POINTER_ATTRIBUTE_RANGE_SIZE: give(region.size); break;
+      default: fail(CUDA_ERROR_NOT_SUPPORTED, "the emulator lacks pointer attribute {}", static_cast<int>(keys[i]));
+    }
+  }
+}
+
 void mem_host_alloc(void** start, size_t bytes, unsigned /*flags*/) {
   uncaptured_gpu("allocating memory");
   *start = allocate_pinned(bytes);
@@ -265,6 +284,11 @@ void stream_synchronize(CUstream stream) { working_gpu().streams.synchronize(str
 void stream_wait_event(CUstream stream, CUevent event, unsigned flags) {
   if (flags != CU_EVENT_WAIT_DEFAULT) fail(CUDA_ERROR_NOT_SUPPORTED, "the emulator lacks waits for external events");
   working_gpu().streams.wait(stream, any_event(event));
+}
+
+void stream_is_capturing(CUstream stream, CUstreamCaptureStatus* status) {
+  *status =
+      working_gpu().streams.is_capturing(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 // Every mode is taken as the strictest.

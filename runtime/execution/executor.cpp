@@ -16,9 +16,10 @@ bool needs_no_host(const Instruction& instruction) {
   return std::holds_alternative<Launch>(instruction.action) || std::holds_alternative<Copy>(instruction.action);
 }
 
-bool reads_input(const Instruction& instruction) {
-  return std::ranges::any_of(slices_of(instruction),
-                             [](const SliceUse& use) { return use.slice.storage == Storage::Input; });
+bool uses_port(const Instruction& instruction) {
+  return std::ranges::any_of(slices_of(instruction), [](const SliceUse& use) {
+    return use.slice.storage == Storage::Input || use.slice.storage == Storage::Output;
+  });
 }
 
 std::string blame_for(const Instruction& instruction) {
@@ -68,7 +69,7 @@ void Executor::set_up(size_t index) {
   State& state = states_[index];
   if (std::holds_alternative<Launch>(instruction.action)) {
     state.emplace<Launcher>(instruction, backend_, memory_, sizes_);
-    if (reads_input(instruction)) input_readers_.push_back(index);
+    if (uses_port(instruction)) port_users_.push_back(index);
   }
   if (const auto* call = std::get_if<HostCall>(&instruction.action))
     state.emplace<HostRunner>(*call, backend_, memory_);
@@ -76,12 +77,9 @@ void Executor::set_up(size_t index) {
   if (std::holds_alternative<Copy>(instruction.action)) state.emplace<CopyLength>(CopyLength{0, 0});
 }
 
-void Executor::rebind_inputs() {
-  for (auto& [first, stretch] : stretches_) {
-    stretch.recordings.clear();
-    stretch.version = 0;
-  }
-  for (const size_t i : input_readers_) blaming(i, [&] { std::get<Launcher>(states_[i]).bind(); });
+void Executor::rebind_ports() {
+  for (auto& [first, stretch] : stretches_) stretch.version = 0;
+  for (const size_t i : port_users_) blaming(i, [&] { std::get<Launcher>(states_[i]).bind(); });
 }
 
 size_t Executor::run_at(size_t index) {
@@ -91,6 +89,7 @@ size_t Executor::run_at(size_t index) {
 
 void Executor::run_range(size_t first, size_t count) {
   for (size_t i = first; i < first + count;) {
+    if (backend_.poll) backend_.poll();
     const auto stretch = may_replay_ ? stretches_.find(i) : stretches_.end();
     if (stretch != stretches_.end()) run(stretch->second);
     i = stretch != stretches_.end() ? stretch->second.end : run_at(i);
@@ -130,6 +129,7 @@ void Executor::find_recording(Stretch& stretch) {
   stretch.version = 0;
   needs.exact.clear();
   needs.amounts.clear();
+  memory_.add_port_addresses(needs.exact);
   for (size_t i = stretch.first; i < stretch.end; ++i) {
     blaming(i, [&] {
       const auto* copy = std::get_if<Copy>(&instructions_[i].action);
@@ -195,6 +195,7 @@ void Executor::run(const Loop& loop, size_t index) {
   const auto limit = read<int64_t>(loop.limit);
   int64_t i = 0;
   for (; i < limit; ++i) {
+    if (backend_.poll) backend_.poll();
     if ((i == 0 || loop.may_end_early) && read<uint8_t>(loop.condition) == 0) break;
     if (loop.count >= 0) check_size(index, loop.count, i + 1, loop.bound);
     if (loop.iteration.bytes > 0) backend_.upload(memory_.address_of(loop.iteration), std::as_bytes(std::span(&i, 1)));

@@ -23,8 +23,8 @@ class Executor {
   Executor(const std::vector<Instruction>& instructions, Backend& backend, const ProgramMemory& memory,
            DeviceSizes& sizes);
 
-  // Call this when an input has moved.
-  void rebind_inputs();
+  // Call this when an input or an output has moved. Recordings that were made before serve again if it moves back.
+  void rebind_ports();
   // A stretch is a run of launches and copies in one block, in which the host has no part. From the second time that
   // one runs with the same buffers and similar sizes on, this replays a recording of it.
   void run();
@@ -85,8 +85,8 @@ class Executor {
   Backend& backend_;
   const ProgramMemory& memory_;
   DeviceSizes& sizes_;
-  std::vector<State> states_;          // For each instruction.
-  std::vector<size_t> input_readers_;  // The launches that have an input's address.
+  std::vector<State> states_;       // For each instruction.
+  std::vector<size_t> port_users_;  // The launches that have the address of an input or an output.
   Tally tally_;
 
   std::map<size_t, Stretch> stretches_;  // By their first instructions.

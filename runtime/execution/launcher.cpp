@@ -59,6 +59,11 @@ Launcher::Launcher(const Instruction& instruction, Backend& backend, const Progr
   backend_.admit(launch_);
   parameters_ = lay_out(launch_.arguments);
   for (const Argument& argument : launch_.arguments) has_numbers_ |= !argument.numbers.empty();
+  for (const Launch::Table& table : launch_.tables) {
+    std::optional<DeviceBuffer> buffer = backend_.allocate(table.place.bytes);
+    if (!buffer) fail_run("out of memory: the program leaves no room for a list of addresses");
+    tables_.push_back(std::move(*buffer));
+  }
   bind();
 }
 
@@ -67,10 +72,10 @@ void Launcher::bind() {
   maps_.clear();
   version_ = 0;
   for (size_t i = 0; i < launch_.arguments.size(); ++i) write_addresses(launch_.arguments[i], parameters_.starts[i]);
-  for (const auto& [place, contents] : launch_.tables) {
+  for (size_t i = 0; const auto& [place, contents] : launch_.tables) {
     std::string bytes = contents.bytes;
     write_addresses(contents, bytes.data());
-    backend_.upload(memory_.address_of(place), std::as_bytes(std::span(bytes)));
+    backend_.upload(tables_[i++].address, std::as_bytes(std::span(bytes)));
   }
 }
 
@@ -90,8 +95,10 @@ void Launcher::write_addresses(const Argument& argument, void* bytes) {
 
 // On the emulator each slice has an address of its own, so a kernel can't stray from one into its neighbour.
 DeviceAddress Launcher::address_of(const Slice& slice) const {
-  const DeviceAddress address =
-      slice.storage == Storage::Sizes ? sizes_.block() + slice.offset : memory_.address_of(slice);
+  const auto table = std::ranges::find(launch_.tables, slice, &Launch::Table::place);
+  const DeviceAddress address = table != launch_.tables.end()     ? tables_[table - launch_.tables.begin()].address
+                                : slice.storage == Storage::Sizes ? sizes_.block() + slice.offset
+                                                                  : memory_.address_of(slice);
   if (backend_.emulator() == nullptr || address == 0) return address;
   return sizes_.view(address, slice, permission_for(slice, instruction_), bytes_to_show_if_empty(launch_));
 }

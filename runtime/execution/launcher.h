@@ -44,6 +44,8 @@ class Launcher {
   DeviceSizes& sizes_;
   Parameters parameters_;
   std::vector<RangedMap> maps_;
+  // A table holds this session's addresses, so it can't lie in its place among the weights, which sessions share.
+  std::vector<DeviceBuffer> tables_;
   uint64_t version_ = 0;  // Of the sizes that the parameters are for.
   bool has_numbers_ = false;
   bool is_wanted_ = false;

@@ -5,7 +5,9 @@
 #include <span>
 
 #include "runtime/device/backend.h"
+#include "runtime/execution/device_access.h"
 #include "runtime/execution/measures.h"
+#include "runtime/execution/shared_weights.h"
 #include "runtime/program/binding.h"
 
 namespace heddle {
@@ -26,14 +28,19 @@ struct LoadedProgram {
   // Of the last step, device by device: one for the whole step or for each instruction, as its marks were.
   virtual std::vector<Span> spans() const = 0;
 
+  // Null for several devices.
+  virtual DeviceAccess* device_access() { return nullptr; }
+
   const Program program;
   SizeValues sizes{program};           // The caller sets those that inputs bind, before a step.
   std::optional<MemoryCounts> counts;  // Of the last step.
+  std::vector<Carry> carried;          // Those that will follow the next step.
   Tally tally;
   double kernel_load_ms = 0;
 };
 
 std::unique_ptr<Backend> make_backend(const Device& device);
-std::unique_ptr<LoadedProgram> load_on_device(Program program, std::unique_ptr<Backend> backend);
+std::unique_ptr<LoadedProgram> load_on_device(Program program, std::unique_ptr<Backend> backend,
+                                              const std::shared_ptr<SharedWeights>& shared = nullptr);
 
 }  // namespace heddle

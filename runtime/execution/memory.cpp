@@ -42,9 +42,9 @@ void release_small_constants(const Program& program) {
 
 }  // namespace
 
-ProgramMemory::ProgramMemory(const Program& program, Backend& backend)
+ProgramMemory::ProgramMemory(const Program& program, Backend& backend, const SharedWeights* shared)
     : program_(program), backend_(backend), available_bytes_(backend.available_bytes()) {
-  const std::vector<Slice> needed = plan();
+  const std::vector<Slice> needed = plan(shared && shared->is_ready ? shared : nullptr);
   // A GPU refuses what it doesn't have. The host grants it, and kills the process when it is used.
   is_overcommitted_ = backend.reads_host_memory() && capacity_.total() > static_cast<double>(available_bytes_);
   if (is_overcommitted_) {
@@ -63,10 +63,12 @@ ProgramMemory::ProgramMemory(const Program& program, Backend& backend)
   }
   release_small_constants(program);
   input_copies_ = buffers(Storage::Input);
+  own_outputs_ = buffers(Storage::Output);
+  borrowed_bytes_.resize(program.inputs.size());
 }
 
 // Borrows what it can, and lists the buffers that are left to allocate.
-std::vector<Slice> ProgramMemory::plan() {
+std::vector<Slice> ProgramMemory::plan(const SharedWeights* shared) {
   const std::vector<bool> in_prepare = constants_used(program_, program_.prepare);
   const std::vector<bool> in_step = constants_used(program_, program_.step);
   // Weights lie at any address in an ONNX file.
@@ -80,6 +82,9 @@ std::vector<Slice> ProgramMemory::plan() {
         ready =
             in_prepare[index] || in_step[index] ? borrow(program_.constants[index], has_host_calls) : DeviceBuffer();
       }
+      if (shared && storage == Storage::Prepared) ready = shared->prepared;
+      if (shared && storage == Storage::Constant && (!in_step[index] || shared->constants[index].owner))
+        ready = shared->constants[index];
       buffers(storage).push_back(ready.value_or(DeviceBuffer()));
       if (ready) continue;
       needed.push_back({storage, index, 0, *bytes});
@@ -156,22 +161,33 @@ void ProgramMemory::fail_to_fit(const Usage& usage, std::string_view when) const
            usage.total() > available ? "the device has " + format_size(available) : "an allocation failed");
 }
 
-void ProgramMemory::place_input(int32_t index, const DeviceBuffer& buffer) {
-  DeviceBuffer& place = buffers(Storage::Input)[index];
-  has_moved_ |= place.address != buffer.address;
-  place = buffer;
+void ProgramMemory::place(Storage storage, int32_t index, const DeviceBuffer& buffer) {
+  DeviceBuffer& current = buffers(storage)[index];
+  has_moved_ |= current.address != buffer.address;
+  current = buffer;
+  if (storage == Storage::Input) borrowed_bytes_[index] = 0;
+}
+
+void ProgramMemory::place_port(Storage storage, int32_t index, DeviceAddress address) {
+  place(storage, index, address == 0 ? own_outputs_[index] : DeviceBuffer{.address = address});
+}
+
+void ProgramMemory::add_port_addresses(std::vector<int64_t>& addresses) const {
+  for (const Storage storage : {Storage::Input, Storage::Output}) {
+    for (const DeviceBuffer& buffer : buffers(storage)) addresses.push_back(static_cast<int64_t>(buffer.address));
+  }
 }
 
 DeviceAddress ProgramMemory::make_room_for_input(int32_t index, int64_t bytes) {
   const int64_t capacity = program_.inputs[index].type.bytes();
   HEDDLE_ASSERT(bytes <= capacity);
   if (bytes == 0 && zeros_.owner) {
-    place_input(index, zeros_);
+    place(Storage::Input, index, zeros_);
     return zeros_.address;
   }
   DeviceBuffer& own = input_copies_[index];
   if (!own.owner) own = allocate({Storage::Input, index, 0, capacity});
-  place_input(index, own);
+  place(Storage::Input, index, own);
   // The emulator would report the read that stands in for a failed one, in place of the check's own message.
   if (bytes == 0 && backend_.emulator() != nullptr && !program_.checks.empty())
     backend_.upload(own.address, std::vector<std::byte>(capacity));
@@ -181,8 +197,17 @@ DeviceAddress ProgramMemory::make_room_for_input(int32_t index, int64_t bytes) {
 void ProgramMemory::set_input(int32_t index, const Tensor& tensor) {
   const int64_t bytes = tensor.type().bytes();
   const std::optional<DeviceBuffer> borrowed = bytes == 0 && zeros_.owner ? std::nullopt : borrow(tensor);
-  if (borrowed) return place_input(index, *borrowed);
-  backend_.upload(make_room_for_input(index, bytes), tensor.bytes().span);
+  if (!borrowed) return backend_.upload(make_room_for_input(index, bytes), tensor.bytes().span);
+  place(Storage::Input, index, *borrowed);
+  borrowed_bytes_[index] = bytes;
+}
+
+bool ProgramMemory::borrows_input_within(DeviceAddress start, int64_t bytes) const {
+  for (size_t i = 0; const DeviceBuffer& input : buffers(Storage::Input)) {
+    const int64_t length = borrowed_bytes_[i++];
+    if (length > 0 && input.address < start + bytes && start < input.address + length) return true;
+  }
+  return false;
 }
 
 void ProgramMemory::release_constants(const Instruction& instruction) const {
@@ -191,12 +216,17 @@ void ProgramMemory::release_constants(const Instruction& instruction) const {
   }
 }
 
-void ProgramMemory::finish_preparing() {
+void ProgramMemory::finish_preparing(SharedWeights* shared) {
   const std::vector<bool> in_step = constants_used(program_, program_.step);
   for (size_t index = 0; index < in_step.size(); ++index) {
     if (!in_step[index]) buffers(Storage::Constant)[index] = {};
   }
   release_small_constants(program_);
+  if (!shared || std::exchange(shared->is_ready, true)) return;
+  shared->prepared = buffers(Storage::Prepared)[0];
+  // A session must not come to depend on another's file.
+  for (size_t index = 0; const DeviceBuffer& buffer : buffers(Storage::Constant))
+    shared->constants.push_back(buffer.owner == program_.constants[index++].bytes().owner ? DeviceBuffer() : buffer);
 }
 
 }  // namespace heddle

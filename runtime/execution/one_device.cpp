@@ -10,6 +10,7 @@
 #include "runtime/program/inspect.h"
 #include "runtime/support/error.h"
 #include "runtime/support/stopwatch.h"
+#include "runtime/support/text.h"
 
 namespace heddle {
 namespace {
@@ -27,41 +28,76 @@ void add_work(Span& span, const Instruction& instruction, const SizeValues& size
   span.flops = std::llround(static_cast<double>(instruction.flops) * share);
 }
 
-class DeviceState final : public LoadedProgram {
+class DeviceState final : public LoadedProgram, DeviceAccess {
  public:
-  DeviceState(Program compiled, std::unique_ptr<Backend> backend)
+  DeviceState(Program compiled, std::unique_ptr<Backend> backend, std::shared_ptr<SharedWeights> shared)
       : LoadedProgram(std::move(compiled)),
         backend_(with_kernels(std::move(backend))),
-        memory_(program, *backend_),
+        shared_(std::move(shared)),
+        memory_(program, *backend_, shared_.get()),
         device_sizes_(sizes, *backend_, [this] { memory_.check_fit(sizes); }),
         ports_(sizes, *backend_, memory_),
+        callers_(sizes, *backend_, memory_, ports_),
         step_(program.step, *backend_, memory_, device_sizes_),
         status_(program.checks, *backend_, address_of(Storage::Status)) {
-    preferring_checks([&] { Executor(program.prepare, *backend_, memory_, device_sizes_).run_releasing_constants(); });
+    if (!shared_ || !shared_->is_ready)
+      preferring_checks(
+          [&] { Executor(program.prepare, *backend_, memory_, device_sizes_).run_releasing_constants(); });
     status_.wait();
-    memory_.finish_preparing();
+    memory_.finish_preparing(shared_.get());
   }
 
-  void set_input(size_t index, const Tensor& tensor) override { ports_.set_input(index, tensor); }
-  void carry(std::span<const Carry> carries) override { ports_.carry(carries); }
+  // Steps may still be queued, and using the memory that is about to go.
+  ~DeviceState() override {
+    try {
+      if (!backend_->link) backend_->synchronize();
+    } catch (const RunError&) {  // NOLINT(bugprone-empty-catch): the queue has stopped.
+    }
+  }
+
+  void set_input(size_t index, const Tensor& tensor) override {
+    ports_.set_input(index, tensor);
+    callers_.forget_input(index);
+  }
+
+  void carry(std::span<const Carry> carries) override {
+    ports_.carry(carries);
+    for (const Carry each : carries) callers_.forget_input(each.input);
+  }
+
+  DeviceAccess* device_access() override { return this; }
+  Backend& backend() override { return *backend_; }
+  CallerMemory& caller_memory() override { return callers_; }
+
+  DeviceBuffer copy_of_output(size_t index) override {
+    callers_.check_readable(index);
+    std::optional<DeviceBuffer> buffer = backend_->allocate_result(ports_.output_type(index).bytes());
+    if (!buffer)
+      fail_run("out of memory: there is no room for a copy of the output {}", quote(program.outputs[index].name));
+    ports_.copy_out(index, buffer->address);
+    return std::move(*buffer);
+  }
 
   void store_variable(size_t index, const Tensor& tensor) override {
     backend_->upload(address_of(Storage::Variable, index), tensor.bytes().span);
   }
 
   void read(Storage storage, size_t index, std::span<std::byte> buffer) const override {
-    if (storage == Storage::Output) return ports_.read_output(index, buffer);
-    backend_->download(buffer, address_of(storage, index));
+    if (storage != Storage::Output) return backend_->download(buffer, address_of(storage, index));
+    callers_.check_readable(index);
+    ports_.read_output(index, buffer);
   }
 
   void start_step(Marks marks) override {
     status_.begin_step();
+    callers_.begin_step(carried);
     ports_.begin_step();
-    if (memory_.take_moves()) step_.rebind_inputs();
+    if (memory_.take_moves()) step_.rebind_ports();
     backend_->take_counts();
     instruction_counts_.clear();
     marks_ = marks;
     preferring_checks([&] { run_step(); });
+    callers_.end_step();
   }
 
   void finish_steps() override {
@@ -121,9 +157,11 @@ class DeviceState final : public LoadedProgram {
   }
 
   std::unique_ptr<Backend> backend_;
+  std::shared_ptr<SharedWeights> shared_;
   ProgramMemory memory_;
   DeviceSizes device_sizes_;
   DevicePorts ports_;
+  CallerMemory callers_;
   Executor step_;
   StatusLog status_;
   Marks marks_ = Marks::None;                                    // Of the last step.
@@ -136,8 +174,10 @@ std::unique_ptr<Backend> make_backend(const Device& device) {
   return device.kind == DeviceKind::Cpu ? make_cpu_backend(device) : make_cuda_backend(device);
 }
 
-std::unique_ptr<LoadedProgram> load_on_device(Program program, std::unique_ptr<Backend> backend) {
-  return std::make_unique<DeviceState>(std::move(program), std::move(backend));
+std::unique_ptr<LoadedProgram> load_on_device(Program program, std::unique_ptr<Backend> backend,
+                                              const std::shared_ptr<SharedWeights>& shared) {
+  const auto filling = shared ? std::unique_lock(shared->mutex) : std::unique_lock<std::mutex>();
+  return std::make_unique<DeviceState>(std::move(program), std::move(backend), shared);
 }
 
 }  // namespace heddle

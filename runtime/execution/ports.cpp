@@ -54,12 +54,29 @@ void DevicePorts::set_input(size_t index, const Tensor& tensor) {
   }
 }
 
+void DevicePorts::use_in_place(size_t index, DeviceAddress address) {
+  has_new_inputs_ = true;
+  memory_.place_port(Storage::Input, static_cast<int32_t>(index), address);
+}
+
+void DevicePorts::copy_in(size_t index, DeviceAddress first, const Strided& layout) {
+  has_new_inputs_ = true;
+  const int64_t bytes = layout.type.bytes();
+  const Growth* growth = growth_of(program_, Storage::Input, index);
+  if (growth) bound_[growth - program_.growths.data()].reset();
+  if (growth && layout.is_dense()) return scatter(first, layout.type, *growth);
+  const DeviceAddress dense =
+      growth ? spare_for(*growth) : memory_.make_room_for_input(static_cast<int32_t>(index), bytes);
+  if (bytes > 0) backend_.gather(dense, first, layout);
+  if (growth) scatter(dense, layout.type, *growth);
+}
+
 void DevicePorts::copy_rows(DeviceAddress to, int64_t to_pitch, DeviceAddress from, const Rows& rows) {
   for (int64_t i = 0; rows.bytes > 0 && i < rows.count; ++i)
     backend_.copy(to + i * to_pitch, from + i * rows.pitch, rows.bytes);
 }
 
-void DevicePorts::gather(size_t output, DeviceAddress to) {
+void DevicePorts::copy_out(size_t output, DeviceAddress to) {
   const Rows rows = rows_of(live_type(program_.outputs[output]), growth_of(program_, Storage::Output, output));
   copy_rows(to, rows.bytes, output_address(output), rows);
 }
@@ -74,7 +91,7 @@ DeviceAddress DevicePorts::spare_for(const Growth& growth) {
   if (spare.owner) return spare.address;
   const Port& input = program_.inputs[growth.input];
   std::optional<DeviceBuffer> buffer = backend_.reserve(input.type.bytes(), false);
-  if (!buffer) fail_run("out of memory: there is no room to carry a value to the input {}", quote(input.name));
+  if (!buffer) fail_run("out of memory: there is no room to copy a value to the input {}", quote(input.name));
   spare = std::move(*buffer);
   return spare.address;
 }
@@ -87,8 +104,8 @@ void DevicePorts::carry(std::span<const Carry> carries) {
     HEDDLE_ASSERT(is_within_capacity(type, program_.inputs[input]));
     has_new_inputs_ = true;
     if (to) bound_[to - program_.growths.data()].reset();
-    if (!to) gather(output, memory_.make_room_for_input(static_cast<int32_t>(input), type.bytes()));
-    if (to && from && from != to) gather(output, spare_for(*to));
+    if (!to) copy_out(output, memory_.make_room_for_input(static_cast<int32_t>(input), type.bytes()));
+    if (to && from && from != to) copy_out(output, spare_for(*to));
   }
   for (const auto [output, input] : carries) {
     const Growth *from = growth_of(program_, Storage::Output, output), *to = growth_of(program_, Storage::Input, input);

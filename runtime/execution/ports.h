@@ -17,7 +17,12 @@ class DevicePorts {
   DevicePorts(const SizeValues& sizes, Backend& backend, ProgramMemory& memory);
 
   void set_input(size_t index, const Tensor& tensor);
-  // These two take the outputs at the present sizes.
+  // These two give an input for one step, from the device's memory.
+  void use_in_place(size_t index, DeviceAddress address);
+  void copy_in(size_t index, DeviceAddress first, const Strided& layout);
+  // These take the outputs at the present sizes.
+  const TensorType& output_type(size_t index) const { return live_type(program_.outputs[index]); }
+  void copy_out(size_t output, DeviceAddress to);
   void carry(std::span<const Carry> carries);
   void read_output(size_t index, std::span<std::byte> buffer) const;
   // Call this when the sizes are the step's, before it is queued.
@@ -33,7 +38,6 @@ class DevicePorts {
   const TensorType& live_type(const Port& port) const;
   DeviceAddress output_address(size_t index) const;
   void copy_rows(DeviceAddress to, int64_t to_pitch, DeviceAddress from, const Rows& rows);
-  void gather(size_t output, DeviceAddress to);
   void scatter(DeviceAddress from, const TensorType& type, const Growth& growth);
   DeviceAddress spare_for(const Growth& growth);
   void forget_last_step();
@@ -47,7 +51,7 @@ class DevicePorts {
   std::vector<std::optional<Tensor>> bound_;
   // A step may write over old rows, at places that its inputs choose. So a step with other inputs needs a fresh copy.
   bool has_new_inputs_ = false;
-  std::vector<DeviceBuffer> spares_;  // For each growth, once another growth's output has been carried to it.
+  std::vector<DeviceBuffer> spares_;  // For each growth, once a value has needed to be dense on its way there.
   mutable TensorType live_type_;      // It is reused, so that a step allocates nothing.
 };
 

@@ -19,7 +19,8 @@ struct StepNeeds {
     int64_t capacity;
     int64_t multiple = 1;  // It divides the capacity.
   };
-  std::vector<int64_t> exact;  // All else that sizes change. Equal lists have corresponding amounts.
+  std::vector<int64_t>
+      exact;  // The ports' addresses, and all else that sizes change. Equal lists have corresponding amounts.
   std::vector<Amount> amounts;
 };
 
@@ -36,7 +37,6 @@ class Recordings {
   // One that fits without much waste, or else a new one, for which the one that was used longest ago may go. It lasts
   // until the next call.
   Recording& find(const StepNeeds& needs);
-  void clear() { recordings_.clear(); }
 
  private:
   std::vector<Recording> recordings_;  // The one that was used last comes last.

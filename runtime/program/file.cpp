@@ -304,6 +304,8 @@ Program parse_program_body(const Bytes& bytes) {
   return program;
 }
 
+std::string identity_of_program(const Bytes& bytes) { return std::string(bytes.text().substr(0, kHeaderBytes)); }
+
 Program read_program(const std::string& path) { return parse_file(path, parse_program); }
 
 void write_program(const std::string& path, const Program& program) {

@@ -17,6 +17,9 @@ bool is_program(const Bytes& bytes);
 Program parse_program(const Bytes& bytes);
 // The same, but takes the header on trust, since a fuzzer would never get past a checksum.
 Program parse_program_body(const Bytes& bytes);
+// For a program that has been parsed: a few bytes that no other has.
+std::string identity_of_program(const Bytes& bytes);
+
 Program read_program(const std::string& path);
 
 void write_program(const std::string& path, const Program& program);

@@ -90,11 +90,11 @@ function(heddle_sanitize)
   endforeach()
 endfunction()
 
-# Declares heddle_NAME, a static library of every source under the current folder but main.cpp and the C API.
-# A subfolder that is a library of its own is named after NAME, and left out.
+# Declares heddle_NAME, a static library of every source under the current folder but main.cpp.
+# A subfolder that makes a target of its own is named after NAME, and left out.
 function(heddle_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  list(FILTER sources EXCLUDE REGEX "/(main|c_api)\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   foreach(folder IN LISTS ARGN)
     file(GLOB_RECURSE others ${folder}/*.cpp)
     list(REMOVE_ITEM sources ${others})

@@ -80,10 +80,10 @@ HEDDLE_API heddle_status heddle_load_plugin(const char* path);
 
 /* Loads a program and allocates all its memory. `device` is "cpu", "cuda[:N]" or "emu[:ARCH]"; NULL and "auto" mean the
  * one that the program was compiled for. Zero threads means as many as the process may use. On failure *session is
- * NULL. */
+ * NULL. Sessions of one program on one CPU or GPU share its weights. */
 HEDDLE_API heddle_status heddle_load(const char* path, const char* device, int threads, heddle_session** session);
 
-/* Takes NULL too. */
+/* Waits for any steps that are queued. It takes NULL too. */
 HEDDLE_API void heddle_free(heddle_session* session);
 
 /* The ports in the graph's order. An index past the last gives NULL. */
@@ -98,6 +98,9 @@ HEDDLE_API heddle_status heddle_bind_input(heddle_session* session, const char* 
  * inputs agree with each other is checked by the next step. */
 HEDDLE_API heddle_status heddle_bind_shaped_input(heddle_session* session, const char* name, size_t rank,
                                                   const int64_t* shape, const void* data, size_t bytes);
+
+/* The input has no value again. One that is carried starts as zeros, as it did at first. */
+HEDDLE_API heddle_status heddle_unbind_input(heddle_session* session, const char* name);
 
 /* After each later step, the output becomes the input without leaving the device, unless the input is bound again
  * first. An input that was never bound starts as zeros, with each dim that no other input binds at its lowest. Carried
@@ -150,6 +153,52 @@ HEDDLE_API heddle_status heddle_write_variable(heddle_session* session, const ch
  * that has variables, carried values or random ops can't step or save until it has loaded a state. */
 HEDDLE_API heddle_status heddle_save_state(heddle_session* session, const char* path);
 HEDDLE_API heddle_status heddle_load_state(heddle_session* session, const char* path);
+
+/* Has `function` called on the stepping thread about every 50 ms of a step, between kernels. If it returns anything but
+ * 0, the step fails. NULL removes it. A program for several devices never calls it. */
+HEDDLE_API heddle_status heddle_set_interrupt(heddle_session* session, int (*function)(void* data), void* data);
+
+/* Converts `count` elements in host memory, rounding as a Cast does. */
+HEDDLE_API heddle_status heddle_convert(heddle_dtype from, const void* data, heddle_dtype to, void* result,
+                                        size_t count);
+
+/* The rest is for a caller whose tensors are on the session's device, which for "cpu" means host memory. A program for
+ * several devices refuses all of it. */
+
+/* The number of the session's GPU, or -1 if it has none, as on the emulator, or has several. */
+HEDDLE_API int heddle_gpu(const heddle_session* session);
+
+/* Each later step reads the input from device memory. `data` is the first element, and `bytes` may be read from there
+ * on. `strides` are in elements, or NULL for a dense tensor. Memory that is too small, or is not on this device, is
+ * refused. What kernels can't read where it lies is copied on the device. */
+HEDDLE_API heddle_status heddle_bind_device_input(heddle_session* session, const char* name, size_t rank,
+                                                  const int64_t* shape, const int64_t* strides, const void* data,
+                                                  size_t bytes);
+
+/* Each later step writes the output, dense, to the start of this device memory. NULL ends that. A step whose output
+ * doesn't fit is refused, or fails if that length depends on data. */
+HEDDLE_API heddle_status heddle_bind_device_output(heddle_session* session, const char* name, void* data, size_t bytes);
+
+/* Queues one step after the work that `stream` has, and makes that stream's later work wait for it. It is a CUstream or
+ * a cudaStream_t, and NULL is the legacy default stream. The host waits only for what it must read, such as a condition
+ * or a length. On the CPU, the step has run when this returns. */
+HEDDLE_API heddle_status heddle_step_on_stream(heddle_session* session, void* stream);
+
+/* Waits for the queued steps, and reports the first that failed. Reading an output or a variable does so too. */
+HEDDLE_API heddle_status heddle_wait(heddle_session* session);
+
+/* The session's own CUstream, which every step follows, or NULL if it has none. It lives as long as the session. */
+HEDDLE_API void* heddle_stream(const heddle_session* session);
+
+/* Device memory that is the caller's. It may outlive its session. */
+typedef struct heddle_buffer heddle_buffer;
+
+/* Copies an output of the last step into new memory on the device, and waits for that. On failure *buffer is NULL. */
+HEDDLE_API heddle_status heddle_keep_output(heddle_session* session, const char* name, heddle_buffer** buffer);
+HEDDLE_API void* heddle_buffer_data(const heddle_buffer* buffer);
+
+/* Any thread may call it, even while queued work still uses the memory. It takes NULL too. */
+HEDDLE_API void heddle_buffer_free(heddle_buffer* buffer);
 
 #ifdef __cplusplus
 }
