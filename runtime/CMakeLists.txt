@@ -26,3 +26,5 @@ target_link_options(heddle_c_api PRIVATE "LINKER:--version-script=${exports}")
 set_target_properties(heddle_c_api PROPERTIES OUTPUT_NAME heddle EXPORT_NAME runtime LINK_DEPENDS ${exports}
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                       VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+add_subdirectory(python)

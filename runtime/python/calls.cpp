@@ -1,0 +1,68 @@
+#include "runtime/python/calls.h"
+
+#include <bit>
+#include <cstring>
+
+#include <unistd.h>
+
+namespace heddle::python {
+namespace {
+
+constexpr const char* kSession = "heddle_session";
+
+void* this_process() { return std::bit_cast<void*>(static_cast<intptr_t>(getpid())); }
+
+void free_session(PyObject* capsule) {
+  if (PyCapsule_GetContext(capsule) == this_process())
+    heddle_free(static_cast<heddle_session*>(PyCapsule_GetPointer(capsule, kSession)));
+}
+
+}  // namespace
+
+int to_session(PyObject* capsule, heddle_session** session) {
+  *session = static_cast<heddle_session*>(PyCapsule_GetPointer(capsule, kSession));
+  return *session != nullptr;
+}
+
+int to_integers(PyObject* tuple, Integers* integers) {
+  if (tuple == Py_None) return 1;
+  const Py_ssize_t count = PyTuple_Size(tuple);
+  if (count < 0) return 0;
+  integers->resize(count);
+  for (Py_ssize_t i = 0; i < count; ++i) (*integers)[i] = PyLong_AsLongLong(PyTuple_GetItem(tuple, i));
+  return !PyErr_Occurred();
+}
+
+PyObject* tuple_of(std::span<const int64_t> integers) {
+  PyObject* tuple = PyTuple_New(std::ssize(integers));
+  for (Py_ssize_t i = 0; tuple && i < std::ssize(integers); ++i) {
+    PyObject* item = PyLong_FromLongLong(integers[i]);
+    if (!item || PyTuple_SetItem(tuple, i, item) < 0) Py_CLEAR(tuple);
+  }
+  return tuple;
+}
+
+PyObject* capsule_of(heddle_session* session) {
+  PyObject* capsule = PyCapsule_New(session, kSession, free_session);
+  if (capsule) {
+    PyCapsule_SetContext(capsule, this_process());
+  } else {
+    heddle_free(session);
+  }
+  return capsule;
+}
+
+PyObject* outcome_of(heddle_status status) {
+  if (status == HEDDLE_OK) Py_RETURN_NONE;
+  if (PyErr_Occurred()) return nullptr;
+  const char* text = heddle_last_error();
+  PyObject* message = PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(std::strlen(text)), "backslashreplace");
+  PyObject* errors = message ? PyImport_ImportModule("heddle._errors") : nullptr;
+  PyObject* type =
+      errors ? PyObject_GetAttrString(errors, status == HEDDLE_BAD_INPUT ? "InputError" : "RunError") : nullptr;
+  if (type) PyErr_SetObject(type, message);
+  for (PyObject* object : {message, errors, type}) Py_XDECREF(object);
+  return nullptr;
+}
+
+}  // namespace heddle::python
