@@ -1,6 +1,7 @@
 #include "compiler/builder/signature.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "compiler/builder/errors.h"
 #include "runtime/support/messages.h"
@@ -178,6 +179,7 @@ void bind_inputs(const Op& op, Operands given, BoundRequest& bound) {
 }
 
 void bind_outputs(const Op& op, std::vector<OutputName> given, BoundRequest& bound) {
+  given = with_gaps_listed(op, std::move(given));
   while (given.size() > op.outputs.size() && given.back() == OutputName("")) given.pop_back();
   if (is_too_many(op.outputs, given.size())) fail_count(op.outputs, "output", given.size());
   std::vector<std::string>& names = bound.output_names;
@@ -206,6 +208,21 @@ void bind_outputs(const Op& op, std::vector<OutputName> given, BoundRequest& bou
 }
 
 }  // namespace
+
+std::vector<OutputName> with_gaps_listed(const Op& op, std::vector<OutputName> outputs) {
+  if (op.outputs.empty()) return outputs;
+  const auto entries = entries_for(op.outputs, op.outputs.size() - 1, outputs);
+  const auto gaps = std::ranges::count(entries, OutputName(""));
+  if (gaps == 0 || gaps == std::ssize(entries)) return outputs;
+  std::vector<std::string> names;
+  for (const OutputName& entry : entries) {
+    const auto* list = std::get_if<std::vector<std::string>>(&entry);
+    std::ranges::copy(list ? std::span(*list) : std::span(&std::get<std::string>(entry), 1), std::back_inserter(names));
+  }
+  outputs.resize(op.outputs.size());
+  outputs.back() = std::move(names);
+  return outputs;
+}
 
 std::vector<Operand> with_typed_literals(const Op& op, std::vector<Operand> operands) {
   BoundRequest bound;

@@ -15,6 +15,10 @@ struct BoundRequest {
 // an attribute that has one.
 BoundRequest bind_signature(Request request);
 
+// A null among the entries of a final list keeps its place, as for a piece of a Split that nobody reads. This makes
+// such entries one list, so that an empty name in a list is a result with no name, and any other is an absent result.
+std::vector<OutputName> with_gaps_listed(const Op& op, std::vector<OutputName> outputs);
+
 // The operands as they are, except that each literal is a tensor of the dtype that it gets.
 std::vector<Operand> with_typed_literals(const Op& op, std::vector<Operand> operands);
 

@@ -432,6 +432,7 @@ class Instantiator {
     auto next = node.outputs.begin();
     for (const std::string_view name : outputs_of(spec)) {
       Data values;
+      while (next != node.outputs.end() && (*next)->name.empty()) ++next;
       for (; next != node.outputs.end() && (*next)->name == name; ++next) {
         (*next)->name = plain(name);
         values.emplace_back(*next);

@@ -43,7 +43,6 @@ void fit_values(PlainNode& node) {
 // ONNX wants a name for each result of these, whether or not it is used.
 void fit_results(Model& model, Block& block, PlainNode& node) {
   const std::string& op = node.op->name;
-  if (op == "Split") std::erase(node.outputs, nullptr);
   while (!node.outputs.empty() && !node.outputs.back()) node.outputs.pop_back();
   if (op != "TopK" && node.graphs.empty()) return;
   const size_t count = op == "TopK" ? 2 : node.graphs[0].second->outputs.size() - (op == "Loop" ? 1 : 0);

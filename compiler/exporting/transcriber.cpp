@@ -106,6 +106,10 @@ void Transcriber::note(const Value* value, Wire* wire) {
   if (!wire->type) wire->type = value->type;
 }
 
+std::shared_ptr<const Op> Transcriber::op_of(const Step& step) const {
+  return step.written ? step.written->request.op : registry_.get(step.spec.op, step.spec.location);
+}
+
 Wires Transcriber::declare(Names& names, const Step& step) {
   Wires outputs;
   size_t position = 0;
@@ -129,9 +133,17 @@ Wires Transcriber::declare(Names& names, const Step& step) {
     outputs.insert(outputs.end(), meaning.wires.begin(), meaning.wires.end());
     names.meanings[name] = std::move(meaning);
   };
-  for (const OutputName& output : step.spec.outputs) {
-    const auto* list = std::get_if<std::vector<std::string>>(&output);
-    std::ranges::for_each(list ? std::span(*list) : std::span(&std::get<std::string>(output), 1), declare_one);
+  const auto declare_gap = [&] {
+    const size_t place = outputs.size() - std::ranges::count(outputs, nullptr);
+    outputs.push_back(model_.add_wire({"unused", &names.block}));
+    if (step.written && step.written->call) note(step.written->call->outputs.at(place), outputs.back());
+  };
+  for (const OutputName& output : with_gaps_listed(*op_of(step), step.spec.outputs)) {
+    if (const auto* list = std::get_if<std::vector<std::string>>(&output)) {
+      for (const std::string& name : *list) name.empty() ? declare_gap() : declare_one(name);
+    } else {
+      declare_one(std::get<std::string>(output));
+    }
   }
   return outputs;
 }
@@ -190,6 +202,7 @@ void Transcriber::add_inputs(const Names& names, const Step& step, PlainNode& no
     Meaning meaning = meaning_of(names, &step.spec.inputs[i], operand);
     if (meaning.is_list && takes_sequence(*node.op, i)) {
       meaning = {{model_.add(names.block, "SequenceConstruct", meaning.wires)}};
+      names.block.nodes.back().location = step.spec.location;
     } else if (is_call && meaning.wires.size() == 1 && meaning.wires[0]->is_sequence) {
       Wire* sequence = std::exchange(meaning, {.is_list = true}).wires[0];
       for (int64_t n = 0; n < std::ssize(std::get<std::vector<Operand>>(*operand)); ++n) {
@@ -272,7 +285,7 @@ void Transcriber::add_graphs(const Names& names, const Step& step, PlainNode& no
 
 PlainNode Transcriber::connect(const Names& names, const Step& step) {
   const NodeSpec& spec = step.spec;
-  PlainNode node{.op = step.written ? step.written->request.op : registry_.get(spec.op, spec.location),
+  PlainNode node{.op = op_of(step),
                  .opset = spec.opset,
                  .name = spec.name,
                  .scope = step.written ? step.written->scope : spec.scope,

@@ -68,6 +68,7 @@ class Transcriber {
 
   void index_nested(const Graph& graph);
   void add_in_any_order(Names& names, const std::vector<Step>& steps);
+  std::shared_ptr<const Op> op_of(const Step& step) const;
   Wires declare(Names& names, const Step& step);
   PlainNode connect(const Names& names, const Step& step);
   void add_node(Names& names, const Step& step, PlainNode node, Wires outputs);

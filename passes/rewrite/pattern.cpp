@@ -4,6 +4,7 @@
 #include <deque>
 #include <set>
 
+#include "compiler/builder/signature.h"
 #include "compiler/document/instantiate.h"
 #include "compiler/document/sequences.h"
 #include "passes/rewrite/results.h"
@@ -47,6 +48,10 @@ class NodeCompiler {
     node_.op = request.op;
     node_.inputs = group(op().inputs, request.operands, "input");
     node_.outputs = group(op().outputs, request.outputs, "output");
+    for (const OutputName& output : with_gaps_listed(op(), request.outputs)) {
+      const auto* list = std::get_if<std::vector<std::string>>(&output);
+      if (list && std::ranges::count(*list, "") > 0) fail_input("in match, each result in a list needs a name");
+    }
     for (const AttributeParameter& parameter : op().attributes) {
       const bool has_default = !std::holds_alternative<std::monostate>(parameter.fallback);
       node_.attributes.push_back({.value = has_default ? convert(parameter.fallback, parameter.type) : Attribute()});
