@@ -6,7 +6,9 @@
 #include "cli/inspecting/cut.h"
 #include "cli/running/first_bounds.h"
 #include "compiler/document/instantiate.h"
+#include "compiler/document/sequences.h"
 #include "runtime/support/files.h"
+#include "runtime/support/text.h"
 
 namespace heddle::cli {
 namespace {
@@ -39,6 +41,17 @@ void find_types(Cut& cut, Document document, const Setup& setup) {
   add_types(cut, start_with_first_bounds(setup, document, read_feed(setup.inputs, document.inputs)).graph());
 }
 
+// This takes no types, which a cut from the graph's inputs may never get.
+void refuse_sequences(const Document& document, const std::vector<std::string>& to) {
+  for (const NodeSpec& node : document.nodes) {
+    if (!makes_sequences(node.op)) continue;
+    for (const std::string_view name : outputs_of(node)) {
+      if (std::ranges::count(to, name) > 0)
+        fail_input("--to: {} is a sequence, but a graph's outputs are tensors", quote(name));
+    }
+  }
+}
+
 Outcome do_extract(ExtractOptions& options, const Operands& operands) {
   const GraphOutput& output = options.output;
   output.weights_name();  // A bad name is refused before any work.
@@ -48,6 +61,7 @@ Outcome do_extract(ExtractOptions& options, const Operands& operands) {
   const Document document = read_graph(options.setup.request, bytes);
   std::vector<std::string> to = listed_names(document, options.to);
   for (const NameSpec& each : options.to.empty() ? document.outputs : std::vector<NameSpec>()) to.push_back(each.name);
+  refuse_sequences(document, to);
   Cut cut = find_cut(document, listed_names(document, options.from), to);
   if (!options.from.empty() || !options.setup.request.bindings.dims.empty()) find_types(cut, document, options.setup);
   output.write(write_part(document, path, bytes, cut, output, options.setup.request.includes), reads.paths());

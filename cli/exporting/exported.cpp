@@ -143,8 +143,8 @@ class Exporting {
         return model_from(&typed_with(others, {{name, {0, widest}}}).rewritten()).files.nodes_hash;
       } catch (const NotStaticError&) {
         break;
-      } catch (
-          const InputError&) {  // NOLINT(bugprone-empty-catch): a tensor is past the limit, and the next is narrower.
+      } catch (const InputError&) {
+        continue;  // A tensor is past the limit, and the next range is narrower.
       }
     }
     return std::nullopt;

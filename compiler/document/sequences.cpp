@@ -199,6 +199,12 @@ SequenceNode bound_node(Builder& builder, Request request) {
 
 bool is_sequence_op(std::string_view name) { return name != "Identity" && sequence_op(name); }
 
+bool makes_sequences(std::string_view name) {
+  constexpr std::string_view kMakers[] = {"SequenceEmpty", "SequenceConstruct", "SequenceInsert",
+                                          "SequenceErase", "SplitToSequence",   "SequenceMap"};
+  return std::ranges::count(kMakers, name) > 0;
+}
+
 bool works_on_sequences(const NodeSpec& spec, const Request& request) {
   if (spec.op != "Identity" || spec.inputs.size() != 1) return is_sequence_op(spec.op);
   // Written out, `[]` is an empty tensor and `null` is a mistake.

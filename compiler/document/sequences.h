@@ -18,7 +18,9 @@
 namespace heddle {
 
 bool is_sequence_op(std::string_view name);
-// Whether the node is such an op, or is the Identity of a sequence or of an empty optional.
+// Whether the op's results are sequences, whatever its operands are.
+bool makes_sequences(std::string_view name);
+// Whether the node is an op on sequences, or is the Identity of a sequence or of an empty optional.
 bool works_on_sequences(const NodeSpec& spec, const Request& request);
 // Gives the one output of such a node.
 Datum add_sequence_op(Builder& builder, Request request);

@@ -72,6 +72,16 @@ class Diff(Case):
             self.ok("test", device, "--device=ref")
         self.assertIn("rules.json", self.read("d"))
 
+    def test_a_variable_becomes_an_input_of_the_case(self):
+        variables = {"v": {"type": "f32[3,8]", "values": 1, "update": "u"}}
+        nodes = [node("Mul", ["v", "x0"], "u"), node("Exp", ["v"], "y")]
+        rule = {"name": "bad", "match": [node("Exp", ["a"], "b")], "replace": [node("Abs", ["a"], "b")]}
+        self.write("g.json", {"inputs": {"x0": "f32[3,8]"}, "variables": variables, "nodes": nodes, "outputs": ["y"]})
+        self.diff(1, "--include", self.write("rules.json", {"rules": [rule]}), "-o", "case")
+        np.testing.assert_array_equal(self.load("case/inputs/v.npy"), np.ones((3, 8)))
+        self.case_fails("case", "cpu", ["Exp"])
+        self.ok("test", "case", "--device=ref")
+
     def test_an_overflow_under_a_lower_precision(self):
         np.savez(self.folder / "large.npz", w3=WEIGHTS * 1e5)
         flags = ("--weights=large.npz", "--device=emu", "--precision=f16")

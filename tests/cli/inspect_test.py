@@ -102,6 +102,20 @@ class Extract(WithLayers):
         self.ok("run", "parts/back.json", "-i", "middle.safetensors", "-i", "gain=gain.npy", "-o", "out")
         self.has("out/y.npy", self.active @ self.gain)
 
+    def test_dims_apply_to_the_graphs_own_inputs(self):
+        for dim, x, dims in [("3", "f32[3,4]", None), ("1..8@2", "f32[batch,4]", {"batch": "1..8@2"})]:
+            self.ok("extract", "g.json", "--to=layer.0/active", f"--dim=batch={dim}", "-o", "part.json")
+            part = json.loads(self.read("part.json"))
+            self.assertEqual((part["inputs"], part.get("dims")), ({"x": x}, dims))
+
+    def test_a_part_is_json_and_its_outputs_are_tensors(self):
+        message = "expected a .json file after -o, found 'part.onnx'; 'heddle export' writes ONNX"
+        self.refuses(message, "extract", "g.json", "-o", "part.onnx")
+        nodes = [node("SplitToSequence", ["x"], "s"), node("ConcatFromSequence", ["s"], "y", axis=0)]
+        self.write("s.json", {"inputs": {"x": "f32[2]"}, "nodes": nodes, "outputs": ["y"]})
+        message = "--to: 's' is a sequence, but a graph's outputs are tensors"
+        self.refuses(message, "extract", "s.json", "--to=s", "-o", "part.json")
+
     def test_files_and_variables(self):
         self.write("w.npy", WEIGHTS)
         graph = layers("f32[batch,tokens,2]") | {"constants": {}, "variables": {"w": {"file": "w.npy", "update": "w"}}}
