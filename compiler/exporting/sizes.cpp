@@ -1,7 +1,13 @@
 #include "compiler/exporting/sizes.h"
 
 #include <algorithm>
+#include <iterator>
+#include <map>
+#include <numeric>
+#include <string>
 #include <unordered_map>
+
+#include <fmt/format.h>
 
 #include "compiler/terms/linear.h"
 
@@ -22,6 +28,9 @@ Term widest(Term term) {
     return part.kind() == TermKind::Size && !part.operands().empty() ? part.operand(0) : part;
   });
 }
+
+constexpr ScalarOp kCommutative[] = {ScalarOp::Add, ScalarOp::Mul, ScalarOp::Min, ScalarOp::Max,
+                                     ScalarOp::And, ScalarOp::Or,  ScalarOp::Eq,  ScalarOp::Ne};
 
 // Each number is a tensor of shape [1].
 class SizeSpeller {
@@ -63,13 +72,44 @@ class SizeSpeller {
     if (term.kind() == TermKind::Cast) return add("Cast", {spell(term.operand(0))}, {{"to", term.dtype()}});
     if (term.kind() != TermKind::Apply) return nullptr;
     Wires operands;
-    for (const Term operand : term.operands()) operands.push_back(spell(operand));
+    for (const Term operand : operands_in_order(term)) operands.push_back(spell(operand));
     if (term.is(ScalarOp::Ne)) return add("Not", {add("Equal", operands)});
     if (term.is(ScalarOp::Rsqrt)) return add("Reciprocal", {add("Sqrt", operands)});
     // ONNX's Div truncates.
     if (term.is(ScalarOp::FloorDiv)) return add("Div", {add("Sub", {operands[0], add("Mod", operands)}), operands[1]});
     const auto* row = std::ranges::find(kOnnxOps, term.op(), &std::pair<ScalarOp, std::string_view>::first);
-    return row == std::end(kOnnxOps) ? nullptr : add(row->second, operands);
+    if (row == std::end(kOnnxOps)) return nullptr;
+    if (!is_chain(term)) return add(row->second, operands);
+    return std::accumulate(operands.begin() + 1, operands.end(), operands[0],
+                           [&](Wire* a, Wire* b) { return add(row->second, {a, b}); });
+  }
+
+  static bool is_chain(Term term) {
+    return term.dtype() == DType::I64 && (term.is(ScalarOp::Add) || term.is(ScalarOp::Mul));
+  }
+
+  // A term's own order follows the ranges of its sizes, and the model must be the same for any ranges. So the operands
+  // of a whole sum or product are taken together, and are put in the order of their names.
+  Terms operands_in_order(Term term) const {
+    Terms operands;
+    for (const Term operand : term.operands()) {
+      const bool joins =
+          is_chain(term) && operand.is(term.op()) && std::ranges::count(axes_, operand, &Axis::length) == 0;
+      std::ranges::copy(joins ? operands_in_order(operand) : Terms{operand}, std::back_inserter(operands));
+    }
+    if (std::ranges::count(kCommutative, term.op()) == 0) return operands;
+    std::multimap<std::string, Term> by_key;
+    for (const Term operand : operands) by_key.emplace(key_of(operand), operand);
+    std::ranges::transform(by_key, operands.begin(), [](const auto& entry) { return entry.second; });
+    return operands;
+  }
+
+  std::string key_of(Term term) const {
+    if (term.kind() == TermKind::Cast) return key_of(term.operand(0));
+    if (term.kind() != TermKind::Apply) return to_string(term);
+    std::string key = fmt::format("({}", static_cast<int>(term.op()));
+    for (const Term operand : operands_in_order(term)) key += " " + key_of(operand);
+    return key + ")";
   }
 
   // Half of an axis of 2*n is n, which no axis may have by itself.

@@ -376,6 +376,17 @@ class CustomOps(Exporting):
             x = RANDOM.standard_normal((rows, 4), np.float32)
             self.gives(np.concatenate([x, x]).reshape(rows, 2, 4) / rows, x=x)
 
+    def test_sums_and_products_of_dims_need_no_ranges(self):
+        x = RANDOM.standard_normal((2, 3, 5, 7), np.float32)
+        for text, value in [
+            ("size(x)", 210),
+            ("dim(x, 2) * dim(x, 3)", 35),
+            ("dim(x, 0) + dim(x, 2) * dim(x, 3) - dim(x, 3)", 30),
+        ]:
+            op = {"inputs": ["x"], "outputs": ["y"], "body": [node("Div", ["x", f"${text}"], "y")]}
+            self.exported(graph_of([node("F", ["x"], "y")], x="f32[b,3,h,w]", ops={"F": op}))
+            self.gives(x / value, x=x)
+
     def test_a_choice_by_a_dim_needs_its_range(self):
         choice = {"when": "dim(x, 0) <= 100000", "then": [node("Neg", ["x"], "y")], "else": [node("Abs", ["x"], "y")]}
         graph = graph_of([node("F", ["x"], "y")], ops={"F": {"inputs": ["x"], "outputs": ["y"], "body": [choice]}})
