@@ -11,7 +11,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from checking import bits, c_api, configs, foreign, golden, ranged, runtime, workloads
+from checking import bits, c_api, configs, foreign, golden, ranged, runtime, torch_tensors, workloads
 from checking.case import FAILED, NO_TIME, Case, Trial, try_case
 from checking.machine import Machine, Unusable, survey
 from checking.process import Deadline, OutOfTime
@@ -26,7 +26,7 @@ CLOSING_SECONDS = 2  # For killing what is running and writing the report.
 
 def all_cases(machine: Machine) -> list[Case]:
     """The most valuable come first."""
-    groups = (runtime, c_api, configs, ranged, foreign, bits, golden, workloads)
+    groups = (runtime, c_api, torch_tensors, configs, ranged, foreign, bits, golden, workloads)
     cases = [case for group in groups for case in group.cases(machine)]
     return cases + Sanitizer().cases(cases)
 

@@ -81,7 +81,7 @@ class Everything(Bundle):
         self.assertIn("plain", table)
         self.assertEqual(report["configs"], dict.fromkeys(table, "ok"))
         others = {name.partition("/")[0] for name, verdict in self.verdicts().items() if verdict != "ok"}
-        self.assertEqual(others, {"memcheck", "racecheck", "synccheck"})
+        self.assertEqual(others, {"pytorch", "memcheck", "racecheck", "synccheck"})
         self.assertIn("Skipped memcheck racecheck synccheck: compute-sanitizer needs a GPU", self.printed)
 
     def test_an_older_gpu_skips_hoppers_configs(self):

@@ -12,7 +12,7 @@ from harness import HEDDLE, Case, node
 PACKAGES = Path(HEDDLE).parent / "python"
 sys.path.insert(0, str(PACKAGES))
 
-import heddle  # noqa: E402
+import heddle
 
 # Its `y` is x + past, and its `grown` is `rows` with x as one more.
 CARRIER = {

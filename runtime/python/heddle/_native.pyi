@@ -1,11 +1,12 @@
 """The C API's functions. Those that heddle.h doesn't describe have docstrings. Nothing here guards against threads."""
 
-from typing import Any, NewType
+from typing import Any, NewType, TypeAlias
 
 Handle = NewType("Handle", object)
 DeviceMemory = NewType("DeviceMemory", object)
-Shape = tuple[int, ...]
-RawPort = tuple[bytes, int, Shape, list[bytes | None]]  # Its name, dtype, greatest shape and ranged dims' names.
+Shape: TypeAlias = tuple[int, ...]
+# Its name, dtype, greatest shape and ranged dims' names.
+RawPort: TypeAlias = tuple[bytes, int, Shape, list[bytes | None]]
 
 def version() -> str: ...
 def dtypes() -> list[tuple[str, str, int, int]]:
