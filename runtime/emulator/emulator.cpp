@@ -407,9 +407,12 @@ CUresult read_on_stream(void* to, CUdeviceptr from, size_t bytes, CUstream strea
 
 }  // namespace emulator
 
-Emulator::Emulator(const EmulatorOptions& options) : gpu_(std::make_unique<emulator::Gpu>(options)) {
+Emulator::Emulator(EmulatorOptions options) {
   using emulator::devices;
   const std::scoped_lock lock(emulator::devices_mutex);
+  const auto is_taken = [&](const emulator::Gpu* gpu) { return gpu && gpu->number == options.number; };
+  while (std::ranges::any_of(devices(), is_taken)) ++options.number;
+  gpu_ = std::make_unique<emulator::Gpu>(options);
   ordinal_ = static_cast<int>(std::ranges::find(devices(), nullptr) - devices().begin());
   if (ordinal_ == std::ssize(devices())) devices().emplace_back();
   devices()[ordinal_] = gpu_.get();

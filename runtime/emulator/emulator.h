@@ -22,7 +22,9 @@ struct EmulatorOptions {
   int threads = 1;  // Host threads that share a launch's blocks. Results and faults don't depend on it.
   int multiprocessors = 132;
   int64_t memory_bytes = 0;  // Zero means half of the host's.
-  int number = 0;            // Emulators with different ones give out different addresses, so each catches the other's.
+  // Emulators with different ones give out different addresses, so each catches the other's. If a live emulator has it,
+  // the next that is free is used.
+  int number = 0;
   std::function<void(std::string_view)> print;  // Takes what kernels print. By default that goes to standard output.
 };
 
@@ -37,7 +39,7 @@ struct EmulatorOptions {
 class Emulator {
  public:
   // An unknown architecture is an InputError.
-  explicit Emulator(const EmulatorOptions& options);
+  explicit Emulator(EmulatorOptions options);
   ~Emulator();
 
   static const Driver& driver();

@@ -135,6 +135,7 @@ void print_to_standard_output(std::string_view text) {
 Gpu::Gpu(const EmulatorOptions& options)
     : architecture(architecture_named(options.architecture)),
       multiprocessors(options.multiprocessors),
+      number(options.number),
       memory(options.memory_bytes > 0 ? options.memory_bytes : host_memory_bytes() / 2, options.number),
       print_(options.print ? options.print : print_to_standard_output),
       pool_(options.threads),

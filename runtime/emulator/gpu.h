@@ -46,7 +46,7 @@ class Gpu {
   MemoryCounts take_counts();
 
   const Architecture& architecture;
-  const int multiprocessors;
+  const int multiprocessors, number;
   GlobalMemory memory;
   Handles<Module> modules;
   Streams streams;

@@ -188,6 +188,13 @@ void Streams::synchronize_all() {
   wait_for(all_);
 }
 
+bool Streams::is_capturing(CUstream handle) {
+  const Stream& stream = at(handle);
+  if (&stream == &legacy_ && std::ranges::any_of(capturing_, &Stream::is_blocking))
+    fail(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the legacy stream can't be used while a blocking stream is captured");
+  return stream.capture.has_value();
+}
+
 void Streams::begin_capture(CUstream handle) {
   Stream& stream = at(handle);
   if (&stream == &legacy_) fail(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the legacy stream can't be captured");

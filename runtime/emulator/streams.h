@@ -91,7 +91,7 @@ class Streams {
   void synchronize(const Event& event);
   void synchronize_all();
 
-  bool is_capturing(CUstream handle) { return at(handle).capture.has_value(); }
+  bool is_capturing(CUstream handle);
   void begin_capture(CUstream handle);
   WorkGraph end_capture(CUstream handle);
   // For a call that a capture can't record: if there is one, the call fails and spoils it.

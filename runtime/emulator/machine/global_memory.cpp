@@ -22,6 +22,8 @@ constexpr uint64_t kMaxAllocations = 1 << 22;
 
 // Each device's slots start this many after those of the one before.
 constexpr uint64_t kDeviceSlots = 1 << 14;
+// So many keep all addresses below 2^64.
+constexpr int kDeviceNumbers = 256;
 
 [[noreturn]] void fail_to_allocate(uint64_t size) {
   fail(CUDA_ERROR_OUT_OF_MEMORY, "the emulator can't allocate {}", plural(size, "byte"));
@@ -68,7 +70,8 @@ uint64_t GlobalMemory::add(Allocation allocation) {
 }
 
 GlobalMemory::GlobalMemory(uint64_t capacity, int device_number)
-    : first_address_(kFirstAddress + (device_number * kDeviceSlots << kSlotBits)), capacity_(capacity) {}
+    : first_address_(kFirstAddress + (device_number % kDeviceNumbers * kDeviceSlots << kSlotBits)),
+      capacity_(capacity) {}
 
 uint64_t GlobalMemory::slot_at(uint64_t address) const {
   return (address >> kSlotBits) - (first_address_ >> kSlotBits);
