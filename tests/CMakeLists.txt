@@ -76,7 +76,7 @@ target_link_libraries(stand_in_driver PRIVATE heddle_runtime)
 # What it doesn't export is then dropped, such as zlib, which is not position-independent.
 target_link_options(stand_in_driver PRIVATE LINKER:--exclude-libs,libz.a)
 set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY stand-in)
-add_test(NAME stand_in_driver COMMAND runtime_tests --no-skip --test-case=session*,devices*)
+add_test(NAME stand_in_driver COMMAND runtime_tests --no-skip --test-case=session*,devices*,caller*)
 set_tests_properties(stand_in_driver PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:stand_in_driver>)
 
 # Plugins: the example, one that probes the interface, and one from a later version.

@@ -1,6 +1,6 @@
 // The C API for a caller that has memory and streams on the device.
 #include <bit>
-#include <chrono>
+#include <ctime>
 
 #include "runtime/c_api/session.h"
 #include "runtime/cuda/context.h"
@@ -79,13 +79,7 @@ heddle_status heddle_step_on_stream(heddle_session* session, void* stream) {
     backend.wait_for_stream(stream);
     for (const NamedTensor& each : session->streams)
       session->session.set_input(each.name, slice_for_step(each, session->session.steps_taken()));
-    try {
-      session->session.queue_step();
-    } catch (const RunError&) {
-      // Part of the step may be queued. After a fault this fails too, and has less to say.
-      guard([&] { backend.hold_up_stream(stream); });
-      throw;
-    }
+    session->session.queue_step();  // If it fails, it has waited for what it had queued.
     backend.hold_up_stream(stream);
   });
 }

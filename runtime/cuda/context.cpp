@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 
 #include "runtime/support/error.h"
 
@@ -16,7 +17,16 @@ bool is_kernel_fault(CUresult result) {
   return std::ranges::find(kFaults, result) != kFaults.end();
 }
 
+std::shared_mutex captures_mutex;
+
 }  // namespace
+
+CUresult Context::wait_for_all() const {
+  const std::scoped_lock lock(captures_mutex);
+  return call(&Driver::ctx_synchronize);
+}
+
+std::shared_lock<std::shared_mutex> Context::put_off_waits() { return std::shared_lock(captures_mutex); }
 
 void Context::require(CUresult result, std::string_view what) const {
   try {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <shared_mutex>
 
 #include "runtime/cuda/driver.h"
 
@@ -38,6 +39,11 @@ class Context {
   std::shared_ptr<Handle> own(Handle* handle, CUresult (*Driver::*destroy)(Handle*)) const {
     return {handle, [this, destroy](Handle* dead) { call(destroy, dead); }};
   }
+
+  // Waits for all of the GPU's streams. That fails while any thread captures one, and spoils the capture. So a capture
+  // holds the lock that `put_off_waits` gives.
+  CUresult wait_for_all() const;
+  static std::shared_lock<std::shared_mutex> put_off_waits();
 
   // It doesn't wait for the legacy stream, which other libraries may use.
   std::shared_ptr<CUstream_st> make_stream() const;

@@ -70,8 +70,10 @@ next_byte:
 
 }  // namespace
 
+KernelImage Gatherer::image() { return {"gather", kGatherPtx}; }
+
 Gatherer::Gatherer(const Context& context)
-    : context_(context), kernel_(load_modules(context, std::array{KernelImage{"gather", kGatherPtx}}, 1, {})[0]) {}
+    : context_(context), kernel_(load_modules(context, std::array{image()}, 1, {})[0]) {}
 
 void Gatherer::gather(CUdeviceptr to, CUdeviceptr first, const Strided& from, CUstream stream) const {
   constexpr int64_t kThreads = 256, kMostBlocks = 1 << 16;
@@ -79,8 +81,11 @@ void Gatherer::gather(CUdeviceptr to, CUdeviceptr first, const Strided& from, CU
   std::array<std::array<int64_t, 2>, kMaxRank> table{};
   int64_t count = from.type.size();
   int32_t width = size_of(from.type.dtype), rank = from.type.rank();
-  for (int32_t axis = 0; axis < rank; ++axis)
-    table[rank - 1 - axis] = {from.type.shape[axis], from.strides[axis] * width};
+  for (int32_t axis = 0; axis < rank; ++axis) {
+    // An axis of one element may have any stride at all.
+    const int64_t length = from.type.shape[axis];
+    table[rank - 1 - axis] = {length, length > 1 ? from.strides[axis] * width : 0};
+  }
   std::array<void*, 7> parameters = {&to, &first, &count, &width, &rank, &table, nullptr};
   const LaunchConfig config({}, {{std::min(ceil_div(count, kThreads), kMostBlocks), 1, 1}, {kThreads, 1, 1}}, false,
                             stream);

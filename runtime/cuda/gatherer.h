@@ -9,6 +9,8 @@ namespace heddle {
 
 class Gatherer {
  public:
+  static KernelImage image();
+
   explicit Gatherer(const Context& context);
 
   // The tensor must not be empty.

@@ -20,10 +20,23 @@ size_t block_size(size_t bytes) {
 
 }  // namespace
 
-ResultPool::~ResultPool() {
-  if (!returned_.empty()) context_->call(&Driver::ctx_synchronize);
-  free_all(returned_);
+void ResultPool::close() {
   free_all(idle_);
+  const std::scoped_lock lock(mutex_);
+  is_closed_ = true;
+  free_returned();
+}
+
+void ResultPool::free_returned() {
+  if (!returned_.empty()) context_->wait_for_all();
+  free_all(returned_);
+}
+
+void ResultPool::give_back(size_t size, CUdeviceptr address) {
+  const std::scoped_lock lock(mutex_);
+  returned_.emplace(size, address);
+  returned_bytes_ += size;
+  if (is_closed_) free_returned();
 }
 
 void ResultPool::free_all(Blocks& blocks) {
@@ -37,7 +50,7 @@ std::optional<CUdeviceptr> ResultPool::find_block(size_t size) {
     Blocks returned = std::exchange(returned_, {});
     returned_bytes_ = 0;
     lock.unlock();
-    const CUresult result = context_->call(&Driver::ctx_synchronize);
+    const CUresult result = context_->wait_for_all();
     free_all(idle_);  // No step has wanted those since the last time.
     idle_ = std::move(returned);
     if (is_urgent || result != CUDA_SUCCESS) free_all(idle_);
@@ -60,9 +73,7 @@ std::shared_ptr<const CUdeviceptr> ResultPool::take(size_t bytes) {
   const std::optional<CUdeviceptr> address = find_block(size);
   if (!address) return nullptr;
   return {new CUdeviceptr(*address), [pool = shared_from_this(), size](const CUdeviceptr* block) {
-            const std::scoped_lock lock(pool->mutex_);
-            pool->returned_.emplace(size, *block);
-            pool->returned_bytes_ += size;
+            pool->give_back(size, *block);
             delete block;
           }};
 }

@@ -43,6 +43,10 @@ class CudaBackend final : public Backend {
         stream_(context_.make_stream()),
         staging_(context_, stream_.get()) {}
 
+  ~CudaBackend() override {
+    if (results_) results_->close();
+  }
+
   void load_kernels(const Program& program) override {
     if (!runs_on(program.target, target_of(gpu_))) {
       fail_run("the program was compiled for {}, which doesn't run on sm_{}; compile it with --target {}",
@@ -121,14 +125,15 @@ class CudaBackend final : public Backend {
     if (from.is_dense()) return copy(to, first, from.type.bytes());
     if (!gatherer_) gatherer_.emplace(context_);
     gatherer_->gather(to, first, from, stream_.get());
-    last_queued_ = Queued::Other;
+    // A kernel that starts early may read an input before it waits.
+    last_queued_ = Queued::Mark;
   }
 
   void wait_for_stream(void* stream) override {
     // The capture would take in our own copies and graphs, whose buffers are used again.
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
     CUresult result = context_.call(&Driver::stream_is_capturing, static_cast<CUstream>(stream), &status);
-    if (status != CU_STREAM_CAPTURE_STATUS_NONE)
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE)
       fail_input("the stream is being captured, and a step can't be part of another graph");
     if (result == CUDA_SUCCESS) result = order(static_cast<CUstream>(stream), stream_.get());
     if (result == CUDA_ERROR_INVALID_HANDLE) fail_input("the stream is not one of cuda:{}", gpu_.ordinal);
@@ -236,7 +241,8 @@ class CudaBackend final : public Backend {
 
   // The stream is an ordinary one again afterwards, whatever has failed.
   std::shared_ptr<CUgraph_st> capture(const std::function<void()>& queue_work) {
-    // Other threads, and their sessions, may call whatever they like meanwhile.
+    // Other threads, and their sessions, may call whatever they like meanwhile, except to wait for the whole GPU.
+    const std::shared_lock no_waits = Context::put_off_waits();
     context_.require("starting a capture", &Driver::stream_begin_capture, stream_.get(),
                      CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
     is_capturing_ = true;

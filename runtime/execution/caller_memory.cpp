@@ -27,6 +27,11 @@ CallerMemory::CallerMemory(const SizeValues& sizes, Backend& backend, ProgramMem
     if (copy && copy->from.storage == Storage::Input && copy->from.live)
       is_copied_whole_[copy->from.index] = backend.can_record();
   }
+  for (const Instruction& instruction : program_.prepare) {
+    for (const SliceUse& use : slices_of(instruction)) {
+      if (use.slice.storage == Storage::Output) outputs_[use.slice.index].is_prepared = true;
+    }
+  }
 }
 
 void CallerMemory::bind_input(size_t index, DeviceTensor tensor) {
@@ -54,7 +59,7 @@ void CallerMemory::bind_output(size_t index, const std::optional<DeviceTensor>& 
   if (!flaw && used > 0) flaw = backend_.find_flaw_in(room->address, used);
   if (flaw) fail_input("the output {}: {}", quote(port.name), *flaw);
   Output& output = outputs_[index];
-  output.is_gone |= output.is_in_place && (!room || room->address != output.room->address);
+  output.is_gone |= output.is_in_place && (!room || room->address != output.room->address || used < output.room->bytes);
   output.is_in_place &= !output.is_gone;
   output.room = room;
   if (room) output.room->bytes = used;
@@ -129,7 +134,8 @@ void CallerMemory::begin_step(std::span<const Carry> carries) {
   for (int32_t i = 0; i < std::ssize(outputs_); ++i) {
     Output& output = outputs_[i];
     output.is_gone = false;
-    output.is_in_place = output.room && may_be_in_place && suits_kernels(Storage::Output, i, *output.room) &&
+    output.is_in_place = output.room && may_be_in_place && !output.is_prepared &&
+                         suits_kernels(Storage::Output, i, *output.room) &&
                          std::ranges::count(carries, i, &Carry::output) == 0;
     memory_.place_port(Storage::Output, i, output.is_in_place ? output.room->address : 0);
   }

@@ -42,6 +42,7 @@ class CallerMemory {
   struct Output {
     std::optional<DeviceTensor> room;
     bool is_in_place = false, is_gone = false;  // After the last step.
+    bool is_prepared = false;  // `prepare` has written it to its own buffer, so no step may write it again.
   };
 
   bool is_unused() const;

@@ -90,14 +90,16 @@ class DeviceState final : public LoadedProgram, DeviceAccess {
 
   void start_step(Marks marks) override {
     status_.begin_step();
-    callers_.begin_step(carried);
-    ports_.begin_step();
-    if (memory_.take_moves()) step_.rebind_ports();
-    backend_->take_counts();
-    instruction_counts_.clear();
     marks_ = marks;
-    preferring_checks([&] { run_step(); });
-    callers_.end_step();
+    preferring_checks([&] {
+      callers_.begin_step(carried);
+      ports_.begin_step();
+      if (memory_.take_moves()) step_.rebind_ports();
+      backend_->take_counts();
+      instruction_counts_.clear();
+      run_step();
+      callers_.end_step();
+    });
   }
 
   void finish_steps() override {
@@ -140,8 +142,23 @@ class DeviceState final : public LoadedProgram, DeviceAccess {
     try {
       work();
     } catch (const RunError& error) {
-      if (is_about_size(error)) status_.wait();
+      if (is_about_size(error)) {
+        status_.wait();
+      } else if (!backend_->link) {
+        settle();
+      }
       throw;
+    }
+  }
+
+  // After a failure, nothing may go on using the caller's memory, and no failed check may be left for a later step to
+  // report. That of an earlier step came first, so it is reported now.
+  void settle() {
+    try {
+      status_.wait();
+    } catch (const StepError& error) {
+      if (error.later_steps > 0) throw;
+    } catch (const RunError&) {  // NOLINT(bugprone-empty-catch): the queue has stopped.
     }
   }
 

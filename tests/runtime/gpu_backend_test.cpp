@@ -108,6 +108,55 @@ TEST_CASE_FIXTURE(Hopper, "GPU: a kernel starts early, except after a mark or, i
   CHECK(remarks.empty());
 }
 
+TEST_CASE_FIXTURE(Hopper, "GPU: a kernel doesn't start early after the one that gathers its input") {
+  start_early();
+  load();
+  Backend& backend = state->device_access()->backend();
+  const DeviceBuffer x = backend.allocate(32).value();
+  backend.upload(x.address, Tensor::of_floats({1, 0, 2, 0, 3, 0, 4, 0}).bytes().span);
+  state->device_access()->caller_memory().bind_input(0, {x.address, 32, {program.inputs[0].type, {2}}});
+  launches.clear();
+  state->start_step(Marks::None);
+  state->finish_steps();
+  CHECK(launches == Strings{"1", "4", "4 early"});
+}
+
+TEST_CASE_FIXTURE(Hopper, "GPU: another GPU's memory is refused") {
+  driver.pointer_get_attributes = [](unsigned count, CUpointer_attribute* keys, void** values, CUdeviceptr address) {
+    const CUresult result = Emulator::driver().pointer_get_attributes(count, keys, values, address);
+    for (unsigned i = 0; i < count; ++i) {
+      if (keys[i] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) *static_cast<int*>(values[i]) = 5;
+    }
+    return result;
+  };
+  load();
+  const DeviceBuffer x = state->device_access()->backend().allocate(16).value();
+  CHECK_THROWS_WITH_AS(state->device_access()->caller_memory().bind_input(0, {x.address, 16, {program.inputs[0].type}}),
+                       "the input 'x': it is on cuda:5, and the session is on cuda:0", InputError);
+}
+
+TEST_CASE_FIXTURE(Hopper, "GPU: a result that another thread frees waits for a capture to end") {
+  // The emulator serves one thread at a time, so the other thread's calls are replaced.
+  static std::atomic<bool> is_capturing;
+  driver.ctx_synchronize = [] {
+    CHECK(!is_capturing);
+    return CUDA_SUCCESS;
+  };
+  load();
+  Driver other = driver;
+  DeviceBuffer result =
+      make_cuda_backend(other, {.kind = DeviceKind::Cuda, .ordinal = emulator.ordinal()})->allocate_result(16).value();
+  other.mem_free = fails_with<CUDA_SUCCESS>;
+  other.primary_ctx_release = fails_with<CUDA_SUCCESS>;
+  std::jthread freeing;
+  state->device_access()->backend().record([&] {
+    is_capturing = true;
+    freeing = std::jthread([&] { result = {}; });
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    is_capturing = false;
+  });
+}
+
 TEST_CASE_FIXTURE(Hopper, "GPU: before CUDA 12.3, nothing in a graph starts early") {
   start_early();
   driver.driver_get_version = version_is<12020>;

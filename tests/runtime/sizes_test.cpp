@@ -31,13 +31,13 @@ Tensor step_at_size(Session& session, const Tensor& x) {
   return session.output(0);
 }
 
-std::string bytes_of(const Program& program) {
+std::string file_bytes_of(const Program& program) {
   const TemporaryFolder folder;
   write_program(folder / "program", program);
   return read_text(folder / "program");
 }
 
-Program reread(const Draft& draft) { return parse_program(Bytes::from_string(bytes_of(draft.program))); }
+Program reread(const Draft& draft) { return parse_program(Bytes::from_string(file_bytes_of(draft.program))); }
 
 Launch& launch_at(Draft& draft, size_t index) { return std::get<Launch>(draft.program.step[index].action); }
 

@@ -158,7 +158,9 @@ HEDDLE_API heddle_status heddle_load_state(heddle_session* session, const char* 
  * 0, the step fails. NULL removes it. A program for several devices never calls it. */
 HEDDLE_API heddle_status heddle_set_interrupt(heddle_session* session, int (*function)(void* data), void* data);
 
-/* Converts `count` elements in host memory, rounding as a Cast does. */
+/* Converts `count` elements in host memory, as --cast does. That is what a Cast does, except into a small type: a
+ * float saturates on its way to an integer, an 8-bit float overflows to infinity or NaN, and f8e8m0 takes the nearest
+ * power. */
 HEDDLE_API heddle_status heddle_convert(heddle_dtype from, const void* data, heddle_dtype to, void* result,
                                         size_t count);
 
@@ -176,7 +178,7 @@ HEDDLE_API heddle_status heddle_bind_device_input(heddle_session* session, const
                                                   size_t bytes);
 
 /* Each later step writes the output, dense, to the start of this device memory. NULL ends that. A step whose output
- * doesn't fit is refused, or fails if that length depends on data. */
+ * doesn't fit is refused, or fails if a length depends on data. It may overwrite more, up to the port's bytes. */
 HEDDLE_API heddle_status heddle_bind_device_output(heddle_session* session, const char* name, void* data, size_t bytes);
 
 /* Queues one step after the work that `stream` has, and makes that stream's later work wait for it. It is a CUstream or
