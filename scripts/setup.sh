@@ -1,18 +1,18 @@
 # What the other scripts share: the lists of what Heddle needs, and how to install and build it. Sourced by bash.
 # Nothing is installed twice, and nothing but system packages goes outside the checkout.
+# When pip builds a wheel, HEDDLE_PIP_PYTHON names its Python, and no system package is installed.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 deps=$root/.deps
 
 # Each line is a Debian 12 package, then what to look for on another system.
-build_packages='
+product_packages='
+binutils            GNU Binutils
 clang-22            Clang 22
 lld-22              LLD 22
 llvm-22-dev         LLVM 22: headers, static libraries and CMake files
 cmake               CMake 3.25 or later
 ninja-build         Ninja
-ccache              ccache (optional)
-doctest-dev         doctest 2.4
 libcli11-dev        CLI11 2.1 or later
 libfmt-dev          fmt 9 or later
 libprotozero-dev    protozero
@@ -20,11 +20,14 @@ libxxhash-dev       xxHash 0.8
 libzstd-dev         Zstandard, with its static library
 nlohmann-json3-dev  nlohmann/json 3.11
 zlib1g-dev          zlib, with its static library'
+build_packages="$product_packages
+ccache              ccache (optional)
+doctest-dev         doctest 2.4
+python3-dev         the headers of Python 3.11 or later"
 python_packages='
 ca-certificates     root certificates, for pip
 python3-venv        Python 3.11 or later, with venv'
 test_packages='
-binutils            GNU Binutils
 graphviz            Graphviz
 groff-base          groff
 libopenmpi-dev      Open MPI: mpi.h
@@ -55,6 +58,7 @@ as_root() {
 }
 
 apt_install() {
+  [[ -z ${HEDDLE_PIP_PYTHON:-} ]] || return
   command -v apt-get >/dev/null && { ((EUID == 0)) || command -v sudo >/dev/null; } || return
   say "installing $*"
   # One unreachable source fails the update, but rarely the install.
@@ -75,11 +79,11 @@ need_packages() {
   ((${#missing[@]} > 0)) || return 0
   apt_install "${missing[@]}" && return
   cat >&2 <<END
-Heddle needs packages that this script could not install. On Debian 12, run this as root:
+Building Heddle needs packages that are not installed. On Debian 12, run this as root:
 
   apt-get install ${missing[*]}
 
-On another system, install the following. Then run this script again with HEDDLE_OWN_PACKAGES=1, and with CC, CXX and
+On another system, install the following. Then run your command again with HEDDLE_OWN_PACKAGES=1, and with CC, CXX and
 CMAKE_PREFIX_PATH set if they are not in the usual places.
 
 $(printf '  %s\n' "${descriptions[@]}")
@@ -89,10 +93,10 @@ END
 
 need_venv() {
   "$deps/venv/bin/python" -c 'import pip' 2>/dev/null && return
-  need_packages "$python_packages"
+  [[ -n ${HEDDLE_PIP_PYTHON:-} ]] || need_packages "$python_packages"
   local python=/usr/bin/python3
   [[ -z ${HEDDLE_OWN_PACKAGES:-} ]] || python=python3
-  "$python" -m venv --clear "$deps/venv"
+  "${HEDDLE_PIP_PYTHON:-$python}" -m venv --clear "$deps/venv"
 }
 
 pip_install() { "$deps/venv/bin/python" -m pip install --quiet --disable-pip-version-check --only-binary :all: "$@" >&2; }
@@ -128,8 +132,17 @@ need_cuda() {
 
 # configure FOLDER [CMAKE-OPTION...]
 configure() {
-  need_packages "$build_packages"
+  if [[ -n ${HEDDLE_PIP_PYTHON:-} ]]; then need_packages "$product_packages"; else need_packages "$build_packages"; fi
   need_cuda
   if command -v clang++-22 >/dev/null; then export CC=${CC:-clang-22} CXX=${CXX:-clang++-22}; fi
   cmake -S "$root" -B "$1" -G Ninja --log-level=WARNING -DHEDDLE_CUDA_ROOT="$cuda_root" "${@:2}" >&2
+}
+
+# Builds the command, the library and the Python module. It takes what `configure` does.
+build_product() {
+  configure "$@"
+  local targets=(heddle heddle_c_api)
+  # Someone who brings their own packages may have no headers for Python, and then there is no module.
+  if grep -q '^build heddle_python:' "$1/build.ninja"; then targets+=(heddle_python); fi
+  cmake --build "$1" --target "${targets[@]}" >&2
 }
