@@ -1,5 +1,6 @@
 # A GitHub Actions workflow for a project laid out like ../make. Copy it to .github/workflows/, and set the repository
-# variable HEDDLE_DEB_URL to where you keep Heddle's .deb. It needs no GPU: the emulator runs the PTX.
+# variable HEDDLE_WHEEL_URL to where you keep Heddle's wheel. The URL must end in the wheel's file name, from which pip
+# reads its version and platform. The job builds nothing, and needs no GPU: the emulator runs the PTX.
 name: models
 on: [push, pull_request]
 
@@ -12,12 +13,13 @@ jobs:
       - uses: actions/checkout@v4
         with:
           lfs: true
+      - uses: actions/setup-python@v5
+        with:
+          python-version: '3.12'
       - name: Install Heddle
         env:
-          URL: ${{ vars.HEDDLE_DEB_URL }}
-        run: |
-          curl --fail --location --output /tmp/heddle.deb "$URL"
-          sudo apt-get install --yes /tmp/heddle.deb
+          URL: ${{ vars.HEDDLE_WHEEL_URL }}
+        run: pip install "$URL"
       - uses: actions/cache@v4
         with:
           path: .heddle-cache
