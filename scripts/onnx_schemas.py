@@ -7,20 +7,22 @@ from onnx import TensorProto, defs
 HEADER = """\
 # Made by scripts/onnx_schemas.py from ONNX's operator schemas. compiler/exporting/schemas.h describes the lines.
 """
-LETTERS = {"FLOAT": "f", "INT": "i", "STRING": "s", "TENSOR": "t", "GRAPH": "g", "FLOATS": "F", "INTS": "I"}
-MARKS = {"Single": "", "Optional": "?", "Variadic": "*"}
+Type, Option = defs.OpSchema.AttrType, defs.OpSchema.FormalParameterOption
+LETTERS = {Type.FLOAT: "f", Type.INT: "i", Type.STRING: "s", Type.TENSOR: "t", Type.GRAPH: "g"}
+LETTERS |= {Type.FLOATS: "F", Type.INTS: "I"}
+MARKS = {Option.Single: "", Option.Optional: "?", Option.Variadic: "*"}
 
 
 def port(parameter: defs.OpSchema.FormalParameter) -> str:
     names = [text.removeprefix("tensor(").removesuffix(")") for text in parameter.types if text.startswith("tensor(")]
-    return f"{sum(1 << TensorProto.DataType.Value(name.upper()) for name in names):x}{MARKS[parameter.option.name]}"
+    return f"{sum(1 << TensorProto.DataType.Value(name.upper()) for name in names):x}{MARKS[parameter.option]}"
 
 
 def lines() -> Iterator[str]:
     schemas = [schema for schema in defs.get_all_schemas_with_history() if schema.domain == ""]
     for schema in sorted(schemas, key=lambda each: (each.name, each.since_version)):
         attributes = [
-            f"{name}:{LETTERS.get(each.type.name, '-')}{'!' if each.required else ''}"
+            f"{name}:{LETTERS.get(each.type, '-')}{'!' if each.required else ''}"
             for name, each in sorted(schema.attributes.items())
         ]
         parts = [attributes, map(port, schema.inputs), map(port, schema.outputs)]
