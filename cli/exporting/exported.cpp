@@ -1,6 +1,7 @@
 #include "cli/exporting/exported.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "cli/inspecting/cut.h"
 #include "cli/running/first_bounds.h"

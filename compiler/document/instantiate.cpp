@@ -13,6 +13,7 @@
 #include "compiler/document/sequences.h"
 #include "compiler/ir/transcript.h"
 #include "compiler/ops/control/loops.h"
+#include "runtime/support/messages.h"
 #include "runtime/support/overloaded.h"
 #include "runtime/support/text.h"
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "compiler/exporting/schemas.h"
 #include "compiler/exporting/strict.h"

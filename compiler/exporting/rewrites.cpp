@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <unordered_set>
+#include <utility>
 
 #include "compiler/exporting/sizes.h"
 #include "runtime/support/text.h"

@@ -1,6 +1,7 @@
 #include "compiler/exporting/transcriber.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/builder/signature.h"
 #include "compiler/document/instantiate.h"

@@ -24,6 +24,8 @@ SWISH_OP = {
         node("Div", ["x", "d"], "y"),
     ],
 }
+WITH_SWISH = {"ops": {"acme.Swish": SWISH_OP}, "rules": [SWISH]}
+ABS = {"name": "abs", "match": [node("Abs", ["x"], "y")]}
 TWICE = {"inputs": ["x"], "outputs": ["y"], "attrs": {"by": "f64"}, "compute": ["y[...] = x[...] * by"]}
 NEEDS_RANGE = (
     "what a rule, a body or a branch makes of this graph depends on how large 'n' may be; "
@@ -283,10 +285,8 @@ class Spellings(Exporting):
 
 
 class Opsets(Exporting):
-    RULE = {"name": "mean", "match": [node("Abs", ["x"], "y")]}
-
     def rewritten(self, opset, replace, *nodes):
-        self.write("rules.json", {"rules": [self.RULE | {"replace": replace}]})
+        self.write("rules.json", {"rules": [ABS | {"replace": replace}]})
         model = self.exported(model_of(list(nodes), opset), "--include=rules.json")
         return model.opset_import[0].version
 
@@ -330,7 +330,7 @@ class Opsets(Exporting):
 
     def test_an_old_resize_keeps_its_rounding(self):
         replace = [node("Gelu", ["x"], "g"), node("Neg", ["x"], "n"), node("Max", ["g", "n", "x"], "y")]
-        self.write("rules.json", {"rules": [self.RULE | {"replace": replace}]})
+        self.write("rules.json", {"rules": [ABS | {"replace": replace}]})
         nodes = [helper.make_node("Resize", ["x", "scales"], ["r"]), helper.make_node("Abs", ["r"], ["y"])]
         for scale in (0.6, 1.7):
             model = model_of(nodes, 10, [("scales", f32(1, scale))], (3, 4))
@@ -443,10 +443,8 @@ class CustomOps(Exporting):
 
 
 class Rules(Exporting):
-    MORE = {"ops": {"acme.Swish": SWISH_OP}, "rules": [SWISH]}
-
     def test_they_fire_in_graphs_duplicates_and_loops(self):
-        pair = lambda x, y: [node("Sigmoid", [x], f"{y}_s"), node("Mul", [f"{y}_s", x], y)]  # noqa: E731
+        pair = lambda x, y: [node("Sigmoid", [x], f"{y}_s"), node("Mul", [f"{y}_s", x], y)]
         body = {"inputs": ["i", "go", "v"], "nodes": pair("v", "next"), "outputs": ["go", "next"]}
         nodes = [
             *pair("x", "a"),
@@ -454,13 +452,13 @@ class Rules(Exporting):
             node("Add", ["a", "b"], "c"),
             node("Loop", [2, True, "c"], "y", body=body),
         ]
-        graph = self.exported(graph_of(nodes, "y b", **self.MORE)).graph
+        graph = self.exported(graph_of(nodes, "y b", **WITH_SWISH)).graph
         self.assertEqual(ops_of(graph), ["Swish", "Add", "Loop"])
         self.assertEqual(ops_of(graph.node[-1].attribute[0].g), ["Swish", "Identity"])
         self.gives(swish(swish(2 * swish(X))), swish(X))
-        self.assertIn("Sigmoid", ops_of(self.exported(graph_of(nodes, **self.MORE), "--disable-rule=swish").graph))
+        self.assertIn("Sigmoid", ops_of(self.exported(graph_of(nodes, **WITH_SWISH), "--disable-rule=swish").graph))
         self.assertIn(
-            "Sigmoid", ops_of(self.exported(graph_of(nodes, **self.MORE), "--scope=*:exclude_rules=swish").graph)
+            "Sigmoid", ops_of(self.exported(graph_of(nodes, **WITH_SWISH), "--scope=*:exclude_rules=swish").graph)
         )
 
     def test_one_may_match_what_another_made_or_leave_no_node(self):
@@ -484,11 +482,11 @@ class Rules(Exporting):
 
     def test_what_a_rule_removed_is_not_computed_for_its_shape(self):
         nodes = [node("Sigmoid", ["x"], "s"), node("Mul", ["x", "s"], "y"), node("Shape", ["s"], "dims")]
-        self.assertNotIn("Sigmoid", ops_of(self.exported(graph_of(nodes, "y dims", **self.MORE)).graph))
+        self.assertNotIn("Sigmoid", ops_of(self.exported(graph_of(nodes, "y dims", **WITH_SWISH)).graph))
         self.gives(swish(X), [3, 4])
 
     def test_one_that_depends_on_a_range_needs_the_users(self):
-        graph = graph_of([node("Sigmoid", ["x"], "s"), node("Mul", ["x", "s"], "y")], **self.MORE)
+        graph = graph_of([node("Sigmoid", ["x"], "s"), node("Mul", ["x", "s"], "y")], **WITH_SWISH)
         graph["rules"] = [SWISH | {"where": ["dim(x, 0) < 1000000"]}]
         self.cannot(NEEDS_RANGE, graph)
         self.assertEqual(ops_of(self.exported(graph, "--dim=n=1..8").graph), ["Swish"])

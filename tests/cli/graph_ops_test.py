@@ -26,7 +26,9 @@ class GraphOps(Case):
         types = {"in": ["batch", 4], "out": ["batch", 6], "total": ["batch", 1]}
         ports = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in types.items()]
         graph = helper.make_graph(nodes, "g", ports[:1], ports[1:], [numpy_helper.from_array(W, "w")])
-        self.write("parts/encoder.onnx", helper.make_model(graph, opset_imports=[helper.make_opsetid("", 11)], ir_version=8))
+        self.write(
+            "parts/encoder.onnx", helper.make_model(graph, opset_imports=[helper.make_opsetid("", 11)], ir_version=8)
+        )
         self.write("x.npy", X)
 
     def graph(self, nodes, outputs="y", **more):
@@ -51,9 +53,14 @@ class GraphOps(Case):
         self.assertEqual(json.loads(self.read("stats.json"))["launches"], 1)
 
     def test_its_nodes_share_weights_that_keep_their_names_unless_those_are_taken(self):
-        nodes = [node("acme.Encoder", ["x"], "a"), {"op": "acme.Encoder", "inputs": [X.tolist()], "outputs": [None, "b"]}]
+        nodes = [
+            node("acme.Encoder", ["x"], "a"),
+            {"op": "acme.Encoder", "inputs": [X.tolist()], "outputs": [None, "b"]},
+        ]
         np.savez(self.folder / "own.npz", w=2 * W)
-        self.gives(self.graph(nodes, "a b"), "--weights=own.npz", a=2 * encode(X), b=2 * encode(X).sum(1, keepdims=True))
+        self.gives(
+            self.graph(nodes, "a b"), "--weights=own.npz", a=2 * encode(X), b=2 * encode(X).sum(1, keepdims=True)
+        )
         np.savez(self.folder / "other.npz", **{"acme.Encoder/w": 3 * W})
         graph = self.graph(nodes, "a w", constants={"w": {"type": "f32[1]", "values": 5}})
         self.gives(graph, "--weights=other.npz", a=3 * encode(X), w=f32(5))
@@ -61,7 +68,9 @@ class GraphOps(Case):
     def test_flags_reach_inside(self):
         graph = self.graph([node("acme.Encoder", ["x"], "y") | {"scope": "student"}])
         self.assertIn("h: ", self.ok("run", graph, "-i", "x=x.npy", "--dump=y/z").replace("y/z", "h"))
-        self.assertIn("in 'student/dense'", self.ok("compile", graph, "--dim=n=1", "--emit=ir", "--scope=*/dense:precision=f16"))
+        self.assertIn(
+            "in 'student/dense'", self.ok("compile", graph, "--dim=n=1", "--emit=ir", "--scope=*/dense:precision=f16")
+        )
         self.ok("extract", graph, "--to=y/z", "-o", "elsewhere.json")
         self.ok("run", "elsewhere.json", "-i", "x=x.npy", "-o", "z.safetensors")
         self.assertIn("y/z: f32[2,6]", self.ok("check", "elsewhere.json", "--dim=n=2"))
@@ -71,9 +80,16 @@ class GraphOps(Case):
         nodes = [node("Inner", ["v"], "h"), node("Twice", ["h"], "t"), node("Slice", ["t", [0], [4], [1]], "u")]
         ops = {"Inner": {"graph": "encoder.onnx"}, "Twice": twice}
         self.write("parts/block.json", {"inputs": {"v": "f32[...]"}, "ops": ops, "nodes": nodes, "outputs": ["u"]})
-        ops = {"Block": {"graph": "parts/block.json"}, "Wrap": {"inputs": ["x"], "outputs": ["y"], "body": [node("Block", ["x"], "y")]}}
+        ops = {
+            "Block": {"graph": "parts/block.json"},
+            "Wrap": {"inputs": ["x"], "outputs": ["y"], "body": [node("Block", ["x"], "y")]},
+        }
         body = {"inputs": ["i", "go", "v"], "nodes": [node("Block", ["v"], "next")], "outputs": ["go", "next"]}
-        nodes = [node("Loop", [2, True, "x"], "looped", body=body), node("Wrap", ["x"], "wrapped"), node("Abs", ["x"], "ruled")]
+        nodes = [
+            node("Loop", [2, True, "x"], "looped", body=body),
+            node("Wrap", ["x"], "wrapped"),
+            node("Abs", ["x"], "ruled"),
+        ]
         rules = [{"name": "swap", "match": [node("Abs", ["x"], "y")], "replace": [node("Block", ["x"], "y")]}]
         graph = self.graph(nodes, "looped wrapped ruled", ops=ops, rules=rules)
         once = 2 * encode(X)[:, :4]
@@ -90,26 +106,43 @@ class GraphOps(Case):
         self.ok("export", "graph.json", "--weights=state.safetensors", "-o", "tuned.onnx", "--depfile=tuned.d")
         self.assertIn("parts/encoder.onnx", self.read("tuned.d"))
         onnx.checker.check_model(self.folder / "tuned.onnx", full_check=True)
-        np.testing.assert_allclose(run_onnx_runtime(self.folder / "tuned.onnx", {"x": X})[0], encode(X, trained), rtol=1e-5)
+        np.testing.assert_allclose(
+            run_onnx_runtime(self.folder / "tuned.onnx", {"x": X})[0], encode(X, trained), rtol=1e-5
+        )
 
     def test_a_use_that_does_not_fit_the_file_is_refused(self):
         use = node("acme.Encoder", ["x"], "y")
         self.complains("acme.Encoder 'y': expected 1 input (in), found 2", self.graph([use | {"inputs": ["x", "x"]}]))
-        self.complains("acme.Encoder 'y': it has 2 outputs, and the node names 3", self.graph([use | {"outputs": list("yzv")}]))
+        self.complains(
+            "acme.Encoder 'y': it has 2 outputs, and the node names 3", self.graph([use | {"outputs": list("yzv")}])
+        )
         for wrong in ("f32[n,5]", "f16[n,4]", "f32[n,4,1]"):
             message = f"the input 'in' of acme.Encoder 'y': expected f32[batch,4], found {wrong.replace('n', '2')}"
             self.complains(message, self.graph([use], inputs={"x": wrong}))
 
     def test_a_file_that_cannot_be_an_op_is_refused(self):
-        self.complains("an op can't be the graph 'graph.json', which uses that op", self.graph([], "", ops={"Me": {"graph": "graph.json"}}))
+        self.complains(
+            "an op can't be the graph 'graph.json', which uses that op",
+            self.graph([], "", ops={"Me": {"graph": "graph.json"}}),
+        )
         self.write("count.json", {"variables": {"n": {"type": "i64[]", "values": 0, "update": "n"}}})
-        self.complains("a graph that has variables can't be an op", self.graph([], "", ops={"Count": {"graph": "count.json"}}))
+        self.complains(
+            "a graph that has variables can't be an op", self.graph([], "", ops={"Count": {"graph": "count.json"}})
+        )
 
     def test_files_that_multiply_their_nodes_are_refused_quickly(self):
         self.write("0.json", {"inputs": {"x": "f32[1]"}, "outputs": ["x"]})
         for n in range(1, 9):
             nodes = [node(f"Op{n}", ["x"], f"y{i}") for i in range(10)]
-            self.write(f"{n}.json", {"inputs": {"x": "f32[1]"}, "ops": {f"Op{n}": {"graph": f"{n - 1}.json"}}, "nodes": nodes, "outputs": ["y0"]})
+            self.write(
+                f"{n}.json",
+                {
+                    "inputs": {"x": "f32[1]"},
+                    "ops": {f"Op{n}": {"graph": f"{n - 1}.json"}},
+                    "nodes": nodes,
+                    "outputs": ["y0"],
+                },
+            )
         self.complains("the ops that are graph files expand to more than 250000 nodes", "8.json")
 
 

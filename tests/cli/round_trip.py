@@ -46,7 +46,16 @@ def assert_round_trip(case, model, inputs=None, is_checked=True):
         case.assertEqual(input_dims(exported), input_dims(model))
         if inputs is None:
             case.ok("run", model, "--random=0", "-o", f"{folder}/expected")
-            case.ok("run", exported, "--random=0", f"--expect={folder}/expected", "--rtol=0", "--atol=0", "-o", f"{folder}/found")
+            case.ok(
+                "run",
+                exported,
+                "--random=0",
+                f"--expect={folder}/expected",
+                "--rtol=0",
+                "--atol=0",
+                "-o",
+                f"{folder}/found",
+            )
         else:
             np.testing.assert_equal(results(exported, inputs), results(model, inputs))
         return sum(path.stat().st_size for path in Path(folder).glob("exported.*"))

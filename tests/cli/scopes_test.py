@@ -17,7 +17,9 @@ def layers(count, large=None):
         for part in ("up", "down"):
             path = f"/net/layer.{n}/{part}"
             scale = {f"{n}/up": 1e6, f"{n}/down": 1e-6}.get(f"{large}/{part}", 1) / 6
-            weights.append(numpy_helper.from_array((scale * RANDOM.standard_normal((32, 32))).astype(np.float32), f"{path}.w"))
+            weights.append(
+                numpy_helper.from_array((scale * RANDOM.standard_normal((32, 32))).astype(np.float32), f"{path}.w")
+            )
             operands = [nodes[-1].output[0] if nodes else "x", weights[-1].name]
             nodes.append(helper.make_node("MatMul", operands, [f"{path}/z"], name=f"{path}/MatMul"))
         nodes.append(helper.make_node("Tanh", nodes[-1].output, [f"h{n}"], name=f"/net/layer.{n}/Tanh"))
@@ -26,13 +28,17 @@ def layers(count, large=None):
 
 def model_of(nodes, weights=()):
     ports = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [16, 32])] for name in ("x", nodes[-1].output[0])]
-    return helper.make_model(helper.make_graph(nodes, "g", *ports, weights), opset_imports=[helper.make_opsetid("", 18)])
+    return helper.make_model(
+        helper.make_graph(nodes, "g", *ports, weights), opset_imports=[helper.make_opsetid("", 18)]
+    )
 
 
 class FromOnnx(Case):
     def test_names_and_module_paths_give_scopes_which_import_keeps(self):
         names = ["/a/b.0/Neg_1", "model/dense/Neg", "tf/x/Neg;tf/y/Neg", "/Neg", "Neg_4", "node_neg"]
-        nodes = [helper.make_node("Neg", [f"v{n - 1}" if n else "x"], [f"v{n}"], name=name) for n, name in enumerate(names)]
+        nodes = [
+            helper.make_node("Neg", [f"v{n - 1}" if n else "x"], [f"v{n}"], name=name) for n, name in enumerate(names)
+        ]
         path = ": m.Net/encoder: m.Encoder/encoder.layer.0: m.Layer/encoder.layer.0.act: torch.nn.ReLU/neg: aten.neg.default"
         nodes[-1].metadata_props.add(key="namespace", value=path)
         self.ok("import", self.write("m.onnx", model_of(nodes)), "-o", "m.json")
@@ -60,16 +66,29 @@ class Flag(Case):
         return re.findall(r"^scope '(.+)' \{(.*)\}", text, re.MULTILINE)
 
     def test_the_outermost_scopes_that_match_get_the_setting(self):
-        for pattern, scopes in [("*/b/*", ["a/b"]), ("/a/d", ["a/d"]), ("*/a/*", ["a"]), ("*c", ["a/b/c"]), ("e:f=g", ["e:f=g"])]:
+        for pattern, scopes in [
+            ("*/b/*", ["a/b"]),
+            ("/a/d", ["a/d"]),
+            ("*/a/*", ["a"]),
+            ("*c", ["a/b/c"]),
+            ("e:f=g", ["e:f=g"]),
+        ]:
             self.assertEqual(self.settings(f"{pattern}:precision=f16"), [(scope, "precision=f16") for scope in scopes])
 
     def test_it_wins_over_files_and_earlier_flags(self):
         scopes = {"a/d": {"precision": "f16", "stage": 1}}
-        self.assertEqual(self.settings("a/*:precision=bf16", scopes=scopes), [("a", "precision=bf16"), ("a/d", "stage=1")])
+        self.assertEqual(
+            self.settings("a/*:precision=bf16", scopes=scopes), [("a", "precision=bf16"), ("a/d", "stage=1")]
+        )
         self.assertEqual(self.settings("a:precision=f16", "a:precision=tf32"), [("a", "precision=tf32")])
 
     def test_each_kind_of_value(self):
-        flags = ["a:devices=gpu:0-3", "a:mesh=2,2", "a:recompute=true", "a:exclude_rules=heddle.winograd,heddle.pad-into-conv"]
+        flags = [
+            "a:devices=gpu:0-3",
+            "a:mesh=2,2",
+            "a:recompute=true",
+            "a:exclude_rules=heddle.winograd,heddle.pad-into-conv",
+        ]
         text = "devices=gpu:0-3, mesh=[2,2], exclude_rules=['heddle.pad-into-conv', 'heddle.winograd'], recompute=true"
         self.assertEqual(self.settings(*flags), [("a", text)])
 
@@ -78,7 +97,10 @@ class Flag(Case):
         for flag, message in [
             ("net", "expected PATTERN:KEY=VALUE, found 'net'"),
             ("nett:precision=f32", "no scope matches 'nett'; did you mean 'net'?"),
-            ("*/layer.7/*:precision=f32", "no scope matches '*/layer.7/*'; the graph has some such as 'net/layer.0/up'"),
+            (
+                "*/layer.7/*:precision=f32",
+                "no scope matches '*/layer.7/*'; the graph has some such as 'net/layer.0/up'",
+            ),
             ("net:precison=f32", "unknown key 'precison' in a scope; did you mean 'precision'?"),
             ("net:recompute=1", "expected true or false, found 1"),
         ]:
@@ -93,7 +115,9 @@ class Reports(Case):
         command = ["diff", self.write("m.onnx", layers(3, large=1)), "--random=0", "--precision=f16", "--device=emu"]
         result = self.call(HEDDLE, *command, "-o", "case")
         flags = re.findall(r"--scope '(.*)'", result.stdout)
-        self.assertEqual((result.returncode, flags), (1, ["net/layer.1/down:precision=f32", "net/layer.1/up:precision=f32"]))
+        self.assertEqual(
+            (result.returncode, flags), (1, ["net/layer.1/down:precision=f32", "net/layer.1/up:precision=f32"])
+        )
         self.assertIn("no difference in 9 values", self.ok(*command, *(f"--scope={flag}" for flag in flags)))
         scopes = json.loads(self.call(HEDDLE, *command, "--json").stdout)["scopes"]
         self.assertEqual([name for name in scopes if scopes[name]["keep_wide"]], ["net/layer.1/down", "net/layer.1/up"])
@@ -101,7 +125,9 @@ class Reports(Case):
 
     def test_a_case_keeps_the_scope_flags_that_bear_on_it(self):
         flags = ["--scope=*/layer.1/*:precision=f16", "--scope=*/layer.2/*:precision=tf32"]
-        self.call(HEDDLE, "diff", self.write("m.onnx", layers(3, large=1)), "--random=0", "--device=emu", "-o", "case", *flags)
+        self.call(
+            HEDDLE, "diff", self.write("m.onnx", layers(3, large=1)), "--random=0", "--device=emu", "-o", "case", *flags
+        )
         self.assertEqual(json.loads(self.read("case/case.json"))["flags"], flags[:1])
         self.assertEqual(self.call(HEDDLE, "test", "case", "--device=emu").returncode, 1)
 

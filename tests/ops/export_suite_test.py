@@ -35,7 +35,7 @@ def check(heddle, folder, inputs):
     onnx.checker.check_model(exported, full_check=True)
     try:
         expected = results(original, inputs)
-    except Exception:  # It has several kinds of error for an op, a dtype or an opset that it lacks.
+    except Exception:  # noqa: BLE001 (It has several kinds of error for an op, a dtype or an opset that it lacks.)
         os.replace(exported, original)
         return "its stored results"
     for actual, wanted in zip(results(exported, inputs), expected, strict=True):
@@ -58,7 +58,7 @@ def main():
             ]
             try:
                 return check(options.heddle, Path(root) / case.name, inputs)
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001 (Every failure is counted.)
                 print(f"{case.name}: {str(error).strip()[:300]}", flush=True)
                 return "failed"
 
