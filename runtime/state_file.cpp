@@ -1,5 +1,7 @@
 #include "runtime/state_file.h"
 
+#include <filesystem>
+
 #include "runtime/support/binary.h"
 #include "runtime/support/decode.h"
 #include "runtime/support/text.h"
@@ -38,6 +40,14 @@ Snapshot parse_state(const Bytes& bytes) {
   return snapshot;
 }
 
+bool is_state(const Bytes& bytes) {
+  try {
+    return parse_safetensors(bytes).metadata.contains("heddle_state");
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 void save_state(const Snapshot& snapshot, const std::string& path) {
@@ -49,6 +59,13 @@ void save_state(const Snapshot& snapshot, const std::string& path) {
                      {"steps", std::to_string(snapshot.steps)},
                      {"seed", std::to_string(snapshot.seed)}});
   files.commit();
+}
+
+void refuse_to_replace_other_than_state(const std::string& path) {
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error) || std::filesystem::is_empty(path, error)) return;
+  if (!is_state(read_file(path)))
+    fail_input("writing {} would replace a file that is not a state; remove it, or choose another name", quote(path));
 }
 
 Snapshot read_state(const std::string& path) { return parse_file(path, parse_state); }

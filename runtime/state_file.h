@@ -10,6 +10,8 @@ namespace heddle {
 
 // The old file stays whole on any failure, a power cut included.
 void save_state(const Snapshot& snapshot, const std::string& path);
+// An InputError if there is a file at the path with anything in it but a state.
+void refuse_to_replace_other_than_state(const std::string& path);
 // Its tensors are views of the file.
 Snapshot read_state(const std::string& path);
 // A file that doesn't fit is an InputError, and changes nothing. One without the metadata is at step 0, with seed 0.

@@ -105,9 +105,15 @@ void Stepper::carry(std::string_view output, std::string_view input) {
              quote(program().outputs[earlier->output].name), quote(output));
 }
 
-void Stepper::check_carried_ranges() {
+void Stepper::drop_carry(std::string_view input) {
+  const size_t index = find_port(program().inputs, input, "input");
+  if (std::ranges::count(due_, index, &Carry::input) > 0) forget_input(input);
+  std::erase_if(carries_, [&](Carry carry) { return carry.input == index; });
+}
+
+void Stepper::check_carried_ranges(const InputTypes& types) {
   for (const auto [output, input] : due_) {
-    const Flaw flaw = find_misfit(program().inputs[input], output_types_[output]);
+    const Flaw flaw = find_misfit(program().inputs[input], *types[input]);
     if (!flaw) continue;
     try {
       wait();
@@ -122,21 +128,37 @@ void Stepper::check_carried_ranges() {
   }
 }
 
-// Nothing changes unless all checks pass.
-void Stepper::bind_inputs() {
-  check_carried_ranges();
+// If some carried inputs start as zeros, it gives the types with theirs.
+std::optional<InputTypes> Stepper::bind_sizes(const InputTypes& types) {
+  check_carried_ranges(types);
   std::vector<size_t> absent;
-  for (size_t i = 0; i < input_types_.size(); ++i) {
-    if (input_types_[i]) continue;
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (types[i]) continue;
     if (!is_carried(i)) fail_input("the input {} has no value", quote(program().inputs[i].name));
     absent.push_back(i);
   }
-  binder_->bind(input_types_);
-  if (absent.empty()) return;
-  InputTypes types = input_types_;
-  for (const size_t i : absent) types[i] = binder_->least_type(i);
   binder_->bind(types);
-  for (const size_t i : absent) give(i, Tensor(*types[i]));
+  if (absent.empty()) return std::nullopt;
+  InputTypes all = types;
+  for (const size_t i : absent) all[i] = binder_->least_type(i);
+  binder_->bind(all);
+  return all;
+}
+
+void Stepper::check_inputs(std::span<const NamedType> changed) {
+  know_ports();
+  InputTypes types = input_types_;
+  for (const NamedType& each : changed) types[match_input(program(), each.name, each.type)] = each.type;
+  needs_binding_ = true;
+  bind_sizes(types);
+}
+
+// Nothing changes unless all checks pass.
+void Stepper::bind_inputs() {
+  const std::optional<InputTypes> all = bind_sizes(input_types_);
+  for (size_t i = 0; all && i < all->size(); ++i) {
+    if (!input_types_[i]) give(i, Tensor(*(*all)[i]));
+  }
 }
 
 void Stepper::begin_step() {
@@ -169,14 +191,19 @@ void Stepper::advance(void (Stepper::*part)()) {
 }
 
 void Stepper::refuse_if_spoilt() const {
-  if (phase_ != Phase::Failed || (program().variables.empty() && due_.empty())) return;
+  if (phase_ != Phase::Failed) return;
+  // The clock can be set again.
+  const bool has_variables =
+      std::ranges::any_of(program().variables, [](const StateVariable& each) { return each.name != kClockName; });
+  if (!has_variables && due_.empty()) return;
   fail_run("a step failed part of the way through, so the {} are spoilt; load a state",
-           program().variables.empty() ? "carried values" : "variables");
+           has_variables ? "variables" : "carried values");
 }
 
 void Stepper::queue_step() {
   know_ports();
   refuse_if_spoilt();
+  if (phase_ == Phase::Failed) set_clock();
   if (needs_binding_) bind_inputs();
   check_step(binder_->sizes());
   advance(&Stepper::begin_step);

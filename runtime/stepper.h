@@ -32,11 +32,15 @@ class Stepper {
   void set_input(std::string_view name, const Tensor& tensor);
   // The input has no value again, so one that is carried starts as zeros.
   void forget_input(std::string_view name);
+  // The InputError that the next step would be if these inputs had these types, and the rest stayed. Nothing changes.
+  void check_inputs(std::span<const NamedType> changed);
 
   // After each later step, the output becomes the input, unless set_input gives that another value first. If the input
   // has none at the first step, it starts as zeros, with each dim that nothing else binds at its lowest. When the
   // output no longer fits the input's range, the next step is a RunError, and doesn't begin.
   void carry(std::string_view output, std::string_view input);
+  // The input is no longer carried, and loses any value that was carried to it.
+  void drop_carry(std::string_view input);
   const std::vector<Carry>& carries() const { return carries_; }
 
   // May return before the step has run, and leave a failure for `wait` to report.
@@ -87,7 +91,8 @@ class Stepper {
   void set_type(size_t input, const TensorType& type);
   bool is_carried(size_t input) const;
   void require_finished() const;
-  void check_carried_ranges();
+  void check_carried_ranges(const InputTypes& types);
+  std::optional<InputTypes> bind_sizes(const InputTypes& types);
   void bind_inputs();
   void begin_step();
   void advance(void (Stepper::*part)());

@@ -26,8 +26,13 @@ CUresult counted(Arguments... arguments) {
   X(stream_synchronize)             \
   X(event_synchronize) X(ctx_synchronize) X(graph_instantiate) X(graph_launch) X(graph_exec_destroy)
 
+thread_local CUcontext current = nullptr;
+
 heddle::Driver chosen_driver() {
   heddle::Driver driver = heddle::Emulator::driver();
+  driver.ctx_set_current = [](CUcontext context) {
+    return heddle::Emulator::driver().ctx_set_current(current = context);
+  };
 #define HEDDLE_COUNT(member) driver.member = counted<&heddle::Driver::member>;
   HEDDLE_COUNTED_FUNCTIONS(HEDDLE_COUNT)
   if (std::getenv("STAND_IN_VERSION") != nullptr) {
@@ -50,6 +55,12 @@ extern "C" [[gnu::visibility("default")]] long stand_in_calls(const char* name) 
   if (std::string_view(name) == #member) return calls<&heddle::Driver::member>;
   HEDDLE_COUNTED_FUNCTIONS(HEDDLE_REPORT)
   return -1;
+}
+
+// Only the Python module asks.
+extern "C" [[gnu::visibility("default")]] CUresult cuCtxGetCurrent(CUcontext* context) {
+  *context = current;
+  return CUDA_SUCCESS;
 }
 
 // Each symbol resolves to the emulator's function when it is looked up.

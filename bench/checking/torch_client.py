@@ -34,6 +34,7 @@ def slow_stream(device: str) -> Iterator[int]:
         yield 0
         return
     stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         torch.cuda._sleep(20_000_000)
         yield stream.cuda_stream

@@ -49,6 +49,16 @@ heddle_status heddle_bind_shaped_input(heddle_session* session, const char* name
   return guard([&] { given(session, "session")->bind(name, session->input_type(name, rank, shape), data, bytes); });
 }
 
+heddle_status heddle_check_shapes(heddle_session* session, size_t count, const heddle_shape* shapes) {
+  return guard([&] {
+    given(session, "session");
+    std::vector<NamedType> types;
+    for (const auto& [name, rank, lengths] : std::span(count > 0 ? given(shapes, "shapes") : shapes, count))
+      types.push_back({given(name, "name"), session->input_type(name, rank, lengths)});
+    session->session.check_inputs(types);
+  });
+}
+
 heddle_status heddle_unbind_input(heddle_session* session, const char* name) {
   return guard([&] {
     given(session, "session")->session.forget_input(given(name, "name"));
@@ -58,6 +68,10 @@ heddle_status heddle_unbind_input(heddle_session* session, const char* name) {
 
 heddle_status heddle_carry(heddle_session* session, const char* output, const char* input) {
   return guard([&] { given(session, "session")->session.carry(given(output, "output"), given(input, "input")); });
+}
+
+heddle_status heddle_drop_carry(heddle_session* session, const char* input) {
+  return guard([&] { given(session, "session")->session.drop_carry(given(input, "input")); });
 }
 
 heddle_status heddle_step(heddle_session* session) { return heddle_run(session, 1, nullptr); }
@@ -144,7 +158,11 @@ heddle_status heddle_write_variable(heddle_session* session, const char* name, c
 }
 
 heddle_status heddle_save_state(heddle_session* session, const char* path) {
-  return guard([&] { save_state(given(session, "session")->session.snapshot(), given(path, "path")); });
+  return guard([&] {
+    given(session, "session");
+    refuse_to_replace_other_than_state(given(path, "path"));
+    save_state(session->session.snapshot(), path);
+  });
 }
 
 heddle_status heddle_load_state(heddle_session* session, const char* path) {

@@ -16,7 +16,7 @@ target_include_directories(heddle_python SYSTEM PRIVATE ${HEDDLE_PYTHON_HEADERS}
 target_compile_definitions(heddle_python PRIVATE Py_LIMITED_API=0x030B0000 PY_SSIZE_T_CLEAN)
 # At exit Python ends a thread that asks for the GIL by unwinding its stack, which our copy of the C++ runtime must not see.
 target_compile_options(heddle_python PRIVATE -fno-exceptions)
-target_link_libraries(heddle_python PRIVATE heddle_c_api heddle_older_glibc)
+target_link_libraries(heddle_python PRIVATE heddle_c_api heddle_older_glibc ${CMAKE_DL_LIBS})
 target_link_options(heddle_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(heddle_python PROPERTIES OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so
                       LIBRARY_OUTPUT_DIRECTORY ${package} BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH $ORIGIN/lib)

@@ -1,8 +1,10 @@
 #include "runtime/python/calls.h"
 
+#include <atomic>
 #include <bit>
 #include <cstring>
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 namespace heddle::python {
@@ -12,12 +14,37 @@ constexpr const char* kSession = "heddle_session";
 
 void* this_process() { return std::bit_cast<void*>(static_cast<intptr_t>(getpid())); }
 
-void free_session(PyObject* capsule) {
-  if (PyCapsule_GetContext(capsule) == this_process())
-    heddle_free(static_cast<heddle_session*>(PyCapsule_GetPointer(capsule, kSession)));
-}
+std::atomic<int (*)(void**)> get_context = nullptr;
+std::atomic<int (*)(void*)> set_context = nullptr;
 
 }  // namespace
+
+KeptContext::KeptContext() {
+  if (const auto get = get_context.load()) get(&context_);
+}
+
+KeptContext::~KeptContext() {
+  const auto get = get_context.load();
+  if (void* now = nullptr; get && get(&now) == 0 && now != context_) set_context.load()(context_);
+}
+
+void KeptContext::look_for_driver() {
+  void* driver = get_context ? nullptr : dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (!driver) return;
+  set_context = std::bit_cast<int (*)(void*)>(dlsym(driver, "cuCtxSetCurrent"));
+  if (set_context) get_context = std::bit_cast<int (*)(void**)>(dlsym(driver, "cuCtxGetCurrent"));
+}
+
+void free_session(PyObject* capsule) {
+  if (!PyCapsule_IsValid(capsule, kSession) || PyCapsule_GetContext(capsule) != this_process()) return;
+  auto* session = static_cast<heddle_session*>(PyCapsule_GetPointer(capsule, kSession));
+  PyCapsule_SetName(capsule, "freed");
+  const KeptContext kept;
+  without_gil([&] {
+    heddle_free(session);
+    return HEDDLE_OK;
+  });
+}
 
 int to_session(PyObject* capsule, heddle_session** session) {
   *session = static_cast<heddle_session*>(PyCapsule_GetPointer(capsule, kSession));

@@ -22,6 +22,25 @@ PyObject* tuple_of(std::span<const int64_t> integers);
 // The capsule frees the session, but not in a child of a fork, which lacks its threads.
 PyObject* capsule_of(heddle_session* session);
 
+// Frees the session now, after which the capsule is of no use.
+void free_session(PyObject* capsule);
+
+// The C API leaves its CUDA context current, which would change the device that PyTorch and its like use on this
+// thread. This puts the earlier one back.
+class KeptContext {
+ public:
+  KeptContext();
+  ~KeptContext();
+  KeptContext(const KeptContext&) = delete;
+  KeptContext& operator=(const KeptContext&) = delete;
+
+  // It does nothing until this has found the driver loaded.
+  static void look_for_driver();
+
+ private:
+  void* context_ = nullptr;
+};
+
 // None, or null with an exception set. One that a signal's handler has raised stands.
 PyObject* outcome_of(heddle_status status);
 

@@ -93,9 +93,17 @@ PyObject* keep_output(PyObject*, PyObject* arguments) {
     return outcome_of(status);
   // The driver doesn't work in a child of a fork.
   auto* shared = new SharedBuffer(buffer, [process = getpid()](heddle_buffer* own) {
-    if (getpid() == process) heddle_buffer_free(own);
+    if (getpid() != process) return;
+    const KeptContext kept;
+    heddle_buffer_free(own);
   });
-  PyObject* capsule = PyCapsule_New(shared, kBuffer, [](PyObject* self) { delete buffer_in(self); });
+  PyObject* capsule = PyCapsule_New(shared, kBuffer, [](PyObject* self) {
+    // Freeing it may wait for the GPU.
+    without_gil([own = buffer_in(self)] {
+      delete own;
+      return HEDDLE_OK;
+    });
+  });
   if (!capsule) delete shared;
   return capsule;
 }

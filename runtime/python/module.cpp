@@ -69,10 +69,18 @@ PyObject* load(PyObject*, PyObject* arguments) {
   int threads = 0;
   if (!PyArg_ParseTuple(arguments, "ysi", &path, &device, &threads)) return nullptr;
   heddle_session* session = nullptr;
-  if (const auto status = without_gil([&] { return heddle_load(path, device, threads, &session); }))
-    return outcome_of(status);
+  KeptContext::look_for_driver();
+  const KeptContext kept;
+  const heddle_status status = without_gil([&] { return heddle_load(path, device, threads, &session); });
+  KeptContext::look_for_driver();
+  if (status != HEDDLE_OK) return outcome_of(status);
   heddle_set_interrupt(session, is_interrupted, nullptr);
   return capsule_of(session);
+}
+
+PyObject* close_session(PyObject*, PyObject* capsule) {
+  free_session(capsule);
+  Py_RETURN_NONE;
 }
 
 template <auto port_at>
@@ -92,6 +100,20 @@ PyObject* gpu(PyObject*, PyObject* capsule) {
   heddle_session* session = nullptr;
   if (!to_session(capsule, &session)) return nullptr;
   return Py_BuildValue("iN", heddle_gpu(session), PyLong_FromVoidPtr(heddle_stream(session)));
+}
+
+PyObject* check_shapes(PyObject*, PyObject* arguments) {
+  heddle_session* session = nullptr;
+  PyObject* pairs = nullptr;
+  if (!PyArg_ParseTuple(arguments, "O&O!", to_session, &session, &PyTuple_Type, &pairs)) return nullptr;
+  std::vector<Integers> lengths(PyTuple_Size(pairs));
+  std::vector<heddle_shape> shapes;
+  for (Integers& own : lengths) {
+    const char* name = nullptr;
+    if (!PyArg_ParseTuple(PyTuple_GetItem(pairs, std::ssize(shapes)), "yO&", &name, to_integers, &own)) return nullptr;
+    shapes.push_back({name, own.size(), own.data()});
+  }
+  return outcome_of(heddle_check_shapes(session, shapes.size(), shapes.data()));
 }
 
 PyObject* bind_input(PyObject*, PyObject* arguments) {
@@ -174,28 +196,40 @@ PyObject* read_output(PyObject*, PyObject* arguments) {
   return outcome_of(copying(data.len, [&] { return heddle_read_output(session, name, data.buf, data.len); }));
 }
 
+template <PyCFunction function>
+constexpr PyMethodDef entry(const char* name, int flags = METH_VARARGS) {
+  const PyCFunction keeping_context = [](PyObject* module, PyObject* arguments) {
+    const KeptContext kept;
+    return function(module, arguments);
+  };
+  return {name, keeping_context, flags};
+}
+
 PyMethodDef functions[] = {{"version", version, METH_NOARGS},
                            {"dtypes", dtypes, METH_NOARGS},
                            {"convert", convert, METH_VARARGS},
                            {"load_plugin", load_plugin, METH_O},
                            {"load", load, METH_VARARGS},
+                           {"free", close_session, METH_O},
                            {"inputs", ports<heddle_input>, METH_O},
                            {"outputs", ports<heddle_output>, METH_O},
                            {"gpu", gpu, METH_O},
-                           {"bind_input", bind_input, METH_VARARGS},
-                           {"bind_device_input", bind_device_input, METH_VARARGS},
-                           {"bind_device_output", bind_device_output, METH_VARARGS},
-                           {"unbind_input", with_text<heddle_unbind_input>, METH_VARARGS},
-                           {"save_state", with_text<heddle_save_state>, METH_VARARGS},
-                           {"load_state", with_text<heddle_load_state>, METH_VARARGS},
-                           {"carry", carry, METH_VARARGS},
-                           {"set_seed", set_seed, METH_VARARGS},
-                           {"step", step, METH_O},
-                           {"output_shape", output_shape, METH_VARARGS},
-                           {"read_output", read_output, METH_VARARGS},
-                           {"keep_output", keep_output, METH_VARARGS},
                            {"pack", pack, METH_VARARGS},
                            {"unpack", unpack, METH_O},
+                           entry<check_shapes>("check_shapes"),
+                           entry<bind_input>("bind_input"),
+                           entry<bind_device_input>("bind_device_input"),
+                           entry<bind_device_output>("bind_device_output"),
+                           entry<with_text<heddle_unbind_input>>("unbind_input"),
+                           entry<with_text<heddle_save_state>>("save_state"),
+                           entry<with_text<heddle_load_state>>("load_state"),
+                           entry<carry>("carry"),
+                           entry<with_text<heddle_drop_carry>>("drop_carry"),
+                           entry<set_seed>("set_seed"),
+                           entry<step>("step", METH_O),
+                           entry<output_shape>("output_shape"),
+                           entry<read_output>("read_output"),
+                           entry<keep_output>("keep_output"),
                            {}};
 
 PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT, .m_name = "heddle._native", .m_methods = functions};

@@ -9,6 +9,16 @@ endforeach()
 # A sanitized library would need the sanitizers' runtime in the Python that loads it.
 if(NOT HEDDLE_SANITIZE)
   heddle_python_test(gpu_bundle gpu_bundle_test.py $<TARGET_FILE:heddle>)
+  if(TARGET heddle_python)
+    foreach(name python python_device python_process)
+      heddle_python_test(${name} ${name}_test.py $<TARGET_FILE:heddle>)
+    endforeach()
+    heddle_python_test(python_models python_models_test.py $<TARGET_FILE:heddle>)
+    set_tests_properties(python_models PROPERTIES LABELS models)
+    heddle_python_test(wheel wheel_test.py $<TARGET_FILE:heddle> Offline)
+    heddle_python_test(wheel_online wheel_test.py $<TARGET_FILE:heddle> Online FromGit)
+    set_tests_properties(wheel_online PROPERTIES LABELS models TIMEOUT 3600)
+  endif()
 endif()
 
 foreach(name decoding fused gradient_corners half_llama minilm models shipped speech smollm gpu_families gpu_workloads

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from harness import HEDDLE, ROOT, Case, main
+from round_trip import assert_round_trip
 
 os.environ["HEDDLE"] = HEDDLE
 sys.path.append(str(ROOT / "bench"))
@@ -48,6 +49,14 @@ class GpuWorkloads(Case):
             for target in ("sm_75", "sm_80", "sm_90a"):
                 with self.subTest(name, target=target):
                     self.ok("compile", *graph, "--target", target, "-o", "model.cubin", "--check-spills")
+
+    def test_the_small_forms_survive_import_and_export(self):
+        for name, workload in workloads.SUITES["emu"].items():
+            source = kinds.source_of(workload.kind, self.folder)
+            if source.suffix == ".onnx":
+                with self.subTest(name):
+                    workloads.export("emu", name, self.folder)
+                    assert_round_trip(self, source)
 
 
 class Race(Case):

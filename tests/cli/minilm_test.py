@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 from harness import HEDDLE, ROOT, Case, main, node, run_onnx_runtime
-from round_trip import assert_round_trip
 from huggingface_hub import hf_hub_download
+from round_trip import assert_round_trip
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 

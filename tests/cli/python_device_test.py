@@ -62,6 +62,19 @@ class Device(PythonCase):
         self.assertEqual(second, "the input 'x': it is on cuda:0, and the session takes host memory")
         self.assertRegex(third, "^the input 'x': ")
 
+    def test_the_threads_context_stays_as_it_was(self):
+        text = """
+            from gpu_arrays import call, made
+            results, own = [session.run({"x": GpuArray(whole)})], made("cuCtxGetCurrent")
+            for context in None, own.value:
+                call("cuCtxSetCurrent", own if context else None)
+                loading = lambda: heddle.load("negation.json", "cuda", {"n": 8, "k": 8}).run({"x": whole})
+                for work in loading, results.clear, session.close:
+                    work()
+                    print(made("cuCtxGetCurrent").value == context, end=" ")
+            """
+        self.assertEqual(self.on_gpu(text), "True " * 6)
+
     def test_carried_values_start_from_the_gpu(self):
         text = """
             session = heddle.load("carrier.json", "cuda", {"n": (0, 16)})

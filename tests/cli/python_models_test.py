@@ -26,6 +26,8 @@ class Torch(PythonCase):
         session = self.session(negation("bf16[3,2]"))
         x = torch.randn(2, 3).bfloat16().T
         self.assertTrue(torch.equal(torch.from_numpy(session.run({"x": x})["y"]), -x.float()))
+        negated = torch.tensor([1 + 2j, 3 + 4j, 5 + 6j]).conj().imag
+        self.assertEqual(self.session(negation()).run({"x": negated})["y"].tolist(), [2, 4, 6])
         for bad, message in [
             (x.clone().requires_grad_(), "detach"),
             (x.half(), r"expected bf16\[3,2\], found f16\[3,2\]"),

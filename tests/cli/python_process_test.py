@@ -78,6 +78,36 @@ class Process(PythonCase):
             """
         self.assertEqual(self.with_loop(text), "the session was called from within one of its own calls\nstopped\n")
 
+    def test_ctrl_c_at_any_moment_leaves_no_output_bound_to_an_earlier_array(self):
+        nodes = [node("Neg", ["x"], "y"), node("Abs", ["x"], "z")]
+        self.write("two.json", {"inputs": {"x": "f32[65536]"}, "nodes": nodes, "outputs": ["y", "z"]})
+        # A tracer raises at each line in turn, and the traceback keeps the call's arrays.
+        text = """
+            import itertools, sys
+            session, x = heddle.load("two.json", "cpu"), np.ones(65536, np.float32)
+            for last in itertools.count():
+                lines, arrays = itertools.count(), []
+                def trace(frame, event, _):
+                    arrays.extend(filter(lambda a: a is not None, frame.f_locals.get("results", {}).values()))
+                    if event == "line" and frame.f_code.co_name != "_alone" and next(lines) == last:
+                        raise KeyboardInterrupt
+                    return trace
+                sys.settrace(trace)
+                try:
+                    session.run({"x": x})
+                    break
+                except KeyboardInterrupt:
+                    pass
+                finally:
+                    sys.settrace(None)
+                for array in arrays:
+                    array[:] = 7
+                session.run({"x": x}, outputs=[])
+                assert all((array == 7).all() for array in arrays)
+            print(last > 20)
+            """
+        self.assertEqual(self.script(text), "True\n")
+
     def test_a_child_refuses_its_parents_session_and_loads_its_own(self):
         text = """
             earlier = spin(1)

@@ -1,6 +1,7 @@
 """The Python module, in one thread and with host memory."""
 
 import array
+import copy
 import gc
 import inspect
 import re
@@ -60,7 +61,15 @@ class Loading(PythonCase):
         expected = "the dim 'n': expected a number, (low, high) or (low, high, usual), found "
         for dim in 1.5, "3", (), (1, 2, 3, 4), None:
             self.refused(expected + repr(dim), heddle.load, graph, dims={"n": dim})
-        for more in {"flags": "-O0"}, {"flags": ["-O", 0]}, {"threads": -1}, {"device": "tpu"}, {"device": "ref"}:
+        for more in (
+            {"flags": "-O0"},
+            {"flags": ["-O", 0]},
+            {"flags": iter(["--no"])},
+            {"dims": [1]},
+            {"threads": -1},
+            {"device": "tpu"},
+            {"device": "ref"},
+        ):
             self.assertRaises(heddle.InputError, heddle.load, graph, **more)
         message = "p.heddle is already compiled, so it takes no dims, and no flag but --plugin"
         self.refused(message, heddle.load, "p.heddle", dims={"n": 1})
@@ -140,6 +149,9 @@ class Values(PythonCase):
                 assert_array_equal(session.run({"x": value})["y"], rounded)
             result = self.session(cast("f32[3]", name)).run({"x": wide.astype(np.float32)})["y"]
             assert_array_equal(result, rounded, strict=True)
+        self.refused(
+            "the input 'x': expected values of i4, from -8 to 7, found 8", session.run, {"x": np.int8([0, 8, 1])}
+        )
 
     def test_results_are_the_callers(self):
         for length in 3, 1 << 17:  # The longer is written where it stays.
@@ -175,6 +187,8 @@ class Values(PythonCase):
             (good | {"left": np.array(["a", "b"])}, "expected f32[n], found <U1[2]"),
             (good | {"left": np.ones((1, 2), np.float32)}, "the input 'left': expected"),
             (good | {"left": np.ones(5, np.float32)}, "its dim 'n' is 5, outside its range 1..4"),
+            (good | {"left": np.broadcast_to(np.float32(1), 2**40)}, "outside its range 1..4"),
+            (good | {"left": OnlyDLPack(np.broadcast_to(np.float32(1), 2**40))}, "outside its range 1..4"),
             (good | {"left": f32(1)}, "'n'"),
             (good | {"left": [1.0, 2.0]}, "expected an array with DLPack or the buffer protocol, found a list"),
             ([f32(1)], "expected a dict from the inputs' names to arrays, found a list"),
@@ -227,6 +241,46 @@ class State(PythonCase):
         session.carry("y", "past")
         self.check(session.run({"x": f32([1, 1]), "rows": f32([2, 2])}), 1, [2, 1])
 
+    def test_a_refused_call_changes_no_carried_value(self):
+        graph = {"inputs": dict.fromkeys("xpq", "f32[n]"), "outputs": ["y", "z"]}
+        graph["nodes"] = [node("Add", ["x", "p"], "y"), node("Add", ["x", "q"], "z")]
+        session = self.session(graph, dims={"n": (1, 4)})
+        session.carry("y", "p")
+        session.carry("z", "q")
+        x, fifty = {"x": f32(1, 1)}, f32(50, 50)
+        wrong = [{"p": fifty, "q": f32(*range(9))}, {"p": f32(5, 5, 5)}, {"x": f32(1, 1, 1), "p": fifty, "q": fifty}]
+        session.run(x)
+        for total, inputs in enumerate(wrong, 2):
+            self.assertRaises(heddle.InputError, session.run, x | inputs)
+            assert_array_equal(list(session.run(x).values()), np.full((2, 2), total))
+
+    def test_a_refused_pattern_carries_nothing(self):
+        graph = {"inputs": {"p0": "f32[1]", "p1": "f32[2]"}, "outputs": ["n0", "n1"]}
+        session = self.session(graph | {"nodes": [node("Neg", ["p0"], "n0"), node("Abs", ["p0"], "n1")]})
+        self.assertRaisesRegex(heddle.InputError, "can't be carried", session.carry, "n*", "p*")
+        self.assertRaises(heddle.InputError, session.carry, 1, 2)
+        session.run({"p0": f32(1), "p1": f32(1, 2)})
+        self.refused("the input 'p0' has no value", session.run, {"p1": f32(1, 2)})
+        session.save_state("s")
+        self.assertNotIn(b"carried", Path("s").read_bytes())
+
+    def test_a_state_replaces_only_a_state(self):
+        session = self.session(TOTAL)
+        before = self.read("graph.json")
+        self.assertRaisesRegex(heddle.InputError, "not a state", session.save_state, "graph.json")
+        self.assertEqual(self.read("graph.json"), before)
+        self.write("s", "")
+        for _ in range(2):
+            session.save_state("s")
+
+    def test_random_ops_go_on_after_a_failed_step(self):
+        nodes = [node("RandomUniform", [], "r", shape=[3]), node("Gather", ["r", "i"], "y")]
+        failed, fresh = (self.session({"inputs": {"i": "i64[3]"}, "nodes": nodes, "outputs": ["y"]}) for _ in range(2))
+        self.assertRaises(heddle.RunError, failed.run, {"i": np.array([0, 1, 7])})
+        fresh.run({"i": np.arange(3)})  # The failed step counts.
+        for _ in range(2):
+            assert_array_equal(*(session.run({"i": np.arange(3)})["y"] for session in (failed, fresh)))
+
     def test_patterns(self):
         names = ["0.key", "0.value", "1.key"]
         graph = {"inputs": {f"past.{name}": "f32[1]" for name in names} | {"one": "f32[1]"}}
@@ -254,14 +308,27 @@ class State(PythonCase):
 
     def test_the_seed_is_the_commands(self):
         session = self.session({"inputs": {}, "nodes": [node("RandomUniform", [], "y", shape=[4])], "outputs": ["y"]})
-        session.set_seed(7)
+        session.set_seed(np.int64(7))
         self.ok("run", "graph.json", "--seed", "7", "-o", "out")
         assert_array_equal(session.run()["y"], self.load("out/y.npy"))
         self.assertRaises(heddle.InputError, session.set_seed, -1)
 
+    def test_closing_frees_the_program_even_while_a_traceback_holds_it(self):
+        graph = {"inputs": dict.fromkeys("xw", "f32[4096]"), "nodes": [node("Add", ["x", "w"], "y")], "outputs": ["y"]}
+        weights = ["--const", "w=" + self.write("w.npy", np.arange(4096, dtype=np.float32))]
+        heddle.compile(self.write("g.json", graph), "unique.heddle", "cpu", flags=weights)
+        session, maps = heddle.load("unique.heddle"), Path("/proc/self/maps")
+        try:
+            session.run({})
+        except heddle.InputError:
+            self.assertIn("unique.heddle", maps.read_text())
+            session.close()
+            self.assertNotIn("unique.heddle", maps.read_text())
+
     def test_closing(self):
         with self.session(negation()) as session:
             y = session.run({"x": f32(1, 2, 3)})["y"]
+            self.assertRaises(TypeError, copy.copy, session)
         self.refused("the session is closed", session.run, {"x": y})
         assert_array_equal(y, [-1, -2, -3])
 

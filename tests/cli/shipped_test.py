@@ -15,8 +15,8 @@ import sys
 import numpy as np
 import onnx
 from harness import ROOT, Case, main
-from round_trip import assert_round_trip
 from onnx import numpy_helper
+from round_trip import assert_round_trip
 from safetensors.numpy import load_file
 
 sys.path.append(str(ROOT / "bench"))

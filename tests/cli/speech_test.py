@@ -7,8 +7,8 @@ import zipfile
 import numpy as np
 import onnx
 from harness import Case, f32, main
-from round_trip import assert_round_trip
 from huggingface_hub import hf_hub_download
+from round_trip import assert_round_trip
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime  # It reads the variable as it loads.

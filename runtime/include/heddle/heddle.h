@@ -99,6 +99,16 @@ HEDDLE_API heddle_status heddle_bind_input(heddle_session* session, const char* 
 HEDDLE_API heddle_status heddle_bind_shaped_input(heddle_session* session, const char* name, size_t rank,
                                                   const int64_t* shape, const void* data, size_t bytes);
 
+typedef struct heddle_shape {
+  const char* name;
+  size_t rank;
+  const int64_t* lengths;
+} heddle_shape;
+
+/* Says whether the next step would take these inputs in these shapes, with the others as they are. It changes nothing,
+ * so it can guard a carried value, which binding its input would replace. */
+HEDDLE_API heddle_status heddle_check_shapes(heddle_session* session, size_t count, const heddle_shape* shapes);
+
 /* The input has no value again. One that is carried starts as zeros, as it did at first. */
 HEDDLE_API heddle_status heddle_unbind_input(heddle_session* session, const char* name);
 
@@ -106,6 +116,9 @@ HEDDLE_API heddle_status heddle_unbind_input(heddle_session* session, const char
  * first. An input that was never bound starts as zeros, with each dim that no other input binds at its lowest. Carried
  * values are part of a state, so call this before heddle_load_state. */
 HEDDLE_API heddle_status heddle_carry(heddle_session* session, const char* output, const char* input);
+
+/* The input is no longer carried, and loses any value that was carried to it. */
+HEDDLE_API heddle_status heddle_drop_carry(heddle_session* session, const char* input);
 
 /* Runs one step, and returns when it has finished. */
 HEDDLE_API heddle_status heddle_step(heddle_session* session);
@@ -149,8 +162,9 @@ HEDDLE_API heddle_status heddle_read_variable(heddle_session* session, const cha
 HEDDLE_API heddle_status heddle_write_variable(heddle_session* session, const char* name, const void* data,
                                                size_t bytes);
 
-/* The files of --save-state and --load-state. One that doesn't fit changes nothing. After a step has failed, a program
- * that has variables, carried values or random ops can't step or save until it has loaded a state. */
+/* The files of --save-state and --load-state. Saving replaces only a state or an empty file, and loading one that
+ * doesn't fit changes nothing. After a step has failed, a program that has variables or carried values can't step or
+ * save until it has loaded a state. */
 HEDDLE_API heddle_status heddle_save_state(heddle_session* session, const char* path);
 HEDDLE_API heddle_status heddle_load_state(heddle_session* session, const char* path);
 

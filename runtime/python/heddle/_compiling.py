@@ -33,6 +33,8 @@ def command() -> Path:
 
 
 def dim_flags(dims: Mapping[str, Dim] | None) -> list[str]:
+    if not isinstance(dims, Mapping | None):
+        raise InputError(f"dims: expected a dict, such as {{'batch': (1, 8)}}, found {dims!r}")
     flags = []
     for name, dim in (dims or {}).items():
         try:
@@ -47,9 +49,10 @@ def dim_flags(dims: Mapping[str, Dim] | None) -> list[str]:
 
 
 def words_of(flags: Sequence[PathLike]) -> list[str]:
-    if isinstance(flags, str) or not all(isinstance(flag, (str, os.PathLike)) for flag in flags):
+    words = list(flags)
+    if isinstance(flags, str) or not all(isinstance(word, str | os.PathLike) for word in words):
         raise InputError(f"flags: expected a list of strings, such as ['--precision', 'f16'], found {flags!r}")
-    return [os.fsdecode(flag) for flag in flags]
+    return [os.fsdecode(word) for word in words]
 
 
 def as_operand(path: PathLike) -> str:

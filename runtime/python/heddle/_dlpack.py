@@ -1,6 +1,6 @@
 """Tensors that cross by DLPack."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -78,6 +78,9 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"<heddle.DeviceArray {type_text(self.dtype, self.shape)} on {self.device}>"
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError(f"the array is on {self.device}; take it with a GPU library's from_dlpack, and copy that")
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return CUDA, self._gpu

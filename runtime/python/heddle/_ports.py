@@ -1,5 +1,6 @@
 """Dtypes, and the inputs and outputs of a program."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -58,7 +59,7 @@ def type_text(dtype: str, dims: Sequence[object]) -> str:
 
 
 class Port:
-    __slots__ = ("dtype", "is_fixed", "is_plain", "key", "name", "numpy", "shape", "text")
+    __slots__ = ("dtype", "is_fixed", "is_plain", "key", "most", "name", "numpy", "shape", "text")
 
     def __init__(self, raw: "_native.RawPort") -> None:
         self.key, number, self.shape, names = raw
@@ -66,6 +67,7 @@ class Port:
         self.dtype = DTYPES[number]
         self.is_plain = self.dtype.holder == number  # NumPy has its dtype.
         self.numpy = np.dtype(DTYPES[self.dtype.holder].numpy_name)
+        self.most = math.prod(self.shape)  # Of its elements.
         self.is_fixed = not any(names)
         dims = [name.decode(errors="replace") if name else length for name, length in zip(names, self.shape)]
         self.text = type_text(self.dtype.name, dims)

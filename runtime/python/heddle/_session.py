@@ -1,11 +1,11 @@
 """A loaded program."""
 
-import math
+import operator
 import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
@@ -49,7 +49,7 @@ class Session:
         self._in_place = [
             port
             for port in self._outputs.values()
-            if port.is_fixed and port.is_plain and math.prod(port.shape) * port.numpy.itemsize >= LEAST_BYTES_IN_PLACE
+            if port.is_fixed and port.is_plain and port.most * port.numpy.itemsize >= LEAST_BYTES_IN_PLACE
         ]
         if self._in_place and not self._writes_host_memory(handle):
             self._in_place = []
@@ -96,7 +96,7 @@ class Session:
         """Sets the seed of random ops, which is 0 at first."""
         if not 0 <= seed < 2**64:
             raise InputError(f"expected a seed from 0 to 2**64 - 1, found {seed}")
-        self._alone(_native.set_seed, seed)
+        self._alone(_native.set_seed, operator.index(seed))
 
     def save_state(self, path: PathLike) -> None:
         """Writes the variables, the carried values, the count of steps and the seed, as --save-state does."""
@@ -104,14 +104,21 @@ class Session:
 
     def load_state(self, path: PathLike) -> None:
         """Goes on from a saved state, as --load-state does. Call `carry` first if it has carried values."""
-        self._alone(_native.load_state, os.fsencode(path))
+        self._alone(self._load_state, os.fsencode(path))
 
     def close(self) -> None:
         """Frees the program's memory now, and not when the session is collected. Its results stay valid."""
         if self._process != process:
             return
         with self._lock:
-            self._handle = None
+            handle, self._handle = self._handle, None
+            # A signal's handler may close it during a step, which then holds the last reference.
+            if handle is not None and not self._is_busy:
+                _native.free(handle)
+                self._held.clear()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a session can't be copied or pickled; load another, which shares the weights")
 
     def __enter__(self) -> Self:
         return self
@@ -137,11 +144,8 @@ class Session:
     def _run(self, handle: "_native.Handle", inputs: Mapping[str, Any], names: Iterable[str] | None) -> dict[str, Any]:
         wanted = self._outputs if names is None else self._find_outputs(handle, names)
         values, is_on_gpu = self._bind(handle, inputs)
-        results: dict[str, Any] = {}
-        if self._in_place:
-            results = self._step_in_place(handle, wanted)
-        else:
-            _native.step(handle)
+        results = self._place_outputs(handle, wanted) if self._in_place else {}
+        _native.step(handle)
         del values
         self._held.clear()
 
@@ -180,7 +184,7 @@ class Session:
             if port is None:
                 _native.unbind_input(handle, key_of(name))  # It refuses the name, and suggests another.
                 raise InputError(f"the program has no input {name!r}")
-            if type(value) is np.ndarray and value.dtype is port.numpy and port.is_plain:
+            if type(value) is np.ndarray and value.dtype is port.numpy and port.is_plain and value.size <= port.most:
                 shape, data = value.shape, np.asarray(value, order="C")
             else:
                 shape, data = take_input(port, value, self._gpu, self._stream)
@@ -192,35 +196,49 @@ class Session:
                 carried.append((port, shape, data))
         if len(values) != len(self._needed):
             raise InputError(f"the input {next(name for name in self._needed if name not in inputs)!r} has no value")
-        # These come last, since a call that is refused earlier then leaves the carried values as they were.
+        if carried:  # Binding these loses the carried values, which a refused call must keep.
+            _native.check_shapes(handle, tuple((port.key, shape) for port, shape, _ in carried))
         for port, shape, data in carried:
             self._held[port.name] = (data, self._held.get(port.name))  # The earlier value stays if this is refused.
             bind(handle, port, shape, data)
             self._held[port.name] = data
         return values, is_on_gpu
 
-    def _step_in_place(self, handle: "_native.Handle", wanted: dict[str, Port]) -> dict[str, Any]:
+    def _place_outputs(self, handle: "_native.Handle", wanted: dict[str, Port]) -> dict[str, Any]:
+        """Every step needs this first, since the earlier arrays may be gone. Ctrl-C could cut short any clean-up."""
         results: dict[str, Any] = dict.fromkeys(wanted)
-        ports = [port for port in self._in_place if port.name in wanted]
-        try:
-            for port in ports:
+        for port in self._in_place:
+            if port.name in wanted:
                 results[port.name] = bind_new_array(handle, port)
-            _native.step(handle)
-        finally:
-            for port in ports:
+            else:
                 _native.bind_device_output(handle, port.key, 0, 0)
         return results
 
     def _carry(self, handle: "_native.Handle", output: str, input: str) -> None:
-        for source, target in self._pair(output, input):
-            _native.carry(handle, key_of(source), key_of(target))
-            if self._needed.pop(target, None):
-                _native.unbind_input(handle, key_of(target))
-            self._in_place = [port for port in self._in_place if port.name != source]
+        pairs = self._pair(output, input)
+        new = [self._needed[target] for _, target in pairs if target in self._needed]
+        for port in new:
+            _native.unbind_input(handle, port.key)
+        self._place_outputs(handle, {})
+        try:
+            for source, target in pairs:
+                _native.carry(handle, key_of(source), key_of(target))
+        except InputError:
+            for port in new:
+                _native.drop_carry(handle, port.key)
+            raise
+        self._needed = {name: port for name, port in self._needed.items() if port not in new}
+        self._in_place = [port for port in self._in_place if port.name not in dict(pairs)]
+
+    def _load_state(self, handle: "_native.Handle", path: bytes) -> None:
+        for name in self._held:  # They are of a call that failed.
+            _native.unbind_input(handle, self._inputs[name].key)
+        self._held.clear()
+        _native.load_state(handle, path)
 
     def _pair(self, output: str, input: str) -> list[tuple[str, str]]:
         """What the patterns match. If that is nothing, it is a pair for the runtime to refuse."""
-        if output.count("*") != input.count("*"):
+        if key_of(output).count(b"*") != key_of(input).count(b"*"):
             raise InputError(f"expected a * on both sides or on neither, found {output!r} and {input!r}")
         pattern = re.compile("(.*?)".join(map(re.escape, output.split("*"))), re.DOTALL)
         pairs = [
