@@ -79,8 +79,9 @@ PyObject* capsule_of(heddle_session* session) {
   return capsule;
 }
 
+// Py_RETURN_NONE would take no reference if built with the headers of 3.12, and 3.11 needs one.
 PyObject* outcome_of(heddle_status status) {
-  if (status == HEDDLE_OK) Py_RETURN_NONE;
+  if (status == HEDDLE_OK) return Py_NewRef(Py_None);
   if (PyErr_Occurred()) return nullptr;
   const char* text = heddle_last_error();
   PyObject* message = PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(std::strlen(text)), "backslashreplace");

@@ -80,7 +80,7 @@ PyObject* load(PyObject*, PyObject* arguments) {
 
 PyObject* close_session(PyObject*, PyObject* capsule) {
   free_session(capsule);
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 template <auto port_at>
