@@ -31,8 +31,8 @@ KeptContext::~KeptContext() {
 void KeptContext::look_for_driver() {
   void* driver = get_context ? nullptr : dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
   if (!driver) return;
-  set_context = std::bit_cast<int (*)(void*)>(dlsym(driver, "cuCtxSetCurrent"));
-  if (set_context) get_context = std::bit_cast<int (*)(void**)>(dlsym(driver, "cuCtxGetCurrent"));
+  set_context = reinterpret_cast<int (*)(void*)>(dlsym(driver, "cuCtxSetCurrent"));
+  if (set_context) get_context = reinterpret_cast<int (*)(void**)>(dlsym(driver, "cuCtxGetCurrent"));
 }
 
 void free_session(PyObject* capsule) {

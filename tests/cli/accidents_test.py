@@ -195,8 +195,11 @@ class Outputs(Accident):
             before = (self.folder / self.write(name, content)).read_bytes()
             self.refuses(message.format(name, kind), *compile_to, name)
             self.assertEqual((self.folder / name).read_bytes(), before)
-        for command in (("import", "m.onnx", "-o"), ("run", "m.onnx", "-i", "x=1", "--save-state")):
-            self.refuses(message.format("other.onnx", "an ONNX model"), *command, "other.onnx")
+        self.refuses(
+            message.format("other.onnx", "an ONNX model"), "run", "m.onnx", "-i", "x=1", "--save-state", "other.onnx"
+        )
+        not_json = "expected a .json file after -o, found 'other.onnx'; 'heddle export' writes ONNX"
+        self.refuses(not_json, "import", "m.onnx", "-o", "other.onnx")
         (self.folder / "link").symlink_to("other.onnx")
         self.refuses(message.format("link", "an ONNX model"), *compile_to, "link")
         for _ in range(2):

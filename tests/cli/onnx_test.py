@@ -315,7 +315,8 @@ class Onnx(Case):
 """,
         )
         self.refuses("the model's weights need a file; name the graph's with -o", "import", "m.onnx")
-        self.refuses("writing 'm.onnx' would replace the input 'm.onnx'", "import", "m.onnx", "-o", "m.onnx")
+        (self.folder / "m.json").symlink_to("m.onnx")
+        self.refuses("writing 'm.json' would replace the input 'm.onnx'", "import", "m.onnx", "-o", "m.json")
 
 
 if __name__ == "__main__":
