@@ -40,6 +40,22 @@ def halves(count: int, seed: int) -> Any:
     return ctypes.create_string_buffer(struct.pack(f"<{count}e", *values), 2 * count)
 
 
+def step_on_strided_input(session: Session) -> list[float]:
+    """The input is the upper half of each of an output's floats, on the device, so the gathering kernel must fetch it."""
+    kept, zeros = ctypes.c_void_p(), (ctypes.c_float * SUM_SIZE)()
+    session.pass_tensor("write_variable", "total", zeros)
+    session.call("step")
+    session.call("keep_output", b"sum", ctypes.byref(kept))
+    first = ctypes.c_void_p(session.library.heddle_buffer_data(kept) + 2)
+    shape, strides = (c_int64 * 2)(40, 72), (c_int64 * 2)(2 * 88, 2)
+    session.call("bind_device_input", b"x", c_size_t(2), shape, strides, first, c_size_t(4 * SUM_SIZE - 2))
+    session.pass_tensor("write_variable", "total", zeros)
+    session.call("step_on_stream", None)
+    result = session.read("read_output", "sum")
+    session.library.heddle_buffer_free(kept)
+    return result
+
+
 def exercise(library: ctypes.CDLL, program: str, device: str) -> dict[str, list[float]]:
     session, seen = Session(library, program, device), {}
     w, stream, inputs = halves(W_SIZE, 0), halves(3 * X_SIZE, 1), [halves(X_SIZE, seed) for seed in (2, 3, 4)]
@@ -60,6 +76,7 @@ def exercise(library: ctypes.CDLL, program: str, device: str) -> dict[str, list[
     with ThreadPoolExecutor(1) as other:
         other.submit(session.call, "run", c_int64(2), None).result()
     seen["the variable"] = session.read("read_variable", "total")
+    seen["the output for a strided input"] = step_on_strided_input(session)
     library.heddle_free(session.handle)
     return seen
 
@@ -67,6 +84,7 @@ def exercise(library: ctypes.CDLL, program: str, device: str) -> dict[str, list[
 def main(path: str, device: str, program: str, cpu_program: str) -> None:
     library = ctypes.CDLL(path)
     library.heddle_last_error.restype = ctypes.c_char_p
+    library.heddle_buffer_data.restype = ctypes.c_void_p
     expected = exercise(library, cpu_program, "cpu")
     for session in ("first", "second"):
         for name, found in exercise(library, program, device).items():
